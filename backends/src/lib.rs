@@ -1,0 +1,1 @@
+//! The contract between Weft's core and its transports.

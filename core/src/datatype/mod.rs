@@ -1,0 +1,1 @@
+//! Datatypes, and the buffers that they describe.
