@@ -1,8 +1,91 @@
 //! What a rank needs from whatever started it: its place in the job, and a way to exchange addresses.
 
-use std::os::fd::RawFd;
+mod in_process;
+mod pmi;
+mod pmix;
+pub mod wire;
 
-use crate::Result;
+use std::env;
+use std::mem::ManuallyDrop;
+use std::os::fd::{FromRawFd, RawFd};
+use std::os::unix::net::UnixStream;
+
+pub use in_process::in_process;
+
+use crate::{Result, error};
+
+/// Connects to the launcher that started this process. Without one, the process is a job of one rank.
+pub fn from_environment() -> Result<Box<dyn Launcher>> {
+    if let Some(descriptor) = number("PMI_FD")? {
+        return Ok(Box::new(pmi::Client::connect(descriptor)?));
+    }
+    if env::var_os("PMIX_NAMESPACE").is_some() {
+        return Ok(Box::new(pmix::Client::connect()?));
+    }
+    refuse_to_split_a_job()?;
+    Ok(in_process(&[0]).remove(0))
+}
+
+/// Fails if a launcher started several processes but gave them no way to find each other.
+fn refuse_to_split_a_job() -> Result<()> {
+    // A batch script has SLURM_NTASKS as well, but only the tasks of `srun` have the step's count.
+    if let Some(tasks @ 2..) = number::<u32>("SLURM_STEP_NUM_TASKS")? {
+        return Err(error!(
+            Other,
+            "srun started {tasks} tasks but offers neither PMI nor PMIx, so each would run as a job of its own: \
+             add --mpi=pmi2 or --mpi=pmix to srun"
+        ));
+    }
+    if env::var_os("PMI_PORT").is_some() {
+        return Err(error!(Other, "the launcher offers PMI on a port, and Weft needs PMI_FD: leave out -pmi-port"));
+    }
+    Ok(())
+}
+
+/// A number that the launcher left in the environment.
+fn number<T: std::str::FromStr>(name: &str) -> Result<Option<T>> {
+    let Some(text) = env::var_os(name).filter(|text| !text.is_empty()) else { return Ok(None) };
+    let parsed = text.to_str().and_then(|text| text.trim().parse().ok());
+    parsed.map(Some).ok_or_else(|| error!(Other, "the launcher set {name} to {text:?}, which is not a valid number"))
+}
+
+/// The socket that the launcher left open as `descriptor`. Programs that this one starts do not inherit it.
+fn inherited_socket(variable: &str, descriptor: RawFd) -> Result<ManuallyDrop<UnixStream>> {
+    // SAFETY: `stat` is plain data, which `fstat` fills in; both calls accept any number as a descriptor.
+    let usable = unsafe {
+        let mut status: libc::stat = std::mem::zeroed();
+        libc::fstat(descriptor, &mut status) == 0
+            && status.st_mode & libc::S_IFMT == libc::S_IFSOCK
+            && libc::fcntl(descriptor, libc::F_SETFD, libc::FD_CLOEXEC) == 0
+    };
+    if !usable {
+        return Err(error!(
+            Other,
+            "{variable} names descriptor {descriptor}, which is not the launcher's socket: a program in between \
+             closed it. Have that program pass it on, or unset {variable} to run as a job of one rank"
+        ));
+    }
+    // SAFETY: the descriptor is an open socket, and this value never closes it.
+    Ok(ManuallyDrop::new(unsafe { UnixStream::from_raw_fd(descriptor) }))
+}
+
+/// The exit status for an abort with `code`. Only eight bits survive, and a failure must not read as success.
+pub fn exit_status(code: i32) -> u8 {
+    if code != 0 && code as u8 == 0 { 1 } else { code as u8 }
+}
+
+/// Ends this process without exit handlers, which might call MPI, but with what it has printed.
+fn exit_now(code: i32, linger: impl FnOnce()) -> ! {
+    // SAFETY: `alarm` has no precondition; it bounds the wait for a stream that another thread has locked. A null
+    // stream asks `fflush` for all of them.
+    unsafe {
+        libc::alarm(4);
+        libc::fflush(std::ptr::null_mut());
+    }
+    linger();
+    // SAFETY: `_exit` has no precondition.
+    unsafe { libc::_exit(exit_status(code).into()) }
+}
 
 /// One rank's connection to its launcher.
 pub trait Launcher: Send + Sync {

@@ -1,0 +1,123 @@
+//! A job whose ranks are threads of this process. A rank that goes away fails the others' fences; it never hangs them.
+
+use std::collections::HashMap;
+use std::sync::{Arc, Condvar, Mutex, MutexGuard, PoisonError};
+
+use super::Launcher;
+use crate::{Result, error};
+
+/// One launcher for each rank of a new job. `nodes[rank]` is the machine that the rank is said to be on.
+pub fn in_process(nodes: &[u32]) -> Vec<Box<dyn Launcher>> {
+    let job = Arc::new(Job { nodes: nodes.to_vec(), state: Mutex::default(), changed: Condvar::new() });
+    (0..nodes.len() as u32).map(|rank| Box::new(Member { rank, job: job.clone() }) as _).collect()
+}
+
+struct Job {
+    nodes: Vec<u32>,
+    state: Mutex<State>,
+    changed: Condvar,
+}
+
+#[derive(Default)]
+struct State {
+    values: HashMap<(u32, String), Vec<u8>>,
+    /// How many ranks wait in the current fence.
+    arrived: usize,
+    /// How many fences have completed.
+    fences: u64,
+    /// The first rank that went away.
+    gone: Option<u32>,
+}
+
+struct Member {
+    rank: u32,
+    job: Arc<Job>,
+}
+
+impl Member {
+    fn state(&self) -> MutexGuard<'_, State> {
+        self.job.state.lock().unwrap_or_else(PoisonError::into_inner)
+    }
+}
+
+impl Launcher for Member {
+    fn rank(&self) -> u32 {
+        self.rank
+    }
+
+    fn size(&self) -> u32 {
+        self.job.nodes.len() as u32
+    }
+
+    fn nodes(&self) -> Result<Vec<u32>> {
+        Ok(self.job.nodes.clone())
+    }
+
+    fn put(&self, key: &str, value: &[u8]) -> Result<()> {
+        self.state().values.insert((self.rank, key.to_owned()), value.to_vec());
+        Ok(())
+    }
+
+    fn fence(&self) -> Result<()> {
+        let mut state = self.state();
+        let fence = state.fences;
+        state.arrived += 1;
+        if state.arrived == self.job.nodes.len() {
+            state.arrived = 0;
+            state.fences += 1;
+            self.job.changed.notify_all();
+        }
+        while state.fences == fence {
+            if let Some(rank) = state.gone {
+                return Err(error!(ProcAborted, "rank {rank} ended while the others were waiting for it"));
+            }
+            state = self.job.changed.wait(state).unwrap_or_else(PoisonError::into_inner);
+        }
+        Ok(())
+    }
+
+    fn get(&self, rank: u32, key: &str) -> Result<Vec<u8>> {
+        let value = self.state().values.get(&(rank, key.to_owned())).cloned();
+        value.ok_or_else(|| error!(Other, "rank {rank} has published no `{key}`"))
+    }
+
+    fn finalize(&self) -> Result<()> {
+        Ok(())
+    }
+
+    fn abort(&self, status: i32) -> ! {
+        super::exit_now(status, || ())
+    }
+}
+
+impl Drop for Member {
+    fn drop(&mut self) {
+        self.state().gone.get_or_insert(self.rank);
+        self.job.changed.notify_all();
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn values_put_before_a_fence_are_visible_after_it() {
+        std::thread::scope(|scope| {
+            for launcher in in_process(&[0, 0, 1]) {
+                scope.spawn(move || {
+                    launcher.put("card", &[launcher.rank() as u8]).unwrap();
+                    launcher.fence().unwrap();
+                    (0..3).for_each(|rank| assert_eq!(launcher.get(rank, "card").unwrap(), [rank as u8]));
+                });
+            }
+        });
+    }
+
+    #[test]
+    fn a_rank_that_is_gone_fails_the_fence() {
+        let mut launchers = in_process(&[0, 0]);
+        launchers.pop();
+        assert!(launchers[0].fence().unwrap_err().to_string().contains("rank 1 ended"));
+    }
+}

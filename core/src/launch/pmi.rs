@@ -1,0 +1,186 @@
+//! The client of PMI-1, which Weft's `mpiexec`, Hydra and `srun --mpi=pmi2` serve on an inherited socket.
+//!
+//! Weft's `mpiexec` puts the job's description into its first reply and takes requests in batches, so a rank starts in
+//! two round trips. Other servers get one request at a time.
+
+use std::io::{BufRead, BufReader, Read};
+use std::mem::ManuallyDrop;
+use std::os::fd::{AsRawFd, RawFd};
+use std::os::unix::net::UnixStream;
+use std::sync::{Mutex, MutexGuard, PoisonError};
+
+use rustix::event::{PollFd, PollFlags, Timespec, poll};
+use rustix::io::Errno;
+use rustix::net::SendFlags;
+
+use super::wire::{LINE_LIMIT, field, parse_mapping};
+use super::{Launcher, number};
+use crate::{Error, Result, error};
+
+/// Bytes in one value. In hexadecimal and with its mark, that is within the 1,024 characters of a whole line.
+const PORTABLE_PIECE: usize = 400;
+/// Bytes in one value under Weft's `mpiexec`.
+const LARGE_PIECE: usize = 32 << 10;
+/// The marks that open a piece of a value.
+const MORE: &str = "m";
+const LAST: &str = "z";
+
+pub(super) struct Client {
+    /// Never closed: the process may join the job again.
+    socket: ManuallyDrop<UnixStream>,
+    /// Requests that leave with the next one whose reply is needed. The lock also spans each exchange.
+    batch: Mutex<Vec<String>>,
+    rank: u32,
+    size: u32,
+    program: u32,
+    job: String,
+    /// The map of ranks to machines, if the server is Weft's and sent it unasked.
+    mapping: Option<String>,
+}
+
+impl Client {
+    pub(super) fn connect(descriptor: RawFd) -> Result<Self> {
+        let place = number::<u32>("PMI_RANK")?.zip(number::<u32>("PMI_SIZE")?);
+        let Some((rank, size)) = place.filter(|&(rank, size)| rank < size && size <= i32::MAX as u32) else {
+            return Err(error!(Other, "the launcher set PMI_FD, but no PMI_RANK below a PMI_SIZE"));
+        };
+        let socket = super::inherited_socket("PMI_FD", descriptor)?;
+        let mut client =
+            Self { socket, batch: Mutex::default(), rank, size, program: 0, job: String::new(), mapping: None };
+        let hello = client.call("cmd=init pmi_version=1 pmi_subversion=1".into())?;
+        client.mapping = field(&hello, "weft_mapping").map(str::to_owned);
+        let ask = |request: &str, key: &str| match client.mapping {
+            Some(_) => required(&hello, key),
+            None => required(&client.call(request.into())?, key),
+        };
+        let (job, program) = (ask("cmd=get_my_kvsname", "kvsname")?, ask("cmd=get_appnum", "appnum")?);
+        client.job = job;
+        client.program = program.parse().unwrap_or(0); // Slurm answers -1 for a job of one program.
+        Ok(client)
+    }
+
+    fn batch(&self) -> MutexGuard<'_, Vec<String>> {
+        self.batch.lock().unwrap_or_else(PoisonError::into_inner)
+    }
+
+    /// Sends the batch and `request`, and returns the last reply.
+    fn call(&self, request: String) -> Result<String> {
+        let mut batch = self.batch();
+        let mut requests = std::mem::take(&mut *batch);
+        requests.push(request);
+        self.send(&(requests.join("\n") + "\n"))?;
+        let mut replies = BufReader::new(&*self.socket);
+        let mut reply = String::new();
+        for request in &requests {
+            reply.clear();
+            replies.by_ref().take(LINE_LIMIT as u64).read_line(&mut reply).map_err(lost)?;
+            if !reply.ends_with('\n') {
+                return Err(lost(if reply.is_empty() { "it has ended" } else { "its reply has no end" }));
+            }
+            if field(&reply, "cmd").is_none() || field(&reply, "rc").is_some_and(|code| code != "0") {
+                return Err(error!(Other, "the launcher answered `{request:.80}` with `{:.200}`", reply.trim_end()));
+            }
+        }
+        Ok(reply)
+    }
+
+    fn send(&self, text: &str) -> Result<()> {
+        let mut rest = text.as_bytes();
+        while !rest.is_empty() {
+            match rustix::net::send(&*self.socket, rest, SendFlags::NOSIGNAL) {
+                Ok(sent) => rest = &rest[sent..],
+                Err(Errno::INTR) => {}
+                Err(cause) => return Err(lost(cause)),
+            }
+        }
+        Ok(())
+    }
+
+    fn value(&self, key: &str) -> Result<String> {
+        required(&self.call(format!("cmd=get kvsname={} key={key}", self.job))?, "value")
+    }
+}
+
+fn required(reply: &str, key: &str) -> Result<String> {
+    let value = field(reply, key).map(str::to_owned);
+    value.ok_or_else(|| error!(Other, "the launcher's reply `{:.200}` has no {key}", reply.trim_end()))
+}
+
+fn lost(cause: impl std::fmt::Display) -> Error {
+    error!(Other, "lost the launcher: {cause}")
+}
+
+impl Launcher for Client {
+    fn rank(&self) -> u32 {
+        self.rank
+    }
+
+    fn size(&self) -> u32 {
+        self.size
+    }
+
+    fn program(&self) -> u32 {
+        self.program
+    }
+
+    fn nodes(&self) -> Result<Vec<u32>> {
+        let mapping = self.mapping.clone().map_or_else(|| self.value("PMI_process_mapping"), Ok)?;
+        parse_mapping(&mapping, self.size)
+            .ok_or_else(|| error!(Other, "cannot read the launcher's map of ranks to machines, `{mapping:.200}`"))
+    }
+
+    fn put(&self, key: &str, value: &[u8]) -> Result<()> {
+        let size = if self.mapping.is_some() { LARGE_PIECE } else { PORTABLE_PIECE };
+        let last = value.len().saturating_sub(1) / size;
+        for index in 0..=last {
+            let piece = hex::encode(&value[index * size..value.len().min((index + 1) * size)]);
+            let mark = if index == last { LAST } else { MORE };
+            let request = format!("cmd=put kvsname={} key={key}-{}-{index} value={mark}{piece}", self.job, self.rank);
+            if self.mapping.is_some() && index == last {
+                self.batch().push(request);
+            } else {
+                self.call(request)?;
+            }
+        }
+        Ok(())
+    }
+
+    fn fence(&self) -> Result<()> {
+        self.call("cmd=barrier_in".into()).map(drop)
+    }
+
+    fn get(&self, rank: u32, key: &str) -> Result<Vec<u8>> {
+        let damaged = || error!(Other, "the launcher returned a damaged `{key}` of rank {rank}");
+        let mut value = Vec::new();
+        for index in 0..u16::MAX {
+            let text = self.value(&format!("{key}-{rank}-{index}"))?;
+            let (mark @ (MORE | LAST), piece) = text.split_at_checked(1).ok_or_else(damaged)? else { break };
+            value.extend(hex::decode(piece).map_err(|_| damaged())?);
+            if mark == LAST {
+                return Ok(value);
+            }
+        }
+        Err(damaged())
+    }
+
+    fn lifeline(&self) -> Option<RawFd> {
+        Some(self.socket.as_raw_fd())
+    }
+
+    fn finalize(&self) -> Result<()> {
+        self.call("cmd=finalize".into()).map(drop)
+    }
+
+    fn abort(&self, status: i32) -> ! {
+        // Weft's mpiexec leaves a moment for the output to arrive; others kill at once, so there it goes first.
+        let tell = || self.send(&format!("cmd=abort exitcode={status}\n"));
+        let told = self.mapping.is_some() && tell().is_ok();
+        super::exit_now(status, || {
+            if told || tell().is_ok() {
+                // Wait to be killed with the rest, so that no peer reports this rank's death as a second failure.
+                let patience = Timespec { tv_sec: 2, tv_nsec: 0 };
+                let _ = poll(&mut [PollFd::new(&*self.socket, PollFlags::RDHUP)], Some(&patience));
+            }
+        })
+    }
+}

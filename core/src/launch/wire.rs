@@ -1,0 +1,66 @@
+//! The text of PMI-1, for both ends: lines of `key=value` words, and the map from ranks to machines.
+
+/// The longest line that either end accepts.
+pub const LINE_LIMIT: usize = 1 << 20;
+
+/// The value of `key` in a line such as `cmd=get_result rc=0 value=abc`.
+pub fn field<'a>(line: &'a str, key: &str) -> Option<&'a str> {
+    line.split_ascii_whitespace().find_map(|word| word.strip_prefix(key)?.strip_prefix('='))
+}
+
+/// Writes `PMI_process_mapping`: blocks of (first machine, machines, ranks on each).
+pub fn format_mapping(nodes: &[u32]) -> String {
+    let mut blocks: Vec<(u32, u32, usize)> = Vec::new();
+    for run in nodes.chunk_by(|a, b| a == b) {
+        match blocks.last_mut() {
+            Some((first, machines, each)) if *first + *machines == run[0] && *each == run.len() => *machines += 1,
+            _ => blocks.push((run[0], 1, run.len())),
+        }
+    }
+    let blocks: Vec<_> = blocks.iter().map(|(first, machines, each)| format!("({first},{machines},{each})")).collect();
+    format!("(vector,{})", blocks.join(","))
+}
+
+/// Reads `PMI_process_mapping`, whose blocks repeat until all `size` ranks have a machine.
+pub fn parse_mapping(text: &str, size: u32) -> Option<Vec<u32>> {
+    let blocks = text.strip_prefix("(vector,(")?.strip_suffix("))")?.split("),(").map(|block| {
+        let numbers: Vec<u32> = block.split(',').map(|number| number.parse().ok()).collect::<Option<_>>()?;
+        let &[first, machines @ 1..=u32::MAX, each @ 1..=u32::MAX] = numbers.as_slice() else { return None };
+        Some((first..first.checked_add(machines)?, each as usize))
+    });
+    let blocks: Vec<_> = blocks.collect::<Option<_>>()?;
+    let nodes = blocks
+        .into_iter()
+        .cycle()
+        .flat_map(|(nodes, each)| nodes.flat_map(move |node| std::iter::repeat_n(node, each)));
+    Some(nodes.take(size as usize).collect())
+}
+
+#[cfg(test)]
+mod tests {
+    use proptest::prelude::*;
+
+    use super::*;
+
+    #[test]
+    fn a_short_mapping_repeats() {
+        assert_eq!(parse_mapping("(vector,(0,2,2))", 6).unwrap(), [0, 0, 1, 1, 0, 0]);
+    }
+
+    #[test]
+    fn a_field_is_found_by_its_whole_name() {
+        assert_eq!(field("cmd=put keylen=3 key=a=b", "key"), Some("a=b"));
+    }
+
+    proptest! {
+        #[test]
+        fn a_mapping_reads_back_as_written(nodes in prop::collection::vec(0..4u32, 1..40)) {
+            prop_assert_eq!(parse_mapping(&format_mapping(&nodes), nodes.len() as u32), Some(nodes));
+        }
+
+        #[test]
+        fn fuzz_mapping(text in r"\(vector(,\(([0-9]{0,10},?){0,4}\)){0,3}\)", size in 0..50u32) {
+            prop_assert!(parse_mapping(&text, size).is_none_or(|nodes| nodes.len() == size as usize));
+        }
+    }
+}
