@@ -1,1 +1,210 @@
-//! Reduction operations.
+//! Reduction operations, and the loops that apply them to packed bytes.
+//!
+//! A reducer always computes `earlier op later`, even for a commutative operation, so the same operands give the same
+//! bits on every rank whichever of them is overwritten.
+
+mod kernel;
+mod number;
+#[cfg(test)]
+mod tests;
+mod user;
+pub(crate) mod wide;
+
+use std::sync::Arc;
+
+use crate::datatype::Datatype;
+use crate::{Result, error};
+use kernel::Kernel;
+
+/// A predefined operation. Its number, `builtin as u8`, is its place in [`Builtin::ALL`] and its reducer's code.
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Hash)]
+#[repr(u8)]
+pub enum Builtin {
+    Sum,
+    Prod,
+    Min,
+    Max,
+    Land,
+    Lor,
+    Lxor,
+    Band,
+    Bor,
+    Bxor,
+    MinLoc,
+    MaxLoc,
+    Replace,
+    NoOp,
+}
+
+impl Builtin {
+    pub const ALL: &'static [Builtin] = {
+        use Builtin::*;
+        &[Sum, Prod, Min, Max, Land, Lor, Lxor, Band, Bor, Bxor, MinLoc, MaxLoc, Replace, NoOp]
+    };
+
+    /// Its name in C: `MPI_SUM`.
+    pub const fn name(self) -> &'static str {
+        match self {
+            Self::Sum => "MPI_SUM",
+            Self::Prod => "MPI_PROD",
+            Self::Min => "MPI_MIN",
+            Self::Max => "MPI_MAX",
+            Self::Land => "MPI_LAND",
+            Self::Lor => "MPI_LOR",
+            Self::Lxor => "MPI_LXOR",
+            Self::Band => "MPI_BAND",
+            Self::Bor => "MPI_BOR",
+            Self::Bxor => "MPI_BXOR",
+            Self::MinLoc => "MPI_MINLOC",
+            Self::MaxLoc => "MPI_MAXLOC",
+            Self::Replace => "MPI_REPLACE",
+            Self::NoOp => "MPI_NO_OP",
+        }
+    }
+
+    const fn is_commutative(self) -> bool {
+        !matches!(self, Self::Replace | Self::NoOp)
+    }
+}
+
+/// A user's function: `(input, inout, count, datatype)` sets `inout[i] = input[i] op inout[i]`. Both arrays are aligned
+/// and in the datatype's own layout, and `count` fits an `i32`.
+pub type UserFunction = dyn Fn(*const u8, *mut u8, usize, &Datatype) + Send + Sync;
+
+/// An operation, not yet tied to a datatype.
+#[derive(Clone)]
+pub struct Op(Kind);
+
+#[derive(Clone)]
+enum Kind {
+    Builtin(Builtin),
+    User { function: Arc<UserFunction>, commutative: bool },
+}
+
+impl Op {
+    #[inline]
+    pub const fn builtin(builtin: Builtin) -> Self {
+        Self(Kind::Builtin(builtin))
+    }
+
+    pub fn user(function: Box<UserFunction>, commutative: bool) -> Self {
+        Self(Kind::User { function: function.into(), commutative })
+    }
+
+    #[inline]
+    pub fn as_builtin(&self) -> Option<Builtin> {
+        match self.0 {
+            Kind::Builtin(builtin) => Some(builtin),
+            Kind::User { .. } => None,
+        }
+    }
+
+    pub fn is_commutative(&self) -> bool {
+        match self.0 {
+            Kind::Builtin(builtin) => builtin.is_commutative(),
+            Kind::User { commutative, .. } => commutative,
+        }
+    }
+
+    /// Ties the operation to a datatype. A built-in one takes a derived type too, if all its data has one basic type;
+    /// the reducer's elements are then of that basic type.
+    #[inline]
+    pub fn bind(&self, datatype: &Datatype) -> Result<Reducer> {
+        match &self.0 {
+            &Kind::Builtin(builtin) => match kernel::find(builtin, datatype.homogeneous()) {
+                Some((kernel, element_size)) => Ok(Reducer {
+                    work: Work::Builtin(kernel),
+                    element_size,
+                    code: builtin as u8,
+                    commutative: builtin.is_commutative(),
+                }),
+                None => Err(undefined(builtin, datatype)),
+            },
+            Kind::User { function, commutative } => Ok(Reducer {
+                work: Work::User(user::Bound::new(function, datatype)),
+                element_size: datatype.size().max(1),
+                code: Builtin::ALL.len() as u8,
+                commutative: *commutative,
+            }),
+        }
+    }
+}
+
+#[cold]
+fn undefined(builtin: Builtin, datatype: &Datatype) -> crate::Error {
+    error!(Op, "{} is not defined for {datatype}", builtin.name())
+}
+
+impl From<Builtin> for Op {
+    fn from(builtin: Builtin) -> Self {
+        Self::builtin(builtin)
+    }
+}
+
+impl std::fmt::Debug for Op {
+    fn fmt(&self, f: &mut std::fmt::Formatter<'_>) -> std::fmt::Result {
+        f.write_str(Reducer::name_of(self.as_builtin().map_or(u8::MAX, |builtin| builtin as u8)))
+    }
+}
+
+/// An operation on one datatype, applied to packed bytes of any alignment.
+#[derive(Clone)]
+pub struct Reducer {
+    work: Work,
+    element_size: usize,
+    code: u8,
+    commutative: bool,
+}
+
+#[derive(Clone)]
+enum Work {
+    Builtin(Kernel),
+    User(Arc<user::Bound>),
+}
+
+impl Reducer {
+    /// The packed bytes that cannot be split. Never zero.
+    #[inline]
+    pub fn element_size(&self) -> usize {
+        self.element_size
+    }
+
+    #[inline]
+    pub fn is_commutative(&self) -> bool {
+        self.commutative
+    }
+
+    /// Whether it runs none of the user's code.
+    #[inline]
+    pub fn is_builtin(&self) -> bool {
+        matches!(self.work, Work::Builtin(_))
+    }
+
+    /// A number under 15 for ranks to compare. All of the user's operations share one.
+    #[inline]
+    pub fn code(&self) -> u8 {
+        self.code
+    }
+
+    /// The name of the operation with this [`code`](Self::code).
+    pub fn name_of(code: u8) -> &'static str {
+        Builtin::ALL.get(usize::from(code)).map_or("a user-defined operation", |builtin| builtin.name())
+    }
+
+    /// Sets `out = earlier op later`, element by element.
+    ///
+    /// # Safety
+    /// `bytes`, a whole number of elements, are readable at both inputs and writable at `out`. `out` may equal either
+    /// input, but must not overlap one otherwise.
+    #[inline]
+    pub unsafe fn combine(&self, earlier: *const u8, later: *const u8, out: *mut u8, bytes: usize) {
+        debug_assert!(bytes.is_multiple_of(self.element_size));
+        // SAFETY: the caller's promise is the one that both ask for.
+        unsafe {
+            match &self.work {
+                Work::Builtin(kernel) => kernel(earlier, later, out, bytes),
+                Work::User(bound) => bound.combine(earlier, later, out, bytes),
+            }
+        }
+    }
+}

@@ -1,0 +1,1 @@
+//! Datatypes against a byte-by-byte model.
