@@ -1,0 +1,408 @@
+//! An open backend, as the core and the conformance suite call it: the other side of the C table.
+
+use std::ffi::{CStr, c_char, c_void};
+use std::mem::MaybeUninit;
+use std::panic::{AssertUnwindSafe, catch_unwind};
+use std::ptr::{NonNull, null_mut};
+use std::slice;
+use std::sync::{Arc, Mutex, PoisonError};
+
+use crate::registry::Plugin;
+use crate::settings::Settings;
+use crate::table::*;
+use crate::{Outcome, Peer, Sleep};
+
+/// A backend's name and its cause, in words.
+#[derive(Clone, Debug, thiserror::Error)]
+#[error("backend {}: {}", .0.0, .0.1)]
+pub struct Failure(Box<(String, String)>);
+
+impl Failure {
+    pub fn cause(&self) -> &str {
+        &self.0.1
+    }
+}
+
+type Result<T> = std::result::Result<T, Failure>;
+
+/// Who is opening a backend. The fields are those of [`Host`].
+#[derive(Clone)]
+pub struct Identity {
+    pub own: Peer,
+    pub job_size: u32,
+    pub node_size: u32,
+    pub key: Key,
+    pub crowded: bool,
+    pub settings: Arc<Settings>,
+}
+
+/// Takes what a backend's `poll` reports; see [`Events`](crate::Events).
+pub trait Listener {
+    fn message(&mut self, from: Peer, bytes: &[u8]) -> bool;
+    fn drained(&mut self, peer: Peer);
+    fn completed(&mut self, token: u64);
+    fn lost(&mut self, peer: Peer, cause: &str);
+}
+
+/// What a backend's services lead to.
+struct Backstage {
+    name: String,
+    identity: Identity,
+    cause: Mutex<Option<String>>,
+}
+
+/// An open backend. Dropping it closes the backend.
+pub struct Instance {
+    state: *mut c_void,
+    table: Table,
+    capabilities: Capabilities,
+    backstage: Arc<Backstage>,
+    _host: Arc<Host>,
+}
+
+// SAFETY: the contract lets any one thread at a time call a backend, which `&mut self` ensures.
+unsafe impl Send for Instance {}
+
+/// Calls an entry of the table, which answers `REFUSED` if it is absent.
+macro_rules! call {
+    ($self:ident.$entry:ident($($argument:expr),*)) => {{
+        let status = match $self.table.$entry {
+            // SAFETY: the state came from this table's `open`, `&mut self` excludes other threads, and each caller
+            // passes pointers that are valid for what the table says of them.
+            Some(entry) => unsafe { entry($self.state, $($argument),*) },
+            None => REFUSED,
+        };
+        $self.outcome(status)
+    }};
+}
+
+/// Calls an entry that the loader has checked to be present.
+macro_rules! call_required {
+    ($self:ident.$entry:ident($($argument:expr),*)) => {
+        // SAFETY: as in `call`; a `Plugin` has every required entry.
+        unsafe { $self.table.$entry.unwrap_unchecked()($self.state, $($argument),*) }
+    };
+}
+
+impl Instance {
+    pub fn open(plugin: &Plugin, identity: Identity) -> Result<Self> {
+        let Identity { own, job_size, node_size, key, crowded, .. } = identity;
+        let backstage = Arc::new(Backstage { name: plugin.name(), identity, cause: Mutex::new(None) });
+        // The backend keeps pointers to both; `Arc`, unlike `Box`, allows that across moves.
+        #[allow(clippy::arc_with_non_send_sync)]
+        let host = Arc::new(Host {
+            size: size_of::<Host>() as u32,
+            version: TABLE_VERSION,
+            context: Arc::as_ptr(&backstage).cast_mut().cast(),
+            log,
+            explain,
+            setting,
+            own,
+            job_size,
+            node_size,
+            key,
+            crowded,
+        });
+        let (table, mut state, mut can) = (*plugin.table(), null_mut(), Capabilities::new(0));
+        // SAFETY: a `Plugin` has every required entry, and the host outlives the backend.
+        if unsafe { table.open.unwrap_unchecked()(Arc::as_ptr(&host), &mut state, &mut can) } != DONE {
+            return Err(backstage.failure());
+        }
+        let or = |size: usize, default: usize| if size == 0 { default } else { size };
+        can.piece = or(can.piece, can.max_message).min(can.max_message);
+        can.eager_limit = or(can.eager_limit, 64 << 10);
+        can.max_transfer = or(can.max_transfer, 1 << 30);
+        can.pack_limit = can.pack_limit.min(can.max_message);
+        let instance = Self { state, table, capabilities: can, backstage, _host: host };
+        if can.max_key > MAX_KEY || can.max_message < MIN_MESSAGE + can.max_key {
+            return Err(instance.backstage.because(format!(
+                "max_message is {} and max_key {}; a message must hold {MIN_MESSAGE} bytes and a key of at most {MAX_KEY}",
+                can.max_message, can.max_key
+            )));
+        }
+        Ok(instance)
+    }
+
+    pub fn name(&self) -> &str {
+        &self.backstage.name
+    }
+
+    /// With the defaults filled in.
+    #[inline]
+    pub fn capabilities(&self) -> &Capabilities {
+        &self.capabilities
+    }
+
+    #[inline]
+    fn outcome(&self, status: Status) -> Result<Outcome> {
+        match status {
+            DONE => Ok(Outcome::Done),
+            STARTED => Ok(Outcome::Started),
+            BUSY => Ok(Outcome::Busy),
+            REFUSED => Ok(Outcome::Refused),
+            _ => Err(self.backstage.failure()),
+        }
+    }
+
+    #[inline]
+    fn done(&self, status: Status) -> Result<()> {
+        if status == DONE { Ok(()) } else { Err(self.backstage.failure()) }
+    }
+
+    pub fn address(&mut self) -> Result<Vec<u8>> {
+        let (mut address, mut length) = (vec![0; MAX_ADDRESS], 0);
+        let status = call_required!(self.address(address.as_mut_ptr(), &mut length));
+        address.truncate(length);
+        self.done(status).map(|()| address)
+    }
+
+    pub fn connect(&mut self, peer: Peer, address: &[u8], key: Key) -> Result<()> {
+        let status = call_required!(self.connect(peer, address.as_ptr(), address.len(), &key));
+        self.done(status)
+    }
+
+    /// The bytes lent stay valid until the `commit` that must come next.
+    #[inline]
+    pub fn reserve(&mut self, peer: Peer, length: usize) -> Result<Option<&mut [u8]>> {
+        let mut room = MaybeUninit::uninit();
+        match call_required!(self.reserve(peer, length, room.as_mut_ptr())) {
+            // SAFETY: with `DONE` the backend has stored a pointer to `length` bytes, which only the core now uses.
+            DONE => Ok(Some(unsafe { slice::from_raw_parts_mut(room.assume_init(), length) })),
+            BUSY => Ok(None),
+            _ => Err(self.backstage.failure()),
+        }
+    }
+
+    /// True if the message needs no further call; otherwise `drained` will follow.
+    #[inline]
+    pub fn commit(&mut self, peer: Peer, length: usize) -> Result<bool> {
+        match call_required!(self.commit(peer, length)) {
+            DONE => Ok(true),
+            STARTED => Ok(false),
+            _ => Err(self.backstage.failure()),
+        }
+    }
+
+    #[inline]
+    pub fn poll<L: Listener>(&mut self, listener: &mut L) -> Result<()> {
+        let calls = const { sink_calls::<L>() };
+        let sink = Sink { context: (listener as *mut L).cast(), ..calls };
+        let status = call_required!(self.poll(&sink));
+        self.done(status)
+    }
+
+    pub fn arm(&mut self) -> Result<Sleep> {
+        let mut descriptor = -1;
+        Ok(match call!(self.arm(&mut descriptor))? {
+            Outcome::Done => Sleep::On(descriptor),
+            Outcome::Started | Outcome::Busy => Sleep::Pending,
+            Outcome::Refused => Sleep::Unsupported,
+        })
+    }
+
+    /// Returns the region's number, and appends its key.
+    ///
+    /// # Safety
+    /// See [`Backend::register`](crate::Backend::register).
+    pub unsafe fn register(
+        &mut self,
+        base: *mut u8,
+        length: usize,
+        writable: bool,
+        key: &mut impl Extend<u8>,
+    ) -> Result<Option<u64>> {
+        let (mut region, mut bytes) = (0, Written::new());
+        let outcome =
+            call!(self.register_memory(base, length, writable, &mut region, bytes.room(), &mut bytes.length))?;
+        Ok((outcome == Outcome::Done).then(|| bytes.append_to(key)).map(|()| region))
+    }
+
+    pub fn deregister(&mut self, region: u64) -> Result<()> {
+        call!(self.deregister_memory(region)).map(drop)
+    }
+
+    /// # Safety
+    /// See [`Backend::put`](crate::Backend::put).
+    pub unsafe fn put(&mut self, transfer: &Transfer) -> Result<Outcome> {
+        call!(self.put(transfer))
+    }
+
+    /// # Safety
+    /// See [`Backend::get`](crate::Backend::get).
+    pub unsafe fn get(&mut self, transfer: &Transfer) -> Result<Outcome> {
+        call!(self.get(transfer))
+    }
+
+    pub fn flush(&mut self, peer: Peer, token: u64) -> Result<Outcome> {
+        call!(self.flush(peer, token))
+    }
+
+    /// Calls `compare_and_swap` or `fetch_and_op`, as the operation says.
+    ///
+    /// # Safety
+    /// See [`Backend::fetch_and_op`](crate::Backend::fetch_and_op).
+    pub unsafe fn atomic(&mut self, atomic: &Atomic) -> Result<Outcome> {
+        match atomic.op {
+            ATOMIC_COMPARE_AND_SWAP => call!(self.compare_and_swap(atomic)),
+            _ => call!(self.fetch_and_op(atomic)),
+        }
+    }
+
+    /// Returns the segment, and appends its name.
+    pub fn create_segment(&mut self, length: usize, name: &mut Vec<u8>) -> Result<Option<NonNull<u8>>> {
+        let (mut base, mut bytes) = (null_mut(), Written::new());
+        let outcome = call!(self.create_segment(length, &mut base, bytes.room(), &mut bytes.length))?;
+        Ok((outcome == Outcome::Done).then(|| bytes.append_to(name)).and(NonNull::new(base)))
+    }
+
+    pub fn map_segment(&mut self, peer: Peer, name: &[u8], length: usize) -> Result<Option<NonNull<u8>>> {
+        let mut base = null_mut();
+        let outcome = call!(self.map_segment(peer, name.as_ptr(), name.len(), length, &mut base))?;
+        Ok(NonNull::new(base).filter(|_| outcome == Outcome::Done))
+    }
+
+    /// # Safety
+    /// See [`Backend::unmap_segment`](crate::Backend::unmap_segment).
+    pub unsafe fn unmap_segment(&mut self, base: NonNull<u8>, length: usize) -> Result<()> {
+        call!(self.unmap_segment(base.as_ptr(), length)).map(drop)
+    }
+
+    #[inline]
+    pub fn wake(&mut self, peer: Peer) -> Result<()> {
+        call!(self.wake(peer)).map(drop)
+    }
+
+    /// Returns the team's number, and appends this member's set-up data.
+    pub fn team_create(&mut self, members: &[Peer], setup: &mut Vec<u8>) -> Result<Option<u64>> {
+        let (mut team, mut bytes) = (0, Written::new());
+        let outcome =
+            call!(self.team_create(members.as_ptr(), members.len(), &mut team, bytes.room(), &mut bytes.length))?;
+        Ok((outcome == Outcome::Done).then(|| bytes.append_to(setup)).map(|()| team))
+    }
+
+    pub fn team_join(&mut self, team: u64, setups: &[u8]) -> Result<Outcome> {
+        call!(self.team_join(team, setups.as_ptr(), setups.len()))
+    }
+
+    /// # Safety
+    /// See [`Backend::team_start`](crate::Backend::team_start).
+    #[inline]
+    pub unsafe fn team_start(&mut self, team: u64, collective: &Collective) -> Result<Outcome> {
+        call!(self.team_start(team, collective))
+    }
+
+    #[inline]
+    pub fn team_test(&mut self, team: u64) -> Result<Outcome> {
+        call!(self.team_test(team))
+    }
+
+    pub fn team_destroy(&mut self, team: u64) -> Result<()> {
+        call!(self.team_destroy(team)).map(drop)
+    }
+}
+
+impl Drop for Instance {
+    fn drop(&mut self) {
+        call_required!(self.close());
+    }
+}
+
+/// Room for a key, a name or set-up data, and how much of it the backend wrote.
+struct Written {
+    bytes: MaybeUninit<[u8; MAX_KEY]>,
+    length: usize,
+}
+
+impl Written {
+    fn new() -> Self {
+        Self { bytes: MaybeUninit::uninit(), length: 0 }
+    }
+
+    fn room(&mut self) -> *mut u8 {
+        self.bytes.as_mut_ptr().cast()
+    }
+
+    fn append_to(&mut self, out: &mut impl Extend<u8>) {
+        // SAFETY: the backend has written `length` bytes.
+        out.extend(unsafe { slice::from_raw_parts(self.room(), self.length.min(MAX_KEY)) }.iter().copied());
+    }
+}
+
+impl Backstage {
+    #[cold]
+    fn failure(&self) -> Failure {
+        let cause = self.cause.lock().unwrap_or_else(PoisonError::into_inner).take();
+        self.because(
+            cause.unwrap_or_else(|| "a call failed, or gave an answer that it may not, without a cause".into()),
+        )
+    }
+
+    fn because(&self, cause: String) -> Failure {
+        Failure(Box::new((self.name.clone(), cause)))
+    }
+}
+
+/// The arguments of a service.
+///
+/// # Safety
+/// `context` is a host's, and `text` ends with a zero byte.
+unsafe fn service_call<'a>(context: *mut c_void, text: *const c_char) -> (&'a Backstage, String) {
+    // SAFETY: the caller's promise.
+    unsafe { (&*context.cast::<Backstage>(), CStr::from_ptr(text).to_string_lossy().into_owned()) }
+}
+
+unsafe extern "C" fn log(context: *mut c_void, level: Level, text: *const c_char) {
+    // SAFETY: the table's contract.
+    let (Backstage { name, identity, .. }, text) = unsafe { service_call(context, text) };
+    identity.settings.log(level, identity.own, format_args!("{name}: {text}"));
+}
+
+unsafe extern "C" fn explain(context: *mut c_void, cause: *const c_char) {
+    // SAFETY: the table's contract.
+    let (backstage, cause) = unsafe { service_call(context, cause) };
+    *backstage.cause.lock().unwrap_or_else(PoisonError::into_inner) = Some(cause);
+}
+
+unsafe extern "C" fn setting(context: *mut c_void, name: *const c_char) -> *const c_char {
+    // SAFETY: the table's contract.
+    let (backstage, name) = unsafe { service_call(context, name) };
+    backstage.identity.settings.by_name(&name).map_or(std::ptr::null(), CStr::as_ptr)
+}
+
+const fn sink_calls<L: Listener>() -> Sink {
+    /// A listener that panics has left its state half changed, beneath a backend's frames: nothing can go on.
+    #[inline(always)]
+    unsafe fn tell<L, T>(context: *mut c_void, event: impl FnOnce(&mut L) -> T) -> T {
+        // SAFETY: `poll` made the context from a `&mut L` that it holds throughout.
+        let listener = unsafe { &mut *context.cast::<L>() };
+        catch_unwind(AssertUnwindSafe(|| event(listener))).unwrap_or_else(|_| std::process::abort())
+    }
+    unsafe extern "C" fn message<L: Listener>(
+        context: *mut c_void,
+        from: Peer,
+        bytes: *const u8,
+        length: usize,
+    ) -> bool {
+        // SAFETY: the table's contract: the context is the sink's, and the backend lends `length` bytes.
+        unsafe { tell(context, |listener: &mut L| listener.message(from, slice::from_raw_parts(bytes, length))) }
+    }
+    unsafe extern "C" fn drained<L: Listener>(context: *mut c_void, peer: Peer) {
+        // SAFETY: the table's contract: the context is the sink's.
+        unsafe { tell(context, |listener: &mut L| listener.drained(peer)) }
+    }
+    unsafe extern "C" fn completed<L: Listener>(context: *mut c_void, token: u64) {
+        // SAFETY: the table's contract: the context is the sink's.
+        unsafe { tell(context, |listener: &mut L| listener.completed(token)) }
+    }
+    unsafe extern "C" fn lost<L: Listener>(context: *mut c_void, peer: Peer, cause: *const c_char) {
+        // SAFETY: the table's contract: the context is the sink's, and the cause ends with a zero byte.
+        unsafe { tell(context, |listener: &mut L| listener.lost(peer, &CStr::from_ptr(cause).to_string_lossy())) }
+    }
+    Sink {
+        context: null_mut(),
+        message: message::<L>,
+        drained: drained::<L>,
+        completed: completed::<L>,
+        lost: lost::<L>,
+    }
+}

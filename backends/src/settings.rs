@@ -1,0 +1,190 @@
+//! Every `WEFT_` setting, declared once. `weft info` and the manual's table come from here.
+
+use std::collections::BTreeMap;
+use std::ffi::{CStr, CString};
+use std::fmt;
+use std::io::Write;
+
+use crate::contract::c_text;
+use crate::{Level, Peer};
+
+macro_rules! settings {
+    ($($name:ident: $kind:expr, $default:literal, $help:literal;)*) => {
+        $(#[doc = $help]
+        pub const $name: Setting =
+            Setting { name: concat!("WEFT_", stringify!($name)), kind: $kind, default: $default, help: $help };)*
+        pub const ALL: &[Setting] = &[$($name),*];
+    };
+}
+
+settings! {
+    NETMOD: Kind::Text, "auto",
+        "The network backend: `auto`, `none`, a name, the path of a plugin, or a list of them with commas, best first. \
+         `auto` loads none while shared memory reaches every rank. If all that are named fail, that is an error.";
+    SHM: Kind::Switch, "on", "Whether ranks on one machine talk through shared memory. `off` sends all through the netmod.";
+    BACKEND_PATH: Kind::Text, "", "More folders with plugins, separated by colons, searched first.";
+    LOG: Kind::Keyword(&["off", "warn", "info", "debug"]), "warn",
+        "What is written to standard error. `info` says which backend serves which peers, and why each other one lost.";
+    PROGRESS: Kind::Keyword(&["caller", "thread"]), "caller",
+        "`thread` also moves messages while the program computes, on a thread of Weft's own.";
+    SPIN_MICROSECONDS: Kind::Number, "2000",
+        "How long a wait keeps its core before it sleeps. It does not spin where ranks outnumber cores.";
+    EAGER_LIMIT: Kind::Size, "", "The longest message that leaves before its receive is posted. Each backend has its own default.";
+    EAGER_MEMORY: Kind::Size, "32M",
+        "The memory that a rank spends on messages whose receives are not posted, shared out among its peers.";
+}
+
+/// Prefixes that are not settings: what a launcher tells its ranks, and what backends outside Weft define.
+const FREE_PREFIXES: [&str; 2] = ["WEFT_JOB_", "WEFT_X_"];
+
+pub struct Setting {
+    pub name: &'static str,
+    pub kind: Kind,
+    /// Empty if it has none.
+    pub default: &'static str,
+    pub help: &'static str,
+}
+
+pub enum Kind {
+    Text,
+    /// `on` or `off`, and their usual synonyms.
+    Switch,
+    Keyword(&'static [&'static str]),
+    Number,
+    /// Bytes, with an optional K, M or G, in powers of 1,024.
+    Size,
+}
+
+impl fmt::Display for Kind {
+    fn fmt(&self, formatter: &mut fmt::Formatter<'_>) -> fmt::Result {
+        formatter.write_str(&match self {
+            Self::Text => "text".into(),
+            Self::Switch => "on, off".into(),
+            Self::Keyword(words) => words.join(", "),
+            Self::Number => "a whole number".into(),
+            Self::Size => "a size such as 4096, 64K or 2M".into(),
+        })
+    }
+}
+
+impl Kind {
+    fn canonical(&self, typed: &str) -> Option<String> {
+        let lower = typed.to_ascii_lowercase();
+        match self {
+            Self::Text => Some(typed.into()),
+            Self::Switch => match lower.as_str() {
+                "on" | "1" | "yes" | "true" => Some("on".into()),
+                "off" | "0" | "no" | "false" => Some("off".into()),
+                _ => None,
+            },
+            Self::Keyword(words) => words.contains(&lower.as_str()).then_some(lower),
+            Self::Number => Some(lower.parse::<usize>().ok()?.to_string()),
+            Self::Size => {
+                let (digits, unit) = lower.split_at(lower.find(|c: char| !c.is_ascii_digit()).unwrap_or(lower.len()));
+                let shift = match unit.trim_start() {
+                    "" | "b" => 0,
+                    "k" | "kb" | "kib" => 10,
+                    "m" | "mb" | "mib" => 20,
+                    "g" | "gb" | "gib" => 30,
+                    _ => return None,
+                };
+                Some(digits.parse::<usize>().ok()?.checked_mul(1 << shift)?.to_string())
+            }
+        }
+    }
+}
+
+#[derive(Debug, thiserror::Error)]
+#[error("{name}={typed:?} is not valid; it takes: {good}")]
+pub struct BadValue {
+    name: &'static str,
+    typed: String,
+    good: String,
+}
+
+/// Checked values, with the defaults filled in.
+#[derive(Clone, Debug)]
+pub struct Settings {
+    values: BTreeMap<String, CString>,
+    warnings: Vec<String>,
+}
+
+impl Settings {
+    pub fn from_environment() -> Result<Self, BadValue> {
+        let ours = std::env::vars_os().filter(|(name, _)| name.as_encoded_bytes().starts_with(b"WEFT_"));
+        Self::new(ours.map(|(name, value)| (name.to_string_lossy().into_owned(), value.to_string_lossy().into_owned())))
+    }
+
+    pub fn new<S: AsRef<str>>(variables: impl IntoIterator<Item = (S, S)>) -> Result<Self, BadValue> {
+        let mut settings = Self { values: BTreeMap::new(), warnings: Vec::new() };
+        ALL.iter().try_for_each(|setting| settings.set(setting.name, setting.default))?;
+        variables.into_iter().try_for_each(|(name, typed)| settings.set(name.as_ref(), typed.as_ref()))?;
+        Ok(settings)
+    }
+
+    fn set(&mut self, name: &str, typed: &str) -> Result<(), BadValue> {
+        let typed = typed.trim();
+        let value = match ALL.iter().find(|setting| setting.name == name) {
+            _ if typed.is_empty() => return Ok(()),
+            Some(Setting { name, kind, .. }) => {
+                kind.canonical(typed).ok_or_else(|| BadValue { name, typed: typed.into(), good: kind.to_string() })?
+            }
+            None if FREE_PREFIXES.iter().any(|prefix| name.starts_with(prefix)) => typed.into(),
+            None => {
+                let upper = name.to_ascii_uppercase();
+                let nearest = ALL.iter().min_by_key(|setting| strsim::damerau_levenshtein(setting.name, &upper));
+                let nearest = nearest.map_or("", |setting| setting.name);
+                self.warnings.push(format!("{name} is not a setting and has no effect; the nearest is {nearest}"));
+                return Ok(());
+            }
+        };
+        self.values.insert(name.into(), c_text(&value));
+        Ok(())
+    }
+
+    /// One line for each variable that looks like a setting and is none.
+    pub fn warnings(&self) -> &[String] {
+        &self.warnings
+    }
+
+    pub(crate) fn by_name(&self, name: &str) -> Option<&CStr> {
+        self.values.get(name).map(CString::as_c_str)
+    }
+
+    /// A keyword comes in lower case, and a size as a plain number.
+    pub fn text(&self, setting: &Setting) -> Option<&str> {
+        self.by_name(setting.name)?.to_str().ok()
+    }
+
+    pub fn is(&self, setting: &Setting, keyword: &str) -> bool {
+        self.text(setting) == Some(keyword)
+    }
+
+    pub fn number(&self, setting: &Setting) -> Option<usize> {
+        self.text(setting)?.parse().ok()
+    }
+
+    pub fn logs(&self, level: Level) -> bool {
+        match self.text(&LOG) {
+            Some("off") => false,
+            Some("info") => level <= Level::Info,
+            Some("debug") => true,
+            _ => level <= Level::Warn,
+        }
+    }
+
+    /// Writes one line to standard error, if `WEFT_LOG` asks for this level.
+    pub fn log(&self, level: Level, own: Peer, text: fmt::Arguments<'_>) {
+        if self.logs(level) {
+            let warning = if level == Level::Warn { "warning: " } else { "" };
+            // A closed standard error must not end the program.
+            let _ = std::io::stderr().write_all(format!("weft: {own}: {warning}{text}\n").as_bytes());
+        }
+    }
+}
+
+impl Default for Settings {
+    fn default() -> Self {
+        Self::new::<&str>([]).expect("the defaults are valid")
+    }
+}

@@ -1,0 +1,345 @@
+//! The C table: all that crosses between the core and a backend. [`Backend`](crate::Backend) documents each call.
+//!
+//! Every structure here only ever grows at its end. The core allocates those that a backend fills in, zeroed, and a
+//! zero always means "absent" or "the default".
+
+use std::ffi::{c_char, c_int, c_void};
+
+use crate::Peer;
+
+/// The version of the table that the symbol `weft_backend_v1` gives.
+pub const TABLE_VERSION: u32 = 1;
+
+/// How a call ended.
+pub type Status = i32;
+/// The call did its work.
+pub const DONE: Status = 0;
+/// The work has begun, and `poll` will report its end.
+pub const STARTED: Status = 1;
+/// Nothing happened; try again after `poll`.
+pub const BUSY: Status = 2;
+/// Nothing happened, and nothing will: the core does it another way.
+pub const REFUSED: Status = 3;
+/// The call failed, and gave the cause to `Host::explain`.
+pub const FAILED: Status = -1;
+
+/// `register`, `deregister`, `put`, `get` and `flush` work.
+pub const FEATURE_REMOTE_MEMORY: u32 = 1;
+/// `fetch_and_op` and `compare_and_swap` work, on registered memory.
+pub const FEATURE_ATOMICS: u32 = 2;
+/// `create_segment`, `map_segment`, `unmap_segment` and `wake` work.
+pub const FEATURE_MAPPED_MEMORY: u32 = 4;
+/// The team calls work.
+pub const FEATURE_COLLECTIVES: u32 = 8;
+/// `poll` reports a connected peer that has died.
+pub const FEATURE_DEATH_NOTICE: u32 = 16;
+
+/// The least `max_message`, beyond `max_key`.
+pub const MIN_MESSAGE: usize = 128;
+/// The most bytes of an address.
+pub const MAX_ADDRESS: usize = 16384;
+/// The most bytes of a memory key, a segment's name or a team's set-up data.
+pub const MAX_KEY: usize = 1024;
+/// The bytes of `Capabilities::provider`.
+pub const PROVIDER_BYTES: usize = 128;
+
+/// A job's secret. A backend drops messages from whoever has not shown it.
+#[repr(C)]
+#[derive(Clone, Copy, PartialEq, Eq)]
+pub struct Key {
+    /// Random bytes.
+    pub bytes: [u8; 16],
+}
+
+/// How much a line of the log matters.
+#[repr(u32)]
+#[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord)]
+pub enum Level {
+    /// Shown unless `WEFT_LOG=off`.
+    Warn = 1,
+    /// Shown with `WEFT_LOG=info`.
+    Info = 2,
+    /// Shown with `WEFT_LOG=debug`.
+    Debug = 3,
+}
+
+/// What the core offers a backend. It stays valid until `close` returns. Text is UTF-8, with a final zero byte.
+#[repr(C)]
+pub struct Host {
+    /// The bytes of this structure.
+    pub size: u32,
+    /// `TABLE_VERSION`.
+    pub version: u32,
+    /// The first argument of the three calls below.
+    pub context: *mut c_void,
+    /// Writes a line to the log.
+    pub log: unsafe extern "C" fn(context: *mut c_void, level: Level, text: *const c_char),
+    /// Gives the cause, before a call returns `FAILED`.
+    pub explain: unsafe extern "C" fn(context: *mut c_void, cause: *const c_char),
+    /// The value of a `WEFT_` setting, or null.
+    pub setting: unsafe extern "C" fn(context: *mut c_void, name: *const c_char) -> *const c_char,
+    /// This process.
+    pub own: Peer,
+    /// The ranks in this process's job.
+    pub job_size: u32,
+    /// How many of them are on this machine, this one included.
+    pub node_size: u32,
+    /// This job's secret.
+    pub key: Key,
+    /// Whether the ranks on this machine outnumber its cores.
+    pub crowded: bool,
+}
+
+/// What an open backend can do, and the sizes at which the core should change method. Sizes are in bytes.
+#[repr(C)]
+#[derive(Clone, Copy)]
+#[non_exhaustive]
+pub struct Capabilities {
+    /// The longest message. At least `MIN_MESSAGE + max_key`; the only field that must be set.
+    pub max_message: usize,
+    /// Longer data is cut into pieces of at least this size, so both sides copy at once. 0: `max_message`.
+    pub piece: usize,
+    /// Data up to this size leaves before the receiver has asked for it. 0: 64 KiB.
+    pub eager_limit: usize,
+    /// Where a send is costly: small messages are packed into one of up to this size. 0: never.
+    pub pack_limit: usize,
+    /// The longest key that `register` writes.
+    pub max_key: usize,
+    /// The longest put or get. 0: 1 GiB.
+    pub max_transfer: usize,
+    /// Where the CPU does the copying: from this size on, each side moves half. 0: never.
+    pub split_from: usize,
+    /// `FEATURE_` bits.
+    pub features: u32,
+    /// Bit `1 << op` is set for each `ATOMIC_` operation that works on 32 and on 64 bits.
+    pub atomics: u32,
+    /// Bit `1 << operation` is set for each `COLLECTIVE_` operation that a team replaces.
+    pub collectives: u32,
+    /// The device or provider in use, for people, ending with a zero byte.
+    pub provider: [u8; PROVIDER_BYTES],
+}
+
+/// Where `poll` reports. These calls never call back into a backend.
+#[repr(C)]
+pub struct Sink {
+    /// The first argument of each call.
+    pub context: *mut c_void,
+    /// Lends a message. False asks `poll` to return soon, which it may ignore.
+    pub message: unsafe extern "C" fn(context: *mut c_void, from: Peer, bytes: *const u8, length: usize) -> bool,
+    /// After a `commit` that answered `STARTED`: all that was committed to the peer has left.
+    pub drained: unsafe extern "C" fn(context: *mut c_void, peer: Peer),
+    /// A put, get, atomic or flush that answered `STARTED` has ended.
+    pub completed: unsafe extern "C" fn(context: *mut c_void, token: u64),
+    /// A peer is dead, or its link broken.
+    pub lost: unsafe extern "C" fn(context: *mut c_void, peer: Peer, cause: *const c_char),
+}
+
+/// One put or get.
+#[repr(C)]
+#[derive(Clone, Copy)]
+pub struct Transfer {
+    /// Whose memory is accessed.
+    pub peer: Peer,
+    /// This side's bytes.
+    pub local: *mut u8,
+    /// The registered region that holds them.
+    pub local_region: u64,
+    /// The other side's bytes, as that process addresses them.
+    pub remote: u64,
+    /// The key of the peer's region that holds them. Valid only during the call.
+    pub key: *const u8,
+    /// The bytes of that key.
+    pub key_length: usize,
+    /// The bytes to move; never 0.
+    pub length: usize,
+    /// What `Sink::completed` will be given.
+    pub token: u64,
+}
+
+/// Reads the word.
+pub const ATOMIC_READ: u32 = 0;
+/// Replaces the word.
+pub const ATOMIC_SWAP: u32 = 1;
+/// Adds, wrapping around.
+pub const ATOMIC_ADD: u32 = 2;
+/// Bitwise and.
+pub const ATOMIC_AND: u32 = 3;
+/// Bitwise or.
+pub const ATOMIC_OR: u32 = 4;
+/// Bitwise exclusive or.
+pub const ATOMIC_XOR: u32 = 5;
+/// `compare_and_swap`.
+pub const ATOMIC_COMPARE_AND_SWAP: u32 = 6;
+
+/// One atomic operation on an aligned unsigned integer.
+#[repr(C)]
+#[derive(Clone, Copy)]
+pub struct Atomic {
+    /// Whose memory is accessed.
+    pub peer: Peer,
+    /// The word, as that process addresses it.
+    pub remote: u64,
+    /// The key of the peer's region that holds it. Valid only during the call.
+    pub key: *const u8,
+    /// The bytes of that key.
+    pub key_length: usize,
+    /// 4 or 8.
+    pub width: u32,
+    /// An `ATOMIC_` operation.
+    pub op: u32,
+    /// The value to combine or to store.
+    pub operand: u64,
+    /// For `compare_and_swap`, the value that the word must hold.
+    pub expected: u64,
+    /// Receives the word's former value, widened. It is not registered.
+    pub before: *mut u64,
+    /// What `Sink::completed` will be given.
+    pub token: u64,
+}
+
+/// No member leaves before all have come.
+pub const COLLECTIVE_BARRIER: u32 = 0;
+/// The root's `receive` is copied to everyone's.
+pub const COLLECTIVE_BROADCAST: u32 = 1;
+/// Everyone's `send` is combined, in member order, into the root's `receive`.
+pub const COLLECTIVE_REDUCE: u32 = 2;
+/// Everyone's `send` is combined, in member order, into everyone's `receive`, with the same bits everywhere.
+pub const COLLECTIVE_ALLREDUCE: u32 = 3;
+/// Member i's `send` becomes block i of everyone's `receive`.
+pub const COLLECTIVE_ALLGATHER: u32 = 4;
+/// Block j of member i's `send` becomes block i of member j's `receive`.
+pub const COLLECTIVE_ALLTOALL: u32 = 5;
+
+/// Combines `bytes` bytes of whole elements. `out` may be either input; none need be aligned.
+pub type Combine =
+    unsafe extern "C" fn(context: *const c_void, earlier: *const u8, later: *const u8, out: *mut u8, bytes: usize);
+
+/// One collective operation on contiguous bytes. What it points to stays valid until the operation ends.
+#[repr(C)]
+#[derive(Clone, Copy)]
+pub struct Collective {
+    /// A `COLLECTIVE_` operation.
+    pub operation: u32,
+    /// The root's place in the team, where there is one.
+    pub root: u32,
+    /// This member's input. In a reduction it may equal `receive`; in an allgather, this member's block of it.
+    pub send: *const u8,
+    /// This member's output.
+    pub receive: *mut u8,
+    /// The bytes of the vector, or of one block.
+    pub bytes: usize,
+    /// A reduction may be cut only at multiples of this.
+    pub element: usize,
+    /// The reduction, or null.
+    pub combine: Option<Combine>,
+    /// The first argument of `combine`.
+    pub combine_context: *const c_void,
+    /// Equal on all members of a correct program. Pass it along with data that is sent anyway, and compare.
+    pub check: u64,
+    /// On meeting another check word, store the member's place and its word here, and end with `DONE`.
+    pub mismatch: *mut [u64; 2],
+}
+
+/// A backend. The first eight calls are required; any of the rest may be null.
+#[repr(C)]
+#[derive(Clone, Copy)]
+#[allow(missing_docs)]
+pub struct Table {
+    /// The bytes of this structure, as the backend was compiled.
+    pub size: u32,
+    /// `TABLE_VERSION`.
+    pub version: u32,
+    /// What `WEFT_NETMOD` calls it.
+    pub name: *const c_char,
+    /// The backend's own version.
+    pub release: *const c_char,
+    /// `WEFT_NETMOD=auto` tries the highest first.
+    pub priority: i32,
+
+    pub open:
+        Option<unsafe extern "C" fn(host: *const Host, state: *mut *mut c_void, can: *mut Capabilities) -> Status>,
+    /// `address` has room for `MAX_ADDRESS` bytes.
+    pub address: Option<unsafe extern "C" fn(state: *mut c_void, address: *mut u8, length: *mut usize) -> Status>,
+    pub connect: Option<
+        unsafe extern "C" fn(
+            state: *mut c_void,
+            peer: Peer,
+            address: *const u8,
+            length: usize,
+            key: *const Key,
+        ) -> Status,
+    >,
+    pub reserve:
+        Option<unsafe extern "C" fn(state: *mut c_void, peer: Peer, length: usize, room: *mut *mut u8) -> Status>,
+    pub commit: Option<unsafe extern "C" fn(state: *mut c_void, peer: Peer, length: usize) -> Status>,
+    pub poll: Option<unsafe extern "C" fn(state: *mut c_void, sink: *const Sink) -> Status>,
+    /// `DONE` with a descriptor, `BUSY` if `poll` has work, `REFUSED` if the backend cannot wake a sleeper.
+    pub arm: Option<unsafe extern "C" fn(state: *mut c_void, descriptor: *mut c_int) -> Status>,
+    pub close: Option<unsafe extern "C" fn(state: *mut c_void)>,
+
+    /// `key` has room for `MAX_KEY` bytes.
+    pub register_memory: Option<
+        unsafe extern "C" fn(
+            state: *mut c_void,
+            base: *mut u8,
+            length: usize,
+            writable: bool,
+            region: *mut u64,
+            key: *mut u8,
+            key_length: *mut usize,
+        ) -> Status,
+    >,
+    pub deregister_memory: Option<unsafe extern "C" fn(state: *mut c_void, region: u64) -> Status>,
+    pub put: Option<unsafe extern "C" fn(state: *mut c_void, transfer: *const Transfer) -> Status>,
+    pub get: Option<unsafe extern "C" fn(state: *mut c_void, transfer: *const Transfer) -> Status>,
+    pub flush: Option<unsafe extern "C" fn(state: *mut c_void, peer: Peer, token: u64) -> Status>,
+
+    pub fetch_and_op: Option<unsafe extern "C" fn(state: *mut c_void, atomic: *const Atomic) -> Status>,
+    pub compare_and_swap: Option<unsafe extern "C" fn(state: *mut c_void, atomic: *const Atomic) -> Status>,
+
+    /// `name` has room for `MAX_KEY` bytes.
+    pub create_segment: Option<
+        unsafe extern "C" fn(
+            state: *mut c_void,
+            length: usize,
+            base: *mut *mut u8,
+            name: *mut u8,
+            name_length: *mut usize,
+        ) -> Status,
+    >,
+    pub map_segment: Option<
+        unsafe extern "C" fn(
+            state: *mut c_void,
+            peer: Peer,
+            name: *const u8,
+            name_length: usize,
+            length: usize,
+            base: *mut *mut u8,
+        ) -> Status,
+    >,
+    pub unmap_segment: Option<unsafe extern "C" fn(state: *mut c_void, base: *mut u8, length: usize) -> Status>,
+    pub wake: Option<unsafe extern "C" fn(state: *mut c_void, peer: Peer) -> Status>,
+
+    /// `setup` has room for `MAX_KEY` bytes.
+    pub team_create: Option<
+        unsafe extern "C" fn(
+            state: *mut c_void,
+            members: *const Peer,
+            count: usize,
+            team: *mut u64,
+            setup: *mut u8,
+            setup_length: *mut usize,
+        ) -> Status,
+    >,
+    pub team_join:
+        Option<unsafe extern "C" fn(state: *mut c_void, team: u64, setups: *const u8, length: usize) -> Status>,
+    pub team_start:
+        Option<unsafe extern "C" fn(state: *mut c_void, team: u64, collective: *const Collective) -> Status>,
+    pub team_test: Option<unsafe extern "C" fn(state: *mut c_void, team: u64) -> Status>,
+    pub team_destroy: Option<unsafe extern "C" fn(state: *mut c_void, team: u64) -> Status>,
+}
+
+// SAFETY: a table is immutable, and its two pointers lead to immutable text that is never unloaded.
+unsafe impl Sync for Table {}
+// SAFETY: as above.
+unsafe impl Send for Table {}
