@@ -7,6 +7,7 @@ mod basic;
 mod buffer;
 mod compose;
 mod copy;
+mod external;
 mod fortran;
 mod plan;
 mod recipe;

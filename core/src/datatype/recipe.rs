@@ -25,6 +25,26 @@ pub enum Recipe {
     F90Complex { precision: Option<i32>, range: Option<i32> },
 }
 
+impl Recipe {
+    pub(super) fn types_mut(&mut self) -> &mut [Datatype] {
+        match self {
+            Self::Dup { old }
+            | Self::Contiguous { old, .. }
+            | Self::Vector { old, .. }
+            | Self::Hvector { old, .. }
+            | Self::Indexed { old, .. }
+            | Self::Hindexed { old, .. }
+            | Self::IndexedBlock { old, .. }
+            | Self::HindexedBlock { old, .. }
+            | Self::Subarray { old, .. }
+            | Self::Darray { old, .. }
+            | Self::Resized { old, .. } => std::slice::from_mut(old),
+            Self::Struct { types, .. } => types,
+            Self::F90Integer { .. } | Self::F90Real { .. } | Self::F90Complex { .. } => &mut [],
+        }
+    }
+}
+
 /// Which dimension of an array varies fastest in memory: C's last or Fortran's first.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub enum Order {

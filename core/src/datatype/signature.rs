@@ -1,10 +1,36 @@
 //! Type signatures: the sequence of basic types in a packed stream, whatever their places in memory.
 
 use super::{Basic, Datatype};
+use crate::Result;
 
 impl Datatype {
     fn parts(&self) -> &[(usize, Datatype)] {
         self.derived.as_ref().map_or(&[], |derived| &derived.parts)
+    }
+
+    /// Shows `visit` the signature of `count` elements, as runs of one basic type and with pairs split, for as long as
+    /// it answers true. Returns its last answer.
+    pub(super) fn visit_signature(
+        &self,
+        count: usize,
+        visit: &mut dyn FnMut(Basic, usize) -> Result<bool>,
+    ) -> Result<bool> {
+        if let Some(basic) = self.element {
+            let count = count.saturating_mul(self.size / basic.size());
+            let Some((value, index)) = basic.pair() else { return visit(basic, count) };
+            for _ in 0..count {
+                if !(visit(value, 1)? && visit(index, 1)?) {
+                    return Ok(false);
+                }
+            }
+        } else {
+            for (count, part) in (0..count).flat_map(|_| self.parts()) {
+                if !part.visit_signature(*count, visit)? {
+                    return Ok(false);
+                }
+            }
+        }
+        Ok(true)
     }
 
     /// Adds up `weight` over the basic elements of one element. A pair counts as its two halves.

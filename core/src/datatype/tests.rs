@@ -1,1 +1,0 @@
-//! Datatypes against a byte-by-byte model.
