@@ -69,6 +69,16 @@ fn inherited_socket(variable: &str, descriptor: RawFd) -> Result<ManuallyDrop<Un
     Ok(ManuallyDrop::new(unsafe { UnixStream::from_raw_fd(descriptor) }))
 }
 
+/// Names ascending ranks in few words: `rank 3`, or `ranks 0-2, 5`.
+pub fn name_ranks(ranks: impl IntoIterator<Item = u32>) -> String {
+    let ranks: Vec<u32> = ranks.into_iter().collect();
+    let runs = ranks.chunk_by(|a, b| a + 1 == *b).map(|run| match run {
+        [first, .., last] => format!("{first}-{last}"),
+        _ => run[0].to_string(),
+    });
+    format!("rank{} {}", if ranks.len() == 1 { "" } else { "s" }, runs.collect::<Vec<_>>().join(", "))
+}
+
 /// The exit status for an abort with `code`. Only eight bits survive, and a failure must not read as success.
 pub fn exit_status(code: i32) -> u8 {
     if code != 0 && code as u8 == 0 { 1 } else { code as u8 }

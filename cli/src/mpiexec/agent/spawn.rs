@@ -1,0 +1,155 @@
+//! Starts one rank: its program, environment, descriptors and processors.
+
+use std::ffi::OsStr;
+use std::io::{self, PipeReader, PipeWriter};
+use std::os::fd::{AsRawFd, BorrowedFd};
+use std::os::unix::net::UnixStream;
+use std::os::unix::process::CommandExt;
+use std::path::{Path, PathBuf};
+use std::process::{Command, Stdio};
+use std::time::Duration;
+use std::{env, fmt};
+
+use anyhow::{Context, Result, ensure};
+use rustix::process::{Pid, Resource, Signal};
+use rustix::thread::CpuSet;
+
+use crate::mpiexec::protocol::{Batch, Channel, Program, Stream};
+use crate::mpiexec::signals;
+
+/// The agent's side of a running rank.
+pub struct Child {
+    pub pid: Pid,
+    pub sockets: [(Channel, UnixStream); 2],
+    pub pipes: [(Stream, PipeReader); 2],
+    pub input: Option<PipeWriter>,
+}
+
+/// The process group of a batch. It is killed when this value goes, even with the agent by SIGKILL: the ranks inherit
+/// the reading end of a pipe that is set to send their group SIGKILL when its writing end closes.
+pub struct Group {
+    pub leader: Option<Pid>,
+    _held: PipeWriter,
+    fuse: PipeReader,
+}
+
+/// A program that `exec` refused.
+#[derive(Debug)]
+pub struct Unrunnable(PathBuf, io::Error);
+
+impl Unrunnable {
+    /// As a shell has it.
+    pub fn status(&self) -> u8 {
+        if self.1.kind() == io::ErrorKind::NotFound { 127 } else { 126 }
+    }
+}
+
+impl fmt::Display for Unrunnable {
+    fn fmt(&self, formatter: &mut fmt::Formatter) -> fmt::Result {
+        write!(formatter, "{}: {}", self.0.display(), self.1)
+    }
+}
+
+impl std::error::Error for Unrunnable {}
+
+impl Group {
+    pub fn new() -> io::Result<Self> {
+        super::raise_file_limit();
+        io::pipe().map(|(fuse, held)| Self { leader: None, _held: held, fuse })
+    }
+
+    /// Starts the batch's `index`th rank.
+    pub fn spawn(&mut self, batch: &Batch, index: usize, processors: Option<&[usize]>) -> Result<Child> {
+        let (rank, program) = batch.ranks[index];
+        let program = batch.programs.get(program as usize).context("it has no program")?;
+        let (name, arguments) = program.command.split_first().context("it has no program")?;
+        ensure!(program.folder.is_dir(), "there is no folder {}", program.folder.display());
+        let path = locate(name, batch, program);
+        let mut command = Command::new(&path);
+        command.arg0(name).args(arguments).current_dir(&program.folder);
+        for (name, value) in batch.environment.iter().chain(&program.environment) {
+            match value {
+                Some(value) => command.env(name, value),
+                None => command.env_remove(name),
+            };
+        }
+        if program.folder != program.origin {
+            command.env("PWD", &program.folder);
+        }
+
+        let crowded = "this host has too few descriptors for so many ranks (see `ulimit -Hn`)";
+        let [(pmi, far_pmi), (watch, far_watch)] = [socket_pair().context(crowded)?, socket_pair().context(crowded)?];
+        let [(out, far_out), (err, far_err)] = [io::pipe().context(crowded)?, io::pipe().context(crowded)?];
+        let (far_input, input) = (rank == 0 && batch.relay_input).then(io::pipe).transpose()?.unzip();
+        let unrelayed = if rank == 0 { Stdio::inherit } else { Stdio::null };
+        command.stdin(far_input.map_or_else(unrelayed, Stdio::from)).stdout(far_out).stderr(far_err);
+        for (name, value) in [
+            ("PMI_FD", far_pmi.as_raw_fd() as u32),
+            ("PMI_RANK", rank),
+            ("PMI_SIZE", batch.size),
+            ("MPI_LOCALRANKID", index as u32),
+            ("MPI_LOCALNRANKS", batch.ranks.len() as u32),
+            ("WEFT_JOB_LAUNCHER_PID", std::process::id()),
+            ("WEFT_JOB_WATCH_FD", far_watch.as_raw_fd() as u32),
+        ] {
+            command.env(name, value.to_string());
+        }
+
+        let inherited = [far_pmi.as_raw_fd(), far_watch.as_raw_fd(), self.fuse.as_raw_fd()];
+        let affinity = processors.map(|processors| {
+            let mut set = CpuSet::new();
+            processors.iter().for_each(|&processor| set.set(processor));
+            set
+        });
+        let files = super::raise_file_limit();
+        let prepare = move || {
+            signals::prepare_child(Signal::KILL)?;
+            for descriptor in inherited {
+                // SAFETY: the parent keeps these open until the child has started.
+                rustix::io::fcntl_setfd(unsafe { BorrowedFd::borrow_raw(descriptor) }, rustix::io::FdFlags::empty())?;
+            }
+            affinity.iter().try_for_each(|set| rustix::thread::sched_setaffinity(None, set))?;
+            Ok(rustix::process::setrlimit(Resource::Nofile, files)?)
+        };
+        // SAFETY: `prepare` only makes system calls, which is safe after `fork`.
+        unsafe { command.process_group(Pid::as_raw(self.leader)).pre_exec(prepare) };
+        let pid = Pid::from_child(&command.spawn().map_err(|cause| Unrunnable(path, cause))?);
+        if self.leader.is_none() {
+            self.leader = Some(pid);
+            self.arm(pid);
+        }
+        let (sockets, pipes) =
+            ([(Channel::Pmi, pmi), (Channel::Watch, watch)], [(Stream::Out, out), (Stream::Err, err)]);
+        Ok(Child { pid, sockets, pipes, input })
+    }
+
+    fn arm(&self, leader: Pid) {
+        const F_SETSIG: libc::c_int = 10;
+        let fuse = self.fuse.as_raw_fd();
+        // SAFETY: the descriptor is open, and these commands take integers.
+        unsafe {
+            libc::fcntl(fuse, libc::F_SETOWN, -leader.as_raw_pid());
+            libc::fcntl(fuse, F_SETSIG, libc::SIGKILL);
+            libc::fcntl(fuse, libc::F_SETFL, libc::O_ASYNC);
+        }
+    }
+}
+
+fn socket_pair() -> io::Result<(UnixStream, UnixStream)> {
+    let (near, far) = UnixStream::pair()?;
+    near.set_write_timeout(Some(Duration::from_secs(1)))?;
+    Ok((near, far))
+}
+
+/// Looks on the rank's PATH, then in its folder, then where `mpiexec` was run.
+fn locate(name: &OsStr, batch: &Batch, program: &Program) -> PathBuf {
+    let mut variables = batch.environment.iter().chain(&program.environment);
+    let path =
+        variables.rfind(|(name, _)| name == "PATH").map_or_else(|| env::var_os("PATH"), |(_, path)| path.clone());
+    let path = path.filter(|_| !name.as_encoded_bytes().contains(&b'/'));
+    let on_path = path.iter().flat_map(env::split_paths).map(|folder| program.folder.join(folder).join(name));
+    let runnable = |file: &PathBuf| file.is_file() && rustix::fs::access(file, rustix::fs::Access::EXEC_OK).is_ok();
+    let nearby = [&program.folder, &program.origin].map(|folder| folder.join(name));
+    let found = on_path.into_iter().find(runnable).or_else(|| nearby.into_iter().find(|file| file.is_file()));
+    found.unwrap_or_else(|| Path::new(name).into())
+}

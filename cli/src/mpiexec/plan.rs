@@ -1,0 +1,118 @@
+//! Turns the command line into a plan: which rank runs what, on which host.
+
+use std::env;
+use std::ffi::{OsStr, OsString};
+use std::os::unix::ffi::OsStrExt;
+
+use anyhow::{Context, Result, ensure};
+
+use super::hosts::{self, Entry};
+use super::options::{JobOptions, MOST_RANKS, ProgramOptions};
+use super::protocol::{Program, Variable};
+
+pub struct Plan {
+    /// The hosts that have ranks.
+    pub hosts: Vec<String>,
+    pub programs: Vec<Program>,
+    /// One for each rank, in order.
+    pub places: Vec<Place>,
+}
+
+/// Indices into a plan's hosts and programs.
+#[derive(Clone, Copy)]
+pub struct Place {
+    pub host: u32,
+    pub program: u32,
+}
+
+impl Plan {
+    pub fn ranks_on(&self, host: u32) -> impl Iterator<Item = u32> {
+        (0..).zip(&self.places).filter(move |(_, place)| place.host == host).map(|(rank, _)| rank)
+    }
+}
+
+/// Deals ranks to the hosts' slots in order, and starts over when all are taken.
+pub fn make(job: &JobOptions, programs: Vec<ProgramOptions>) -> Result<Plan> {
+    let origin = env::current_dir().context("cannot find the current folder")?;
+    let mut plan = Plan { hosts: Vec::new(), programs: Vec::new(), places: Vec::new() };
+    let mut entries = vec![Entry { name: "localhost".into(), slots: job.ppn.unwrap_or(1) }];
+    let (mut turn, mut taken) = (0, 0);
+    for (program, options) in (0..).zip(programs) {
+        if let Some(named) = named_hosts(&options, job.ppn)? {
+            (entries, turn, taken) = (named, 0, 0);
+        }
+        let ranks = options.np.map_or_else(|| entries.iter().map(|entry| u64::from(entry.slots)).sum(), u64::from);
+        ensure!(plan.places.len() as u64 + ranks <= MOST_RANKS.into(), "a job has at most {MOST_RANKS} ranks");
+        for _ in 0..ranks {
+            let Entry { name, slots } = &entries[turn];
+            let host = plan.hosts.iter().rposition(|known| same_host(known, name)).unwrap_or_else(|| {
+                plan.hosts.push(name.clone());
+                plan.hosts.len() - 1
+            });
+            plan.places.push(Place { host: host as u32, program });
+            taken += 1;
+            if taken == *slots {
+                (turn, taken) = ((turn + 1) % entries.len(), 0);
+            }
+        }
+        plan.programs.push(Program {
+            command: options.command,
+            folder: options.wdir.map_or_else(|| origin.clone(), |folder| origin.join(folder)),
+            origin: origin.clone(),
+            environment: job.genv.iter().chain(&options.env).map(variable).collect::<Result<_>>()?,
+        });
+    }
+    Ok(plan)
+}
+
+fn named_hosts(options: &ProgramOptions, ppn: Option<u32>) -> Result<Option<Vec<Entry>>> {
+    let mut entries = match &options.hostfile {
+        Some(path) => hosts::from_file(path)?,
+        None if options.hosts.is_empty() => return Ok(None),
+        None => hosts::from_list(&options.hosts.join(","))?,
+    };
+    if let Some(slots) = ppn {
+        // A scheduler's file repeats a host for each of its cores.
+        let mut seen = std::collections::HashSet::new();
+        entries.retain(|entry| seen.insert(entry.name.to_ascii_lowercase()));
+        entries.iter_mut().for_each(|entry| entry.slots = slots);
+    }
+    Ok(Some(entries))
+}
+
+fn same_host(a: &str, b: &str) -> bool {
+    a.eq_ignore_ascii_case(b) || is_this_machine(a) && is_this_machine(b)
+}
+
+pub fn is_this_machine(host: &str) -> bool {
+    static NAME: std::sync::LazyLock<String> =
+        std::sync::LazyLock::new(|| rustix::system::uname().nodename().to_string_lossy().into_owned());
+    let short = NAME.split('.').next().unwrap_or_default();
+    ["localhost", "127.0.0.1", "::1", &NAME, short].iter().any(|name| host.eq_ignore_ascii_case(name))
+}
+
+/// Reads `NAME=VALUE`, or `NAME` for this process's value.
+fn variable(text: &OsString) -> Result<Variable> {
+    let mut parts = text.as_bytes().splitn(2, |&byte| byte == b'=').map(OsStr::from_bytes);
+    let name = parts.next().filter(|name| !name.is_empty()).with_context(|| format!("{text:?} names no variable"))?;
+    Ok((name.into(), parts.next().map(Into::into).or_else(|| env::var_os(name))))
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    fn hosts_of(line: &str) -> String {
+        let (job, programs) = crate::mpiexec::options::parse(line.split(' ').map(Into::into).collect()).unwrap();
+        let plan = make(&job, programs).unwrap();
+        plan.places.iter().map(|place| plan.hosts[place.host as usize].as_str()).collect()
+    }
+
+    #[test]
+    fn ranks_fill_the_slots_in_order_and_start_over() {
+        assert_eq!(hosts_of("--hosts a,b:2 x"), "abb");
+        assert_eq!(hosts_of("--hosts a,b:2,A -n 6 x"), "abbaab");
+        assert_eq!(hosts_of("--hosts a,a,b:5 --ppn 2 x"), "aabb");
+        assert_eq!(hosts_of("--hosts a:2,b -n 1 x : -n 2 y : -host c z"), "aabc");
+    }
+}

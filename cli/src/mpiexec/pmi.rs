@@ -1,0 +1,155 @@
+//! The server of PMI-1 for one job. It does no I/O: a request goes in, and replies come out.
+
+use std::collections::HashMap;
+
+use weft_core::launch::wire::{field, format_mapping};
+
+use super::plan::Place;
+
+/// How far a rank has come.
+#[derive(Clone, Copy, Debug, PartialEq)]
+pub enum Stage {
+    /// It has not called `MPI_Init`, and may be no MPI program at all.
+    Outside,
+    Inside,
+    InBarrier,
+    Finalized,
+}
+
+#[derive(Debug, PartialEq)]
+pub enum Answer {
+    Reply(String),
+    /// The barrier is complete: every rank gets this line.
+    Release(&'static str),
+    Wait,
+    Abort(i32),
+    /// The line is no request that the rank may make.
+    Nonsense,
+}
+
+pub struct Server {
+    name: String,
+    mapping: String,
+    programs: Vec<u32>,
+    stages: Vec<Stage>,
+    in_barrier: usize,
+    values: HashMap<String, String>,
+    /// What the next barrier makes visible. Until then a slower rank still reads the values of the last one.
+    staged: HashMap<String, String>,
+}
+
+impl Server {
+    pub fn new(name: String, places: &[Place]) -> Self {
+        let mapping = format_mapping(&places.iter().map(|place| place.host).collect::<Vec<_>>());
+        Self {
+            name,
+            values: HashMap::from([("PMI_process_mapping".into(), mapping.clone())]),
+            mapping,
+            programs: places.iter().map(|place| place.program).collect(),
+            stages: vec![Stage::Outside; places.len()],
+            in_barrier: 0,
+            staged: HashMap::new(),
+        }
+    }
+
+    pub fn stage(&self, rank: u32) -> Stage {
+        self.stages[rank as usize]
+    }
+
+    /// Whether some rank waits for all the others.
+    pub fn has_waiters(&self) -> bool {
+        self.in_barrier > 0
+    }
+
+    pub fn answer(&mut self, rank: u32, line: &str) -> Answer {
+        self.try_answer(rank as usize, line).unwrap_or(Answer::Nonsense)
+    }
+
+    fn try_answer(&mut self, rank: usize, line: &str) -> Option<Answer> {
+        let (name, mapping) = (&self.name, &self.mapping);
+        let program = self.programs[rank];
+        let reply = match field(line, "cmd")? {
+            "abort" => {
+                return Some(Answer::Abort(field(line, "exitcode").and_then(|code| code.parse().ok()).unwrap_or(1)));
+            }
+            _ if self.stages[rank] == Stage::InBarrier => return None,
+            "init" => {
+                self.stages[rank] = Stage::Inside;
+                let refused = -i32::from(field(line, "pmi_version") != Some("1"));
+                // The last three words save Weft's client a round trip each; other clients pass over them.
+                format!(
+                    "cmd=response_to_init pmi_version=1 pmi_subversion=1 rc={refused} \
+                     kvsname={name} appnum={program} weft_mapping={mapping}"
+                )
+            }
+            "get_maxes" => "cmd=maxes rc=0 kvsname_max=256 keylen_max=64 vallen_max=1024".into(),
+            "get_appnum" => format!("cmd=appnum rc=0 appnum={program}"),
+            "get_my_kvsname" => format!("cmd=my_kvsname rc=0 kvsname={name}"),
+            "get_universe_size" => format!("cmd=universe_size rc=0 size={}", self.stages.len()),
+            "put" => {
+                self.staged.insert(field(line, "key")?.into(), field(line, "value")?.into());
+                "cmd=put_result rc=0".into()
+            }
+            "get" => match field(line, "key").map(|key| self.values.get(key).or(self.staged.get(key)))? {
+                Some(value) => format!("cmd=get_result rc=0 value={value}"),
+                None => "cmd=get_result rc=-1 msg=key_not_found".into(),
+            },
+            "barrier_in" => return Some(self.enter_barrier(rank)),
+            "finalize" => {
+                self.stages[rank] = Stage::Finalized;
+                "cmd=finalize_ack rc=0".into()
+            }
+            _ => return None,
+        };
+        Some(Answer::Reply(reply))
+    }
+
+    fn enter_barrier(&mut self, rank: usize) -> Answer {
+        self.stages[rank] = Stage::InBarrier;
+        self.in_barrier += 1;
+        if self.in_barrier < self.stages.len() {
+            return Answer::Wait;
+        }
+        self.in_barrier = 0;
+        self.stages.fill(Stage::Inside);
+        self.values.extend(self.staged.drain());
+        Answer::Release("cmd=barrier_out rc=0")
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use proptest::prelude::*;
+
+    use super::*;
+
+    fn server() -> Server {
+        Server::new("job".into(), &[Place { host: 0, program: 0 }; 2])
+    }
+
+    #[test]
+    fn a_new_value_replaces_the_old_only_at_the_barrier() {
+        let mut server = server();
+        for (value, before) in [("old", "old"), ("new", "old")] {
+            server.answer(0, &format!("cmd=put kvsname=job key=k value={value}"));
+            assert_eq!(server.answer(0, "cmd=barrier_in"), Answer::Wait);
+            assert_eq!(server.answer(1, "cmd=get key=k"), Answer::Reply(format!("cmd=get_result rc=0 value={before}")));
+            assert!(matches!(server.answer(1, "cmd=barrier_in"), Answer::Release(_)));
+            assert_eq!(server.answer(1, "cmd=get key=k"), Answer::Reply(format!("cmd=get_result rc=0 value={value}")));
+        }
+    }
+
+    proptest! {
+        #[test]
+        fn fuzz_requests(lines in prop::collection::vec(r"(cmd=(init|put|get|barrier_in|finalize|abort)|\PC*)( (key|value|exitcode)=\PC{0,3}){0,2}", 0..9)) {
+            // Whatever one rank says, it cannot complete a barrier alone or make a reply of two lines.
+            let mut server = server();
+            for line in lines {
+                match server.answer(0, &line) {
+                    Answer::Reply(reply) => prop_assert!(!reply.contains('\n')),
+                    answer => prop_assert!(!matches!(answer, Answer::Release(_))),
+                }
+            }
+        }
+    }
+}

@@ -1,0 +1,128 @@
+//! The compiler wrappers. They find the installed tree from their own place, so it can be moved.
+
+use std::env;
+use std::ffi::OsString;
+use std::io::Write;
+use std::os::unix::ffi::OsStrExt;
+use std::os::unix::process::CommandExt;
+use std::path::Path;
+use std::process::{Command, ExitCode};
+
+use anyhow::{Context, Result, ensure};
+
+pub struct Language {
+    name: &'static str,
+    /// The names under which `weft` is this language's wrapper.
+    pub wrappers: &'static [&'static str],
+    compiler: &'static str,
+    /// The setting that names another compiler.
+    variable: &'static str,
+    /// The option that does so for one command.
+    option: &'static str,
+}
+
+pub const LANGUAGES: &[Language] = &[
+    Language { name: "C", wrappers: &["mpicc"], compiler: "cc", variable: "WEFT_CC", option: "-cc=" },
+    Language { name: "C++", wrappers: &["mpicxx", "mpic++"], compiler: "c++", variable: "WEFT_CXX", option: "-cxx=" },
+];
+
+/// Options after which a compiler does not link.
+const NO_LINK: [&str; 6] = ["-c", "-S", "-E", "-M", "-MM", "-fsyntax-only"];
+
+/// What to print in place of compiling. Build systems ask in MPICH's words or in Open MPI's.
+#[derive(Clone, Copy, PartialEq)]
+enum Show {
+    Command,
+    CompileFlags,
+    LinkFlags,
+    Version,
+}
+
+/// The wrapper's manual. The compiler, not clap, reads most of its arguments.
+pub fn definition(language: &Language) -> clap::Command {
+    let Language { name, compiler, variable, option, .. } = language;
+    clap::Command::new(language.wrappers[0])
+        .version(env!("CARGO_PKG_VERSION"))
+        .about(format!("Compile and link {name} programs with Weft"))
+        .disable_help_flag(true)
+        .disable_version_flag(true)
+        .arg(clap::Arg::new("ARGUMENT").num_args(0..).help("Passed to the compiler, except for those below"))
+        .after_help(format!(
+            "-show prints the command and does not run it.\n\n\
+             -showme:compile and -showme:link print the flags that the wrapper adds.\n\n\
+             {option}COMMAND, or the variable {variable}, names a compiler other than {compiler}."
+        ))
+}
+
+pub fn run(language: &Language) -> Result<ExitCode> {
+    let binary = env::current_exe().context("cannot find Weft's folder")?;
+    let prefix = binary.ancestors().nth(2).context("cannot find Weft's folder")?;
+    let (include, lib) = (prefix.join("include"), prefix.join("lib"));
+    ensure!(include.join("mpi.h").exists(), "{} has no mpi.h: install Weft with `make install`", include.display());
+
+    let mut compiler = env::var(language.variable).unwrap_or_default();
+    let (mut show, mut arguments) = (None, Vec::new());
+    for argument in env::args_os().skip(1) {
+        let text = argument.to_str().unwrap_or_default();
+        match text.strip_prefix("--").or(text.strip_prefix('-')).unwrap_or_default() {
+            "show" | "showme" | "compile-info" | "compile_info" | "link-info" | "link_info" => {
+                show = Some(Show::Command)
+            }
+            "showme:compile" | "show-compile-info" => show = Some(Show::CompileFlags),
+            "showme:link" | "show-link-info" => show = Some(Show::LinkFlags),
+            "showme:version" => show = Some(Show::Version),
+            _ if text.starts_with(language.option) => compiler = text[language.option.len()..].to_owned(),
+            _ => arguments.push(argument),
+        }
+    }
+    let compiler = if compiler.trim().is_empty() { language.compiler } else { &compiler };
+    let words = shlex::split(compiler).filter(|words| !words.is_empty());
+    let words = words.with_context(|| format!("cannot read `{compiler}` as a command"))?;
+    let first = Path::new(&words[0]).file_name().unwrap_or_default();
+    ensure!(!language.wrappers.iter().any(|wrapper| first == *wrapper), "the compiler cannot be `{compiler}` itself");
+
+    let compile = vec![joined("-I", &include)];
+    let link = link_flags(&lib);
+    // `mpicc -v` and a bare `mpicc` ask the compiler about itself; with a library added it would try to link.
+    let idle = show.is_none() && arguments.iter().all(|argument| argument == "-v");
+    let links = !idle && !arguments.iter().any(|argument| NO_LINK.iter().any(|option| argument == option));
+    let mut command: Vec<OsString> =
+        words.into_iter().map(Into::into).chain(compile.clone()).chain(arguments).collect();
+    if links {
+        command.extend(link.clone());
+    }
+    match show {
+        None => Err(Command::new(&command[0]).args(&command[1..]).exec()).context(format!("cannot run `{compiler}`")),
+        Some(Show::Command) => print(&command),
+        Some(Show::CompileFlags) => print(&compile),
+        Some(Show::LinkFlags) => print(&link),
+        Some(Show::Version) => print(&["Weft".into(), env!("CARGO_PKG_VERSION").into()]),
+    }
+}
+
+fn link_flags(lib: &Path) -> Vec<OsString> {
+    let mut flags = vec![joined("-L", lib)];
+    if lib.as_os_str().as_bytes().contains(&b',') {
+        flags.extend(["-Xlinker".into(), joined("-rpath=", lib)]); // -Wl would split the path at its comma.
+    } else {
+        flags.push(joined("-Wl,-rpath,", lib));
+    }
+    flags.push("-lmpi_abi".into());
+    flags
+}
+
+fn joined(option: &str, path: &Path) -> OsString {
+    [option.as_ref(), path.as_os_str()].into_iter().collect()
+}
+
+/// Prints words for a shell. Most stay bare, because `$(mpicc -show)` would keep any quotes.
+fn print(words: &[OsString]) -> Result<ExitCode> {
+    let plain = |byte: &u8| byte.is_ascii_alphanumeric() || !byte.is_ascii() || b"+,-./:=@_%".contains(byte);
+    let quoted = words.iter().map(|word| word.as_bytes()).map(|word| match word {
+        [_, ..] if word.iter().all(plain) => Ok(word.into()),
+        _ => shlex::bytes::try_quote(word),
+    });
+    let line = quoted.collect::<Result<Vec<_>, _>>()?.join(&b' ');
+    std::io::stdout().write_all(&[&line[..], b"\n"].concat())?;
+    Ok(ExitCode::SUCCESS)
+}
