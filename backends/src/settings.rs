@@ -32,6 +32,14 @@ settings! {
     EAGER_LIMIT: Kind::Size, "", "The longest message that leaves before its receive is posted. Each backend has its own default.";
     EAGER_MEMORY: Kind::Size, "32M",
         "The memory that a rank spends on messages whose receives are not posted, shared out among its peers.";
+    SHM_ONE_COPY: Kind::Switch, "on",
+        "Whether long data is copied straight between ranks' buffers. `off` behaves as if the kernel denied that.";
+    SHM_ATTACH: Kind::Keyword(&["auto", "socket"]), "auto",
+        "How a rank gets a peer's shared memory. `auto` opens it through /proc, and asks over a socket where that fails.";
+    SHM_RINGS: Kind::Number, "16", "How many senders get a ring of their own at each rank, up to 1024. The rest share one.";
+    SHM_PIECE: Kind::Size, "", "The least piece in which data goes through a ring. The default follows from the L1 cache.";
+    SHM_SPLIT_FROM: Kind::Size, "",
+        "From this size on, sender and receiver each copy half of a message. 0: never. The default follows from the L2 cache.";
 }
 
 /// Prefixes that are not settings: what a launcher tells its ranks, and what backends outside Weft define.

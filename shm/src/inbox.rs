@@ -1,0 +1,156 @@
+//! Where a rank's messages arrive: one ring that all senders share, and a fixed number of private ones.
+//!
+//! All of it lies in the receiver's memory. So a message outlives its sender, a receiver that does not poll holds up
+//! only its own senders, and neither memory nor the cost of a poll grows with silent peers.
+
+use std::io;
+use std::ops::Deref;
+use std::os::fd::BorrowedFd;
+use std::sync::atomic::Ordering::{Acquire, Relaxed, Release};
+use std::sync::atomic::{AtomicBool, AtomicUsize};
+
+use weft_backend::{Events, Peer};
+
+use crate::arena::{Arena, Mapping};
+use crate::attention::Attention;
+use crate::machine::SLOTS;
+use crate::ring::{Entry, Reader, Ring};
+
+/// The most messages that one poll takes from one ring.
+const BATCH: usize = 64;
+
+/// The start of an arena. The private rings follow it.
+#[repr(C)]
+pub struct Header {
+    pub attention: Attention,
+    /// How many private rings have been given out.
+    taken: AtomicUsize,
+    /// The owner has ended in good order.
+    closed: AtomicBool,
+    pub shared: Ring,
+}
+
+/// A mapping of a rank's inbox, its own or a peer's.
+pub struct Inbox {
+    mapping: Mapping,
+    rings: usize,
+}
+
+impl Deref for Inbox {
+    type Target = Header;
+
+    #[inline(always)]
+    fn deref(&self) -> &Header {
+        // SAFETY: the mapping begins with a header, all of which is atomic or in cells, and valid when zeroed.
+        unsafe { self.mapping.base().cast().as_ref() }
+    }
+}
+
+impl Inbox {
+    fn bytes(rings: usize) -> usize {
+        size_of::<Header>() + rings * size_of::<Ring>()
+    }
+
+    pub fn map(arena: BorrowedFd<'_>, rings: usize) -> io::Result<Self> {
+        Ok(Self { mapping: Mapping::new(arena, 0, Self::bytes(rings))?, rings })
+    }
+
+    pub fn ring(&self, number: usize) -> &Ring {
+        assert!(number < self.rings, "a private ring that does not exist");
+        // SAFETY: that many rings follow the header.
+        unsafe { self.mapping.base().add(Self::bytes(number)).cast().as_ref() }
+    }
+
+    /// The number of a private ring that is now the caller's, if one is left.
+    pub fn take_ring(&self) -> Option<usize> {
+        self.taken.fetch_update(Relaxed, Relaxed, |taken| (taken < self.rings).then_some(taken + 1)).ok()
+    }
+
+    pub fn is_closed(&self) -> bool {
+        self.closed.load(Acquire)
+    }
+}
+
+/// The reading side of this rank's inbox.
+pub struct Receiver {
+    private: Vec<(Reader, Peer)>,
+    shared: Reader,
+    pub inbox: Inbox,
+}
+
+impl Receiver {
+    /// Puts an inbox at the start of a new arena.
+    pub fn new(arena: &mut Arena, rings: usize) -> io::Result<Self> {
+        arena.grow(Inbox::bytes(rings))?;
+        let inbox = Inbox::map(arena.file(), rings)?;
+        inbox.attention.start();
+        // SAFETY: the ring is new, and its mapping is dropped with the reader.
+        Ok(Self { private: Vec::new(), shared: unsafe { Reader::new(&inbox.shared) }, inbox })
+    }
+
+    pub fn is_ready(&self) -> bool {
+        self.shared.is_ready() || self.private.iter().any(|(reader, _)| reader.is_ready())
+    }
+
+    /// Delivers what has come, until the core has what it waits for. Returns whether it made any room.
+    #[inline(always)]
+    pub fn deliver(&mut self, events: &mut Events<'_>) -> bool {
+        let mut any = false;
+        for (reader, from) in &mut self.private {
+            for _ in 0..BATCH {
+                match reader.read(|bytes| events.message(*from, bytes)) {
+                    None => break,
+                    Some(true) => any = true,
+                    Some(false) => return true,
+                }
+            }
+        }
+        if self.shared.is_ready() {
+            self.deliver_shared(events);
+            return true;
+        }
+        any
+    }
+
+    #[inline(never)]
+    fn deliver_shared(&mut self, events: &mut Events<'_>) {
+        for _ in 0..BATCH {
+            if self.take_shared(events) != Some(true) {
+                break;
+            }
+        }
+    }
+
+    fn take_shared(&mut self, events: &mut Events<'_>) -> Option<bool> {
+        self.shared.read_shared(|writer, entry| match entry {
+            Entry::Message(bytes) => events.message(Peer(writer), bytes),
+            Entry::Moved(number) => {
+                // SAFETY: a ring is given out, and so announced, once; its mapping is dropped with the reader.
+                self.private.push((unsafe { Reader::new(self.inbox.ring(number)) }, Peer(writer)));
+                true
+            }
+        })
+    }
+
+    /// A poll stops early, so a ring that is never empty would starve those after it. This gives the others a turn.
+    /// Returns whether it made any room.
+    pub fn be_fair(&mut self, events: &mut Events<'_>) -> bool {
+        !self.private.is_empty() && {
+            self.private.rotate_left(1);
+            self.take_shared(events).is_some()
+        }
+    }
+
+    /// Delivers all that a peer sent before it ended.
+    pub fn drain(&mut self, peer: Peer, events: &mut Events<'_>) {
+        (0..SLOTS).map_while(|_| self.take_shared(events)).for_each(drop);
+        if let Some(place) = self.private.iter().position(|(_, from)| *from == peer) {
+            let (mut reader, _) = self.private.remove(place);
+            while reader.read(|bytes| events.message(peer, bytes)).is_some() {}
+        }
+    }
+
+    pub fn close(&self) {
+        self.inbox.closed.store(true, Release);
+    }
+}

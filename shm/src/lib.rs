@@ -1,0 +1,168 @@
+//! Weft's backend for ranks on one machine, be they processes or threads.
+//!
+//! Messages go through rings in the receiver's memory, long data is copied straight between the ranks' own buffers, and
+//! windows and collectives use segments that all members map. `docs/shared-memory.md` gives the design and the settings.
+
+mod arena;
+mod attention;
+mod bell;
+mod copy;
+mod endpoint;
+mod inbox;
+mod link;
+mod machine;
+mod ring;
+mod tuning;
+mod watch;
+
+use std::collections::BTreeMap;
+use std::ffi::CStr;
+use std::io;
+use std::ptr::NonNull;
+
+use weft_backend::table::{FEATURE_DEATH_NOTICE, FEATURE_MAPPED_MEMORY, FEATURE_REMOTE_MEMORY};
+use weft_backend::{Backend, Capabilities, Events, Key, Level, Outcome, Peer, Result, Services, Sleep, Transfer};
+
+use crate::arena::Segment;
+use crate::copy::{Direction, Reach};
+use crate::endpoint::Endpoint;
+use crate::tuning::Tuning;
+
+weft_backend::register_backend!(Shm);
+#[cfg(feature = "plugin")]
+weft_backend::export_backend!(Shm);
+
+/// The backend named `shm`.
+pub struct Shm {
+    endpoint: Endpoint,
+    segments: BTreeMap<NonNull<u8>, Segment>,
+}
+
+// SAFETY: every pointer in it leads into mappings or boxes that it owns, none of which is tied to a thread.
+unsafe impl Send for Shm {}
+
+impl Shm {
+    /// # Safety
+    /// As for [`Backend::put`].
+    unsafe fn transfer(&mut self, direction: Direction, transfer: &Transfer) -> Result<Outcome> {
+        let Transfer { peer, local, remote, length, .. } = *transfer;
+        let link = self.endpoint.link(peer)?;
+        if link.reach == Reach::None {
+            return Ok(Outcome::Refused);
+        }
+        // SAFETY: the caller's promise.
+        let Err(error) = (unsafe { link.reach.copy(direction, local, remote, length) }) else {
+            return Ok(Outcome::Done);
+        };
+        // A fault is about these pages, which may be a device's. Anything else will hold for the next ones too.
+        if error.raw_os_error() != Some(libc::EFAULT) {
+            link.reach = Reach::None;
+            self.endpoint.services.log(Level::Info, &format!("no one-copy transfers with {peer}: {error}"));
+        }
+        Ok(Outcome::Refused)
+    }
+
+    /// Holds a segment until it is unmapped. The core has other ways, so a failure is a refusal.
+    fn keep(&mut self, segment: io::Result<Option<Segment>>, length: usize) -> Option<NonNull<u8>> {
+        let log = |error: &_| self.endpoint.services.log(Level::Info, &format!("cannot share {length} bytes: {error}"));
+        let segment = segment.inspect_err(log).ok()??;
+        Some(self.segments.entry(segment.base()).or_insert(segment).base())
+    }
+}
+
+impl Backend for Shm {
+    const NAME: &'static CStr = c"shm";
+    const RELEASE: &'static CStr = match CStr::from_bytes_with_nul(concat!(env!("CARGO_PKG_VERSION"), "\0").as_bytes())
+    {
+        Ok(release) => release,
+        Err(_) => panic!("a version has no zero byte"),
+    };
+
+    fn open(services: Services) -> Result<(Self, Capabilities)> {
+        let tuning = Tuning::new(&services);
+        if let Some(launcher) = services.number("WEFT_JOB_LAUNCHER_PID").filter(|_| tuning.one_copy) {
+            copy::admit_descendants_of(launcher);
+        }
+        let mut can = Capabilities::new(ring::MAX_MESSAGE);
+        can.piece = tuning.piece;
+        can.eager_limit = tuning.eager_limit;
+        can.split_from = tuning.split_from;
+        can.features = FEATURE_REMOTE_MEMORY | FEATURE_MAPPED_MEMORY | FEATURE_DEATH_NOTICE;
+        can.set_provider("memfd");
+        Ok((Self { endpoint: Endpoint::new(services, tuning)?, segments: BTreeMap::new() }, can))
+    }
+
+    fn address(&mut self) -> Result<Vec<u8>> {
+        Ok(bytemuck::bytes_of(&self.endpoint.address).to_vec())
+    }
+
+    fn connect(&mut self, peer: Peer, address: &[u8], key: Key) -> Result<()> {
+        self.endpoint.connect(peer, address, key)
+    }
+
+    #[inline(always)]
+    fn reserve(&mut self, peer: Peer, length: usize) -> Result<Option<&mut [u8]>> {
+        // SAFETY: the endpoint lends `length` bytes, which nobody else touches until `commit`.
+        Ok(self.endpoint.reserve(peer, length)?.map(|room| unsafe { std::slice::from_raw_parts_mut(room, length) }))
+    }
+
+    #[inline(always)]
+    fn commit(&mut self, _: Peer, length: usize) -> Result<Outcome> {
+        // SAFETY: the contract makes this the call after a loan of at least `length` bytes.
+        unsafe { self.endpoint.commit(length) };
+        Ok(Outcome::Done)
+    }
+
+    #[inline(always)]
+    fn poll(&mut self, events: &mut Events<'_>) -> Result<()> {
+        self.endpoint.poll(events)
+    }
+
+    fn arm(&mut self) -> Result<Sleep> {
+        self.endpoint.arm()
+    }
+
+    fn close(self) {
+        self.endpoint.close();
+    }
+
+    unsafe fn register(&mut self, _: *mut u8, _: usize, _: bool, _: &mut Vec<u8>) -> Result<Option<u64>> {
+        Ok(Some(0))
+    }
+
+    unsafe fn put(&mut self, transfer: &Transfer) -> Result<Outcome> {
+        // SAFETY: the caller's promise.
+        unsafe { self.transfer(Direction::Write, transfer) }
+    }
+
+    unsafe fn get(&mut self, transfer: &Transfer) -> Result<Outcome> {
+        // SAFETY: the caller's promise.
+        unsafe { self.transfer(Direction::Read, transfer) }
+    }
+
+    fn flush(&mut self, _: Peer, _: u64) -> Result<Outcome> {
+        machine::fence(std::sync::atomic::Ordering::SeqCst);
+        Ok(Outcome::Done)
+    }
+
+    fn create_segment(&mut self, length: usize, name: &mut Vec<u8>) -> Result<Option<NonNull<u8>>> {
+        let made = self.endpoint.arena.create_segment(length);
+        name.extend(made.iter().flat_map(|(_, offset)| offset.to_ne_bytes()));
+        Ok(self.keep(made.map(|(segment, _)| Some(segment)), length))
+    }
+
+    fn map_segment(&mut self, peer: Peer, name: &[u8], length: usize) -> Result<Option<NonNull<u8>>> {
+        let offset = u64::from_ne_bytes(name.try_into().map_err(|_| "a segment's name has 8 bytes")?);
+        let segment = self.endpoint.map_segment(peer, offset, length);
+        Ok(self.keep(segment, length))
+    }
+
+    unsafe fn unmap_segment(&mut self, base: NonNull<u8>, _: usize) -> Result<()> {
+        self.segments.remove(&base).map(drop).ok_or_else(|| "no segment is mapped at that address".into())
+    }
+
+    fn wake(&mut self, peer: Peer) -> Result<()> {
+        self.endpoint.wake(self.endpoint.links.get(peer));
+        Ok(())
+    }
+}

@@ -1,0 +1,81 @@
+//! What the lock-free structures are built from: atomics, fences and sizes. The model checker supplies its own.
+
+use std::sync::Once;
+use std::sync::atomic::AtomicBool;
+pub use std::sync::atomic::{AtomicU32, AtomicU64, fence};
+use std::sync::atomic::{Ordering, compiler_fence};
+
+use rustix::thread::{MembarrierCommand, membarrier};
+
+/// The messages that a ring holds. A power of two.
+pub const SLOTS: usize = 512;
+/// The bytes that a ring has for messages too long for a slot. A power of two.
+pub const DATA: usize = 256 << 10;
+/// How many senders can sleep until one receiver makes room. Any more wait with a time limit.
+pub const WAITERS: usize = 496;
+
+/// Orders a store before a load, but only against a thread that calls [`heavy_fence`].
+#[inline(always)]
+pub fn light_fence() {
+    compiler_fence(Ordering::SeqCst);
+}
+
+/// Makes every running thread of every enrolled process execute a fence. False if the kernel refuses.
+pub fn heavy_fence() -> bool {
+    membarrier(MembarrierCommand::GlobalExpedited).is_ok()
+}
+
+static ENROLLED: AtomicBool = AtomicBool::new(false);
+
+/// Whether heavy fences reach this process.
+pub fn enrolled() -> bool {
+    ENROLLED.load(Ordering::Acquire)
+}
+
+/// Asks that heavy fences reach this process. With several threads the kernel takes milliseconds over that, so the
+/// request is then made from a thread of its own.
+pub fn enrol() {
+    fn register() {
+        ENROLLED.store(membarrier(MembarrierCommand::RegisterGlobalExpedited).is_ok(), Ordering::Release);
+    }
+    static ASKED: Once = Once::new();
+    ASKED.call_once(|| {
+        // The folder has a link for each thread, and two of its own.
+        if rustix::fs::stat("/proc/self/task").is_ok_and(|threads| threads.st_nlink == 3) {
+            register();
+        } else {
+            // Without the thread, sends keep their fences, which is only slower.
+            let _ = std::thread::Builder::new().name("weft-enrol".into()).spawn(register);
+        }
+    });
+}
+
+/// Starts to fetch the cache lines of `length` bytes, to be read.
+#[inline(always)]
+pub fn prefetch(start: *const u8, length: usize) {
+    for offset in (0..length).step_by(64) {
+        let line = start.wrapping_add(offset);
+        // SAFETY: a prefetch is a hint, which never faults and changes no memory.
+        unsafe {
+            #[cfg(target_arch = "x86_64")]
+            std::arch::asm!("prefetcht0 [{}]", in(reg) line, options(nostack, readonly, preserves_flags));
+            #[cfg(target_arch = "aarch64")]
+            std::arch::asm!("prfm pldl1keep, [{}]", in(reg) line, options(nostack, readonly, preserves_flags));
+        }
+    }
+}
+
+/// Starts to take the cache lines of `length` bytes away from other cores, to be written.
+#[inline(always)]
+pub fn prefetch_to_write(start: *const u8, length: usize) {
+    for offset in (0..length).step_by(64) {
+        let line = start.wrapping_add(offset);
+        // SAFETY: a prefetch is a hint, which never faults and changes no memory.
+        unsafe {
+            #[cfg(target_arch = "x86_64")]
+            std::arch::asm!("prefetchw [{}]", in(reg) line, options(nostack, readonly, preserves_flags));
+            #[cfg(target_arch = "aarch64")]
+            std::arch::asm!("prfm pstl1keep, [{}]", in(reg) line, options(nostack, readonly, preserves_flags));
+        }
+    }
+}

@@ -1,0 +1,357 @@
+//! A queue of messages in shared memory, with one reader and either one writer or many.
+//!
+//! A message takes one slot, a cache line whose first word says that it is there. A short message lies in that same
+//! line; a longer one lies in the data area, and the slot says where. Slots hold nothing but such words at their
+//! start, so old payload is never mistaken for a new message. A writer looks at the reader's position only when, by its
+//! last look, the ring is full.
+
+use std::cell::UnsafeCell;
+use std::ptr::NonNull;
+use std::sync::atomic::Ordering::{Acquire, Relaxed, Release};
+
+use super::machine::{AtomicU64, DATA, SLOTS, prefetch, prefetch_to_write};
+
+/// The longest message that a slot of a private ring holds.
+pub const INLINE: usize = 56;
+/// The longest message. Whatever the position, it fits an empty data area.
+pub const MAX_MESSAGE: usize = DATA / 4;
+/// A long message starts this far into a line, so that the payload after the core's header is aligned.
+const LEAD: usize = 32;
+/// How much of a long message is fetched ahead of its use.
+const AHEAD: usize = 1024 + 64;
+
+// A slot's word is its message's number plus one in the low half, then these flags, then the length.
+const OUTSIDE: u64 = 1 << 32;
+const NOTICE: u64 = 1 << 33;
+const LENGTH_SHIFT: u32 = 40;
+
+/// A value that shares neither its cache line nor the neighbour that processors fetch with it.
+#[repr(C, align(128))]
+pub struct Apart<T>(pub T);
+
+#[repr(C, align(64))]
+pub struct Slot {
+    /// Stored last, with release, by the writer who holds the slot.
+    pub word: AtomicU64,
+    /// In a shared ring, `body[0]` names the writer and a short message follows it. For a long message, `body[1]` is
+    /// its [`Span`].
+    pub body: UnsafeCell<[u64; 7]>,
+}
+
+/// All zeroes are an empty ring.
+#[repr(C)]
+pub struct Ring {
+    /// The [`Position`] before which everything may be overwritten. Only the reader stores it, with release.
+    pub consumed: Apart<AtomicU64>,
+    /// In a shared ring, the [`Position`] before which everything belongs to some writer.
+    pub claimed: Apart<AtomicU64>,
+    pub slots: [Slot; SLOTS],
+    pub data: UnsafeCell<[u8; DATA]>,
+}
+
+/// Counts of slots and of data bytes since the ring was new. Both wrap around.
+#[derive(Clone, Copy, Default)]
+#[repr(C, align(8))]
+struct Position {
+    slot: u32,
+    data: u32,
+}
+
+/// Where a long message's lines begin and end, counted as in a [`Position`].
+#[derive(Clone, Copy)]
+#[repr(C)]
+struct Span {
+    start: u32,
+    end: u32,
+}
+
+impl Position {
+    #[inline(always)]
+    fn from_word(word: u64) -> Self {
+        Self { slot: word as u32, data: (word >> 32) as u32 }
+    }
+
+    #[inline(always)]
+    fn word(self) -> u64 {
+        u64::from(self.slot) | u64::from(self.data) << 32
+    }
+
+    /// Where a message of `length` bytes would lie. It is never split by the end of the data area.
+    #[inline(always)]
+    fn span(self, length: usize) -> Span {
+        let lines = (LEAD + length).next_multiple_of(64) as u32;
+        let left = DATA as u32 - self.data % DATA as u32;
+        let start = self.data.wrapping_add(if lines > left { left } else { 0 });
+        Span { start, end: start.wrapping_add(lines) }
+    }
+
+    /// The position after a message of `length` bytes, of which a slot holds `inline`.
+    #[inline(always)]
+    fn after(self, length: usize, inline: usize) -> Self {
+        Self { slot: self.slot.wrapping_add(1), data: if length > inline { self.span(length).end } else { self.data } }
+    }
+
+    #[inline(always)]
+    fn is_within_a_lap_of(self, consumed: Self) -> bool {
+        self.slot.wrapping_sub(consumed.slot) <= SLOTS as u32 && self.data.wrapping_sub(consumed.data) <= DATA as u32
+    }
+}
+
+/// A slot that a writer holds, and the room for its message.
+#[derive(Clone, Copy)]
+pub struct Loan {
+    slot: NonNull<Slot>,
+    word: u64,
+}
+
+impl Loan {
+    pub const NONE: Self = Self { slot: NonNull::dangling(), word: 0 };
+
+    /// Hands the first `length` bytes to the reader.
+    ///
+    /// # Safety
+    /// Once for each loan that a ring gave, while that ring is mapped, with at most the length that was asked for.
+    #[inline(always)]
+    pub unsafe fn commit(self, length: usize) {
+        // SAFETY: the caller's promise.
+        unsafe { self.slot.as_ref() }.word.store(self.word | (length as u64) << LENGTH_SHIFT, Release);
+    }
+}
+
+impl Ring {
+    #[inline(always)]
+    fn slot(&self, number: u32) -> &Slot {
+        &self.slots[number as usize % SLOTS]
+    }
+
+    #[inline(always)]
+    fn line(&self, position: u32) -> *mut u8 {
+        self.data.get().cast::<u8>().wrapping_add(position as usize % DATA)
+    }
+
+    #[inline(always)]
+    fn consumed(&self) -> Position {
+        Position::from_word(self.consumed.0.load(Acquire))
+    }
+
+    /// # Safety
+    /// The caller holds the slot at `at`, and the data lines of a message of `length` bytes there.
+    #[inline(always)]
+    unsafe fn lend(&self, at: Position, length: usize, inline: usize) -> (Loan, *mut u8) {
+        let slot = self.slot(at.slot);
+        let loan = Loan { slot: slot.into(), word: at.slot.wrapping_add(1).into() };
+        if length <= inline {
+            return (loan, slot.body.get().cast::<u8>().wrapping_add(INLINE - inline));
+        }
+        let span = at.span(length);
+        // SAFETY: the caller holds the slot.
+        unsafe { slot.body.get().cast::<Span>().add(1).write(span) };
+        (Loan { word: loan.word | OUTSIDE, ..loan }, self.line(span.start).wrapping_add(LEAD))
+    }
+
+    /// The position of a shared ring's next message, and the one after it, if it would fit.
+    fn vacancy(&self, length: usize) -> Option<(Position, Position)> {
+        loop {
+            let at = self.claimed.0.load(Relaxed);
+            let after = Position::from_word(at).after(length, INLINE - 8);
+            if after.is_within_a_lap_of(self.consumed()) {
+                return Some((Position::from_word(at), after));
+            }
+            // The reader may have passed a position that other writers made stale.
+            if self.claimed.0.load(Relaxed) == at {
+                return None;
+            }
+        }
+    }
+
+    /// Whether [`Self::reserve_shared`] would succeed.
+    pub fn has_shared_room(&self, length: usize) -> bool {
+        self.vacancy(length).is_some()
+    }
+
+    /// Takes room in a ring that has many writers. The reader waits at this message until it is committed.
+    pub fn reserve_shared(&self, writer: u64, length: usize) -> Option<(Loan, *mut u8)> {
+        loop {
+            let (at, after) = self.vacancy(length)?;
+            if self.claimed.0.compare_exchange(at.word(), after.word(), Relaxed, Relaxed).is_ok() {
+                // SAFETY: the exchange made this slot and these lines ours, and the reader has left them.
+                return Some(unsafe {
+                    self.slot(at.slot).body.get().cast::<u64>().write(writer);
+                    self.lend(at, length, INLINE - 8)
+                });
+            }
+        }
+    }
+}
+
+/// The only writer of a private ring.
+pub struct Writer {
+    ring: NonNull<Ring>,
+    next: Position,
+    /// The reader's position when it was last looked at.
+    consumed: Position,
+    /// The first slot that is not known to be free.
+    limit: u32,
+}
+
+impl Writer {
+    /// A writer without a ring, on which only [`Self::reserve_short`] may be called. That always declines.
+    pub const ABSENT: Self = Self {
+        ring: NonNull::dangling(),
+        next: Position { slot: 0, data: 0 },
+        consumed: Position { slot: 0, data: 0 },
+        limit: 0,
+    };
+
+    /// # Safety
+    /// The ring is new, has no other writer, and outlives this one.
+    pub unsafe fn new(ring: &Ring) -> Self {
+        Self { ring: ring.into(), limit: SLOTS as u32, ..Self::ABSENT }
+    }
+
+    /// Commits `notice`, a loan of one byte from the shared ring, as the news that its writer continues in the private
+    /// ring `number`. It follows all that this writer has sent, so the order of its messages is kept.
+    ///
+    /// # Safety
+    /// As for [`Loan::commit`].
+    pub unsafe fn announce(notice: Loan, number: usize) {
+        // SAFETY: the caller's promise. A notice has no bytes, so its length can carry the number.
+        unsafe { Loan { word: notice.word | NOTICE, ..notice }.commit(number) }
+    }
+
+    #[inline(always)]
+    fn ring<'a>(&self) -> &'a Ring {
+        // SAFETY: `new` was promised that the ring outlives this writer.
+        unsafe { self.ring.as_ref() }
+    }
+
+    /// The fast path: a slot that is known to be free, for a message that fits it.
+    #[inline(always)]
+    pub fn reserve_short(&mut self, length: usize) -> Option<(Loan, *mut u8)> {
+        let at = self.next;
+        if length > INLINE || at.slot == self.limit {
+            return None;
+        }
+        self.next.slot = at.slot.wrapping_add(1);
+        // SAFETY: the slot is before the limit, so the reader has left it.
+        Some(unsafe { self.ring().lend(at, length, INLINE) })
+    }
+
+    /// Whether [`Self::reserve`] would succeed.
+    #[inline(always)]
+    pub fn has_room(&mut self, length: usize) -> bool {
+        let after = self.next.after(length, INLINE);
+        after.is_within_a_lap_of(self.consumed) || {
+            self.consumed = self.ring().consumed();
+            self.limit = self.consumed.slot.wrapping_add(SLOTS as u32);
+            after.is_within_a_lap_of(self.consumed)
+        }
+    }
+
+    #[inline(always)]
+    pub fn reserve(&mut self, length: usize) -> Option<(Loan, *mut u8)> {
+        if !self.has_room(length) {
+            return None;
+        }
+        let at = self.next;
+        self.next = at.after(length, INLINE);
+        // SAFETY: there is room, so the reader has left the slot and the lines.
+        Some(unsafe { self.ring().lend(at, length, INLINE) })
+    }
+
+    /// Takes the lines of the next long message from the reader's cache while nothing waits for them.
+    #[inline(always)]
+    pub fn prepare(&self, length: usize) {
+        let after = self.next.after(length, INLINE);
+        if after.is_within_a_lap_of(self.consumed) {
+            prefetch_to_write(self.ring().line(self.next.span(length).start), (LEAD + length).min(AHEAD));
+        }
+    }
+}
+
+/// What a reader finds in a shared ring.
+pub enum Entry<'a> {
+    Message(&'a [u8]),
+    /// The writer's later messages are in the private ring of this number.
+    Moved(usize),
+}
+
+/// The only reader of a ring.
+pub struct Reader {
+    ring: NonNull<Ring>,
+    /// The slot at `next`.
+    slot: NonNull<Slot>,
+    next: Position,
+}
+
+impl Reader {
+    /// # Safety
+    /// The ring has had no other reader, and outlives this one.
+    pub unsafe fn new(ring: &Ring) -> Self {
+        Self { ring: ring.into(), slot: ring.slot(0).into(), next: Position::default() }
+    }
+
+    /// The word of the next message, if it has come.
+    #[inline(always)]
+    fn word(&self) -> Option<u64> {
+        // SAFETY: `new` was promised that the ring outlives this reader.
+        let word = unsafe { self.slot.as_ref() }.word.load(Acquire);
+        (word as u32 == self.next.slot.wrapping_add(1)).then_some(word)
+    }
+
+    #[inline(always)]
+    pub fn is_ready(&self) -> bool {
+        self.word().is_some()
+    }
+
+    /// Lends the next message of a private ring to `take`, then frees its room.
+    #[inline(always)]
+    pub fn read<T>(&mut self, take: impl FnOnce(&[u8]) -> T) -> Option<T> {
+        let word = self.word()?;
+        let answer = take(self.bytes(word, INLINE));
+        self.advance();
+        Some(answer)
+    }
+
+    /// Lends the next entry of a shared ring to `take`, with its writer, then frees its room.
+    pub fn read_shared<T>(&mut self, take: impl FnOnce(u64, Entry<'_>) -> T) -> Option<T> {
+        let word = self.word()?;
+        // SAFETY: the slot was committed, and is ours until `advance`.
+        let writer = unsafe { self.slot.as_ref().body.get().cast::<u64>().read() };
+        let answer = match word & NOTICE {
+            0 => take(writer, Entry::Message(self.bytes(word, INLINE - 8))),
+            _ => take(writer, Entry::Moved((word >> LENGTH_SHIFT) as usize)),
+        };
+        self.advance();
+        Some(answer)
+    }
+
+    #[inline(always)]
+    fn bytes(&mut self, word: u64, inline: usize) -> &[u8] {
+        let length = (word >> LENGTH_SHIFT) as usize;
+        // SAFETY: the slot was committed with this length, and it and its lines are ours until `advance`.
+        unsafe {
+            let body = self.slot.as_ref().body.get();
+            let start = if word & OUTSIDE == 0 {
+                body.cast::<u8>().add(INLINE - inline)
+            } else {
+                let span = body.cast::<Span>().add(1).read();
+                let line = self.ring.as_ref().line(span.start);
+                self.next.data = span.end;
+                // The core reads the header before it copies the payload; this makes one wait of those two.
+                prefetch(line, (LEAD + length).min(AHEAD));
+                line.add(LEAD)
+            };
+            std::slice::from_raw_parts(start, length)
+        }
+    }
+
+    #[inline(always)]
+    fn advance(&mut self) {
+        // SAFETY: `new` was promised that the ring outlives this reader.
+        let ring = unsafe { self.ring.as_ref() };
+        self.next.slot = self.next.slot.wrapping_add(1);
+        self.slot = ring.slot(self.next.slot).into();
+        ring.consumed.0.store(self.next.word(), Release);
+    }
+}

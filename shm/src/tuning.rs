@@ -1,0 +1,38 @@
+//! The sizes at which one method gives way to another: each a setting, with a default that follows from the caches.
+
+use weft_backend::Services;
+
+use crate::ring::MAX_MESSAGE;
+
+#[derive(Clone, Copy)]
+pub struct Tuning {
+    pub rings: usize,
+    pub piece: usize,
+    pub eager_limit: usize,
+    pub split_from: usize,
+    pub one_copy: bool,
+    pub through_proc: bool,
+}
+
+/// The size of a cache, or a common one where the C library does not know it.
+fn cache(name: libc::c_int, common: usize) -> usize {
+    // SAFETY: `sysconf` takes no pointer.
+    usize::try_from(unsafe { libc::sysconf(name) }).ok().filter(|bytes| *bytes > 0).unwrap_or(common)
+}
+
+impl Tuning {
+    pub fn new(services: &Services) -> Self {
+        let (first, second) =
+            (cache(libc::_SC_LEVEL1_DCACHE_SIZE, 32 << 10), cache(libc::_SC_LEVEL2_CACHE_SIZE, 1 << 20));
+        let or = |name, default| services.number(name).unwrap_or(default);
+        let eager_limit = (second / 32).next_power_of_two().clamp(16 << 10, 64 << 10) / 2;
+        Self {
+            rings: or("WEFT_SHM_RINGS", 16).min(1024),
+            piece: or("WEFT_SHM_PIECE", (first / 8 + 1).next_power_of_two() / 2).clamp(256, MAX_MESSAGE),
+            eager_limit,
+            split_from: or("WEFT_SHM_SPLIT_FROM", eager_limit),
+            one_copy: services.setting("WEFT_SHM_ONE_COPY").as_deref() != Some("off"),
+            through_proc: services.setting("WEFT_SHM_ATTACH").as_deref() != Some("socket"),
+        }
+    }
+}

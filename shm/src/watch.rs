@@ -1,0 +1,89 @@
+//! Notices the death of peers, and joins that with the bell in one descriptor to sleep on.
+//!
+//! A process descriptor tells of a death at once. Only a part of the descriptor limit is spent on them; the bells of
+//! the remaining peers are probed once a second.
+
+use std::io;
+use std::mem::MaybeUninit;
+use std::os::fd::{AsRawFd, BorrowedFd, OwnedFd, RawFd};
+
+use rustix::event::epoll::{self, CreateFlags, EventData, EventFlags};
+use rustix::process::{Pid, PidfdFlags, Resource, getrlimit, pidfd_open};
+use rustix::time::{self, Itimerspec, TimerfdClockId, TimerfdFlags, TimerfdTimerFlags, Timespec};
+use weft_backend::Peer;
+
+use crate::bell;
+
+const BELL: u64 = u64::MAX;
+const TIMER: u64 = u64::MAX - 1;
+
+#[derive(Default)]
+pub struct Watch {
+    /// Made for the first peer in another process.
+    epoll: Option<OwnedFd>,
+    /// An event's data is its place here.
+    processes: slab::Slab<(Peer, OwnedFd)>,
+    /// Peers without a process descriptor, and their bells.
+    probed: Vec<(Peer, u64)>,
+    timer: Option<OwnedFd>,
+}
+
+impl Watch {
+    /// What becomes readable when `own_bell` does, or when a peer may have died.
+    pub fn descriptor(&self, own_bell: BorrowedFd<'_>) -> RawFd {
+        self.epoll.as_ref().map_or(own_bell.as_raw_fd(), AsRawFd::as_raw_fd)
+    }
+
+    pub fn add(&mut self, peer: Peer, pid: Option<i32>, bell: u64, own_bell: BorrowedFd<'_>) -> io::Result<()> {
+        let epoll = match &mut self.epoll {
+            Some(epoll) => &*epoll,
+            absent => {
+                let epoll = epoll::create(CreateFlags::CLOEXEC)?;
+                epoll::add(&epoll, own_bell, EventData::new_u64(BELL), EventFlags::IN)?;
+                absent.insert(epoll)
+            }
+        };
+        let affordable = (self.processes.len() as u64) < getrlimit(Resource::Nofile).current.unwrap_or(u64::MAX) / 8;
+        let pid = pid.and_then(Pid::from_raw).filter(|_| affordable);
+        if let Some(process) = pid.and_then(|pid| pidfd_open(pid, PidfdFlags::empty()).ok()) {
+            epoll::add(epoll, &process, EventData::new_u64(self.processes.vacant_key() as u64), EventFlags::IN)?;
+            self.processes.insert((peer, process));
+            return Ok(());
+        }
+        if self.timer.is_none() {
+            let timer =
+                time::timerfd_create(TimerfdClockId::Monotonic, TimerfdFlags::CLOEXEC | TimerfdFlags::NONBLOCK)?;
+            let second = Timespec { tv_sec: 1, tv_nsec: 0 };
+            let every_second = Itimerspec { it_interval: second, it_value: second };
+            time::timerfd_settime(&timer, TimerfdTimerFlags::empty(), &every_second)?;
+            epoll::add(epoll, &timer, EventData::new_u64(TIMER), EventFlags::IN)?;
+            self.timer = Some(timer);
+        }
+        self.probed.push((peer, bell));
+        Ok(())
+    }
+
+    /// Appends the peers that have ended, each once. Returns whether this rank's bell may have something to read.
+    pub fn check(&mut self, ended: &mut Vec<Peer>) -> bool {
+        let Some(epoll) = &self.epoll else { return true };
+        let mut room = [MaybeUninit::uninit(); 32];
+        let Ok((events, _)) = epoll::wait(epoll, &mut room, Some(&Timespec::default())) else { return true };
+        let mut rung = false;
+        for event in events {
+            match event.data.u64() {
+                BELL => rung = true,
+                TIMER => {
+                    let _ = self.timer.as_ref().map(|timer| rustix::io::read(timer, &mut [0; 8]));
+                    ended.extend(self.probed.extract_if(.., |(_, bell)| bell::is_gone(*bell)).map(|(peer, _)| peer));
+                }
+                place => {
+                    let (peer, process) = self.processes.remove(place as usize);
+                    // Closing would not remove it while a forked child holds a copy.
+                    let _ = epoll::delete(epoll, process);
+                    ended.push(peer);
+                }
+            }
+        }
+        rung
+    }
+}
