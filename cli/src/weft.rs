@@ -1,5 +1,6 @@
 //! The `weft` command: its definition, and the manual pages and completions that follow from it.
 
+use std::io::Write;
 use std::path::{Path, PathBuf};
 use std::process::ExitCode;
 use std::{env, fs};
@@ -8,12 +9,18 @@ use anyhow::{Context, Result};
 use clap::{CommandFactory, Parser};
 use clap_complete::Shell;
 
-use crate::{mpiexec, topology, wrapper};
+use crate::{info, mpiexec, topology, wrapper};
 
 /// Inspect and test an installation of Weft, an MPI library
 #[derive(Parser)]
 #[command(name = "weft", version)]
 enum Weft {
+    /// List the backends, with their capabilities or why they cannot be used, and the settings
+    Info {
+        /// Write JSON
+        #[arg(long)]
+        json: bool,
+    },
     /// List the processors in each part of this machine, one part a line
     Topology {
         /// The kind of part
@@ -43,6 +50,7 @@ pub fn main() -> ExitCode {
 
 fn run(command: Weft) -> Result<ExitCode> {
     match command {
+        Weft::Info { json } => std::io::stdout().write_all(info::report(json)?.as_bytes())?,
         Weft::Topology { level } => topology::print(level)?,
         Weft::Manuals { share } => {
             write_manuals(&share).with_context(|| format!("cannot write {}", share.display()))?

@@ -1,0 +1,172 @@
+//! `weft info`: each backend that can be found, opened as a job would open it, and every setting.
+
+use std::fmt::Write;
+use std::sync::Arc;
+
+use anyhow::Result;
+use serde::Serialize;
+use weft_backend::instance::{Identity, Instance};
+use weft_backend::registry::Registry;
+use weft_backend::settings::{self, Settings};
+use weft_backend::{Peer, table};
+
+const FEATURES: &[(u32, &str)] = &[
+    (table::FEATURE_REMOTE_MEMORY, "remote_memory"),
+    (table::FEATURE_ATOMICS, "atomics"),
+    (table::FEATURE_MAPPED_MEMORY, "mapped_memory"),
+    (table::FEATURE_COLLECTIVES, "collectives"),
+    (table::FEATURE_DEATH_NOTICE, "death_notice"),
+];
+const ATOMICS: [(u32, &str); 7] = [
+    (table::ATOMIC_READ, "read"),
+    (table::ATOMIC_SWAP, "swap"),
+    (table::ATOMIC_ADD, "add"),
+    (table::ATOMIC_AND, "and"),
+    (table::ATOMIC_OR, "or"),
+    (table::ATOMIC_XOR, "xor"),
+    (table::ATOMIC_COMPARE_AND_SWAP, "compare_and_swap"),
+];
+const COLLECTIVES: &[(u32, &str)] = &[
+    (table::COLLECTIVE_BARRIER, "barrier"),
+    (table::COLLECTIVE_BROADCAST, "broadcast"),
+    (table::COLLECTIVE_REDUCE, "reduce"),
+    (table::COLLECTIVE_ALLREDUCE, "allreduce"),
+    (table::COLLECTIVE_ALLGATHER, "allgather"),
+    (table::COLLECTIVE_ALLTOALL, "alltoall"),
+];
+
+#[derive(Serialize)]
+struct Info {
+    version: &'static str,
+    backends: Vec<Backend>,
+    settings: Vec<Setting>,
+}
+
+#[derive(Default, Serialize)]
+struct Backend {
+    name: String,
+    /// `None` if it is linked in or did not load.
+    path: Option<String>,
+    version: Option<String>,
+    usable: bool,
+    error: Option<String>,
+    provider: Option<String>,
+    capabilities: Option<Capabilities>,
+}
+
+#[derive(Serialize)]
+struct Capabilities {
+    max_message: usize,
+    eager_limit: usize,
+    pack_limit: usize,
+    features: Vec<&'static str>,
+    atomics: Vec<&'static str>,
+    collectives: Vec<&'static str>,
+}
+
+#[derive(Serialize)]
+struct Setting {
+    name: &'static str,
+    /// What is in force here.
+    value: Option<String>,
+    default: &'static str,
+    takes: String,
+    help: &'static str,
+}
+
+pub fn report(json: bool) -> Result<String> {
+    let settings = Arc::new(Settings::from_environment()?);
+    settings.warnings().iter().for_each(|warning| eprintln!("weft: warning: {warning}"));
+    let registry = Registry::new(&settings);
+    let mut names = registry.names();
+    for named in settings.text(&settings::NETMOD).unwrap_or_default().split(',').map(str::trim) {
+        if !["", "auto", "none"]
+            .into_iter()
+            .chain(names.iter().map(String::as_str))
+            .any(|known| named.eq_ignore_ascii_case(known))
+        {
+            names.push(named.into());
+        }
+    }
+    let setting = |setting: &settings::Setting| Setting {
+        name: setting.name,
+        value: settings.text(setting).map(Into::into),
+        default: setting.default,
+        takes: setting.kind.to_string(),
+        help: setting.help,
+    };
+    let info = Info {
+        version: env!("CARGO_PKG_VERSION"),
+        backends: names.into_iter().map(|name| examine(&registry, name, &settings)).collect(),
+        settings: settings::ALL.iter().map(setting).collect(),
+    };
+    Ok(if json { serde_json::to_string_pretty(&info)? + "\n" } else { as_text(&info)? })
+}
+
+fn examine(registry: &Registry, name: String, settings: &Arc<Settings>) -> Backend {
+    let mut backend = Backend { name, ..Backend::default() };
+    let mut open = || -> Result<()> {
+        let plugin = registry.find(&backend.name)?;
+        backend.name = plugin.name();
+        backend.path = plugin.path().map(|path| path.display().to_string());
+        backend.version = Some(plugin.release());
+        let mut key = weft_backend::Key { bytes: [0; 16] };
+        rustix::rand::getrandom(&mut key.bytes, rustix::rand::GetRandomFlags::empty())?;
+        let identity = Identity {
+            own: Peer(0),
+            job_size: 2,
+            node_size: 2,
+            key,
+            crowded: false,
+            settings: settings.clone(),
+        };
+        let instance = Instance::open(&plugin, identity).map_err(|failure| anyhow::anyhow!("{}", failure.cause()))?;
+        let can = instance.capabilities();
+        backend.provider = Some(can.provider());
+        let numbered = |bits: u32, names: &[(u32, &'static str)]| {
+            names.iter().filter(|(number, _)| bits >> number & 1 == 1).map(|(_, name)| *name).collect()
+        };
+        backend.capabilities = Some(Capabilities {
+            max_message: can.max_message,
+            eager_limit: can.eager_limit,
+            pack_limit: can.pack_limit,
+            features: FEATURES.iter().filter(|(bit, _)| can.features & bit != 0).map(|(_, name)| *name).collect(),
+            atomics: numbered(can.atomics, &ATOMICS),
+            collectives: numbered(can.collectives, COLLECTIVES),
+        });
+        Ok(())
+    };
+    let error = open().err().map(|error| error.to_string());
+    Backend { usable: error.is_none(), error, ..backend }
+}
+
+fn as_text(info: &Info) -> Result<String, std::fmt::Error> {
+    let mut text = format!("Weft {}\n\nBackends\n", info.version);
+    for backend in &info.backends {
+        write!(text, "  {}", backend.name)?;
+        if let Some(version) = &backend.version {
+            write!(text, " {version}, {}", backend.path.as_deref().unwrap_or("linked in"))?;
+        }
+        text.push('\n');
+        let mut rows = vec![("cannot be used", backend.error.clone()), ("provider", backend.provider.clone())];
+        if let Some(Capabilities { max_message, eager_limit, pack_limit, features, atomics, collectives }) =
+            &backend.capabilities
+        {
+            let sizes = format!("up to {max_message} bytes; eager up to {eager_limit}; packed up to {pack_limit}");
+            rows.push(("messages", Some(sizes)));
+            let lists = [("features", features), ("atomics", atomics), ("collectives", collectives)];
+            rows.extend(lists.map(|(title, names)| (title, Some(names.join(", ")))));
+        }
+        for (title, value) in rows {
+            if let Some(value) = value.filter(|value| !value.is_empty()) {
+                writeln!(text, "      {title}: {value}")?;
+            }
+        }
+    }
+    text.push_str("\nSettings\n");
+    for Setting { name, value, default, takes, help } in &info.settings {
+        let default = if default.is_empty() { String::new() } else { format!("; default {default}") };
+        writeln!(text, "  {name}={} ({takes}{default})\n      {help}", value.as_deref().unwrap_or_default())?;
+    }
+    Ok(text)
+}
