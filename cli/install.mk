@@ -2,7 +2,7 @@ CRATES += weft-cli
 PACKAGES += libhwloc-dev libudev-dev
 INSTALL_STEPS += install-cli
 HWLOC := $(shell pkg-config --exists hwloc libudev && echo weft-cli/hwloc)
-FEATURES += $(HWLOC)
+FEATURES += weft-cli/plugins-only $(HWLOC)
 
 install-cli:
 	$(if $(HWLOC),,@echo "Binding to sockets, NUMA nodes and caches is left out: install libhwloc-dev and libudev-dev for it.")

@@ -40,6 +40,10 @@ settings! {
     SHM_PIECE: Kind::Size, "", "The least piece in which data goes through a ring. The default follows from the L1 cache.";
     SHM_SPLIT_FROM: Kind::Size, "",
         "From this size on, sender and receiver each copy half of a message. 0: never. The default follows from the L2 cache.";
+    DEADLOCK: Kind::Switch, "on",
+        "Whether a job in which every rank waits in vain is ended with a report. Needs Weft's `mpiexec`, or ranks as threads.";
+    CC: Kind::Text, "cc", "The compiler that `mpicc` runs.";
+    CXX: Kind::Text, "c++", "The compiler that `mpicxx` runs.";
 }
 
 /// Prefixes that are not settings: what a launcher tells its ranks, and what backends outside Weft define.

@@ -8,6 +8,8 @@ use std::{env, fs};
 use anyhow::{Context, Result};
 use clap::{CommandFactory, Parser};
 use clap_complete::Shell;
+#[cfg(not(feature = "plugins-only"))]
+use weft_shm as _;
 
 use crate::{info, mpiexec, topology, wrapper};
 
