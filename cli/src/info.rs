@@ -112,14 +112,8 @@ fn examine(registry: &Registry, name: String, settings: &Arc<Settings>) -> Backe
         backend.version = Some(plugin.release());
         let mut key = weft_backend::Key { bytes: [0; 16] };
         rustix::rand::getrandom(&mut key.bytes, rustix::rand::GetRandomFlags::empty())?;
-        let identity = Identity {
-            own: Peer(0),
-            job_size: 2,
-            node_size: 2,
-            key,
-            crowded: false,
-            settings: settings.clone(),
-        };
+        let identity =
+            Identity { own: Peer(0), job_size: 2, node_size: 2, key, crowded: false, settings: settings.clone() };
         let instance = Instance::open(&plugin, identity).map_err(|failure| anyhow::anyhow!("{}", failure.cause()))?;
         let can = instance.capabilities();
         backend.provider = Some(can.provider());

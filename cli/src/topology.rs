@@ -36,5 +36,7 @@ pub fn print(level: Level) -> Result<()> {
 
 #[cfg(not(feature = "hwloc"))]
 pub fn print(_: Level) -> Result<()> {
-    anyhow::bail!("this weft was built without hwloc: install libhwloc-dev and libudev-dev, and build it with `--features hwloc`")
+    anyhow::bail!(
+        "this weft was built without hwloc: install libhwloc-dev and libudev-dev, and build it with `--features hwloc`"
+    )
 }

@@ -24,6 +24,13 @@ pub struct Language {
 pub const LANGUAGES: &[Language] = &[
     Language { name: "C", wrappers: &["mpicc"], compiler: "cc", variable: "WEFT_CC", option: "-cc=" },
     Language { name: "C++", wrappers: &["mpicxx", "mpic++"], compiler: "c++", variable: "WEFT_CXX", option: "-cxx=" },
+    Language {
+        name: "Fortran",
+        wrappers: &["mpifort", "mpif90", "mpif77"],
+        compiler: "gfortran",
+        variable: "WEFT_FC",
+        option: "-fc=",
+    },
 ];
 
 /// Options after which a compiler does not link.
@@ -50,6 +57,7 @@ pub fn definition(language: &Language) -> clap::Command {
         .after_help(format!(
             "-show prints the command and does not run it.\n\n\
              -showme:compile and -showme:link print the flags that the wrapper adds.\n\n\
+             --abi=mpich builds for MPICH's ABI, and not for the standard one.\n\n\
              {option}COMMAND, or the variable {variable}, names a compiler other than {compiler}."
         ))
 }
@@ -57,9 +65,7 @@ pub fn definition(language: &Language) -> clap::Command {
 pub fn run(language: &Language) -> Result<ExitCode> {
     let binary = env::current_exe().context("cannot find Weft's folder")?;
     let prefix = binary.ancestors().nth(2).context("cannot find Weft's folder")?;
-    let (include, lib) = (prefix.join("include"), prefix.join("lib"));
-    ensure!(include.join("mpi.h").exists(), "{} has no mpi.h: install Weft with `make install`", include.display());
-
+    let (mut include, mut suffix) = (prefix.join("include"), "_abi");
     let mut compiler = env::var(language.variable).unwrap_or_default();
     let (mut show, mut arguments) = (None, Vec::new());
     for argument in env::args_os().skip(1) {
@@ -71,6 +77,8 @@ pub fn run(language: &Language) -> Result<ExitCode> {
             "showme:compile" | "show-compile-info" => show = Some(Show::CompileFlags),
             "showme:link" | "show-link-info" => show = Some(Show::LinkFlags),
             "showme:version" => show = Some(Show::Version),
+            "abi=mpich" => (include, suffix) = (prefix.join("include/mpich"), ""),
+            "abi=standard" => (include, suffix) = (prefix.join("include"), "_abi"),
             _ if text.starts_with(language.option) => compiler = text[language.option.len()..].to_owned(),
             _ => arguments.push(argument),
         }
@@ -81,8 +89,16 @@ pub fn run(language: &Language) -> Result<ExitCode> {
     let first = Path::new(&words[0]).file_name().unwrap_or_default();
     ensure!(!language.wrappers.iter().any(|wrapper| first == *wrapper), "the compiler cannot be `{compiler}` itself");
 
-    let compile = vec![joined("-I", &include)];
-    let link = link_flags(&lib);
+    let fortran = language.name == "Fortran";
+    let header = if fortran { "mpif.h" } else { "mpi.h" };
+    ensure!(include.join(header).exists(), "{} has no {header}: install Weft with `make install`", include.display());
+    let mut compile = vec![joined("-I", &include)];
+    // With mpif.h, buffers of different types go to one subroutine, which gfortran refuses unless told otherwise.
+    let is_gfortran = first.as_bytes().windows(8).any(|part| part == b"gfortran");
+    compile.extend(is_gfortran.then(|| "-fallow-argument-mismatch".into()));
+    let mut link = path_flags(&prefix.join("lib"));
+    link.extend(fortran.then(|| format!("-lmpifort{suffix}").into()));
+    link.push(format!("-lmpi{suffix}").into());
     // `mpicc -v` and a bare `mpicc` ask the compiler about itself; with a library added it would try to link.
     let idle = show.is_none() && arguments.iter().all(|argument| argument == "-v");
     let links = !idle && !arguments.iter().any(|argument| NO_LINK.iter().any(|option| argument == option));
@@ -100,14 +116,13 @@ pub fn run(language: &Language) -> Result<ExitCode> {
     }
 }
 
-fn link_flags(lib: &Path) -> Vec<OsString> {
+fn path_flags(lib: &Path) -> Vec<OsString> {
     let mut flags = vec![joined("-L", lib)];
     if lib.as_os_str().as_bytes().contains(&b',') {
         flags.extend(["-Xlinker".into(), joined("-rpath=", lib)]); // -Wl would split the path at its comma.
     } else {
         flags.push(joined("-Wl,-rpath,", lib));
     }
-    flags.push("-lmpi_abi".into());
     flags
 }
 

@@ -6,6 +6,7 @@
 
 mod agent;
 mod failure;
+mod foreign;
 mod hosts;
 mod input;
 mod link;

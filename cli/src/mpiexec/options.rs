@@ -8,6 +8,7 @@ use std::time::Duration;
 
 use clap::{Arg, Args, Command, FromArgMatches, ValueHint};
 
+use super::foreign::Abi;
 use super::protocol::Binding;
 
 /// The most ranks in one job. Beyond it a count is surely a slip, and would exhaust memory before anything started.
@@ -19,6 +20,9 @@ pub struct JobOptions {
     /// Set a variable in every rank; also `-genv NAME VALUE`
     #[arg(short = 'x', long, value_name = "NAME[=VALUE]")]
     pub genv: Vec<OsString>,
+    /// Run on Weft a program that was linked with another MPI library of this ABI
+    #[arg(long, value_name = "ABI", ignore_case = true)]
+    pub abi: Option<Abi>,
     /// Start each line of output with its rank
     #[arg(short, long, aliases = ["prepend-rank", "tag-output"])]
     pub label: bool,

@@ -55,11 +55,13 @@ pub fn make(job: &JobOptions, programs: Vec<ProgramOptions>) -> Result<Plan> {
                 (turn, taken) = ((turn + 1) % entries.len(), 0);
             }
         }
+        let mut environment = job.genv.iter().chain(&options.env).map(variable).collect::<Result<_>>()?;
+        job.abi.map(|abi| super::foreign::preload(abi, &mut environment)).transpose()?;
         plan.programs.push(Program {
             command: options.command,
             folder: options.wdir.map_or_else(|| origin.clone(), |folder| origin.join(folder)),
             origin: origin.clone(),
-            environment: job.genv.iter().chain(&options.env).map(variable).collect::<Result<_>>()?,
+            environment,
         });
     }
     Ok(plan)

@@ -14,6 +14,7 @@ use weft_core::launch::{exit_status, name_ranks};
 
 use super::agent::Agent;
 use super::failure::Failure;
+use super::foreign;
 use super::link::Link;
 use super::options::{self, JobOptions};
 use super::plan::{self, Plan};
@@ -82,6 +83,7 @@ struct Supervisor<'a> {
     running: usize,
     /// The first rank that ended well, which no later barrier can include.
     departed: Option<u32>,
+    warned_of_library: bool,
     time_limit: Option<(Duration, Instant)>,
     /// When to leave even if output or a host is stuck.
     last_moment: Option<Instant>,
@@ -123,6 +125,7 @@ pub fn run(options: &JobOptions, plan: Plan) -> Result<u8> {
         exited: vec![false; plan.places.len()],
         running: plan.places.len(),
         departed: None,
+        warned_of_library: false,
         time_limit: time_limit.map(|limit| (limit, Instant::now() + limit)),
         last_moment: None,
         plan,
@@ -133,6 +136,7 @@ pub fn run(options: &JobOptions, plan: Plan) -> Result<u8> {
     if let Some(name) = options.mca.first() {
         supervisor.note(format!("ignoring --mca {name}, a setting of Open MPI; `weft info` lists Weft's"));
     }
+    supervisor.plan.programs.iter().filter_map(foreign::warning_for_program).for_each(|note| supervisor.note(note));
     Ok(supervisor.supervise(&inbox))
 }
 
@@ -242,6 +246,10 @@ impl Supervisor<'_> {
     }
 
     fn serve(&mut self, rank: u32, request: &str) {
+        if let Some(warning) = foreign::warning_for_request(request).filter(|_| !self.warned_of_library) {
+            self.warned_of_library = true;
+            self.note(format!("warning: {} {warning}", self.who(rank)));
+        }
         match self.server.answer(rank, request) {
             Answer::Reply(line) => self.say(rank, Channel::Pmi, line),
             Answer::Release(line) => {

@@ -47,7 +47,9 @@ impl Client {
         let socket = super::inherited_socket("PMI_FD", descriptor)?;
         let mut client =
             Self { socket, batch: Mutex::default(), rank, size, program: 0, job: String::new(), mapping: None };
-        let hello = client.call("cmd=init pmi_version=1 pmi_subversion=1".into())?;
+        // Weft's `mpiexec` warns about a rank that does not say so, since that runs on another MPI library.
+        let mark = if std::env::var_os("WEFT_JOB_LAUNCHER_PID").is_some() { " weft=1" } else { "" };
+        let hello = client.call(format!("cmd=init pmi_version=1 pmi_subversion=1{mark}"))?;
         client.mapping = field(&hello, "weft_mapping").map(str::to_owned);
         let ask = |request: &str, key: &str| match client.mapping {
             Some(_) => required(&hello, key),
