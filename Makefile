@@ -26,7 +26,7 @@ INSTALL_STEPS :=
 # Debian's packages: for a build, for the tests, and for the tests on a cluster.
 PACKAGES := gcc libc6-dev pkg-config
 TEST_PACKAGES := g++ python3
-CLUSTER_PACKAGES := iproute2 openssh-client openssh-server slurmctld slurmd slurm-client munge libpmix-dev
+CLUSTER_PACKAGES := iproute2 openssh-client slurmctld slurmd slurm-client munge libpmix-dev
 
 .DEFAULT_GOAL := build
 -include $(wildcard */install.mk */*/install.mk)
@@ -64,7 +64,7 @@ test: test-packages
 test-cluster:
 	@packaging/need $(PACKAGES) $(CLUSTER_PACKAGES)
 	$(MAKE) stage
-	E2E_PREFIX="$(STAGE)" $(CARGO) test --workspace --test it -- --ignored cluster::
+	E2E_PREFIX="$(STAGE)" E2E_TOOLS="$(CLUSTER_TOOLS)" $(CARGO) test --workspace --test it -- --ignored cluster::
 
 PYTHON_SOURCES = $(shell git grep -l -E '^.!/usr/bin/env python3' ; git ls-files '*.py')
 $(BUILD)/python/bin/mypy:
@@ -81,7 +81,8 @@ lint: test-packages $(BUILD)/python/bin/mypy
 fuzz: test-packages
 	PROPTEST_CASES=$(FUZZ_CASES) $(CARGO) test --workspace --lib fuzz_
 
-dist: packages
+dist:
+	@packaging/need $(PACKAGES) dpkg-dev
 	rm -rf "$(BUILD)/dist"
 	$(MAKE) install PREFIX="$(BUILD)/dist/weft-$(VERSION)" DESTDIR=
 	packaging/dist "$(BUILD)/dist/weft-$(VERSION)" $(VERSION)

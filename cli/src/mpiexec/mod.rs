@@ -16,6 +16,7 @@ mod pmi;
 mod printer;
 mod protocol;
 mod signals;
+mod slurm;
 mod supervisor;
 
 use std::env;

@@ -9,10 +9,13 @@ use anyhow::{Context, Result, ensure};
 use super::hosts::{self, Entry};
 use super::options::{JobOptions, MOST_RANKS, ProgramOptions};
 use super::protocol::{Program, Variable};
+use super::slurm;
 
 pub struct Plan {
     /// The hosts that have ranks.
     pub hosts: Vec<String>,
+    /// What starts an agent on them, if not ssh.
+    pub launcher: Option<String>,
     pub programs: Vec<Program>,
     /// One for each rank, in order.
     pub places: Vec<Place>,
@@ -34,12 +37,17 @@ impl Plan {
 /// Deals ranks to the hosts' slots in order, and starts over when all are taken.
 pub fn make(job: &JobOptions, programs: Vec<ProgramOptions>) -> Result<Plan> {
     let origin = env::current_dir().context("cannot find the current folder")?;
-    let mut plan = Plan { hosts: Vec::new(), programs: Vec::new(), places: Vec::new() };
+    let mut plan = Plan { hosts: Vec::new(), launcher: job.launcher.clone(), programs: Vec::new(), places: Vec::new() };
     let mut entries = vec![Entry { name: "localhost".into(), slots: job.ppn.unwrap_or(1) }];
     let (mut turn, mut taken) = (0, 0);
     for (program, options) in (0..).zip(programs) {
-        if let Some(named) = named_hosts(&options, job.ppn)? {
-            (entries, turn, taken) = (named, 0, 0);
+        let mut named = named_hosts(&options)?;
+        if named.is_none() && program == 0 {
+            named = slurm::allocation()?;
+            plan.launcher = plan.launcher.or(named.as_ref().map(|_| slurm::LAUNCHER.into()));
+        }
+        if let Some(named) = named {
+            (entries, turn, taken) = (with_ppn(named, job.ppn), 0, 0);
         }
         let ranks = options.np.map_or_else(|| entries.iter().map(|entry| u64::from(entry.slots)).sum(), u64::from);
         ensure!(plan.places.len() as u64 + ranks <= MOST_RANKS.into(), "a job has at most {MOST_RANKS} ranks");
@@ -67,19 +75,19 @@ pub fn make(job: &JobOptions, programs: Vec<ProgramOptions>) -> Result<Plan> {
     Ok(plan)
 }
 
-fn named_hosts(options: &ProgramOptions, ppn: Option<u32>) -> Result<Option<Vec<Entry>>> {
-    let mut entries = match &options.hostfile {
-        Some(path) => hosts::from_file(path)?,
-        None if options.hosts.is_empty() => return Ok(None),
-        None => hosts::from_list(&options.hosts.join(","))?,
-    };
+fn named_hosts(options: &ProgramOptions) -> Result<Option<Vec<Entry>>> {
+    let listed = (!options.hosts.is_empty()).then(|| hosts::from_list(&options.hosts.join(",")));
+    options.hostfile.as_deref().map(hosts::from_file).or(listed).transpose()
+}
+
+fn with_ppn(mut entries: Vec<Entry>, ppn: Option<u32>) -> Vec<Entry> {
     if let Some(slots) = ppn {
         // A scheduler's file repeats a host for each of its cores.
         let mut seen = std::collections::HashSet::new();
         entries.retain(|entry| seen.insert(entry.name.to_ascii_lowercase()));
         entries.iter_mut().for_each(|entry| entry.slots = slots);
     }
-    Ok(Some(entries))
+    entries
 }
 
 fn same_host(a: &str, b: &str) -> bool {

@@ -103,14 +103,14 @@ pub fn run(options: &JobOptions, plan: Plan) -> Result<u8> {
     signals::listen(move |signal| drop(sender.send(News::Signal(signal))))?;
     let printer = printer::start(options.label, news.clone())?;
     let agents = match &plan.hosts[..] {
-        [host] if options.launcher.is_none() && plan::is_this_machine(host) => {
+        [host] if plan.launcher.is_none() && plan::is_this_machine(host) => {
             let sender = news.clone();
             let _ = news.send(News::Event(0, Event::Ready));
             Agents::Here(Box::new(Agent::new(Arc::new(move |event| drop(sender.send(News::Event(0, event)))))))
         }
         hosts => {
             super::agent::raise_file_limit();
-            let launcher = options.launcher.as_deref();
+            let launcher = plan.launcher.as_deref();
             let open = |host| Link::open(host, launcher, options.host_timeout, news.clone(), printer.clone());
             Agents::Linked((0..).zip(hosts.iter().map(String::as_str)).map(open).collect::<Result<_>>()?)
         }
@@ -426,7 +426,7 @@ fn portable_environment() -> Vec<Variable> {
         "DBUS_SESSION_BUS_ADDRESS",
         "XDG_RUNTIME_DIR",
     ];
-    let local = |name: &str| LOCAL.contains(&name) || name.starts_with("SSH_");
+    let local = |name: &str| LOCAL.contains(&name) || ["SSH_", "SLURM"].iter().any(|prefix| name.starts_with(prefix));
     env::vars_os()
         .filter(|(name, _)| !name.to_str().is_some_and(local))
         .map(|(name, value)| (name, Some(value)))

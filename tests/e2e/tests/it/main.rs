@@ -1,4 +1,5 @@
 //! The end-to-end tests, one module for each topic.
 
+mod cluster;
 mod hosts;
 mod launching;

@@ -1,0 +1,111 @@
+//! Two hosts in network namespaces, under a real ssh, Slurm, Hydra and prterun. Run by `make test-cluster`.
+
+use weft_e2e::{Ending, Job, program, source, transports};
+
+/// Runs `script` after `tests/e2e/cluster/hosts.sh`, with the solver as `$JACOBI`.
+fn on_cluster(script: &str) -> Job {
+    let job = Job::script(&format!(". '{}'\n{script}", source("tests/e2e/cluster/hosts.sh")));
+    job.env("JACOBI", &program("examples/jacobi.c")).env("FAULTS", &program("tests/checks/faults.c")).seconds(120)
+}
+
+/// Runs the solver as 2 hosts × 2 ranks on each netmod, with shared memory between neighbours.
+fn solves_on_each_netmod(preparation: &str, launcher: &str) {
+    let netmods: Vec<_> = transports().into_iter().filter(|transport| transport.name != "shm").collect();
+    assert!(!netmods.is_empty());
+    let runs = netmods.iter().map(|netmod| {
+        let variables: String = netmod.environment.iter().map(|(name, value)| format!("{name}='{value}' ")).collect();
+        format!("{variables} WEFT_SHM=on WEFT_LOG=info ./on one {launcher} $JACOBI 64 50\n")
+    });
+    let ending = on_cluster(&format!("{preparation}\n{}", runs.collect::<String>())).succeeds();
+    assert_eq!(ending.stdout.matches("on 4 ranks").count(), netmods.len(), "{ending}");
+    assert_eq!(ending.stdout.matches("equals one rank's").count(), netmods.len(), "{ending}");
+    ending.says(&["shm", "ofi", "ucx"]);
+}
+
+#[test]
+#[ignore = "needs root"]
+fn the_solver_runs_under_mpiexec_over_ssh() {
+    solves_on_each_netmod("start_sshd", "mpiexec --hosts one,two --ppn 2");
+}
+
+#[test]
+#[ignore = "needs root"]
+fn the_solver_runs_under_slurm_with_pmi2() {
+    solves_on_each_netmod("start_slurm", "srun --mpi=pmi2 -N 2 -n 4");
+}
+
+#[test]
+#[ignore = "needs root"]
+fn the_solver_runs_under_slurm_with_pmix() {
+    solves_on_each_netmod("start_slurm", "srun --mpi=pmix -N 2 -n 4");
+}
+
+#[test]
+#[ignore = "needs root"]
+fn the_solver_runs_under_mpiexec_in_a_slurm_allocation() {
+    solves_on_each_netmod("start_slurm", "salloc -N 2 -n 4 mpiexec");
+}
+
+#[test]
+#[ignore = "needs root"]
+fn the_solver_runs_under_hydra() {
+    let hydra = "$E2E_TOOLS/hydra/bin/mpiexec.hydra -launcher rsh -launcher-exec $here/rsh";
+    solves_on_each_netmod("", &format!("{hydra} -hosts one,two -ppn 2 -n 4"));
+}
+
+#[test]
+#[ignore = "needs root"]
+fn the_solver_runs_under_prterun() {
+    let prterun = "$E2E_TOOLS/prrte/bin/prterun --allow-run-as-root --prtemca plm_ssh_agent $here/rsh --bind-to none";
+    solves_on_each_netmod("", &format!("{prterun} -x 'WEFT_*' -x 'FI_*' -x 'UCX_*' --host one:2,two:2 -n 4"));
+}
+
+#[test]
+#[ignore = "needs root"]
+fn a_plain_srun_is_told_which_flag_to_add() {
+    let ending = on_cluster("start_slurm; ./on one srun -N 2 -n 2 $JACOBI").fails(&["--mpi=pmi2 or --mpi=pmix"]);
+    assert_eq!(ending.stdout, "");
+}
+
+#[test]
+#[ignore = "needs root"]
+fn an_abort_ends_the_job_under_every_launcher() {
+    let script = "start_slurm
+        for launcher in 'srun --mpi=pmi2 --overcommit -N 1' 'srun --mpi=pmix --overcommit -N 1' \
+            $E2E_TOOLS/hydra/bin/mpiexec.hydra \"$E2E_TOOLS/prrte/bin/prterun --allow-run-as-root --map-by :oversubscribe\"
+        do ./on one $launcher -n 3 $FAULTS rank_aborts >&2 || echo failed; done";
+    assert_eq!(on_cluster(script).succeeds().stdout, "failed\n".repeat(4));
+}
+
+#[test]
+#[ignore = "needs root"]
+fn a_host_without_sshd_is_named() {
+    on_cluster("./on one mpiexec --hosts one,two $JACOBI")
+        .fails(&["Connection refused", "cannot reach host two (rank 1)"]);
+}
+
+/// Does `fault` to a job that is under way on both hosts, and waits until its ranks are gone.
+fn after_a_fault(fault: &str) -> Ending {
+    let script = format!(
+        "start_sshd
+        ./on one mpiexec --host-timeout 2 --hosts one,two sh -c 'echo $$ >pid-$PMI_RANK; exec sleep 600' & job=$!
+        await test -s pid-0 -a -s pid-1
+        {fault}
+        wait $job || echo status $?
+        await sh -c '! grep -qs sleep /proc/$(cat pid-0)/cmdline /proc/$(cat pid-1)/cmdline'
+        ip netns pids $net-two | xargs -r kill 2>/dev/null || true # sshd's session, which the cut leaves waiting"
+    );
+    on_cluster(&script).succeeds()
+}
+
+#[test]
+#[ignore = "needs root"]
+fn a_cut_cable_ends_the_ranks_on_both_sides() {
+    after_a_fault("ip -n $net-two link set eth0 down").prints("status 1").says(&["lost host two (rank 1): no word"]);
+}
+
+#[test]
+#[ignore = "needs root"]
+fn a_killed_mpiexec_ends_the_ranks_on_every_host() {
+    after_a_fault("kill -9 $job").prints("status 137");
+}
