@@ -1,9 +1,26 @@
 //! MPI's semantics, over any backend. Weft's two APIs are built on this crate; it is not itself a stable interface.
 
 pub mod collective;
+pub mod communicator;
 pub mod datatype;
+mod envelope;
 mod error;
+mod group;
 pub mod launch;
+mod matching;
+mod process;
+mod progress;
+mod protocol;
 pub mod reduction;
+mod request;
+mod transport;
 
+pub use communicator::Comm;
+pub use envelope::{Context, Envelope, Mode, Pattern, Rank, Source, Tag};
 pub use error::{Class, Error, Result};
+pub use group::{Group, Likeness};
+pub use process::{Config, Process};
+pub use protocol::Counts;
+pub use request::{Completion, Pending, Request, State, Status};
+pub use transport::{Backends, Link};
+pub use weft_backend::{Level, Peer};

@@ -1,0 +1,126 @@
+//! Communicators: a group, a context, and what hangs on them.
+
+mod buffered;
+mod point_to_point;
+mod topology;
+
+use std::sync::Arc;
+
+pub use buffered::Attachment;
+pub use point_to_point::{Inbound, Outbound};
+pub use topology::{Neighbours, Topology};
+
+use crate::{Context, Group, Likeness, Process, Rank, collective};
+
+/// A communicator. Clones are the same one, and dropping the last frees it; that takes the rank's lock.
+#[derive(Clone)]
+pub struct Comm(Arc<Shared>);
+
+struct Shared {
+    process: Process,
+    context: Context,
+    rank: Rank,
+    /// Whom ranks in point-to-point calls name: the remote group of an intercommunicator, else the group.
+    targets: Group,
+    group: Group,
+    inter: bool,
+    topology: Option<Arc<Topology>>,
+    attachment: Attachment,
+    collectives: collective::State,
+}
+
+impl Comm {
+    /// Makes a communicator of `group`, which holds this process, visible, with the messages that came for it early.
+    pub(crate) fn new(
+        process: &Process,
+        context: Context,
+        group: Group,
+        remote: Option<Group>,
+        topology: Option<Arc<Topology>>,
+    ) -> Self {
+        process.engine().open(context);
+        Self(Arc::new(Shared {
+            process: process.clone(),
+            context,
+            rank: group.rank_of(process.own()).expect("a communicator holds its own process"),
+            inter: remote.is_some(),
+            targets: remote.unwrap_or_else(|| group.clone()),
+            group,
+            topology,
+            attachment: Attachment::default(),
+            collectives: collective::State::default(),
+        }))
+    }
+
+    #[inline]
+    pub fn process(&self) -> &Process {
+        &self.0.process
+    }
+
+    #[inline]
+    pub fn context(&self) -> Context {
+        self.0.context
+    }
+
+    #[inline]
+    pub fn rank(&self) -> Rank {
+        self.0.rank
+    }
+
+    /// The size of the local group.
+    #[inline]
+    pub fn size(&self) -> u32 {
+        self.0.group.size()
+    }
+
+    /// The local group.
+    #[inline]
+    pub fn group(&self) -> &Group {
+        &self.0.group
+    }
+
+    /// `None` for an intracommunicator.
+    #[inline]
+    pub fn remote_group(&self) -> Option<&Group> {
+        self.0.inter.then_some(&self.0.targets)
+    }
+
+    /// The group whose ranks sends and receives name.
+    #[inline]
+    pub fn targets(&self) -> &Group {
+        &self.0.targets
+    }
+
+    pub fn topology(&self) -> Option<&Topology> {
+        self.0.topology.as_deref()
+    }
+
+    pub fn neighbours(&self) -> Option<&Neighbours> {
+        self.topology().map(Topology::neighbours)
+    }
+
+    /// The buffer of `MPI_Comm_attach_buffer`.
+    pub fn attachment(&self) -> &Attachment {
+        &self.0.attachment
+    }
+
+    #[inline]
+    pub fn collectives(&self) -> &collective::State {
+        &self.0.collectives
+    }
+
+    pub fn compare(&self, other: &Self) -> Likeness {
+        if self.context() == other.context() {
+            return Likeness::Identical;
+        } else if self.0.inter != other.0.inter {
+            return Likeness::Unequal;
+        }
+        self.group().compare(other.group()).max(self.targets().compare(other.targets())).max(Likeness::Congruent)
+    }
+}
+
+impl Drop for Shared {
+    fn drop(&mut self) {
+        self.process.engine().close(self.context);
+    }
+}

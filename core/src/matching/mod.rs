@@ -1,0 +1,206 @@
+//! Matching: for each communicator, the receives that wait for messages and the messages that wait for receives.
+//!
+//! The oldest candidate always wins, which is MPI's order. A message for a communicator that this rank has not
+//! finished creating waits in that context's early queue. [`Matching::open`] makes the whole of it the communicator's
+//! unexpected queue in one step, so no later message can get in between.
+
+mod queue;
+#[cfg(test)]
+mod tests;
+
+use std::collections::VecDeque;
+
+use hashbrown::HashMap;
+use slab::Slab;
+
+pub use queue::Place;
+use queue::{Key, Queue};
+
+use crate::{Context, Envelope, Pattern};
+
+/// How many freed communicators are remembered, to tell their late messages from early ones.
+const REMEMBERED: usize = 256;
+
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub enum Stage {
+    /// Not yet created on this rank.
+    Early,
+    Open,
+    /// Freed. It still matches the receives that were posted before.
+    Freed,
+}
+
+struct Queues<R, M> {
+    stage: Stage,
+    posted: Queue<R>,
+    unexpected: Queue<(Envelope, M)>,
+}
+
+/// The queues of all communicators, holding receives `R` and messages `M`.
+pub struct Matching<R, M> {
+    queues: Slab<Queues<R, M>>,
+    places: HashMap<Context, usize>,
+    /// The communicator used last, and its place; no communicator has context 0.
+    recent: (Context, usize),
+    freed: VecDeque<Context>,
+    /// Entries in all queues together.
+    waiting: usize,
+}
+
+impl<R, M> Default for Matching<R, M> {
+    fn default() -> Self {
+        let recent = (Context(0), usize::MAX);
+        Self { queues: Slab::new(), places: HashMap::new(), recent, freed: VecDeque::new(), waiting: 0 }
+    }
+}
+
+impl<R, M> Matching<R, M> {
+    #[inline]
+    fn find(&mut self, context: Context) -> Option<&mut Queues<R, M>> {
+        let context = context.communicator();
+        if self.recent.0 != context {
+            self.recent = (context, *self.places.get(&context)?);
+        }
+        self.queues.get_mut(self.recent.1)
+    }
+
+    #[inline]
+    fn find_or_add(&mut self, context: Context) -> &mut Queues<R, M> {
+        if self.find(context).is_none() {
+            let context = context.communicator();
+            self.add(context, if self.freed.contains(&context) { Stage::Freed } else { Stage::Early });
+        }
+        &mut self.queues[self.recent.1]
+    }
+
+    #[cold]
+    fn add(&mut self, context: Context, stage: Stage) {
+        let place = self.queues.insert(Queues { stage, posted: Queue::default(), unexpected: Queue::default() });
+        self.places.insert(context, place);
+        self.recent = (context, place);
+    }
+
+    /// Makes a communicator visible. Returns how many early messages migrated to it.
+    pub fn open(&mut self, context: Context) -> usize {
+        let Some(queues) = self.find(context) else {
+            self.add(context, Stage::Open);
+            return 0;
+        };
+        queues.stage = Stage::Open;
+        queues.unexpected.iter().count()
+    }
+
+    /// Frees a communicator, and takes out its unexpected messages.
+    pub fn free(&mut self, context: Context) -> Vec<(Envelope, M)> {
+        let Some(queues) = self.find(context) else { return Vec::new() };
+        queues.stage = Stage::Freed;
+        let places: Vec<Place> = queues.unexpected.iter().map(|(place, _)| place).collect();
+        let left: Vec<_> = places.into_iter().map(|place| queues.unexpected.remove(place)).collect();
+        self.waiting -= left.len();
+        if self.freed.len() == REMEMBERED {
+            self.freed.pop_front();
+        }
+        self.freed.push_back(context);
+        self.release(context);
+        left
+    }
+
+    /// Forgets a communicator that is not open, once nothing waits in it.
+    #[cold]
+    fn release(&mut self, context: Context) {
+        let spent = |queues: &mut Queues<R, M>| queues.posted.is_empty() && queues.unexpected.is_empty();
+        if self.find(context).is_some_and(|queues| queues.stage != Stage::Open && spent(queues)) {
+            self.places.remove(&context.communicator());
+            self.queues.remove(self.recent.1);
+            self.recent = (Context(0), usize::MAX);
+        }
+    }
+
+    #[inline]
+    fn removed(&mut self, context: Context, stage: Stage) {
+        self.waiting -= 1;
+        if stage != Stage::Open {
+            self.release(context);
+        }
+    }
+
+    pub fn stage(&mut self, context: Context) -> Stage {
+        let known = self.find(context).map(|queues| queues.stage);
+        known.unwrap_or_else(|| if self.freed.contains(&context.communicator()) { Stage::Freed } else { Stage::Early })
+    }
+
+    /// Whether nothing at all waits in this communicator, so that a new receive is first in line.
+    #[inline]
+    pub fn is_idle(&mut self, context: Context) -> bool {
+        self.waiting == 0
+            || self.find(context).is_none_or(|queues| queues.posted.is_empty() && queues.unexpected.is_empty())
+    }
+
+    /// Queues a receive that [`Matching::take_message`] found nothing for.
+    #[inline]
+    pub fn post(&mut self, pattern: &Pattern, receive: R) -> Place {
+        self.waiting += 1;
+        self.find_or_add(pattern.context).posted.push(Key::of_receive(pattern), receive)
+    }
+
+    /// Takes back a receive that is still posted.
+    pub fn unpost(&mut self, context: Context, place: Place) -> R {
+        let queues = self.find_or_add(context);
+        let (receive, stage) = (queues.posted.remove(place), queues.stage);
+        self.removed(context, stage);
+        receive
+    }
+
+    /// Takes the receive that this message goes to.
+    #[inline]
+    pub fn take_receive(&mut self, envelope: &Envelope) -> Option<R> {
+        let queues = self.find(envelope.context)?;
+        let place = queues.posted.oldest_accepting(Key::of_message(envelope))?;
+        let (receive, stage) = (queues.posted.remove(place), queues.stage);
+        self.removed(envelope.context, stage);
+        Some(receive)
+    }
+
+    /// Queues a message that [`Matching::take_receive`] found nothing for.
+    pub fn keep(&mut self, envelope: Envelope, message: M) {
+        self.waiting += 1;
+        self.find_or_add(envelope.context).unexpected.push(Key::of_message(&envelope), (envelope, message));
+    }
+
+    /// The message that this receive would get.
+    pub fn peek_message(&mut self, pattern: &Pattern) -> Option<&(Envelope, M)> {
+        let queues = self.find(pattern.context)?;
+        let place = queues.unexpected.oldest_accepted_by(Key::of_receive(pattern))?;
+        Some(queues.unexpected.get(place))
+    }
+
+    /// Takes the message that this receive gets.
+    #[inline]
+    pub fn take_message(&mut self, pattern: &Pattern) -> Option<(Envelope, M)> {
+        let place = self.find(pattern.context)?.unexpected.oldest_accepted_by(Key::of_receive(pattern))?;
+        Some(self.remove_message(pattern.context, place))
+    }
+
+    /// Takes a message that its sender has cancelled.
+    pub fn withdraw(&mut self, context: Context, is_it: impl Fn(&M) -> bool) -> Option<(Envelope, M)> {
+        let (place, _) = self.find(context)?.unexpected.iter().find(|(_, (_, message))| is_it(message))?;
+        Some(self.remove_message(context, place))
+    }
+
+    fn remove_message(&mut self, context: Context, place: Place) -> (Envelope, M) {
+        let queues = self.find_or_add(context);
+        let (message, stage) = (queues.unexpected.remove(place), queues.stage);
+        self.removed(context, stage);
+        message
+    }
+
+    /// The messages that wait in one communicator, oldest first.
+    pub fn messages_in(&mut self, context: Context) -> impl Iterator<Item = &(Envelope, M)> {
+        self.find(context).into_iter().flat_map(|queues| queues.unexpected.iter().map(|(_, message)| message))
+    }
+
+    /// The messages that wait in all communicators.
+    pub fn messages(&self) -> impl Iterator<Item = &(Envelope, M)> {
+        self.queues.iter().flat_map(|(_, queues)| queues.unexpected.iter().map(|(_, message)| message))
+    }
+}

@@ -1,0 +1,172 @@
+//! The rank's lock, which costs no atomic operation until a second thread comes.
+//!
+//! It starts out biased to the thread that made it, which enters with plain stores. The first other thread revokes the
+//! bias for good, and pays for both with `membarrier`, which puts a full fence into every running thread. So any
+//! program is safe whatever thread level it asked for, and one that asks for `MPI_THREAD_MULTIPLE` but calls from one
+//! thread pays nothing.
+
+use std::cell::UnsafeCell;
+use std::marker::PhantomData;
+use std::ops::{Deref, DerefMut};
+use std::sync::atomic::Ordering::{Acquire, Relaxed, Release, SeqCst};
+use std::sync::atomic::{AtomicBool, AtomicUsize, compiler_fence};
+use std::sync::{Mutex, MutexGuard, PoisonError};
+
+use rustix::thread::{MembarrierCommand, membarrier, membarrier_query};
+
+/// No thread has this identity.
+const NOBODY: usize = 0;
+
+/// What a lock guards.
+pub trait Guarded {
+    /// Called before the lock is released, once several threads use it.
+    fn leaving(&mut self);
+}
+
+pub struct Lock<T> {
+    /// The thread that the lock is biased to. It changes once, to `NOBODY`, under `mutex`.
+    owner: AtomicUsize,
+    /// Written only by the owner: it is inside, or about to look whether it may be.
+    inside: AtomicBool,
+    mutex: Mutex<()>,
+    value: UnsafeCell<T>,
+}
+
+// SAFETY: the lock lets one thread at a time reach the value.
+unsafe impl<T: Send> Sync for Lock<T> {}
+
+pub struct Guard<'a, T: Guarded> {
+    lock: &'a Lock<T>,
+    /// Absent when the owner entered by its bias.
+    shared: Option<MutexGuard<'a, ()>>,
+    lends: PhantomData<&'a mut T>,
+}
+
+impl<T: Guarded> Lock<T> {
+    pub fn new(value: T, biased: bool) -> Self {
+        let revocable = biased && membarrier_query().contains_command(MembarrierCommand::PrivateExpedited);
+        let owner = AtomicUsize::new(if revocable { this_thread() } else { NOBODY });
+        Self { owner, inside: AtomicBool::new(false), mutex: Mutex::new(()), value: UnsafeCell::new(value) }
+    }
+
+    #[inline(always)]
+    pub fn lock(&self) -> Guard<'_, T> {
+        if self.owner.load(Relaxed) == this_thread() {
+            assert!(!self.inside.load(Relaxed), "Weft was called from within Weft, perhaps by a signal handler");
+            self.inside.store(true, Relaxed);
+            // A revoker's `membarrier` makes this a full fence: it sees `inside`, or this thread sees `NOBODY`.
+            compiler_fence(SeqCst);
+            if self.owner.load(Relaxed) != NOBODY {
+                return Guard { lock: self, shared: None, lends: PhantomData };
+            }
+            self.inside.store(false, Release);
+        }
+        Guard { lock: self, shared: Some(self.lock_shared()), lends: PhantomData }
+    }
+
+    #[cold]
+    fn lock_shared(&self) -> MutexGuard<'_, ()> {
+        let guard = self.mutex.lock().unwrap_or_else(PoisonError::into_inner);
+        if self.owner.load(Relaxed) != NOBODY {
+            self.owner.store(NOBODY, SeqCst);
+            let fenced = membarrier(MembarrierCommand::RegisterPrivateExpedited)
+                .and_then(|()| membarrier(MembarrierCommand::PrivateExpedited));
+            if let Err(cause) = fenced {
+                eprintln!(
+                    "weft: a second thread cannot enter MPI: membarrier was allowed at start-up, and now: {cause}"
+                );
+                std::process::abort();
+            }
+            while self.inside.load(Acquire) {
+                std::thread::yield_now();
+            }
+        }
+        guard
+    }
+}
+
+impl<T: Guarded> Guard<'_, T> {
+    /// Whether another thread has ever used the lock.
+    #[inline]
+    pub fn is_shared(&self) -> bool {
+        self.shared.is_some()
+    }
+}
+
+impl<T: Guarded> Deref for Guard<'_, T> {
+    type Target = T;
+
+    #[inline(always)]
+    fn deref(&self) -> &T {
+        // SAFETY: this guard holds the lock.
+        unsafe { &*self.lock.value.get() }
+    }
+}
+
+impl<T: Guarded> DerefMut for Guard<'_, T> {
+    #[inline(always)]
+    fn deref_mut(&mut self) -> &mut T {
+        // SAFETY: this guard holds the lock.
+        unsafe { &mut *self.lock.value.get() }
+    }
+}
+
+impl<T: Guarded> Drop for Guard<'_, T> {
+    #[inline(always)]
+    fn drop(&mut self) {
+        #[cold]
+        fn leave(value: &mut impl Guarded, _unlocked_last: MutexGuard<'_, ()>) {
+            value.leaving();
+        }
+        match self.shared.take() {
+            None => self.lock.inside.store(false, Release),
+            Some(shared) => leave(&mut **self, shared),
+        }
+    }
+}
+
+/// A number that no other live thread has. Thread-local storage would cost a call in a shared library.
+#[inline(always)]
+fn this_thread() -> usize {
+    let identity: usize;
+    #[cfg(target_arch = "x86_64")]
+    // SAFETY: the ABI keeps the address of the thread's control block in its first word.
+    unsafe {
+        std::arch::asm!("mov {}, fs:0", out(reg) identity, options(nostack, pure, nomem, preserves_flags));
+    }
+    #[cfg(not(target_arch = "x86_64"))]
+    {
+        // SAFETY: `pthread_self` has no precondition.
+        identity = unsafe { libc::pthread_self() } as usize;
+    }
+    identity
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    impl Guarded for u64 {
+        fn leaving(&mut self) {}
+    }
+
+    #[test]
+    fn no_update_is_lost_while_the_bias_is_revoked() {
+        const UPDATES: u64 = 2000;
+        for _ in 0..50 {
+            let lock = Lock::new(0u64, true);
+            let update = || {
+                for _ in 0..UPDATES {
+                    let mut value = lock.lock();
+                    *value = std::hint::black_box(*value) + 1;
+                }
+            };
+            std::thread::scope(|scope| {
+                scope.spawn(update);
+                scope.spawn(update);
+                update();
+            });
+            assert_eq!(*lock.lock(), 3 * UPDATES);
+        }
+    }
+}

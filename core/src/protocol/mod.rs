@@ -1,0 +1,165 @@
+//! The protocols that move a message, and the state that the rank's one lock guards.
+//!
+//! | Message | Frames |
+//! |---|---|
+//! | short, with credit | `EAGER` |
+//! | up to the eager limit, with credit | `OFFER`, then `MORE` pieces; `SETTLE` back if synchronous |
+//! | any other | `OFFER`; the receiver gets the data, or has it put or sent with `ACCEPT`, or half and half |
+//!
+//! [`Mail`] takes what backends deliver and never calls them: it queues its replies, and [`Engine::progress`] sends them.
+
+mod express;
+mod inbox;
+mod outbox;
+mod receive;
+mod rendezvous;
+mod send;
+mod wire;
+
+use weft_backend::{Peer, PeerMap};
+
+pub use express::Express;
+use inbox::Assembly;
+use outbox::Outbox;
+pub use receive::Message;
+use rendezvous::Transfers;
+
+use crate::matching::Matching;
+use crate::progress::Sleepers;
+use crate::request::table::Requests;
+use crate::transport::{Link, Transport};
+use crate::{Error, Request, Result};
+
+/// How many messages went each way.
+#[derive(Clone, Copy, Debug, Default, PartialEq, Eq)]
+pub struct Counts {
+    /// Received before their receive was posted.
+    pub unexpected: u64,
+    /// Received before their communicator existed.
+    pub migrated: u64,
+}
+
+/// Everything but the backends.
+pub struct Mail {
+    pub matching: Matching<Request, Message>,
+    pub requests: Requests,
+    pub outbox: Outbox,
+    assemblies: PeerMap<Assembly>,
+    transfers: Transfers,
+    /// Why the job cannot go on. Once it is set, no backend is polled and no buffer is touched.
+    pub broken: Option<Error>,
+    /// Set when peers may close.
+    pub finalizing: bool,
+    /// How many messages backends have delivered.
+    pub delivered: u64,
+    /// How many other things have happened that a waiter may care about.
+    pub events: u64,
+    /// Warnings for the log.
+    pub warnings: Vec<String>,
+    pub counts: Counts,
+}
+
+pub struct Engine {
+    pub transport: Transport,
+    pub mail: Mail,
+    pub sleepers: Sleepers,
+    /// How many times the backends were polled.
+    pub turns: u64,
+}
+
+impl Engine {
+    pub fn new(transport: Transport, sleepers: Sleepers) -> Self {
+        let (own, job_size) = (transport.identity.own, transport.identity.job_size);
+        let mail = Mail {
+            matching: Matching::default(),
+            requests: Requests::default(),
+            outbox: Outbox::new(own, job_size, transport.directory.own_card().window),
+            assemblies: PeerMap::new(own, job_size),
+            transfers: Transfers::default(),
+            broken: None,
+            finalizing: false,
+            delivered: 0,
+            events: 0,
+            warnings: Vec::new(),
+            counts: Counts::default(),
+        };
+        Self { transport, mail, sleepers, turns: 1 }
+    }
+
+    /// Changes whenever something happens that could end a wait, or that calls a backend.
+    #[inline]
+    pub fn activity(&self) -> u64 {
+        let Mail { requests, outbox, delivered, events, .. } = &self.mail;
+        requests.completions + outbox.sent + delivered + events
+    }
+
+    /// Sends what is queued, polls every backend once, and answers what came.
+    #[inline]
+    pub fn progress(&mut self) -> Result<()> {
+        self.answer()?;
+        self.turns += 1;
+        if let Err(failure) = self.transport.poll(&mut self.mail) {
+            self.mail.fail(failure);
+        }
+        self.answer()
+    }
+
+    /// Does all that waits only for this rank to call a backend.
+    #[inline]
+    pub fn answer(&mut self) -> Result<()> {
+        if self.mail.has_work() { self.work() } else { Ok(()) }
+    }
+
+    #[inline(never)]
+    fn work(&mut self) -> Result<()> {
+        if self.mail.broken.is_none()
+            && let Err(error) = self.call_backends()
+        {
+            self.mail.fail(error);
+        }
+        self.mail.warnings.drain(..).for_each(|warning| self.transport.warn(&warning));
+        self.mail.broken.clone().map_or(Ok(()), Err)
+    }
+
+    fn call_backends(&mut self) -> Result<()> {
+        let Self { transport, mail, .. } = self;
+        mail.outbox.flush(transport, &mut mail.requests)?;
+        if !mail.transfers.is_idle() {
+            rendezvous::advance(mail, transport)?;
+        }
+        while let Some(region) = mail.requests.spent_regions.pop() {
+            transport.deregister(region)?;
+        }
+        Ok(())
+    }
+
+    /// Ends all traffic. A later send finds no route, and fails.
+    pub fn close_backends(&mut self) {
+        self.mail.outbox = Outbox::new(self.transport.identity.own, 0, 0);
+        self.transport.close();
+    }
+
+    /// The backend that serves a peer, connected.
+    pub fn link_to(&mut self, peer: Peer) -> Result<Link> {
+        self.mail.events += 1;
+        Ok(self.mail.outbox.connected(peer, &mut self.transport)?.route.link)
+    }
+}
+
+impl Mail {
+    #[inline]
+    pub fn has_work(&self) -> bool {
+        self.outbox.has_frames()
+            | !self.transfers.is_idle()
+            | !self.requests.spent_regions.is_empty()
+            | !self.warnings.is_empty()
+            | self.broken.is_some()
+    }
+
+    /// Breaks the job. The first cause is kept.
+    #[cold]
+    pub fn fail(&mut self, error: Error) {
+        self.events += 1;
+        self.broken.get_or_insert(error);
+    }
+}

@@ -1,0 +1,308 @@
+//! What this rank has to send to each peer, in one queue per peer, and the credit that goes with it.
+//!
+//! Frames leave in the order in which they were queued. A queued frame points to its data, which is copied only into
+//! the backend's buffer; where a send is costly, the small frames at the head of a queue leave in one message.
+
+use std::collections::VecDeque;
+use std::ops::Range;
+
+use smallvec::SmallVec;
+use weft_backend::instance::Instance;
+use weft_backend::{Peer, PeerMap};
+
+use super::wire::{HEADER, Header, kind};
+use crate::datatype::Buffer;
+use crate::request::table::Requests;
+use crate::transport::{Link, Transport};
+use crate::{Request, Result};
+
+/// What an unexpected message costs its receiver beyond its bytes, so that empty ones need credit too.
+const UPKEEP: usize = 160;
+/// Data in pieces is cut into at least this many, so that both sides copy at once.
+const PIECES: usize = 8;
+
+/// The credit that an eager message uses.
+#[inline]
+pub fn cost(length: usize) -> usize {
+    length + UPKEEP
+}
+
+enum Body {
+    Bytes(SmallVec<[u8; 48]>),
+    /// The part of the buffer that has not left; each frame takes a piece.
+    Data {
+        buffer: Buffer,
+        rest: Range<usize>,
+        piece: usize,
+    },
+}
+
+/// One frame, or a run of frames that carry data.
+pub struct Outgoing {
+    header: Header,
+    body: Body,
+    /// A request, and how much it is counted down once all of this has left.
+    settles: Option<(Request, usize)>,
+}
+
+impl Outgoing {
+    pub fn control(header: Header, parts: &[&[u8]]) -> Self {
+        let mut bytes = SmallVec::new();
+        parts.iter().for_each(|part| bytes.extend_from_slice(part));
+        Self { header, body: Body::Bytes(bytes), settles: None }
+    }
+
+    pub fn data(header: Header, buffer: &Buffer, range: Range<usize>, route: &Route) -> Self {
+        let piece = (range.len() / PIECES).next_multiple_of(64).clamp(route.piece, route.largest_piece);
+        Self { header, body: Body::Data { buffer: buffer.clone(), rest: range, piece }, settles: None }
+    }
+
+    pub fn settling(self, request: Request, amount: usize) -> Self {
+        Self { settles: Some((request, amount)), ..self }
+    }
+
+    /// The bytes of the next frame, and whether it is the last.
+    fn next_frame(&self) -> (usize, bool) {
+        match &self.body {
+            Body::Bytes(bytes) => (HEADER + bytes.len(), true),
+            Body::Data { rest, piece, .. } => (HEADER + rest.len().min(*piece), rest.len() <= *piece),
+        }
+    }
+
+    fn write(&mut self, frame: &mut [u8]) {
+        let body = &mut frame[HEADER..];
+        match &mut self.body {
+            Body::Bytes(bytes) => body.copy_from_slice(bytes),
+            Body::Data { buffer, rest, .. } => {
+                buffer.pack(rest.start, body);
+                if self.header.kind == kind::DATA {
+                    self.header.word = rest.start as u64;
+                }
+                rest.start += body.len();
+            }
+        }
+        self.header.write(frame);
+    }
+}
+
+/// How a peer is reached. Sizes are of payload.
+#[derive(Clone, Copy, Default)]
+pub struct Route {
+    pub link: Link,
+    /// Messages shorter than this go in one eager frame. 0 until the peer is connected.
+    pub short: usize,
+    pub eager_limit: usize,
+    pub pack_limit: usize,
+    piece: usize,
+    largest_piece: usize,
+}
+
+/// This rank's dealings with one peer.
+#[derive(Default)]
+pub struct Account {
+    pub route: Route,
+    /// What this rank may still send eagerly.
+    pub credit: usize,
+    /// The peer's credit that is free again, and not yet returned.
+    owed: usize,
+    queue: VecDeque<Outgoing>,
+    /// The turn of progress in which a message last left, and the bytes held back since.
+    pub burst: (u64, usize),
+    listed: bool,
+    /// The backend holds bytes for the peer that still need polling.
+    undrained: bool,
+    /// What is settled when they have left.
+    held: Vec<(Request, usize)>,
+}
+
+impl Account {
+    #[inline]
+    pub fn is_clear(&self) -> bool {
+        self.queue.is_empty()
+    }
+}
+
+pub struct Outbox {
+    accounts: PeerMap<Account>,
+    /// The peers whose queues may hold frames.
+    listed: Vec<Peer>,
+    /// Credit goes back in amounts of this much.
+    instalment: usize,
+    /// How many peers are undrained.
+    undrained: usize,
+    /// How many messages have gone to backends.
+    pub sent: u64,
+}
+
+impl Outbox {
+    /// `window` is the credit that this rank gives each peer.
+    pub fn new(own: Peer, job_size: u32, window: usize) -> Self {
+        Self {
+            accounts: PeerMap::new(own, job_size),
+            listed: Vec::new(),
+            instalment: window / 4,
+            undrained: 0,
+            sent: 0,
+        }
+    }
+
+    #[inline]
+    pub fn account(&mut self, peer: Peer) -> &mut Account {
+        self.accounts.get_or_insert_with(peer, Account::default)
+    }
+
+    #[inline]
+    pub fn existing(&mut self, peer: Peer) -> Option<&mut Account> {
+        self.accounts.get_mut(peer)
+    }
+
+    /// The account of a peer, which is connected on first use.
+    #[inline]
+    pub fn connected(&mut self, peer: Peer, transport: &mut Transport) -> Result<&mut Account> {
+        #[cold]
+        fn connect(account: &mut Account, peer: Peer, transport: &mut Transport) -> Result<()> {
+            let (link, window) = transport.connect(peer)?;
+            let can = *transport.backend(link).capabilities();
+            let eager_limit = transport.eager_limit.unwrap_or(can.eager_limit);
+            let largest_piece = can.max_message.min(u32::MAX as usize) - HEADER;
+            let piece = can.piece.min(largest_piece);
+            let short = piece.min(eager_limit) + 1;
+            account.route = Route { link, short, eager_limit, pack_limit: can.pack_limit, piece, largest_piece };
+            account.credit += window;
+            Ok(())
+        }
+        let account = self.account(peer);
+        if account.route.short == 0 {
+            connect(account, peer, transport)?;
+        }
+        Ok(account)
+    }
+
+    pub fn push(&mut self, peer: Peer, outgoing: Outgoing) {
+        let account = self.account(peer);
+        account.queue.push_back(outgoing);
+        if !std::mem::replace(&mut account.listed, true) {
+            self.listed.push(peer);
+        }
+    }
+
+    /// Notes that an eager message from `peer` takes no memory any more.
+    #[inline]
+    pub fn release(&mut self, peer: Peer, length: usize) {
+        let instalment = self.instalment;
+        let account = self.account(peer);
+        account.owed += cost(length);
+        if account.owed >= instalment {
+            self.repay(peer);
+        }
+    }
+
+    #[cold]
+    fn repay(&mut self, peer: Peer) {
+        let owed = std::mem::take(&mut self.account(peer).owed);
+        self.push(peer, Outgoing::control(Header::about(kind::CREDIT, Request::NULL, owed as u64), &[]));
+    }
+
+    #[inline]
+    pub fn has_frames(&self) -> bool {
+        !self.listed.is_empty()
+    }
+
+    /// Whether nothing that was sent needs this rank any more.
+    pub fn is_drained(&self) -> bool {
+        !self.has_frames() && self.undrained == 0
+    }
+
+    /// Counts a request down once the backend has let go of all that it holds for `peer`.
+    pub fn hold(&mut self, peer: Peer, settles: Option<(Request, usize)>) {
+        let account = self.account(peer);
+        account.held.extend(settles);
+        let newly = !std::mem::replace(&mut account.undrained, true);
+        self.undrained += usize::from(newly);
+    }
+
+    pub fn drained(&mut self, peer: Peer, requests: &mut Requests) {
+        let account = self.account(peer);
+        for (request, amount) in account.held.drain(..) {
+            requests.settle(request, amount);
+        }
+        let was = std::mem::take(&mut account.undrained);
+        self.undrained -= usize::from(was);
+    }
+
+    /// Drops all that was meant for a peer that has gone in good order.
+    pub fn forget(&mut self, peer: Peer, requests: &mut Requests) {
+        let Account { queue, held, .. } = self.account(peer);
+        held.extend(queue.drain(..).filter_map(|outgoing| outgoing.settles));
+        self.drained(peer, requests);
+    }
+
+    /// Sends to every peer until its queue is empty or its backend is busy.
+    pub fn flush(&mut self, transport: &mut Transport, requests: &mut Requests) -> Result<()> {
+        let mut place = 0;
+        while let Some(&peer) = self.listed.get(place) {
+            self.flush_to(peer, transport, requests)?;
+            let account = self.account(peer);
+            account.listed = !account.is_clear();
+            if account.listed {
+                place += 1;
+            } else {
+                self.listed.swap_remove(place);
+            }
+        }
+        Ok(())
+    }
+
+    fn flush_to(&mut self, peer: Peer, transport: &mut Transport, requests: &mut Requests) -> Result<()> {
+        /// A long stream pauses after this many messages, so that what comes the other way is read meanwhile.
+        const TURN: usize = 32;
+        let account = self.connected(peer, transport)?;
+        let backend = transport.backend(account.route.link);
+        let (was_undrained, mut sent) = (account.undrained, 0);
+        while sent < TURN && send_next(account, peer, backend, requests)? {
+            sent += 1;
+        }
+        account.burst.1 = 0;
+        let newly_undrained = account.undrained && !was_undrained;
+        self.undrained += usize::from(newly_undrained);
+        self.sent += sent as u64;
+        Ok(())
+    }
+}
+
+/// Sends one message of as many frames as may share it. False if there is none, or the backend is busy.
+fn send_next(account: &mut Account, peer: Peer, backend: &mut Instance, requests: &mut Requests) -> Result<bool> {
+    let mut length = 0;
+    for (bytes, last) in account.queue.iter().map(Outgoing::next_frame) {
+        if length > 0 && length + bytes > account.route.pack_limit {
+            break;
+        }
+        length += bytes;
+        if !last {
+            break;
+        }
+    }
+    if length == 0 {
+        return Ok(false);
+    }
+    let Some(mut room) = backend.reserve(peer, length)? else { return Ok(false) };
+    let first_settled = account.held.len();
+    while let (false, Some(outgoing)) = (room.is_empty(), account.queue.front_mut()) {
+        let (bytes, last) = outgoing.next_frame();
+        let (frame, rest) = room.split_at_mut(bytes);
+        outgoing.write(frame);
+        room = rest;
+        if last {
+            account.held.extend(outgoing.settles);
+            account.queue.pop_front();
+        }
+    }
+    if backend.commit(peer, length)? {
+        for (request, amount) in account.held.drain(first_settled..) {
+            requests.settle(request, amount);
+        }
+    } else {
+        account.undrained = true;
+    }
+    Ok(true)
+}

@@ -1,0 +1,124 @@
+//! The sender's side: choosing a protocol, and cancelling.
+
+use bytemuck::bytes_of;
+use weft_backend::Peer;
+
+use super::Engine;
+use super::outbox::{Outgoing, cost};
+use super::wire::{CONFIRM, FOLLOWS, HEADER, Header, Offer, kind};
+use crate::datatype::Buffer;
+use crate::request::table::Work;
+use crate::transport::MemoryKey;
+use crate::{Envelope, Request, Result};
+
+impl Engine {
+    /// Starts a send. If it `may_wait`, it may be held back to leave with others, until the next progress.
+    #[inline(always)]
+    pub fn send(
+        &mut self,
+        peer: Peer,
+        envelope: &Envelope,
+        buffer: &Buffer,
+        synchronous: bool,
+        may_wait: bool,
+    ) -> Result<Request> {
+        let length = buffer.len();
+        if let Some(account) = self.mail.outbox.existing(peer)
+            && !synchronous
+            && length < account.route.short
+            && account.is_clear()
+            && account.credit >= cost(length)
+            && !(may_wait && account.route.pack_limit != 0 && account.burst.0 == self.turns)
+        {
+            let backend = self.transport.backend(account.route.link);
+            if let Some(frame) = backend.reserve(peer, HEADER + length)? {
+                // The header goes last: it shares a cache line with the flag that the receiver is reading.
+                buffer.pack(0, &mut frame[HEADER..]);
+                Header::addressed(kind::EAGER, envelope).write(frame);
+                let gone = backend.commit(peer, HEADER + length)?;
+                account.credit -= cost(length);
+                account.burst.0 = self.turns;
+                self.mail.outbox.sent += 1;
+                return if gone { Ok(Request::DONE) } else { self.await_drain(peer, envelope) };
+            }
+        }
+        self.queue_send(peer, envelope, buffer, synchronous, may_wait)
+    }
+
+    #[inline(never)]
+    fn await_drain(&mut self, peer: Peer, envelope: &Envelope) -> Result<Request> {
+        let work = Work::Sending { peer, envelope: *envelope, revocable: false };
+        let send = self.mail.requests.insert(envelope.context, work, Buffer::empty(), 1).map(|slot| slot.id());
+        self.mail.outbox.hold(peer, send.as_ref().ok().map(|send| (*send, 1)));
+        send
+    }
+
+    #[inline(never)]
+    fn queue_send(
+        &mut self,
+        peer: Peer,
+        envelope: &Envelope,
+        buffer: &Buffer,
+        synchronous: bool,
+        may_wait: bool,
+    ) -> Result<Request> {
+        let Self { transport, mail, turns, .. } = self;
+        let length = buffer.len();
+        let account = mail.outbox.connected(peer, transport)?;
+        let route = account.route;
+        let eager = length <= route.eager_limit && account.credit >= cost(length);
+        let work = Work::Sending { peer, envelope: *envelope, revocable: synchronous || !eager };
+        // An eager send counts its departure and its confirmation; any other counts bytes.
+        let remaining = if eager { 1 + usize::from(synchronous) } else { length };
+        let slot = mail.requests.insert(envelope.context, work, buffer.clone(), remaining)?;
+        let send = slot.id();
+        let mut offer = Offer { length: length as u64, address: 0, send: send.bits(), flags: 0 };
+        let offered = Header::addressed(kind::OFFER, envelope);
+        mail.events += 1;
+        if !eager {
+            let mut key = MemoryKey::new();
+            if length > route.eager_limit {
+                slot.region = transport.register(route.link, buffer, false, &mut key)?;
+                offer.address = slot.region.map_or(0, |_| buffer.base() as u64);
+            }
+            mail.outbox.push(peer, Outgoing::control(offered, &[bytes_of(&offer), &key]));
+        } else if length < route.short && !synchronous {
+            account.credit -= cost(length);
+            let in_burst = std::mem::replace(&mut account.burst.0, *turns) == *turns;
+            account.burst.1 += HEADER + length;
+            let waits = may_wait && in_burst && account.burst.1 < route.pack_limit;
+            let header = Header::addressed(kind::EAGER, envelope);
+            mail.outbox.push(peer, Outgoing::data(header, buffer, 0..length, &route).settling(send, 1));
+            if waits {
+                return Ok(send);
+            }
+        } else {
+            account.credit -= cost(length);
+            offer.flags = if synchronous { FOLLOWS | CONFIRM } else { FOLLOWS };
+            mail.outbox.push(peer, Outgoing::control(offered, &[bytes_of(&offer)]));
+            let header = Header::about(kind::MORE, Request::NULL, 0);
+            mail.outbox.push(peer, Outgoing::data(header, buffer, 0..length, &route).settling(send, 1));
+        }
+        self.answer().map(|()| send)
+    }
+
+    /// Cancels a posted receive at once, or asks the peer to withdraw a send. What is already matched goes on.
+    pub fn cancel(&mut self, request: Request) -> Result<()> {
+        let mail = &mut self.mail;
+        let Some(slot) = mail.requests.get(request) else { return Ok(()) };
+        match slot.work {
+            Work::Posted { pattern, place } => {
+                slot.completion.status.cancelled = true;
+                mail.matching.unpost(pattern.context, place);
+                mail.requests.complete(request);
+            }
+            Work::Sending { peer, envelope, revocable: true } => {
+                slot.work = Work::Sending { peer, envelope, revocable: false };
+                mail.outbox
+                    .push(peer, Outgoing::control(Header::about(kind::CANCEL, request, envelope.context.0), &[]));
+            }
+            _ => {}
+        }
+        self.answer()
+    }
+}

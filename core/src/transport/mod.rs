@@ -1,0 +1,221 @@
+//! The open backends of one rank, and which of them serves which peer. Peers are connected on first use.
+
+mod directory;
+mod loopback;
+mod selection;
+
+use std::os::fd::RawFd;
+use std::sync::Arc;
+
+use smallvec::SmallVec;
+use weft_backend::instance::{Failure, Identity, Instance, Listener};
+use weft_backend::registry::Plugin;
+use weft_backend::settings::{EAGER_LIMIT, EAGER_MEMORY};
+use weft_backend::table::FEATURE_REMOTE_MEMORY;
+use weft_backend::{Level, Peer, Sleep};
+
+use directory::{Card, Directory};
+use loopback::Loopback;
+pub use selection::Backends;
+
+use crate::datatype::Buffer;
+use crate::launch::Launcher;
+use crate::{Error, Result, error};
+
+/// The least credit that a peer gets, however many peers there are.
+const LEAST_WINDOW: usize = 128 << 10;
+
+/// One of a rank's open backends.
+#[derive(Clone, Copy, Debug, Default, PartialEq, Eq, Hash)]
+pub struct Link(u8);
+
+/// Memory that is registered with one backend.
+#[derive(Clone, Copy)]
+pub struct Region {
+    pub link: Link,
+    pub number: u64,
+}
+
+pub type MemoryKey = SmallVec<[u8; 24]>;
+
+/// What one `poll(2)` must watch.
+#[derive(Clone, Default)]
+pub struct Watch {
+    pub descriptors: SmallVec<[RawFd; 4]>,
+    /// Some backend cannot wake a sleeper.
+    pub timed: bool,
+}
+
+pub struct Transport {
+    backends: Vec<Instance>,
+    near: Option<Link>,
+    far: Option<Link>,
+    closed: bool,
+    pub identity: Identity,
+    pub directory: Directory,
+    /// Overrides every backend's own.
+    pub eager_limit: Option<usize>,
+}
+
+impl Transport {
+    /// Opens the backends and exchanges their addresses. Every rank of the job calls this.
+    pub fn open(
+        identity: Identity,
+        given: Option<&Backends>,
+        launcher: Arc<dyn Launcher>,
+        nodes: Arc<[u32]>,
+    ) -> Result<Self> {
+        let mut backends = Vec::new();
+        let [near, far] = selection::open(&identity, given)?.map(|opened| {
+            backends.push(opened?);
+            Some(Link(backends.len() as u8 - 1))
+        });
+        let mut listing = |link: Option<Link>| {
+            let backend = link.map(|link| &mut backends[usize::from(link.0)]);
+            backend.map(|backend| Ok::<_, Error>((backend.name().to_owned(), backend.address()?))).transpose()
+        };
+        let settings = &identity.settings;
+        let window = (settings.number(&EAGER_MEMORY).unwrap_or(0) / nodes.len().max(2)).max(LEAST_WINDOW);
+        let card = Card { key: identity.key, machine: machine(), window, near: listing(near)?, far: listing(far)? };
+        let directory = Directory::exchange(identity.own, card, launcher, nodes)?;
+        let transport = Self {
+            backends,
+            near,
+            far,
+            closed: false,
+            eager_limit: settings.number(&EAGER_LIMIT),
+            identity,
+            directory,
+        };
+        transport.announce();
+        // Each rank checks its successor, so a job whose ranks chose differently fails before it runs.
+        let next = transport.identity.own.sibling((transport.identity.own.index() + 1) % transport.identity.job_size);
+        if next != transport.identity.own {
+            transport.route(next, &transport.directory.card(next)?)?;
+        }
+        Ok(transport)
+    }
+
+    fn announce(&self) {
+        let Identity { own, job_size, node_size, settings, .. } = &self.identity;
+        let neighbours = if self.near.is_some() { node_size - 1 } else { 0 };
+        for (link, peers, which) in
+            [(self.near, neighbours, "on this machine"), (self.far, job_size - 1 - neighbours, "by network")]
+        {
+            if let Some(backend) = link.map(|link| &self.backends[usize::from(link.0)]) {
+                let (name, provider) = (backend.name(), backend.capabilities().provider());
+                settings.log(Level::Info, *own, format_args!("{name} ({provider}) serves {peers} peers {which}"));
+            }
+        }
+    }
+
+    #[inline]
+    pub fn backend(&mut self, link: Link) -> &mut Instance {
+        &mut self.backends[usize::from(link.0)]
+    }
+
+    /// Both sides of a pair come to the same choice.
+    fn route<'a>(&self, peer: Peer, card: &'a Card) -> Result<(Link, &'a [u8])> {
+        let own = self.directory.own_card();
+        let near = self.directory.is_near(peer, card) && own.near.is_some() && card.near.is_some();
+        let (link, ours, theirs) =
+            if near { (self.near, &own.near, &card.near) } else { (self.far, &own.far, &card.far) };
+        match (link, ours, theirs) {
+            (Some(link), Some((name, _)), Some((their_name, address))) if name == their_name => Ok((link, address)),
+            _ => {
+                let [ours, theirs] = [ours, theirs].map(|chosen| chosen.as_ref().map_or("none", |(name, _)| name));
+                Err(error!(
+                    Other,
+                    "cannot reach {peer}: this rank chose the netmod {ours} and {peer} chose {theirs}; \
+                     give every rank the same WEFT_NETMOD and WEFT_SHM"
+                ))
+            }
+        }
+    }
+
+    /// Returns the peer's link, and the credit that the peer gives.
+    pub fn connect(&mut self, peer: Peer) -> Result<(Link, usize)> {
+        if self.closed {
+            return Err(error!(Other, "MPI has been finalized"));
+        }
+        let card = self.directory.card(peer)?;
+        let (link, address) = if peer == self.identity.own {
+            self.backends.push(Instance::open(&Plugin::of::<Loopback>(), self.identity.clone())?);
+            (Link(self.backends.len() as u8 - 1), &[][..])
+        } else {
+            self.route(peer, &card)?
+        };
+        let connected = self.backend(link).connect(peer, address, card.key);
+        connected.map_err(|failure| error!(Other, "cannot reach {peer}: {failure}"))?;
+        Ok((link, card.window))
+    }
+
+    #[inline(always)]
+    pub fn poll(&mut self, listener: &mut impl Listener) -> Result<()> {
+        for backend in &mut self.backends {
+            backend.poll(listener)?;
+        }
+        Ok(())
+    }
+
+    /// Prepares every backend for sleep. `None` if one has work.
+    pub fn arm(&mut self) -> Result<Option<Watch>> {
+        let mut watch = Watch::default();
+        for backend in &mut self.backends {
+            match backend.arm()? {
+                Sleep::On(descriptor) => watch.descriptors.push(descriptor),
+                Sleep::Unsupported => watch.timed = true,
+                Sleep::Pending => return Ok(None),
+            }
+        }
+        Ok(Some(watch))
+    }
+
+    /// Opens a buffer to remote access, if it is contiguous and the backend can. Its maker must keep it valid until
+    /// [`Transport::deregister`].
+    pub fn register(
+        &mut self,
+        link: Link,
+        buffer: &Buffer,
+        writable: bool,
+        key: &mut MemoryKey,
+    ) -> Result<Option<Region>> {
+        let backend = self.backend(link);
+        let able = backend.capabilities().has(FEATURE_REMOTE_MEMORY) && !buffer.is_empty();
+        let Some(base) = buffer.contiguous().filter(|_| able) else { return Ok(None) };
+        // SAFETY: a buffer stays valid while an operation uses it, and the region is closed before that ends.
+        Ok(unsafe { backend.register(base, buffer.len(), writable, key) }?.map(|number| Region { link, number }))
+    }
+
+    pub fn deregister(&mut self, region: Region) -> Result<()> {
+        Ok(self.backend(region.link).deregister(region.number)?)
+    }
+
+    pub fn has_netmod(&self) -> bool {
+        self.far.is_some()
+    }
+
+    pub fn warn(&self, text: &str) {
+        self.identity.settings.log(Level::Warn, self.identity.own, format_args!("{text}"));
+    }
+
+    /// Closes every backend. Nothing may be sent afterwards.
+    pub fn close(&mut self) {
+        self.closed = true;
+        self.backends.clear();
+    }
+}
+
+/// Processes with the same kernel, processes and network can share memory and reach each other's sockets.
+fn machine() -> String {
+    let boot = std::fs::read_to_string("/proc/sys/kernel/random/boot_id").unwrap_or_default();
+    let space = |kind: &str| std::fs::read_link(format!("/proc/self/ns/{kind}")).unwrap_or_default();
+    format!("{} {} {}", boot.trim(), space("net").display(), space("pid").display())
+}
+
+impl From<Failure> for Error {
+    #[cold]
+    fn from(failure: Failure) -> Self {
+        error!(Other, "{failure}")
+    }
+}
