@@ -40,6 +40,12 @@ settings! {
     SHM_PIECE: Kind::Size, "", "The least piece in which data goes through a ring. The default follows from the L1 cache.";
     SHM_SPLIT_FROM: Kind::Size, "",
         "From this size on, sender and receiver each copy half of a message. 0: never. The default follows from the L2 cache.";
+    SHM_COLLECTIVE_PIECE: Kind::Size, "",
+        "The largest piece in which a collective goes through shared memory. The default follows from the L1 cache.";
+    SHM_SLICE_FROM: Kind::Size, "",
+        "A reduction on one machine is shared out when all ranks' vectors add up to this. The default follows from the L1 cache.";
+    SHM_DIRECT_FROM: Kind::Size, "",
+        "From this size on, a collective may copy straight between ranks' buffers. The default follows from the caches.";
     DEADLOCK: Kind::Switch, "on",
         "Whether a job in which every rank waits in vain is ended with a report. Needs Weft's `mpiexec`, or ranks as threads.";
     CC: Kind::Text, "cc", "The compiler that `mpicc` runs.";
