@@ -1,0 +1,4 @@
+//! The core over real shared memory, with ranks as threads.
+
+mod job;
+mod point_to_point;
