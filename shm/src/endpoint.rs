@@ -328,6 +328,12 @@ impl Endpoint {
         Ok(())
     }
 
+    /// Whether this rank may be asleep, or about to be.
+    #[inline]
+    pub fn is_armed(&self) -> bool {
+        self.armed
+    }
+
     pub fn arm(&mut self) -> Result<Sleep> {
         if self.receiver.is_ready() {
             return Ok(Sleep::Pending);

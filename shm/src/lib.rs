@@ -12,6 +12,7 @@ mod inbox;
 mod link;
 mod machine;
 mod ring;
+mod team;
 mod tuning;
 mod watch;
 
@@ -20,12 +21,14 @@ use std::ffi::CStr;
 use std::io;
 use std::ptr::NonNull;
 
-use weft_backend::table::{FEATURE_DEATH_NOTICE, FEATURE_MAPPED_MEMORY, FEATURE_REMOTE_MEMORY};
-use weft_backend::{Backend, Capabilities, Events, Key, Level, Outcome, Peer, Result, Services, Sleep, Transfer};
+use slab::Slab;
+use weft_backend::table::*;
+use weft_backend::{Backend, Events, Outcome, Peer, Result, Services, Sleep};
 
 use crate::arena::Segment;
 use crate::copy::{Direction, Reach};
 use crate::endpoint::Endpoint;
+use crate::team::{MAX_TEAMS, Team};
 use crate::tuning::Tuning;
 
 weft_backend::register_backend!(Shm);
@@ -36,7 +39,10 @@ weft_backend::export_backend!(Shm);
 pub struct Shm {
     endpoint: Endpoint,
     segments: BTreeMap<NonNull<u8>, Segment>,
+    teams: Slab<Team>,
 }
+
+const NO_TEAM: &str = "there is no team of that number";
 
 // SAFETY: every pointer in it leads into mappings or boxes that it owns, none of which is tied to a thread.
 unsafe impl Send for Shm {}
@@ -87,9 +93,10 @@ impl Backend for Shm {
         can.piece = tuning.piece;
         can.eager_limit = tuning.eager_limit;
         can.split_from = tuning.split_from;
-        can.features = FEATURE_REMOTE_MEMORY | FEATURE_MAPPED_MEMORY | FEATURE_DEATH_NOTICE;
+        can.features = FEATURE_REMOTE_MEMORY | FEATURE_MAPPED_MEMORY | FEATURE_DEATH_NOTICE | FEATURE_COLLECTIVES;
+        can.collectives = (COLLECTIVE_BARRIER..=COLLECTIVE_ALLTOALL).map(|operation| 1 << operation).sum();
         can.set_provider("memfd");
-        Ok((Self { endpoint: Endpoint::new(services, tuning)?, segments: BTreeMap::new() }, can))
+        Ok((Self { endpoint: Endpoint::new(services, tuning)?, segments: BTreeMap::new(), teams: Slab::new() }, can))
     }
 
     fn address(&mut self) -> Result<Vec<u8>> {
@@ -119,6 +126,7 @@ impl Backend for Shm {
     }
 
     fn arm(&mut self) -> Result<Sleep> {
+        self.teams.iter_mut().for_each(|(_, team)| team.arm());
         self.endpoint.arm()
     }
 
@@ -164,5 +172,31 @@ impl Backend for Shm {
     fn wake(&mut self, peer: Peer) -> Result<()> {
         self.endpoint.wake(self.endpoint.links.get(peer));
         Ok(())
+    }
+
+    fn team_create(&mut self, members: &[Peer], setup: &mut Vec<u8>) -> Result<Option<u64>> {
+        if self.teams.len() == MAX_TEAMS {
+            return Ok(None);
+        }
+        Ok(Team::create(&mut self.endpoint, members, setup).map(|team| self.teams.insert(team) as u64))
+    }
+
+    fn team_join(&mut self, team: u64, setups: &[u8]) -> Result<Outcome> {
+        self.teams.get_mut(team as usize).ok_or(NO_TEAM)?.join(&self.endpoint, setups)
+    }
+
+    #[inline(always)]
+    unsafe fn team_start(&mut self, team: u64, collective: &Collective) -> Result<Outcome> {
+        // SAFETY: the caller's promise.
+        unsafe { self.teams.get_mut(team as usize).ok_or(NO_TEAM)?.start(&self.endpoint, collective) }
+    }
+
+    #[inline(always)]
+    fn team_test(&mut self, team: u64) -> Result<Outcome> {
+        Ok(self.teams.get_mut(team as usize).ok_or(NO_TEAM)?.test(&self.endpoint))
+    }
+
+    fn team_destroy(&mut self, team: u64) -> Result<()> {
+        self.teams.try_remove(team as usize).ok_or(NO_TEAM)?.destroy()
     }
 }

@@ -3,6 +3,7 @@
 use weft_backend::Services;
 
 use crate::ring::MAX_MESSAGE;
+use crate::team::Thresholds;
 
 #[derive(Clone, Copy)]
 pub struct Tuning {
@@ -12,6 +13,7 @@ pub struct Tuning {
     pub split_from: usize,
     pub one_copy: bool,
     pub through_proc: bool,
+    pub collectives: Thresholds,
 }
 
 /// The size of a cache, or a common one where the C library does not know it.
@@ -26,13 +28,22 @@ impl Tuning {
             (cache(libc::_SC_LEVEL1_DCACHE_SIZE, 32 << 10), cache(libc::_SC_LEVEL2_CACHE_SIZE, 1 << 20));
         let or = |name, default| services.number(name).unwrap_or(default);
         let eager_limit = (second / 32).next_power_of_two().clamp(16 << 10, 64 << 10) / 2;
+        let piece = or("WEFT_SHM_PIECE", (first / 8 + 1).next_power_of_two() / 2).clamp(256, MAX_MESSAGE);
         Self {
             rings: or("WEFT_SHM_RINGS", 16).min(1024),
-            piece: or("WEFT_SHM_PIECE", (first / 8 + 1).next_power_of_two() / 2).clamp(256, MAX_MESSAGE),
+            piece,
             eager_limit,
             split_from: or("WEFT_SHM_SPLIT_FROM", eager_limit),
             one_copy: services.setting("WEFT_SHM_ONE_COPY").as_deref() != Some("off"),
             through_proc: services.setting("WEFT_SHM_ATTACH").as_deref() != Some("socket"),
+            collectives: Thresholds {
+                least_piece: piece,
+                most_piece: or("WEFT_SHM_COLLECTIVE_PIECE", (first + 1).next_power_of_two() / 2).max(64),
+                slice_from: or("WEFT_SHM_SLICE_FROM", first / 2),
+                threads_from: or("WEFT_SHM_DIRECT_FROM", piece),
+                kernel_from: or("WEFT_SHM_DIRECT_FROM", eager_limit),
+                crowded: services.crowded().into(),
+            },
         }
     }
 }

@@ -1,0 +1,308 @@
+//! The memory that a team shares, and the numbered steps in which its members use it.
+//!
+//! In each step every member publishes one cell, and may then read others' cells of that step and the one before. Cells
+//! rotate, so a member that needs nothing from the others can run ahead of them by nearly `DEPTH` steps.
+//!
+//! A cell's mark is the step's number and a digest of every check word so far. One comparison thus says both that the
+//! data is there and that the two members have called the same collectives, even those in which neither read the other.
+
+use std::cell::UnsafeCell;
+use std::ptr::NonNull;
+use std::sync::atomic::Ordering::{Acquire, Relaxed, Release, SeqCst};
+use std::sync::atomic::{AtomicBool, AtomicU32, AtomicU64, fence};
+
+use crate::arena::Segment;
+use crate::ring::Apart;
+
+/// The cells of one member.
+const DEPTH: usize = 8;
+/// The bytes that a member can publish in one step.
+pub const ROOM: usize = 128 << 10;
+/// Up to this many lie in the cell itself.
+const IN_CELL: usize = 48;
+/// Up to this many fit the express line.
+pub const EXPRESS: usize = 8;
+/// A little more than `ROOM`, so that the starts of the areas do not compete for one set of the cache.
+const STRIDE: usize = ROOM + 512;
+
+#[repr(C, align(64))]
+struct Cell {
+    /// Stored last, with release.
+    mark: AtomicU64,
+    check: AtomicU64,
+    bytes: UnsafeCell<[u8; IN_CELL]>,
+}
+
+#[repr(C)]
+struct Desk {
+    cells: [Cell; DEPTH],
+    /// The member may be asleep in a collective of this team.
+    drowsy: Apart<AtomicBool>,
+}
+
+#[repr(C)]
+struct Half {
+    mark: AtomicU64,
+    bytes: UnsafeCell<[u8; EXPRESS]>,
+}
+
+#[repr(C)]
+struct Header {
+    /// One line for both members of a pair, by member and turn. Taking it to write also brings the other's news.
+    express: Apart<[[Half; 2]; 2]>,
+    /// How many members are drowsy.
+    sleepers: AtomicU32,
+    /// Taken by the first member to find a mismatch, who then fills in `sides` and `broken`.
+    blamed: AtomicBool,
+    /// Zero, or one above the step in which a mismatch was found. Stored with release.
+    broken: AtomicU64,
+    sides: [[AtomicU64; 2]; 2],
+}
+
+/// A member's place in the team, and its check word.
+pub type Side = [u64; 2];
+
+/// Why a member cannot go on.
+#[derive(Clone, Copy)]
+pub enum Halt {
+    /// Another has not got far enough.
+    Early,
+    /// This other one has called a different collective.
+    Mismatch(usize),
+}
+
+pub struct Board {
+    header: NonNull<Header>,
+    desks: NonNull<Desk>,
+    areas: *mut u8,
+    pub own: usize,
+    pub size: usize,
+    /// The step that this member is in. It wraps around.
+    pub step: u32,
+    /// The last step whose cell and area are known to be free.
+    free_until: u32,
+    digest: u64,
+    check: u64,
+    /// This member's latest marks, by cell.
+    marks: [u64; DEPTH],
+    /// Which half of its part of the express line this member wrote last.
+    turn: usize,
+    drowsy: bool,
+    _segment: Segment,
+}
+
+#[inline(always)]
+fn is_before(step: u32, other: u32) -> bool {
+    (step.wrapping_sub(other) as i32) < 0
+}
+
+impl Board {
+    pub fn bytes(size: usize) -> usize {
+        size_of::<Header>() + size * (size_of::<Desk>() + DEPTH * STRIDE)
+    }
+
+    /// # Safety
+    /// The segment is new, has `bytes(size)` bytes, and every other member has another place in it.
+    pub unsafe fn new(segment: Segment, own: usize, size: usize) -> Self {
+        let header = segment.base().cast::<Header>();
+        // SAFETY: the caller's promise.
+        let (desks, areas) = unsafe { (header.add(1).cast::<Desk>(), header.add(1).cast::<Desk>().add(size)) };
+        let (areas, free_until, marks) = (areas.as_ptr().cast(), DEPTH as u32, [0; DEPTH]);
+        let (step, digest, check, turn, drowsy) = (0, 0, 0, 0, false);
+        Self {
+            header,
+            desks,
+            areas,
+            own,
+            size,
+            step,
+            free_until,
+            digest,
+            check,
+            marks,
+            turn,
+            drowsy,
+            _segment: segment,
+        }
+    }
+
+    #[inline(always)]
+    fn header(&self) -> &Header {
+        // SAFETY: the segment begins with a header, all of which is atomic or in cells, and valid when zeroed.
+        unsafe { self.header.as_ref() }
+    }
+
+    #[inline(always)]
+    fn desk(&self, member: usize) -> &Desk {
+        assert!(member < self.size);
+        // SAFETY: the segment has a desk for each member.
+        unsafe { self.desks.add(member).as_ref() }
+    }
+
+    #[inline(always)]
+    fn cell(&self, member: usize, step: u32) -> &Cell {
+        &self.desk(member).cells[step as usize % DEPTH]
+    }
+
+    /// Where a member has its `length` bytes of `step`. It may write them between `begin_step` and `publish`.
+    #[inline(always)]
+    pub fn room(&self, member: usize, step: u32, length: usize) -> *mut u8 {
+        match length {
+            ..=IN_CELL => self.cell(member, step).bytes.get().cast(),
+            _ => self.areas.wrapping_add((member * DEPTH + step as usize % DEPTH) * STRIDE),
+        }
+    }
+
+    /// Names the collective to which the next steps belong.
+    #[inline(always)]
+    pub fn begin_collective(&mut self, check: u64) {
+        self.check = check;
+        self.digest = (self.digest.rotate_left(31) ^ check).wrapping_add(1).wrapping_mul(0x9e37_79b9_7f4a_7c15);
+    }
+
+    /// Enters the next step, once everyone has left the one whose cell it reuses.
+    #[inline(always)]
+    pub fn begin_step(&mut self) -> Result<(), Halt> {
+        if self.step == self.free_until {
+            self.reclaim()?;
+        }
+        self.step = self.step.wrapping_add(1);
+        self.marks[self.step as usize % DEPTH] = self.digest & !0xffff_ffff | u64::from(self.step);
+        Ok(())
+    }
+
+    #[inline(never)]
+    fn reclaim(&mut self) -> Result<(), Halt> {
+        let mut reached_by_all = |back: usize| {
+            let step = self.step.wrapping_sub(back as u32);
+            self.others().try_for_each(|member| self.has_reached(member, step))?;
+            self.free_until = step.wrapping_add(DEPTH as u32 - 1);
+            Ok(())
+        };
+        reached_by_all(1).or_else(|_| reached_by_all(DEPTH / 2)).or_else(|_| reached_by_all(DEPTH - 2))
+    }
+
+    /// Ends this member's writing in this step. Returns whether any member may be asleep.
+    #[inline(always)]
+    pub fn publish(&self) -> bool {
+        self.mark_cell();
+        self.has_sleepers()
+    }
+
+    #[inline(always)]
+    fn mark_cell(&self) {
+        let cell = self.cell(self.own, self.step);
+        cell.check.store(self.check, Relaxed);
+        cell.mark.store(self.marks[self.step as usize % DEPTH], Release);
+    }
+
+    #[inline(always)]
+    fn has_sleepers(&self) -> bool {
+        fence(SeqCst);
+        self.header().sleepers.load(Relaxed) != 0
+    }
+
+    pub fn others(&self) -> impl Iterator<Item = usize> + use<> {
+        (self.own + 1..self.size).chain(0..self.own)
+    }
+
+    /// Whether a member has published `step`, which is one of this member's last `DEPTH`.
+    #[inline(always)]
+    pub fn has_reached(&self, member: usize, step: u32) -> Result<(), Halt> {
+        self.judge(self.cell(member, step).mark.load(Acquire), member, step)
+    }
+
+    #[inline(always)]
+    fn judge(&self, mark: u64, member: usize, step: u32) -> Result<(), Halt> {
+        match mark {
+            _ if mark == self.marks[step as usize % DEPTH] => Ok(()),
+            _ if mark as u32 == step => Err(Halt::Mismatch(member)),
+            _ if is_before(mark as u32, step) => Err(Halt::Early),
+            _ => Ok(()),
+        }
+    }
+
+    /// Notes that every member has published this step.
+    #[inline(always)]
+    pub fn all_have_arrived(&mut self) {
+        self.free_until = self.step.wrapping_add(DEPTH as u32 - 1);
+    }
+
+    /// Notes that every member has published the step before this one.
+    pub fn all_have_arrived_before(&mut self) {
+        self.free_until = self.step.wrapping_add(DEPTH as u32 - 2);
+    }
+
+    /// Like `publish`, for a pair that both wait for each other in this step, with bytes for the express line.
+    #[inline(always)]
+    pub fn publish_express(&mut self, bytes: [u8; EXPRESS]) -> bool {
+        self.mark_cell();
+        self.turn ^= 1;
+        let half = &self.header().express.0[self.own % 2][self.turn % 2];
+        // SAFETY: the other member has read this half, since it has published the express step after that one.
+        unsafe { half.bytes.get().write(bytes) };
+        half.mark.store(self.marks[self.step as usize % DEPTH], Release);
+        self.has_sleepers()
+    }
+
+    /// What the other member of a pair gave to `publish_express` in this step.
+    #[inline(always)]
+    pub fn read_express(&self) -> Result<[u8; EXPRESS], Halt> {
+        let other = (self.own + 1) % 2;
+        let half = &self.header().express.0[other][self.turn % 2];
+        // A half may be of any age, so only this very step's number means anything.
+        let mark = half.mark.load(Acquire);
+        if mark as u32 != self.step {
+            return Err(Halt::Early);
+        }
+        // SAFETY: the half is published, and stays until this member's next express step.
+        self.judge(mark, other, self.step).map(|()| unsafe { half.bytes.get().read() })
+    }
+
+    /// Says whether this member may fall asleep in the current collective. Returns whether that is news.
+    #[inline(always)]
+    pub fn set_drowsy(&mut self, drowsy: bool) -> bool {
+        let changed = std::mem::replace(&mut self.drowsy, drowsy) != drowsy;
+        if changed {
+            self.desk(self.own).drowsy.0.store(drowsy, SeqCst);
+            self.header().sleepers.fetch_add(if drowsy { 1 } else { u32::MAX }, SeqCst);
+            fence(SeqCst);
+        }
+        changed
+    }
+
+    pub fn is_drowsy(&self, member: usize) -> bool {
+        self.desk(member).drowsy.0.load(SeqCst)
+    }
+
+    /// This member's and the other's side of the oldest step in view in which their marks differ.
+    pub fn difference(&self, member: usize) -> Option<[Side; 2]> {
+        let mut steps = (0..DEPTH as u32).rev().map(|back| self.step.wrapping_sub(back));
+        let step = steps.find(|step| matches!(self.has_reached(member, *step), Err(Halt::Mismatch(_))))?;
+        Some([self.own, member].map(|side| [side as u64, self.cell(side, step).check.load(Relaxed)]))
+    }
+
+    /// Breaks the team for good, as its members no longer count steps alike. Returns the other's side.
+    #[cold]
+    pub fn blame(&self, member: usize) -> Side {
+        let sides = self.difference(member).unwrap_or([[self.own as u64, self.check], [member as u64, !self.check]]);
+        let header = self.header();
+        if !header.blamed.swap(true, Relaxed) {
+            let places = header.sides.as_flattened().iter();
+            places.zip(sides.as_flattened()).for_each(|(place, word)| place.store(*word, Relaxed));
+            header.broken.store(u64::from(self.step) + 1, Release);
+        }
+        fence(SeqCst);
+        sides[1]
+    }
+
+    /// If a mismatch was found in a step up to `step`, a side of it that differs from this member.
+    #[inline(always)]
+    pub fn broken_by(&self, step: u32) -> Option<Side> {
+        let found = self.header().broken.load(Acquire).checked_sub(1)?;
+        let sides = self.header().sides.each_ref().map(|side| side.each_ref().map(|word| word.load(Relaxed)));
+        let foreign =
+            sides.into_iter().min_by_key(|[member, check]| (*member == self.own as u64, *check == self.check));
+        foreign.filter(|_| !is_before(step, found as u32))
+    }
+}

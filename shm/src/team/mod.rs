@@ -1,0 +1,209 @@
+//! The collectives of a communicator whose members are all on this machine, done in one segment that they share.
+//!
+//! No call waits: each takes the collective as far as the other members allow.
+
+mod board;
+mod direct;
+mod plan;
+mod run;
+
+use bytemuck::{Pod, Zeroable};
+use weft_backend::table::COLLECTIVE_BARRIER;
+use weft_backend::{Collective, Level, Outcome, Peer, Result};
+
+use self::board::{Board, Halt, ROOM, Side};
+use self::direct::Direct;
+pub use self::plan::Thresholds;
+use self::plan::{Access, Method, Plan};
+use self::run::{Next, Run};
+use crate::arena::Segment;
+use crate::endpoint::Endpoint;
+
+/// The most teams of one rank. Each takes one of the 65,530 mappings that Linux allows a process by default.
+pub const MAX_TEAMS: usize = 1024;
+/// The most members: an all-to-all needs a line for each in one step.
+const MAX_MEMBERS: usize = ROOM / 64;
+/// A pair's express step looks this seldom at whether the other member is in another collective.
+const PATIENCE: u32 = 256;
+
+/// What a member tells the others.
+#[derive(Clone, Copy, Pod, Zeroable)]
+#[repr(C)]
+struct Setup {
+    /// Where the segment lies in the first member's arena.
+    offset: u64,
+    process: u64,
+    pid: i32,
+    one_copy: u32,
+    thresholds: Thresholds,
+}
+
+pub struct Team {
+    /// Absent until the team is joined.
+    board: Option<Board>,
+    running: Option<Run>,
+    access: Access,
+    thresholds: Thresholds,
+    members: Box<[Peer]>,
+    /// The first member's segment, until it has joined.
+    made: Option<Segment>,
+    attempts: u32,
+    /// Set once this member has reported a mismatch.
+    broken: Option<Side>,
+    scratch: Vec<u8>,
+}
+
+impl Team {
+    pub fn create(endpoint: &mut Endpoint, members: &[Peer], setup: &mut Vec<u8>) -> Option<Self> {
+        if members.len() > MAX_MEMBERS {
+            return None;
+        }
+        let (mut made, mut offset) = (None, 0);
+        if *members.first()? == endpoint.services.own() {
+            let segment = endpoint.arena.create_segment(Board::bytes(members.len()));
+            let log = |error: &_| endpoint.services.log(Level::Info, &format!("no memory for collectives: {error}"));
+            (made, offset) = segment.inspect_err(log).ok().map(|(segment, offset)| (Some(segment), offset))?;
+        }
+        let (process, pid, thresholds) = (endpoint.address.process, endpoint.address.pid, endpoint.tuning.collectives);
+        let one_copy = endpoint.tuning.one_copy.into();
+        setup.extend(bytemuck::bytes_of(&Setup { offset, process, pid, one_copy, thresholds }));
+        Some(Self {
+            board: None,
+            running: None,
+            access: Access::None,
+            thresholds,
+            members: members.into(),
+            made,
+            attempts: 0,
+            broken: None,
+            scratch: Vec::new(),
+        })
+    }
+
+    pub fn join(&mut self, endpoint: &Endpoint, setups: &[u8]) -> Result<Outcome> {
+        let size = self.members.len();
+        if setups.len() != size * size_of::<Setup>() {
+            return Err(format!("{} bytes are not the set-up data of {size} members", setups.len()).into());
+        }
+        let setups: Vec<Setup> = setups.chunks(size_of::<Setup>()).map(bytemuck::pod_read_unaligned).collect();
+        let own = endpoint.services.own();
+        let place = self.members.iter().position(|member| *member == own).ok_or("this rank is not in the team")?;
+        if let Some(stranger) = self.members.iter().find(|peer| **peer != own && endpoint.links.get(**peer).is_none()) {
+            return Err(format!("{stranger} is in a team, but is not connected").into());
+        }
+        let map = || endpoint.map_segment(self.members[0], setups[0].offset, Board::bytes(size)).ok().flatten();
+        let Some(segment) = self.made.take().or_else(map) else { return Ok(Outcome::Refused) };
+        // SAFETY: the first member made the segment for this team, in which each member has another place.
+        self.board = Some(unsafe { Board::new(segment, place, size) });
+        self.thresholds = setups[0].thresholds;
+        if setups.iter().all(|setup| setup.one_copy != 0) {
+            let together = setups.iter().all(|setup| (setup.process, setup.pid) == (setups[0].process, setups[0].pid));
+            self.access = if together { Access::Threads } else { Access::Kernel };
+        }
+        Ok(Outcome::Done)
+    }
+
+    /// # Safety
+    /// As for [`weft_backend::Backend::team_start`].
+    #[inline]
+    pub unsafe fn start(&mut self, endpoint: &Endpoint, call: &Collective) -> Result<Outcome> {
+        let board = self.board.as_mut().ok_or("a collective on a team that was not joined")?;
+        let call = if call.operation == COLLECTIVE_BARRIER { Collective { bytes: 0, ..*call } } else { *call };
+        let Some(plan) = Plan::choose(&call, board.size, self.access, &self.thresholds) else {
+            return Ok(Outcome::Refused);
+        };
+        board.begin_collective(call.check);
+        self.running = Some(Run::new(call, plan));
+        Ok(match self.broken {
+            Some(side) => self.fail(side),
+            None => self.test(endpoint),
+        })
+    }
+
+    pub fn test(&mut self, endpoint: &Endpoint) -> Outcome {
+        let (Some(board), Some(run)) = (&mut self.board, &mut self.running) else { return Outcome::Done };
+        let members = &self.members[..];
+        let wake = |board: &Board| {
+            let drowsy = board.others().filter(|member| board.is_drowsy(*member));
+            endpoint.wake(drowsy.filter_map(|member| endpoint.links.get(members[member])));
+        };
+        loop {
+            // SAFETY: `start` was promised that the buffers stay valid. Members whose marks agree were given the same
+            // operation and sizes, from which they chose the same plan.
+            let mut step = || unsafe {
+                if !run.published {
+                    board.begin_step()?;
+                    if run.write(board, &mut Direct { members, links: &endpoint.links, scratch: &mut self.scratch }) {
+                        wake(board);
+                    }
+                }
+                run.read(board)
+            };
+            let differing = match step() {
+                Ok(Next::Step) => continue,
+                Ok(Next::Done) => {
+                    board.set_drowsy(false);
+                    self.running = None;
+                    return Outcome::Done;
+                }
+                Ok(Next::Denied) => {
+                    endpoint.services.log(Level::Info, "the kernel denied a one-copy transfer; a team does without");
+                    self.access = Access::None;
+                    let staged = Plan::choose(&run.call, board.size, self.access, &self.thresholds);
+                    *run = Run::new(run.call, staged.expect("an element that fitted still fits"));
+                    continue;
+                }
+                Err(Halt::Mismatch(member)) => member,
+                Err(Halt::Early) if endpoint.is_armed() && board.set_drowsy(true) => continue,
+                Err(Halt::Early) => {
+                    if let Some(side) = board.broken_by(board.step.wrapping_add(u32::from(!run.published))) {
+                        return self.fail(side);
+                    }
+                    self.attempts = self.attempts.wrapping_add(1);
+                    let is_time = self.attempts.is_multiple_of(PATIENCE) || endpoint.is_armed();
+                    let other = board.own ^ 1;
+                    if !(run.plan.method == Method::Express && is_time && board.difference(other).is_some()) {
+                        return Outcome::Started;
+                    }
+                    other
+                }
+            };
+            let side = board.blame(differing);
+            wake(board);
+            return self.fail(side);
+        }
+    }
+
+    #[cold]
+    fn fail(&mut self, side: Side) -> Outcome {
+        self.broken = Some(side);
+        self.board.as_mut().map(|board| board.set_drowsy(false));
+        if let Some(run) = self.running.take().filter(|run| !run.call.mismatch.is_null()) {
+            // SAFETY: `start` was promised that this stays valid until the collective ends, which is now.
+            unsafe { run.call.mismatch.write(side) };
+        }
+        Outcome::Done
+    }
+
+    /// Before this rank sleeps: has the other members wake it when they publish.
+    pub fn arm(&mut self) {
+        if let (Some(board), Some(_)) = (&mut self.board, &self.running) {
+            board.set_drowsy(true);
+        }
+    }
+
+    /// Reports a mismatch that no collective has, if the members concerned have got that far.
+    pub fn destroy(self) -> Result<()> {
+        let Some(mut board) = self.board else { return Ok(()) };
+        board.set_drowsy(false);
+        match board.others().filter(|_| self.broken.is_none()).find(|member| board.difference(*member).is_some()) {
+            Some(member) => Err(format!(
+                "mismatched collectives: this rank and {} differed in the operation, root or size of one of the last \
+                 on a communicator",
+                self.members[member]
+            )
+            .into()),
+            None => Ok(()),
+        }
+    }
+}

@@ -1,0 +1,97 @@
+//! Chooses how a collective is carried out, from only what all members see alike.
+
+use bytemuck::{Pod, Zeroable};
+use weft_backend::Collective;
+use weft_backend::table::*;
+
+use super::board::{EXPRESS, ROOM};
+
+/// Up to this many members, everyone reads everyone.
+const FLAT: usize = 16;
+
+/// The sizes that decide. Every member uses those of the first.
+#[derive(Clone, Copy, Pod, Zeroable)]
+#[repr(C)]
+pub struct Thresholds {
+    /// The least and the most bytes of one stage of a pipeline.
+    pub least_piece: usize,
+    pub most_piece: usize,
+    /// A reduction is shared out when all members' vectors together have this many bytes.
+    pub slice_from: usize,
+    /// From this size on, data is read where it lies, if the members are threads.
+    pub threads_from: usize,
+    /// The same, if they are processes.
+    pub kernel_from: usize,
+    /// Whether a wait costs a change of process, so that steps should be few.
+    pub crowded: usize,
+}
+
+/// How members can touch each other's buffers.
+#[derive(Clone, Copy, PartialEq, Eq)]
+pub enum Access {
+    Threads,
+    Kernel,
+    None,
+}
+
+#[derive(Clone, Copy, PartialEq, Eq)]
+pub enum Method {
+    /// A barrier or a tiny allreduce of two members, in one line.
+    Express,
+    /// One step for each piece: writers copy it to the board, and readers copy or combine it from there.
+    Staged,
+    /// A barrier or a small allreduce of many. Leaders combine groups of this size, and then all combine the leaders'.
+    Grouped(usize),
+    /// A reduction in two steps for each piece: all publish it, and then each combines one slice for all.
+    Sliced,
+    /// Members publish their buffers' addresses, copy between the buffers, and meet again.
+    Direct,
+}
+
+#[derive(Clone, Copy)]
+pub struct Plan {
+    pub method: Method,
+    /// The bytes of the vector, or of each block, that one round moves.
+    pub piece: usize,
+}
+
+impl Plan {
+    /// `None` if one element is more than a step can hold.
+    #[inline]
+    pub fn choose(call: &Collective, size: usize, access: Access, limits: &Thresholds) -> Option<Self> {
+        let (bytes, crowded) = (call.bytes, limits.crowded != 0);
+        let everyone_combines = matches!(call.operation, COLLECTIVE_BARRIER | COLLECTIVE_ALLREDUCE);
+        let reduces = matches!(call.operation, COLLECTIVE_REDUCE | COLLECTIVE_ALLREDUCE);
+        let whole = |method| Some(Self { method, piece: bytes });
+        if everyone_combines && size == 2 && bytes <= EXPRESS {
+            return whole(Method::Express);
+        }
+        if everyone_combines && size > FLAT && !crowded && bytes * 2 * size.isqrt() <= limits.slice_from.min(ROOM) {
+            return whole(Method::Grouped((size - 1).isqrt() + 1));
+        }
+        let element = if reduces { call.element.max(1) } else { 1 };
+        if element > ROOM {
+            return None;
+        }
+        // Many readers of one process's pages would queue for its locks, while a staged piece is written once for all.
+        let direct = match (access, call.operation) {
+            (Access::Threads, _) => bytes >= limits.threads_from,
+            (Access::Kernel, COLLECTIVE_ALLTOALL) => bytes >= limits.kernel_from,
+            (Access::Kernel, COLLECTIVE_BROADCAST | COLLECTIVE_ALLGATHER) => size == 2 && bytes >= limits.kernel_from,
+            _ => false,
+        };
+        if direct && bytes > 0 {
+            return whole(Method::Direct);
+        }
+        let sliced = reduces && size > 2 && bytes.saturating_mul(size) >= limits.slice_from.max(1);
+        let one_way = matches!(call.operation, COLLECTIVE_BROADCAST | COLLECTIVE_REDUCE);
+        let piece = match call.operation {
+            COLLECTIVE_ALLTOALL => ROOM / size / 64 * 64,
+            _ if crowded || sliced => ROOM,
+            _ if one_way => (bytes / 8).max(limits.least_piece).min(limits.most_piece).next_multiple_of(64).min(ROOM),
+            _ => limits.most_piece.min(ROOM),
+        };
+        let piece = if bytes <= piece { bytes } else { (piece / element).max(1) * element };
+        Some(Self { method: if sliced { Method::Sliced } else { Method::Staged }, piece })
+    }
+}

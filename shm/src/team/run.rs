@@ -1,0 +1,227 @@
+//! One collective in progress: what its method writes, awaits and reads in each step.
+//!
+//! Every reduction combines in member order, and each value of a result is computed either once or by the same
+//! sequence of operations everywhere, so all members get the same bits.
+
+use std::ops::Range;
+
+use weft_backend::Collective;
+use weft_backend::table::*;
+
+use super::board::{Board, EXPRESS, Halt};
+use super::direct::Direct;
+use super::plan::{Method, Plan};
+
+pub struct Run {
+    pub call: Collective,
+    pub plan: Plan,
+    /// The bytes of the vector, or of each block, that earlier rounds have finished.
+    offset: usize,
+    /// Whether this is the second step of a round that has two.
+    second: bool,
+    pub published: bool,
+    /// How many of the awaited members have been seen in this step.
+    seen: usize,
+}
+
+/// How a step has left the collective.
+pub enum Next {
+    Step,
+    Done,
+    /// The kernel denied some member a direct copy. All start again, another way.
+    Denied,
+}
+
+/// The part of `bytes` that falls to one of `size` members. It is cut at whole elements, and whole lines if possible.
+pub fn slice(bytes: usize, element: usize, member: usize, size: usize) -> Range<usize> {
+    let unit = if 64usize.is_multiple_of(element) { 64 } else { element.max(1) };
+    let share = bytes.div_ceil(unit).div_ceil(size) * unit;
+    (member * share).min(bytes)..((member + 1) * share).min(bytes)
+}
+
+/// Combines `count` inputs in order. Only the first two may be `out` itself.
+///
+/// # Safety
+/// The call is a reduction in progress, and the inputs and `out` have `bytes` bytes of whole elements.
+#[inline(always)]
+pub unsafe fn fold(call: &Collective, count: usize, input: impl Fn(usize) -> *const u8, out: *mut u8, bytes: usize) {
+    let (Some(combine), 1..) = (call.combine, bytes) else { return };
+    // SAFETY: the caller's promise.
+    unsafe {
+        if count == 1 {
+            return copy(input(0), out, bytes);
+        }
+        combine(call.combine_context, input(0), input(1), out, bytes);
+        (2..count).for_each(|later| combine(call.combine_context, out, input(later), out, bytes));
+    }
+}
+
+/// # Safety
+/// Both have `bytes` bytes, and they are either the same or apart.
+#[inline(always)]
+pub unsafe fn copy(from: *const u8, to: *mut u8, bytes: usize) {
+    if bytes > 0 && from != to {
+        // SAFETY: the caller's promise.
+        unsafe { to.copy_from_nonoverlapping(from, bytes) }
+    }
+}
+
+impl Run {
+    #[inline(always)]
+    pub fn new(call: Collective, plan: Plan) -> Self {
+        Self { call, plan, offset: 0, second: false, published: false, seen: 0 }
+    }
+
+    /// The length of this round's piece, and where it lies in the input and in the output.
+    #[inline(always)]
+    fn piece(&self) -> (usize, *const u8, *mut u8) {
+        let Collective { send, receive, bytes, .. } = self.call;
+        (self.plan.piece.min(bytes - self.offset), send.wrapping_add(self.offset), receive.wrapping_add(self.offset))
+    }
+
+    fn receives(&self, board: &Board) -> bool {
+        self.call.operation != COLLECTIVE_REDUCE || self.call.root as usize == board.own
+    }
+
+    /// Whether this member's input would be overwritten before `fold` reads it.
+    fn is_in_the_way(&self, board: &Board) -> bool {
+        self.call.send == self.call.receive && board.own >= 2
+    }
+
+    /// Writes this member's part of the step that it has begun, and publishes it. Returns whether any may be asleep.
+    ///
+    /// # Safety
+    /// The call's buffers are valid, and every member that has the same mark runs the same plan.
+    #[inline(always)]
+    pub unsafe fn write(&mut self, board: &mut Board, direct: &mut Direct<'_>) -> bool {
+        let (length, send, receive) = self.piece();
+        let (call, own, size, step) = (&self.call, board.own, board.size, board.step);
+        let (room, is_root) = (board.room(own, step, length), call.root as usize == own);
+        let previous = |member| board.room(member, step.wrapping_sub(1), length).cast_const();
+        self.published = true;
+        // SAFETY: the piece lies in the buffers and fits the room, which is this member's until it publishes. What is
+        // read of the previous step was awaited in that step.
+        unsafe {
+            match (self.plan.method, self.second, call.operation) {
+                (Method::Express, ..) => {
+                    let mut bytes = [0; EXPRESS];
+                    match length {
+                        EXPRESS => bytes = send.cast::<[u8; EXPRESS]>().read(),
+                        _ => copy(send, bytes.as_mut_ptr(), length),
+                    }
+                    return board.publish_express(bytes);
+                }
+                (Method::Staged, _, COLLECTIVE_BROADCAST) if is_root => copy(receive, room, length),
+                (Method::Staged, _, COLLECTIVE_BROADCAST) => {}
+                (Method::Staged, _, COLLECTIVE_REDUCE) if is_root && !self.is_in_the_way(board) => {}
+                (Method::Staged, _, COLLECTIVE_ALLTOALL) => {
+                    let room = board.room(own, step, length * size);
+                    board
+                        .others()
+                        .for_each(|to| copy(send.wrapping_add(to * call.bytes), room.add(to * length), length));
+                }
+                (Method::Staged, ..) | (Method::Grouped(_), false, _) => copy(send, room, length),
+                (Method::Grouped(group), true, _) if own.is_multiple_of(group) => {
+                    fold(call, group.min(size - own), |member| previous(own + member), room, length);
+                }
+                (Method::Grouped(_), true, _) => {}
+                (Method::Sliced, false, _) => {
+                    let kept = slice(length, call.element, own, size);
+                    copy(send, room, kept.start);
+                    copy(send.add(kept.end), room.add(kept.end), length - kept.end);
+                }
+                (Method::Sliced, true, _) => {
+                    let part = slice(length, call.element, own, size);
+                    let input = |member| if member == own { send } else { previous(member) }.add(part.start);
+                    fold(call, size, input, room.add(part.start), part.len());
+                }
+                (Method::Direct, false, _) => Direct::publish_addresses(board, call),
+                (Method::Direct, true, _) => direct.copy(board, call),
+            }
+        }
+        board.publish()
+    }
+
+    /// Whether all whom this member needs in this step have published it.
+    #[inline(always)]
+    fn have_arrived(&mut self, board: &mut Board) -> Result<(), Halt> {
+        let (own, size, root) = (board.own, board.size, self.call.root as usize);
+        let (first, stride, count) = match (self.plan.method, self.second, self.call.operation) {
+            (Method::Staged, _, COLLECTIVE_BROADCAST) => (root, 1, usize::from(own != root)),
+            (Method::Staged, _, COLLECTIVE_REDUCE) | (Method::Sliced, true, COLLECTIVE_REDUCE) if own != root => {
+                (0, 1, 0)
+            }
+            (Method::Grouped(group), false, _) if own.is_multiple_of(group) => (own, 1, group.min(size - own)),
+            (Method::Grouped(_), false, _) => (0, 1, 0),
+            (Method::Grouped(group), true, _) => (0, group, size.div_ceil(group)),
+            _ => (0, 1, size),
+        };
+        while self.seen < count {
+            board.has_reached(first + self.seen * stride, board.step)?;
+            self.seen += 1;
+        }
+        if count == size {
+            board.all_have_arrived();
+        } else if stride > 1 {
+            board.all_have_arrived_before();
+        }
+        Ok(())
+    }
+
+    /// Reads what the others have published in this step, if they have.
+    ///
+    /// # Safety
+    /// As for `write`.
+    #[inline(always)]
+    pub unsafe fn read(&mut self, board: &mut Board) -> Result<Next, Halt> {
+        let (length, send, receive) = self.piece();
+        if self.plan.method == Method::Express {
+            let other = board.read_express()?;
+            board.all_have_arrived();
+            let input = |member| if member == board.own { send } else { other.as_ptr() };
+            // SAFETY: both inputs and the output have `length` bytes.
+            unsafe { fold(&self.call, 2, input, receive, length) };
+            return Ok(Next::Done);
+        }
+        self.have_arrived(board)?;
+        let (call, own, size) = (&self.call, board.own, board.size);
+        let room = |member| board.room(member, board.step, length).cast_const();
+        let block = |member| receive.wrapping_add(member * call.bytes);
+        // SAFETY: the piece lies in the buffers, and each room that is read has been published with it.
+        unsafe {
+            match (self.plan.method, self.second, call.operation) {
+                _ if !self.receives(board) && self.plan.method != Method::Direct => {}
+                (Method::Staged, _, COLLECTIVE_BROADCAST) if call.root as usize == own => {}
+                (Method::Staged, _, COLLECTIVE_BROADCAST) => copy(room(call.root as usize), receive, length),
+                (Method::Staged, _, COLLECTIVE_ALLGATHER) => {
+                    copy(send, block(own), length);
+                    board.others().for_each(|from| copy(room(from), block(from), length));
+                }
+                (Method::Staged, _, COLLECTIVE_ALLTOALL) => {
+                    copy(send.wrapping_add(own * call.bytes), block(own), length);
+                    let part = |from| board.room(from, board.step, length * size).add(own * length);
+                    board.others().for_each(|from| copy(part(from), block(from), length));
+                }
+                (Method::Staged, ..) => {
+                    let own_input = if self.is_in_the_way(board) { room(own) } else { send };
+                    fold(call, size, |member| if member == own { own_input } else { room(member) }, receive, length);
+                }
+                (Method::Grouped(group), true, _) => {
+                    fold(call, size.div_ceil(group), |leader| room(leader * group), receive, length);
+                }
+                (Method::Sliced, true, _) => (own..size).chain(0..own).for_each(|from| {
+                    let part = slice(length, call.element, from, size);
+                    copy(room(from).add(part.start), receive.add(part.start), part.len());
+                }),
+                (Method::Direct, true, _) if Direct::was_denied(board) => return Ok(Next::Denied),
+                _ => {}
+            }
+        }
+        (self.published, self.seen) = (false, 0);
+        self.second = !self.second && self.plan.method != Method::Staged;
+        if !self.second {
+            self.offset += length;
+        }
+        Ok(if self.second || self.offset < self.call.bytes { Next::Step } else { Next::Done })
+    }
+}

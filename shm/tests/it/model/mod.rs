@@ -1,0 +1,216 @@
+//! The very source of the rings and the wake-up, built on `loom`'s atomics and run in every order that they allow.
+#![allow(dead_code)]
+
+#[path = "../../../src/attention.rs"]
+mod attention;
+#[path = "../../../src/ring.rs"]
+mod ring;
+
+mod machine {
+    pub use loom::sync::atomic::{AtomicU32, AtomicU64, fence};
+
+    pub const SLOTS: usize = 2;
+    pub const DATA: usize = 256;
+    pub const WAITERS: usize = 2;
+
+    std::thread_local! {
+        /// Where the owner is relaxed, the kernel's barrier is modelled by what it amounts to: a fence on both sides.
+        /// Elsewhere the light fence is nothing, so the ordinary fences must suffice.
+        pub static RELAXED: std::cell::Cell<bool> = const { std::cell::Cell::new(false) };
+    }
+
+    pub fn light_fence() {
+        if RELAXED.get() {
+            heavy_fence();
+        }
+    }
+
+    pub fn heavy_fence() -> bool {
+        fence(std::sync::atomic::Ordering::SeqCst);
+        true
+    }
+
+    pub fn prefetch(_: *const u8, _: usize) {}
+    pub fn prefetch_to_write(_: *const u8, _: usize) {}
+}
+
+use std::array::from_fn;
+use std::cell::RefCell;
+use std::collections::HashMap;
+use std::rc::Rc;
+use std::sync::atomic::Ordering::SeqCst;
+
+use attention::Attention;
+use loom::cell::UnsafeCell;
+use loom::thread::{spawn, yield_now};
+use machine::fence;
+use ring::{Apart, Entry, Loan, Reader, Ring, Slot, Writer};
+
+/// `loom` runs its threads on one real thread, one at a time, which makes `Rc` and `RefCell` sound here.
+struct World {
+    rings: [Ring; 2],
+    attention: Attention,
+    /// A tracked stand-in for each line of payload, so that `loom` reports a race on it.
+    lines: HashMap<usize, UnsafeCell<()>>,
+    rung: RefCell<Vec<u64>>,
+}
+
+impl World {
+    fn new() -> Rc<Self> {
+        let ring = |_| Ring {
+            consumed: Apart(0.into()),
+            claimed: Apart(0.into()),
+            slots: from_fn(|_| Slot { word: 0.into(), body: [0; 7].into() }),
+            data: [0; machine::DATA].into(),
+        };
+        let attention = Attention { word: Apart(0.into()), waiters: from_fn(|_| 0.into()) };
+        let mut world =
+            Rc::new(Self { rings: from_fn(ring), attention, lines: HashMap::new(), rung: RefCell::default() });
+        let inside = Rc::get_mut(&mut world).unwrap();
+        let first = inside.rings.as_ptr().addr() / 64;
+        inside.lines = (first..first + size_of::<[Ring; 2]>() / 64).map(|line| (line, UnsafeCell::new(()))).collect();
+        world.attention.start();
+        if machine::RELAXED.get() {
+            world.attention.relax();
+        }
+        world
+    }
+
+    fn lines(&self, start: *const u8, length: usize) -> impl Iterator<Item = &UnsafeCell<()>> {
+        (start.addr() / 64..=(start.addr() + length - 1) / 64).map(|line| &self.lines[&line])
+    }
+
+    /// Sends `length` bytes, each of which is that length.
+    fn send(&self, (loan, room): (Loan, *mut u8), length: usize) {
+        self.lines(room, length).for_each(|line| line.with_mut(|_| ()));
+        // SAFETY: the ring has just lent that many bytes.
+        unsafe {
+            room.write_bytes(length as u8, length);
+            loan.commit(length);
+        }
+    }
+
+    fn take(&self, bytes: &[u8]) -> usize {
+        self.lines(bytes.as_ptr(), bytes.len()).for_each(|line| line.with(|_| ()));
+        assert!(bytes.iter().all(|byte| usize::from(*byte) == bytes.len()));
+        bytes.len()
+    }
+
+    fn reader(&self, ring: usize) -> Reader {
+        // SAFETY: each test makes one reader for a ring, and keeps the world.
+        unsafe { Reader::new(&self.rings[ring]) }
+    }
+
+    fn writer(&self, ring: usize) -> Writer {
+        // SAFETY: each test makes one writer for a ring, and keeps the world.
+        unsafe { Writer::new(&self.rings[ring]) }
+    }
+}
+
+fn eventually<T>(mut attempt: impl FnMut() -> Option<T>) -> T {
+    loop {
+        match attempt() {
+            Some(value) => return value,
+            None => yield_now(),
+        }
+    }
+}
+
+fn check(preemptions: usize, test: fn(Rc<World>)) {
+    let mut builder = loom::model::Builder::new();
+    builder.preemption_bound = Some(preemptions);
+    builder.check(move || test(World::new()));
+}
+
+#[test]
+fn a_private_ring_reuses_slots_and_lines_without_a_race() {
+    const LENGTHS: [usize; 5] = [8, 90, 91, 92, 9];
+    check(2, |world| {
+        let there = world.clone();
+        spawn(move || {
+            let mut writer = there.writer(0);
+            for length in LENGTHS {
+                there.send(eventually(|| writer.reserve_short(length).or_else(|| writer.reserve(length))), length);
+            }
+        });
+        let mut reader = world.reader(0);
+        assert_eq!(LENGTHS.map(|_| eventually(|| reader.read(|bytes| world.take(bytes)))), LENGTHS);
+    });
+}
+
+#[test]
+fn two_writers_share_a_ring_and_one_moves_to_its_own_without_losing_its_order() {
+    check(2, |world| {
+        let (first, second) = (world.clone(), world.clone());
+        let stayer = spawn(move || {
+            let lent = first.rings[0].reserve_shared(1, 90);
+            lent.inspect(|lent| first.send(*lent, 90)).is_some()
+        });
+        spawn(move || {
+            second.send(second.rings[0].reserve_shared(2, 8).unwrap(), 8);
+            let (notice, _) = eventually(|| second.rings[0].reserve_shared(2, 1));
+            // SAFETY: the loan is fresh.
+            unsafe { Writer::announce(notice, 1) };
+            second.send(second.writer(1).reserve(9).unwrap(), 9);
+        });
+        let (mut shared, mut seen) = (world.reader(0), Vec::new());
+        let mut next = || {
+            eventually(|| {
+                shared.read_shared(|writer, entry| match entry {
+                    Entry::Message(bytes) => (writer, world.take(bytes)),
+                    Entry::Moved(ring) => {
+                        let mut private = world.reader(ring);
+                        (writer, eventually(|| private.read(|bytes| world.take(bytes))))
+                    }
+                })
+            })
+        };
+        let sent = stayer.join().unwrap();
+        (0..2 + usize::from(sent)).for_each(|_| seen.push(next()));
+        seen.sort_by_key(|(writer, _)| *writer);
+        assert_eq!(seen, [(1, 90), (2, 8), (2, 9)][usize::from(!sent)..]);
+    });
+}
+
+fn check_fenced_and_relaxed(test: fn(Rc<World>)) {
+    for relaxed in [false, true] {
+        machine::RELAXED.set(relaxed);
+        check(4, test);
+    }
+}
+
+#[test]
+fn a_receiver_either_sees_the_message_or_is_rung() {
+    check_fenced_and_relaxed(|world| {
+        let there = world.clone();
+        let sender = spawn(move || {
+            there.send(there.writer(0).reserve(8).unwrap(), 8);
+            !there.attention.is_calm(0) && {
+                fence(SeqCst);
+                there.attention.claim_wake()
+            }
+        });
+        assert!(world.attention.fall_asleep());
+        let seen = world.reader(0).is_ready();
+        assert!(sender.join().unwrap() || seen);
+    });
+}
+
+#[test]
+fn a_blocked_sender_either_sees_the_room_or_is_rung() {
+    check_fenced_and_relaxed(|world| {
+        let mut writer = world.writer(0);
+        (0..2).for_each(|_| world.send(writer.reserve(8).unwrap(), 8));
+        let there = world.clone();
+        let receiver = spawn(move || {
+            there.reader(0).read(|bytes| there.take(bytes)).unwrap();
+            if !there.attention.is_calm(0) {
+                there.attention.release_waiters(|bell| there.rung.borrow_mut().push(bell));
+            }
+        });
+        assert!(world.attention.await_room(7));
+        let seen = writer.has_room(8);
+        receiver.join().unwrap();
+        assert!(seen || *world.rung.borrow() == [7]);
+    });
+}
