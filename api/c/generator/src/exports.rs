@@ -1,0 +1,114 @@
+//! The Rust of an ABI's library crate: one `extern "C"` function for each form of each MPI function.
+//!
+//! Only the `PMPI_` names are defined here; the linker adds the `MPI_` ones.
+
+use crate::{
+    Abi,
+    bodies::Bodies,
+    constant::{self, Value},
+    function::{self, Function, Parameter},
+};
+
+pub fn rust(abi: Abi, bodies: &Bodies) -> String {
+    let mut text = String::from("#[allow(warnings, clippy::all, clippy::undocumented_unsafe_blocks)]\nmod exports {\n");
+    text += "use std::ffi::{c_char, c_void};\nuse weft_c::export::*;\n";
+    let described = function::exported(Abi::Mpich);
+    for name in bodies.names().filter(|name| !described.iter().any(|function| function.name == *name)) {
+        text += &format!("compile_error!(\"{name} is not in api/c/spec\");\n");
+    }
+    for constant in constant::all() {
+        if let Value::Variable(value) = constant.value(abi) {
+            text += &format!("#[unsafe(no_mangle)]\nstatic {}: usize = {value};\n", constant.name);
+        }
+    }
+    for function in function::exported(abi) {
+        let declare = |parameter: &Parameter| format!("r#{}: {}", parameter.name, raw_type(abi, parameter));
+        let parameters = function.parameters.iter().map(declare).collect::<Vec<_>>().join(", ");
+        let returns = value_type(abi, function.returns.unwrap_or("int"));
+        let (name, body) = (&function.name, body(&function, bodies.of(&function)));
+        text += &format!(
+            "#[unsafe(no_mangle)]\nunsafe extern \"C\" fn P{name}({parameters}) -> {returns} {{\n{body}\n}}\n"
+        );
+    }
+    text + "}\n"
+}
+
+fn value_type(abi: Abi, c_type: &str) -> &'static str {
+    match c_type {
+        "int" | "MPI_Fint" | "MPI_T_cb_safety" | "MPI_T_source_order" => "i32",
+        "MPI_Aint" | "MPI_Count" | "MPI_Offset" => "i64",
+        "double" => "f64",
+        "char" => "c_char",
+        "MPI_Status" => "RawStatus",
+        "MPI_File" => "usize",
+        _ if function::HANDLES.iter().any(|(handle, _)| *handle == c_type) => ["usize", "u32"][abi as usize],
+        "uint64_t" => "u64",
+        _ if c_type.starts_with("MPI_T_") => "usize",
+        _ => "c_void",
+    }
+}
+
+fn raw_type(abi: Abi, parameter: &Parameter) -> String {
+    let depth = parameter.shape.matches('*').count() + usize::from(parameter.shape.contains('['));
+    match parameter.object() {
+        Some(object) if depth > 0 => format!("RawHandles<{object}>"),
+        _ => "*mut ".repeat(depth) + value_type(abi, parameter.c_base()),
+    }
+}
+
+fn body(function: &Function, path: Option<&str>) -> String {
+    let name = &function.name;
+    if function.is_cast() {
+        return format!("    r#{} as u32 as _", function.parameters[0].name);
+    }
+    let Some(path) = path else {
+        return match function.is_tool() {
+            true => "    unsupported_tool()".into(),
+            false => format!("    unsupported({name:?}, {})", scope(function)),
+        };
+    };
+    if function.returns.is_some() {
+        let names: Vec<_> = function.parameters.iter().map(|parameter| format!("r#{}", parameter.name)).collect();
+        return format!("    {path}({})", names.join(", "));
+    }
+    // A `match` for each step, and not `?`, which takes several times as long to compile.
+    let attempt = |step: &str| format!("match {step} {{ Ok(value) => value, Err(error) => break 'call error }}");
+    let mut text = String::from("    let error = 'call: {\n");
+    // Whoever looks up a communicator, a window or a file learns from that whether MPI is running.
+    let looks_up = |p: &Parameter| p.shape.is_empty() && ["MPI_Comm", "MPI_Win", "MPI_File"].contains(&p.base);
+    let finds_rank = |p: &Parameter| p.base == "MPI_Request";
+    if !function.is("anytime") && !function.parameters.iter().any(|p| looks_up(p) || finds_rank(p)) {
+        text += &format!("        {};\n", attempt("running()"));
+    }
+    // The communicator goes first, so that a call before MPI_Init is reported as that.
+    let (first, rest): (Vec<_>, Vec<_>) = function.parameters.iter().partition(|p| looks_up(p));
+    for parameter in first.into_iter().chain(rest) {
+        let take = format!("Argument::take({}, {:?})", raw_value(parameter), parameter.name);
+        text += &format!("        let r#{} = {};\n", parameter.name, attempt(&take));
+    }
+    let names: Vec<_> = function.parameters.iter().map(|parameter| format!("r#{}", parameter.name)).collect();
+    text += &format!("        {};\n", attempt(&format!("{path}({})", names.join(", "))));
+    text + &format!("        return 0;\n    }};\n    raise(error, {name:?}, {})", scope(function))
+}
+
+fn raw_value(parameter: &Parameter) -> String {
+    match parameter.object() {
+        Some(object) if parameter.shape.is_empty() => format!("Handle::<{object}>::new(r#{} as usize)", parameter.name),
+        _ => format!("r#{}", parameter.name),
+    }
+}
+
+/// Whose error handler gets the function's errors.
+fn scope(function: &Function) -> String {
+    if ["MPI_File_open", "MPI_File_delete", "MPI_Register_datarep"].contains(&function.stem) {
+        return "Scope::File(Handle::null())".into();
+    }
+    let given = || function.parameters.iter().filter(|parameter| parameter.direction != function::Direction::Out);
+    let owner = given().find(|parameter| ["MPI_Comm", "MPI_Win", "MPI_File", "MPI_Session"].contains(&parameter.base));
+    // A call that makes an object from nothing is given the handler to use.
+    match owner.or_else(|| given().find(|parameter| parameter.base == "MPI_Errhandler" && parameter.shape.is_empty())) {
+        Some(owner) if owner.shape.is_empty() => format!("Scope::{}({})", &owner.base[4..], raw_value(owner)),
+        Some(owner) => format!("Scope::{}(r#{}.first())", &owner.base[4..], owner.name),
+        None => "Scope::None".into(),
+    }
+}

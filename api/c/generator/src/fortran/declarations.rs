@@ -1,0 +1,122 @@
+//! What Fortran programs compile against.
+
+use super::{functions, has_error_code, sized_types};
+use crate::{
+    Abi,
+    constant::{self, Value},
+    function::{Function, Parameter},
+};
+
+/// The special addresses, in MPICH's common blocks, and what else is not a plain integer constant.
+const VARIABLES: &str = "\
+INTEGER MPI_BOTTOM, MPI_IN_PLACE, MPI_BUFFER_AUTOMATIC
+INTEGER MPI_STATUS_IGNORE(MPI_STATUS_SIZE)
+INTEGER MPI_STATUSES_IGNORE(MPI_STATUS_SIZE,1)
+INTEGER MPI_ERRCODES_IGNORE(1)
+INTEGER MPI_UNWEIGHTED(1), MPI_WEIGHTS_EMPTY(1)
+CHARACTER(LEN=1) MPI_ARGVS_NULL(1,1), MPI_ARGV_NULL(1)
+COMMON /MPIPRIV1/ MPI_BOTTOM, MPI_IN_PLACE, MPI_STATUS_IGNORE
+COMMON /MPIPRIV2/ MPI_STATUSES_IGNORE, MPI_ERRCODES_IGNORE
+COMMON /MPIPRIVC/ MPI_ARGVS_NULL, MPI_ARGV_NULL
+COMMON /MPIFCMB5/ MPI_UNWEIGHTED
+COMMON /MPIFCMB9/ MPI_WEIGHTS_EMPTY
+COMMON /MPIFCMBA/ MPI_BUFFER_AUTOMATIC
+SAVE /MPIPRIV1/, /MPIPRIV2/, /MPIPRIVC/
+SAVE /MPIFCMB5/, /MPIFCMB9/, /MPIFCMBA/
+LOGICAL MPI_SUBARRAYS_SUPPORTED, MPI_ASYNC_PROTECTS_NONBLOCKING
+PARAMETER (MPI_SUBARRAYS_SUPPORTED=.FALSE.)
+PARAMETER (MPI_ASYNC_PROTECTS_NONBLOCKING=.FALSE.)";
+
+/// Statements short enough to be valid in both fixed and free form.
+fn constants(abi: Abi) -> Vec<String> {
+    let mut lines = Vec::new();
+    let mut define = |c_type: &str, name: &str, value: i64| {
+        lines.extend([format!("{} {name}", scalar(c_type)), format!("PARAMETER ({name}={value})")]);
+    };
+    let all = constant::all();
+    for constant in all.iter().filter(|c| !c.c_type.ends_with('*') && !c.name.starts_with("MPI_T_")) {
+        let Value::Number(number) = constant.value(abi) else { continue };
+        let (name, c_type) = (constant.name, constant.c_type);
+        match name.strip_prefix("MPI_F_") {
+            Some("STATUS_SIZE") => define(c_type, "MPI_STATUS_SIZE", number),
+            Some(field) => define(c_type, &format!("MPI_{field}"), number + 1),
+            // Fortran's strings have no terminator.
+            None if name.starts_with("MPI_MAX_") && !name.contains("INFO") => define(c_type, name, number - 1),
+            None => define(c_type, name, (number as i32).into()),
+        }
+    }
+    for (name, kind) in [("ADDRESS", 8), ("OFFSET", 8), ("COUNT", 8), ("INTEGER", 4)] {
+        define("int", &format!("MPI_{name}_KIND"), kind);
+    }
+    lines.extend(VARIABLES.lines().map(String::from));
+    let callbacks = all.iter().filter(|c| c.c_type.ends_with("function*"));
+    lines.extend(callbacks.map(|c| format!("EXTERNAL {}", c.name)));
+    lines
+}
+
+pub fn include_file(abi: Abi) -> String {
+    let mut lines = constants(abi);
+    for function in functions() {
+        if let Some(returns) = function.returns {
+            let names = format!("{0}, P{0}", function.name.to_uppercase());
+            lines.extend([format!("{} {names}", scalar(returns)), format!("EXTERNAL {names}")]);
+        }
+    }
+    let statements: String = lines.iter().map(|line| format!("      {line}\n")).collect();
+    format!("! Weft's Fortran interface to MPI. Generated; do not edit.\n{statements}")
+}
+
+pub fn module(abi: Abi) -> String {
+    let mut text = format!("module mpi\nimplicit none\n{}\ninterface\n", constants(abi).join("\n"));
+    for function in functions() {
+        text += &(interface(&function, "") + &interface(&function, "P"));
+    }
+    text += "subroutine MPI_F_sync_reg(buf)\n!GCC$ ATTRIBUTES NO_ARG_CHECK :: buf\ntype(*) buf(*)\nend subroutine\n";
+    text += "end interface\ninterface MPI_Sizeof\n";
+    for (name, kind, _) in sized_types() {
+        text += &format!(
+            "subroutine MPI_Sizeof_{name}{kind}(x, size, ierror)\n{name}({kind}) x(..)\ninteger size, ierror\nend subroutine\n"
+        );
+    }
+    text + "end interface\nend module\n"
+}
+
+fn interface(function: &Function, prefix: &str) -> String {
+    let mut names: Vec<_> = function.parameters.iter().map(|parameter| parameter.name).collect();
+    let mut declarations: String = function.parameters.iter().map(|p| declaration(p) + "\n").collect();
+    if has_error_code(function) {
+        names.push("ierror");
+        declarations += "INTEGER ierror\n";
+    }
+    let unit = function.returns.map_or("subroutine".into(), |returns| format!("{} function", scalar(returns)));
+    format!("{unit} {prefix}{}({})\nimport\n{declarations}end\n", function.name, names.join(", &\n"))
+}
+
+fn scalar(base: &str) -> &'static str {
+    match base {
+        "MPI_Aint" | "MPI_Count" | "MPI_Offset" | "address" => "INTEGER(KIND=8)",
+        "logical" => "LOGICAL",
+        "double" => "DOUBLE PRECISION",
+        "char" => "CHARACTER(LEN=*)",
+        _ => "INTEGER",
+    }
+}
+
+fn declaration(parameter: &Parameter) -> String {
+    let Parameter { name, base, shape, .. } = parameter;
+    // `baseptr` may be an address or a TYPE(C_PTR). Programs pass any rank of array for the last two.
+    let unchecked = ["choice", "void"].contains(base) || *name == "baseptr";
+    if unchecked || ["array_of_statuses", "array_of_errcodes"].contains(name) {
+        return format!("!GCC$ ATTRIBUTES NO_ARG_CHECK :: {name}\ntype(*) {name}(*)");
+    }
+    let dimensions = match (*base, *shape) {
+        _ if base.ends_with("_function") => return format!("EXTERNAL {name}"),
+        ("MPI_Status", _) => "(MPI_STATUS_SIZE)",
+        ("char", "**[]") => "(count,*)",
+        ("char", "*[]") => "(*)",
+        ("char", _) | (_, "" | "*") => "",
+        (_, "[][3]") => "(3,*)",
+        _ => "(*)",
+    };
+    format!("{} {name}{dimensions}", scalar(base))
+}

@@ -1,0 +1,106 @@
+//! `void *`: buffers, plain addresses, and the program's functions.
+
+use std::ffi::c_void;
+
+use weft_core::datatype::Buffer;
+
+use super::{Argument, null};
+use crate::{Result, Type, abi, abi::Constant, error};
+
+/// Addresses this near to zero, on either side, are `MPI_BOTTOM` and its like, or mistakes.
+const NEAR_ZERO: usize = 16;
+
+/// Any `void *` or function pointer, unchecked until it is used.
+#[derive(Clone, Copy)]
+pub struct Address {
+    pointer: *mut u8,
+    name: &'static str,
+}
+
+impl Address {
+    #[inline(always)]
+    pub fn pointer(self) -> *mut u8 {
+        self.pointer
+    }
+
+    /// The address as an integer, for a value that is only handed back to the program.
+    #[inline(always)]
+    pub fn word(self) -> usize {
+        self.pointer.expose_provenance()
+    }
+
+    /// Whether the program passed a special address: `sendbuf.is(abi::IN_PLACE)`.
+    #[inline(always)]
+    pub fn is(self, address: Constant) -> bool {
+        self.pointer.addr() == address.word()
+    }
+
+    /// The address `bytes` further on. `MPI_IN_PLACE` must have been ruled out.
+    #[inline(always)]
+    pub fn offset(self, bytes: isize) -> Self {
+        Self { pointer: self.pointer.wrapping_offset(bytes), ..self }
+    }
+
+    /// `count` elements here, of a type that must be committed. The buffer may outlast the call by as long as the
+    /// standard has the program leave the memory alone.
+    #[inline(always)]
+    pub fn buffer(self, count: usize, datatype: &Type) -> Result<Buffer> {
+        let datatype = datatype.committed()?;
+        let bytes = datatype.bytes(count)?;
+        if self.pointer.addr().wrapping_add(NEAR_ZERO) < 2 * NEAR_ZERO && bytes > 0 {
+            check_special(self.pointer.addr(), datatype.true_lower_bound(), self.name)?;
+        }
+        // SAFETY: this is the memory that the program described, which the standard has it lend to the operation.
+        Ok(unsafe { Buffer::new(self.pointer, count, datatype) })
+    }
+
+    /// Like [`buffer`](Self::buffer), but `None` for `MPI_IN_PLACE`, whatever the count and the type.
+    #[inline(always)]
+    pub fn unless_in_place(self, count: i64, datatype: crate::Handle<Type>) -> Result<Option<Buffer>> {
+        if self.is(abi::IN_PLACE) {
+            return Ok(None);
+        }
+        // SAFETY: this is the program's argument.
+        self.buffer(unsafe { usize::take(count, "count") }?, datatype.get()?).map(Some)
+    }
+
+    /// `len` contiguous bytes here.
+    pub fn bytes(self, len: usize) -> Result<Buffer> {
+        if self.pointer.is_null() && len > 0 {
+            return Err(error!(Buffer, "`{}` is a null pointer", self.name));
+        }
+        // SAFETY: as in `buffer`.
+        Ok(unsafe { Buffer::from_raw(self.pointer, len) })
+    }
+
+    /// Stores an address, where the `void *` is really a `void **`.
+    pub fn store(self, address: usize) -> Result {
+        if self.pointer.is_null() {
+            return Err(null(self.name));
+        }
+        // SAFETY: the program passed the address of a pointer.
+        unsafe { self.pointer.cast::<usize>().write_unaligned(address) };
+        Ok(())
+    }
+}
+
+#[cold]
+#[inline(never)]
+fn check_special(address: usize, data_from: isize, name: &str) -> Result {
+    if address == abi::IN_PLACE.word() {
+        Err(error!(Buffer, "`{name}` cannot be MPI_IN_PLACE here"))
+    } else if address != 0 {
+        Err(error!(Buffer, "`{name}` is {address:#x}, which is not the address of any memory"))
+    } else if data_from == 0 {
+        Err(error!(Buffer, "`{name}` is a null pointer, and its datatype has no absolute addresses"))
+    } else {
+        Ok(())
+    }
+}
+
+impl Argument<*mut c_void> for Address {
+    #[inline(always)]
+    unsafe fn take(raw: *mut c_void, name: &'static str) -> Result<Self> {
+        Ok(Self { pointer: raw.cast(), name })
+    }
+}

@@ -1,0 +1,173 @@
+//! `MPI_Status`, in the layouts of both ABIs.
+
+use std::ptr;
+
+use weft_core::{Completion, Source};
+
+use super::{Argument, null};
+use crate::{Result, abi, error};
+
+/// The first `int` of an `MPI_Status`.
+#[repr(transparent)]
+pub struct RawStatus(i32);
+
+/// Where the two `int`s that are Weft's own begin: the low half of the byte count, then its high half shifted left
+/// by one, with whether the operation was cancelled in the lowest bit. That is also MPICH's encoding.
+#[inline(always)]
+fn count_index() -> usize {
+    if abi::is_mpich() { 0 } else { 3 }
+}
+
+/// A status of the program's, or `MPI_STATUS_IGNORE`: then what is stored is dropped, and reading is an error.
+#[derive(Clone, Copy)]
+pub struct Status(*mut i32);
+
+impl Status {
+    pub const IGNORED: Self = Self(ptr::null_mut());
+
+    /// Lends `use_it` a status that is not ignored: this one, or else a scratch one.
+    pub fn or_scratch<R>(self, use_it: impl FnOnce(Status) -> R) -> R {
+        let mut scratch = [0; 8];
+        use_it(if self.is_ignored() { Self(scratch.as_mut_ptr()) } else { self })
+    }
+
+    #[inline(always)]
+    pub fn is_ignored(self) -> bool {
+        self.0.is_null()
+    }
+
+    pub fn pointer(self) -> *mut RawStatus {
+        self.0.cast()
+    }
+
+    /// Stores everything but `MPI_ERROR`, which only the calls on several requests set.
+    #[inline(always)]
+    pub fn fill(self, source: i32, tag: i32, bytes: usize, cancelled: bool) {
+        self.store(abi::F_SOURCE.word(), source);
+        self.store(abi::F_TAG.word(), tag);
+        self.store(count_index(), bytes as i32);
+        self.store(count_index() + 1, ((bytes >> 32) as i32) << 1 | i32::from(cancelled));
+    }
+
+    #[inline(always)]
+    pub fn report(self, status: &weft_core::Status) {
+        if self.is_ignored() {
+            return;
+        }
+        let source = match status.source {
+            Source::Rank(rank) => rank.0 as i32,
+            Source::Any => abi::ANY_SOURCE.get(),
+            Source::Nobody => abi::PROC_NULL.get(),
+        };
+        self.fill(source, status.tag.map_or(abi::ANY_TAG.get(), |tag| tag.0), status.bytes, status.cancelled);
+    }
+
+    /// Ends a blocking call: stores the status, and returns any error.
+    #[inline(always)]
+    pub fn conclude(self, completion: Completion) -> Result {
+        self.report(&completion.status);
+        completion.error.map_or(Ok(()), |error| Err(error.into()))
+    }
+
+    /// The status of an operation that moved `bytes` and has no source or tag, such as a file's.
+    #[inline]
+    pub fn fill_bytes(self, bytes: usize) {
+        self.fill(abi::ANY_SOURCE.get(), abi::ANY_TAG.get(), bytes, false);
+    }
+
+    /// The standard's "empty" status, of a null or inactive request.
+    pub fn fill_empty(self) {
+        self.fill_bytes(0);
+        self.set_error(0);
+    }
+
+    #[inline(always)]
+    pub fn set_error(self, code: i32) {
+        self.store(abi::F_ERROR.word(), code);
+    }
+
+    pub fn bytes(self) -> Result<usize> {
+        let (low, high) = (self.field(count_index())? as u32, self.field(count_index() + 1)? as u32);
+        Ok(low as usize | (high as usize >> 1) << 32)
+    }
+
+    pub fn is_cancelled(self) -> Result<bool> {
+        Ok(self.field(count_index() + 1)? & 1 != 0)
+    }
+
+    pub fn set_bytes(self, bytes: usize) -> Result {
+        self.set_field(count_index(), bytes as i32)?;
+        self.set_field(count_index() + 1, ((bytes >> 32) as i32) << 1 | i32::from(self.is_cancelled()?))
+    }
+
+    pub fn set_cancelled(self, cancelled: bool) -> Result {
+        self.set_field(count_index() + 1, self.field(count_index() + 1)? & !1 | i32::from(cancelled))
+    }
+
+    /// One of the status's `int`s, as Fortran numbers them but from 0.
+    pub(crate) fn field(self, index: usize) -> Result<i32> {
+        assert!(index < abi::F_STATUS_SIZE.word());
+        // SAFETY: the program passed a status, which has this many fields.
+        self.needed().map(|()| unsafe { *self.0.add(index) })
+    }
+
+    pub(crate) fn set_field(self, index: usize, value: i32) -> Result {
+        assert!(index < abi::F_STATUS_SIZE.word());
+        self.needed().map(|()| self.store(index, value))
+    }
+
+    fn needed(self) -> Result {
+        if self.is_ignored() { Err(error!(Arg, "this call needs a status, not MPI_STATUS_IGNORE")) } else { Ok(()) }
+    }
+
+    #[inline(always)]
+    fn store(self, index: usize, value: i32) {
+        if !self.is_ignored() {
+            // SAFETY: the program passed a status, and every caller names one of its fields.
+            unsafe { *self.0.add(index) = value }
+        }
+    }
+}
+
+impl Argument<*mut RawStatus> for Status {
+    #[inline(always)]
+    unsafe fn take(raw: *mut RawStatus, name: &'static str) -> Result<Self> {
+        match raw.addr() {
+            address if address == abi::STATUS_IGNORE.word() => Ok(Self(ptr::null_mut())),
+            0 => Err(null(name)),
+            _ => Ok(Self(raw.cast())),
+        }
+    }
+}
+
+/// Fortran's statuses have C's layout.
+macro_rules! fortran_statuses {
+    ($($pointee:ty),*) => {$(
+        impl Argument<*mut $pointee> for Status {
+            unsafe fn take(raw: *mut $pointee, name: &'static str) -> Result<Self> {
+                if raw.is_null() { Err(null(name)) } else { Ok(Self(raw.cast())) }
+            }
+        }
+    )*};
+}
+fortran_statuses!(i32, std::ffi::c_void);
+
+/// An array of statuses, or `MPI_STATUSES_IGNORE`.
+#[derive(Clone, Copy)]
+pub struct Statuses(Status);
+
+impl Statuses {
+    /// The status at `index`, which is within the length that another argument gives.
+    #[inline(always)]
+    pub fn at(self, index: usize) -> Status {
+        if self.0.is_ignored() { self.0 } else { Status(self.0.0.wrapping_add(index * abi::F_STATUS_SIZE.word())) }
+    }
+}
+
+impl Argument<*mut RawStatus> for Statuses {
+    /// A null array passes, since that is what an empty one often is.
+    #[inline(always)]
+    unsafe fn take(raw: *mut RawStatus, _: &'static str) -> Result<Self> {
+        Ok(Self(if raw.addr() == abi::STATUSES_IGNORE.word() { Status::IGNORED } else { Status(raw.cast()) }))
+    }
+}

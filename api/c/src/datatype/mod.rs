@@ -1,0 +1,64 @@
+//! Datatypes, as programs hold them.
+
+use std::sync::atomic::{AtomicBool, Ordering::Relaxed};
+
+use weft_core::datatype::{Basic, Datatype};
+
+use crate::{Attributes, Error, Handle, Kind, Name, Object, Result, abi, error, handle::Predefined};
+
+/// What an `MPI_Datatype` names.
+pub struct Type {
+    pub datatype: Datatype,
+    pub name: Name,
+    pub attributes: Attributes,
+    pub is_committed: AtomicBool,
+}
+
+static PREDEFINED: Predefined<Type> = Predefined::new();
+
+impl Object for Type {
+    const KIND: Kind = Kind::Type;
+
+    #[inline(always)]
+    fn predefined(handle: usize) -> Option<&'static Self> {
+        PREDEFINED.find(handle)
+    }
+}
+
+impl Type {
+    pub fn new(datatype: Datatype, committed: bool) -> Self {
+        Self { datatype, name: Name::default(), attributes: Attributes::default(), is_committed: committed.into() }
+    }
+
+    /// The datatype, for use in communication.
+    #[inline(always)]
+    pub fn committed(&self) -> Result<&Datatype> {
+        if self.is_committed.load(Relaxed) { Ok(&self.datatype) } else { Err(self.not_committed()) }
+    }
+
+    #[cold]
+    #[inline(never)]
+    fn not_committed(&self) -> Error {
+        error!(Type, "{} is used before MPI_Type_commit", self.datatype)
+    }
+}
+
+/// The handle of a predefined type.
+pub fn handle_of(basic: Basic) -> Handle<Type> {
+    abi::DATATYPES.iter().find(|(name, _)| *name == basic.name()).map_or(Handle::null(), |(_, handle)| (*handle).into())
+}
+
+pub(crate) fn define_predefined() {
+    let basics = Basic::ALL.iter().map(|basic| (basic.name(), Datatype::basic(*basic).clone()));
+    let others = [
+        ("MPI_LB", Datatype::LOWER_MARKER),
+        ("MPI_UB", Datatype::UPPER_MARKER),
+        ("MPIX_C_FLOAT16", Datatype::basic(Basic::Real2).clone()),
+    ];
+    for (name, mut datatype) in basics.chain(others) {
+        if let Some((_, handle)) = abi::DATATYPES.iter().find(|(known, handle)| *known == name && handle.exists()) {
+            datatype.set_handle(handle.word() as u64);
+            PREDEFINED.define(*handle, Type { name: Name::new(name), ..Type::new(datatype, true) });
+        }
+    }
+}

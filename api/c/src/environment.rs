@@ -1,0 +1,157 @@
+//! What a program can ask about the library and the machine, and the calls that involve no other rank.
+
+use std::{ffi::CStr, ptr};
+
+use crate::{Address, Info, Out, Place, Result, Text, abi, error};
+
+pub(crate) fn host_name() -> String {
+    let mut name = [0u8; 256];
+    // SAFETY: the array has the room that is stated, and its last byte stays a terminator.
+    unsafe { libc::gethostname(name.as_mut_ptr().cast(), name.len() - 1) };
+    CStr::from_bytes_until_nul(&name).unwrap_or_default().to_string_lossy().into_owned()
+}
+
+#[inline]
+fn seconds(read: unsafe extern "C" fn(libc::clockid_t, *mut libc::timespec) -> i32) -> f64 {
+    let mut time = libc::timespec { tv_sec: 0, tv_nsec: 0 };
+    // SAFETY: both functions that come here only fill the structure.
+    unsafe { read(libc::CLOCK_MONOTONIC, &mut time) };
+    time.tv_sec as f64 + time.tv_nsec as f64 * 1e-9
+}
+
+/// The machine's monotonic clock, so the times of ranks on one machine can be compared.
+pub fn MPI_Wtime() -> f64 {
+    seconds(libc::clock_gettime)
+}
+
+pub fn MPI_Wtick() -> f64 {
+    seconds(libc::clock_getres)
+}
+
+pub fn MPI_Get_processor_name(name: Text, resultlen: Out) -> Result {
+    resultlen.set(name.write(&host_name(), abi::MAX_PROCESSOR_NAME.word())?);
+    Ok(())
+}
+
+pub fn MPI_Get_version(version: Out, subversion: Out) -> Result {
+    version.set(abi::VERSION);
+    subversion.set(abi::SUBVERSION);
+    Ok(())
+}
+
+pub fn MPI_Get_library_version(version: Text, resultlen: Out) -> Result {
+    let interface = if abi::is_mpich() { "MPICH's ABI" } else { "the standard ABI" };
+    let text = format!("Weft {}, MPI 5.0 with {interface}", env!("CARGO_PKG_VERSION"));
+    resultlen.set(version.write(&text, abi::MAX_LIBRARY_VERSION_STRING.word())?);
+    Ok(())
+}
+
+/// Weft knows of no hardware that a rank is confined to, so the object is empty.
+pub fn MPI_Get_hw_resource_info(hw_info: Place<Info>) -> Result {
+    hw_info.create(Info::default())
+}
+
+/// The standard has the library itself do nothing here; a profiler overrides it.
+pub fn MPI_Pcontrol(_level: i32) -> Result {
+    Ok(())
+}
+
+pub fn MPI_Alloc_mem(size: usize, info: Option<&Info>, baseptr: Address) -> Result {
+    const CACHE_LINE: usize = 64;
+    let asked = info.and_then(|info| info.get("mpi_minimum_memory_alignment")?.trim().parse::<usize>().ok());
+    let alignment = asked.filter(|bytes| bytes.is_power_of_two()).unwrap_or(1).max(CACHE_LINE);
+    baseptr.store(0)?;
+    let mut memory = ptr::null_mut();
+    // SAFETY: the alignment is a power of two and a multiple of a pointer's size.
+    if unsafe { libc::posix_memalign(&mut memory, alignment, size) } != 0 {
+        return Err(error!(NoMem, "cannot allocate {size} bytes"));
+    }
+    baseptr.store(memory.expose_provenance())
+}
+
+pub fn MPI_Free_mem(base: Address) -> Result {
+    // SAFETY: the program passed what `MPI_Alloc_mem` gave it.
+    unsafe { libc::free(base.pointer().cast()) };
+    Ok(())
+}
+
+pub fn MPI_Get_address(location: Address, address: Out) -> Result {
+    address.set(location.word() as i64);
+    Ok(())
+}
+
+pub fn MPI_Address(location: Address, address: Out) -> Result {
+    MPI_Get_address(location, address)
+}
+
+pub fn MPI_Aint_add(base: i64, disp: i64) -> i64 {
+    base.wrapping_add(disp)
+}
+
+pub fn MPI_Aint_diff(addr1: i64, addr2: i64) -> i64 {
+    addr1.wrapping_sub(addr2)
+}
+
+/// A library without the standard ABI reports -1.
+pub fn MPI_Abi_get_version(abi_major: Out, abi_minor: Out) -> Result {
+    for (out, version) in [(abi_major, abi::ABI_VERSION), (abi_minor, abi::ABI_SUBVERSION)] {
+        out.set(if version.exists() { version.get() } else { -1 });
+    }
+    Ok(())
+}
+
+pub fn MPI_Abi_get_info(info: Place<Info>) -> Result {
+    info.create(["mpi_aint_size", "mpi_count_size", "mpi_offset_size"].map(|key| (key, "8")).into_iter().collect())
+}
+
+/// The Fortran that Weft's datatypes describe: gfortran's, with its default kinds.
+pub fn MPI_Abi_get_fortran_info(info: Place<Info>) -> Result {
+    let sizes = [("logical", "4"), ("integer", "4"), ("real", "4"), ("double_precision", "8")];
+    let sizes = sizes.map(|(name, bytes)| (format!("mpi_{name}_size"), bytes));
+    let sized = weft_core::datatype::Basic::ALL.iter().map(|basic| basic.name()).filter(|name| {
+        let stem = name.trim_end_matches(|c: char| c.is_ascii_digit());
+        stem != *name || stem == "MPI_DOUBLE_COMPLEX"
+    });
+    let supported = sized.map(|name| (format!("{}_supported", name.to_lowercase()), "true"));
+    info.create(sizes.into_iter().chain(supported).collect())
+}
+
+pub fn MPI_Abi_set_fortran_info(_info: &Info) -> Result {
+    Err(error!(Abi, "the properties of Fortran are set already: they are gfortran's"))
+}
+
+fn logical_size(size: usize) -> Result<usize> {
+    if size.is_power_of_two() && size <= 16 { Ok(size) } else { Err(error!(Arg, "no LOGICAL has {size} bytes")) }
+}
+
+pub fn MPI_Abi_get_fortran_booleans(size: usize, logical_true: Address, logical_false: Address, is_set: Out) -> Result {
+    for (place, value) in [(logical_true, 1u128), (logical_false, 0)] {
+        place.bytes(logical_size(size)?)?.unpack(0, &value.to_le_bytes()[..size]);
+    }
+    is_set.set(true);
+    Ok(())
+}
+
+pub fn MPI_Abi_set_fortran_booleans(size: usize, _logical_true: Address, _logical_false: Address) -> Result {
+    logical_size(size)?;
+    Err(error!(Abi, "Fortran's booleans are set already: they are 1 and 0, as in gfortran"))
+}
+
+// Weft cannot use the memory of any GPU.
+
+pub fn MPIX_GPU_query_support(_gpu_type: i32, is_supported: Out) -> Result {
+    is_supported.set(false);
+    Ok(())
+}
+
+pub fn MPIX_Query_cuda_support() -> i32 {
+    0
+}
+
+pub fn MPIX_Query_hip_support() -> i32 {
+    0
+}
+
+pub fn MPIX_Query_ze_support() -> i32 {
+    0
+}

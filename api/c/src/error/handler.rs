@@ -1,0 +1,248 @@
+//! Error handlers, and which one an error goes to.
+
+use std::{ffi::c_void, mem, sync::Mutex};
+
+use super::code;
+use crate::{
+    Address, Communicator, File, Handle, Kind, Object, Place, Result, Retained, Session, Window, abi, error, lock, rank,
+};
+
+type Callback = unsafe extern "C" fn(object: *mut c_void, code: *mut i32, ...);
+
+#[derive(Clone, Copy)]
+pub enum Errhandler {
+    /// `MPI_ERRORS_ARE_FATAL`, and `MPI_ERRORS_ABORT`: an abort always ends the whole job.
+    Fatal,
+    Return,
+    Program(Kind, Callback),
+}
+
+impl Object for Errhandler {
+    const KIND: Kind = Kind::Errhandler;
+
+    fn predefined(handle: usize) -> Option<&'static Self> {
+        let handle = Handle::<Self>::new(handle);
+        if handle == abi::ERRORS_ARE_FATAL || handle == abi::ERRORS_ABORT {
+            Some(&Self::Fatal)
+        } else {
+            (handle == abi::ERRORS_RETURN).then_some(&Self::Return)
+        }
+    }
+}
+
+/// The error handler of one object. By default it has none set, and its errors are fatal.
+#[derive(Default)]
+pub struct Handler(Mutex<Option<Retained<Errhandler>>>);
+
+impl Clone for Handler {
+    fn clone(&self) -> Self {
+        Self(Mutex::new(lock(&self.0).clone()))
+    }
+}
+
+impl Handler {
+    /// For a new object of this kind, which was given its handler.
+    pub fn new(errhandler: Handle<Errhandler>, kind: Kind) -> Result<Self> {
+        let handler = Self::default();
+        handler.set(errhandler, kind)?;
+        Ok(handler)
+    }
+
+    /// What a new file starts with: the handler of `MPI_FILE_NULL`.
+    pub fn for_file() -> Result<Self> {
+        Ok(rank::current()?.file_handler.clone())
+    }
+
+    fn set(&self, errhandler: Handle<Errhandler>, kind: Kind) -> Result {
+        let errhandler = errhandler.retain()?;
+        if let Errhandler::Program(made_for, _) = *errhandler
+            && made_for != kind
+        {
+            return Err(error!(Errhandler, "the error handler is for a {}, not a {}", made_for.noun(), kind.noun()));
+        }
+        *lock(&self.0) = Some(errhandler);
+        Ok(())
+    }
+
+    fn share(&self, place: Place<Errhandler>) {
+        place.set(lock(&self.0).as_ref().map_or(abi::ERRORS_ARE_FATAL.into(), Retained::share));
+    }
+
+    fn current(&self) -> Option<Errhandler> {
+        lock(&self.0).as_deref().copied()
+    }
+}
+
+/// The object on which an error is raised.
+#[derive(Clone, Copy)]
+pub enum Scope {
+    /// No object, or no valid one: the error is raised on `MPI_COMM_SELF`.
+    None,
+    Comm(Handle<Communicator>),
+    Win(Handle<Window>),
+    File(Handle<File>),
+    Session(Handle<Session>),
+    /// An object that was to be made with this handler.
+    Errhandler(Handle<Errhandler>),
+}
+
+impl Scope {
+    /// Runs the scope's error handler.
+    pub(super) fn invoke(self, code: i32, message: &str) {
+        let found = match self {
+            Self::None => {
+                let Ok(local) = rank::current() else { end_job(code, message) };
+                // Programs built for MPICH count on its habit from before MPI 4.0, and set only the world's handler.
+                let to_world = abi::is_mpich() && local.alone.handler.current().is_none();
+                return Self::Comm(if to_world { abi::COMM_WORLD } else { abi::COMM_SELF }.into())
+                    .invoke(code, message);
+            }
+            Self::Comm(comm) => comm.get().map(|object| run(object.handler.current(), comm, code, message)),
+            Self::Win(win) => win.get().map(|object| run(object.handler.current(), win, code, message)),
+            Self::Session(it) => it.get().map(|object| run(object.handler.current(), it, code, message)),
+            Self::File(file) => file_handler(file)
+                .or_else(|_| file_handler(Handle::null()))
+                .map(|handler| run(handler.current(), file, code, message)),
+            Self::Errhandler(errhandler) => errhandler.get().map(|errhandler| match errhandler {
+                Errhandler::Program(Kind::Session, _) => {
+                    run(Some(*errhandler), Handle::<Session>::null(), code, message)
+                }
+                _ => run(Some(*errhandler), Handle::<Communicator>::null(), code, message),
+            }),
+        };
+        if found.is_err() {
+            Self::None.invoke(code, message);
+        }
+    }
+}
+
+fn run<T: Object>(errhandler: Option<Errhandler>, object: Handle<T>, mut code: i32, message: &str) {
+    match errhandler {
+        None | Some(Errhandler::Fatal) => end_job(code, message),
+        Some(Errhandler::Return) => {}
+        // SAFETY: the program gave this function as a handler for this kind of object.
+        Some(Errhandler::Program(_, callback)) => object.with_address(|object| unsafe { callback(object, &mut code) }),
+    }
+}
+
+fn end_job(code: i32, message: &str) -> ! {
+    let class = code::class_of(code).unwrap_or(abi::ERR_UNKNOWN.get());
+    match code::class_name(class) {
+        Some(name) => rank::abort(class, &format!("{message} ({name})")),
+        None => rank::abort(1, &format!("{message} (error class {class})")),
+    }
+}
+
+fn file_handler<'call>(file: Handle<File>) -> Result<&'call Handler> {
+    Ok(if file.is_null() { &rank::current()?.file_handler } else { &file.get()?.handler })
+}
+
+fn create(kind: Kind, function: Address, errhandler: Place<Errhandler>) -> Result {
+    // SAFETY: the program passed a function of this type; a null pointer becomes `None`.
+    let callback = unsafe { mem::transmute::<*mut u8, Option<Callback>>(function.pointer()) };
+    errhandler.create(Errhandler::Program(kind, callback.ok_or_else(|| error!(Arg, "the function is a null pointer"))?))
+}
+
+fn call(scope: Scope, call: &str, code: i32) {
+    let text = code::message(code).ok().filter(|text| !text.is_empty()).unwrap_or_else(|| format!("error {code}"));
+    scope.invoke(code, &format!("{}{call}: {text}", rank::label()));
+}
+
+pub fn MPI_Errhandler_free(errhandler: Place<Errhandler>) -> Result {
+    // What `MPI_Comm_get_errhandler` returns must be freed, and may be predefined.
+    if !errhandler.handle().is_predefined() {
+        errhandler.free()?;
+    }
+    errhandler.set_null();
+    Ok(())
+}
+
+pub fn MPI_Comm_create_errhandler(function: Address, errhandler: Place<Errhandler>) -> Result {
+    create(Kind::Comm, function, errhandler)
+}
+
+pub fn MPI_Comm_set_errhandler(comm: &Communicator, errhandler: Handle<Errhandler>) -> Result {
+    comm.handler.set(errhandler, Kind::Comm)
+}
+
+pub fn MPI_Comm_get_errhandler(comm: &Communicator, errhandler: Place<Errhandler>) -> Result {
+    comm.handler.share(errhandler);
+    Ok(())
+}
+
+pub fn MPI_Comm_call_errhandler(comm: Handle<Communicator>, errorcode: i32) -> Result {
+    comm.get()?;
+    call(Scope::Comm(comm), "MPI_Comm_call_errhandler", errorcode);
+    Ok(())
+}
+
+pub fn MPI_Win_create_errhandler(function: Address, errhandler: Place<Errhandler>) -> Result {
+    create(Kind::Win, function, errhandler)
+}
+
+pub fn MPI_Win_set_errhandler(win: &Window, errhandler: Handle<Errhandler>) -> Result {
+    win.handler.set(errhandler, Kind::Win)
+}
+
+pub fn MPI_Win_get_errhandler(win: &Window, errhandler: Place<Errhandler>) -> Result {
+    win.handler.share(errhandler);
+    Ok(())
+}
+
+pub fn MPI_Win_call_errhandler(win: Handle<Window>, errorcode: i32) -> Result {
+    win.get()?;
+    call(Scope::Win(win), "MPI_Win_call_errhandler", errorcode);
+    Ok(())
+}
+
+pub fn MPI_File_create_errhandler(function: Address, errhandler: Place<Errhandler>) -> Result {
+    create(Kind::File, function, errhandler)
+}
+
+pub fn MPI_File_set_errhandler(file: Handle<File>, errhandler: Handle<Errhandler>) -> Result {
+    file_handler(file)?.set(errhandler, Kind::File)
+}
+
+pub fn MPI_File_get_errhandler(file: Handle<File>, errhandler: Place<Errhandler>) -> Result {
+    file_handler(file)?.share(errhandler);
+    Ok(())
+}
+
+pub fn MPI_File_call_errhandler(file: Handle<File>, errorcode: i32) -> Result {
+    file_handler(file)?;
+    call(Scope::File(file), "MPI_File_call_errhandler", errorcode);
+    Ok(())
+}
+
+pub fn MPI_Session_create_errhandler(function: Address, errhandler: Place<Errhandler>) -> Result {
+    create(Kind::Session, function, errhandler)
+}
+
+pub fn MPI_Session_set_errhandler(session: &Session, errhandler: Handle<Errhandler>) -> Result {
+    session.handler.set(errhandler, Kind::Session)
+}
+
+pub fn MPI_Session_get_errhandler(session: &Session, errhandler: Place<Errhandler>) -> Result {
+    session.handler.share(errhandler);
+    Ok(())
+}
+
+pub fn MPI_Session_call_errhandler(session: Handle<Session>, errorcode: i32) -> Result {
+    session.get()?;
+    call(Scope::Session(session), "MPI_Session_call_errhandler", errorcode);
+    Ok(())
+}
+
+// The names that MPI 3.0 removed.
+
+pub fn MPI_Errhandler_create(function: Address, errhandler: Place<Errhandler>) -> Result {
+    MPI_Comm_create_errhandler(function, errhandler)
+}
+
+pub fn MPI_Errhandler_set(comm: &Communicator, errhandler: Handle<Errhandler>) -> Result {
+    MPI_Comm_set_errhandler(comm, errhandler)
+}
+
+pub fn MPI_Errhandler_get(comm: &Communicator, errhandler: Place<Errhandler>) -> Result {
+    MPI_Comm_get_errhandler(comm, errhandler)
+}

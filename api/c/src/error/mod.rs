@@ -1,0 +1,101 @@
+//! How a call fails: its error becomes a code with a message, and goes to the right error handler.
+
+pub mod code;
+pub mod handler;
+
+use weft_core::Class;
+
+use crate::abi;
+use handler::Scope;
+
+/// Why a call failed. One pointer wide, so that a `Result` costs the fast path nothing.
+pub struct Error(Box<Details>);
+
+struct Details {
+    /// An error class of this ABI, or the code that a callback of the program's returned.
+    number: i32,
+    cause: String,
+    /// Whose handler gets it, where the call's arguments do not say.
+    scope: Option<Scope>,
+}
+
+pub type Result<T = (), E = Error> = std::result::Result<T, E>;
+
+impl Error {
+    #[cold]
+    pub fn new(class: Class, cause: String) -> Self {
+        Self::with_code(abi::class_number(class), cause)
+    }
+
+    #[cold]
+    fn with_code(number: i32, cause: String) -> Self {
+        Self(Box::new(Details { number, cause, scope: None }))
+    }
+
+    /// What a callback of the program's returned, as a result. The program gets its own code back.
+    pub fn from_callback(code: i32, callback: &str) -> Result {
+        if code == 0 { Ok(()) } else { Err(Self::with_code(code, format!("the {callback} returned error {code}"))) }
+    }
+
+    /// Sends the error to another object's handler.
+    pub fn within(mut self, scope: Scope) -> Self {
+        self.0.scope = Some(scope);
+        self
+    }
+
+    pub(crate) fn scope(&self) -> Scope {
+        self.0.scope.unwrap_or(Scope::None)
+    }
+
+    /// The code by which the program can fetch this error's message. No handler is called.
+    pub fn code(&self, call: &str) -> i32 {
+        code::remember(self.0.number, self.message(call))
+    }
+
+    fn message(&self, call: &str) -> String {
+        format!("{}{call}: {}", crate::rank::label(), self.0.cause)
+    }
+}
+
+impl std::fmt::Display for Error {
+    fn fmt(&self, formatter: &mut std::fmt::Formatter) -> std::fmt::Result {
+        formatter.write_str(&self.0.cause)
+    }
+}
+
+impl From<weft_core::Error> for Error {
+    #[cold]
+    #[inline(never)]
+    fn from(error: weft_core::Error) -> Self {
+        Self::new(error.class(), error.to_string())
+    }
+}
+
+/// Makes an [`Error`] off the fast path: `error!(Rank, "rank {rank} does not exist")`.
+#[macro_export]
+macro_rules! error {
+    ($class:ident, $($cause:tt)+) => {
+        $crate::Error::new(::weft_core::Class::$class, format!($($cause)+))
+    };
+}
+
+/// Ends a failed call: runs the error handler, and returns the code if that returns.
+#[cold]
+#[inline(never)]
+pub fn raise(error: Error, call: &str, scope: Scope) -> i32 {
+    let code = error.code(call);
+    error.0.scope.unwrap_or(scope).invoke(code, &error.message(call));
+    code
+}
+
+/// The whole of a function that has no body.
+#[cold]
+#[inline(never)]
+pub fn unsupported(call: &str, scope: Scope) -> i32 {
+    raise(error!(UnsupportedOperation, "Weft does not have this function"), call, scope)
+}
+
+/// The whole of a function of the tools interface that has no body.
+pub fn unsupported_tool() -> i32 {
+    abi::ERR_UNSUPPORTED_OPERATION.get()
+}

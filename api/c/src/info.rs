@@ -1,0 +1,147 @@
+//! Info objects: pairs of strings, in the order in which their keys were first set.
+
+use std::{
+    env,
+    sync::{LazyLock, Mutex},
+};
+
+use crate::{Kind, Object, Out, Place, Result, Strings, Text, abi, error, lock, rank};
+
+#[derive(Default)]
+pub struct Info(Mutex<Vec<(String, String)>>);
+
+static ENVIRONMENT: LazyLock<Info> = LazyLock::new(|| Info::of_process(command_line()));
+
+impl Object for Info {
+    const KIND: Kind = Kind::Info;
+
+    fn predefined(handle: usize) -> Option<&'static Self> {
+        (handle == abi::INFO_ENV.word()).then(|| &*ENVIRONMENT)
+    }
+}
+
+impl Info {
+    pub fn get(&self, key: &str) -> Option<String> {
+        lock(&self.0).iter().find(|(known, _)| known == key).map(|(_, value)| value.clone())
+    }
+
+    /// Whether a hint is `true`, in any letter case.
+    pub fn is_true(&self, key: &str) -> bool {
+        self.get(key).is_some_and(|value| value.trim().eq_ignore_ascii_case("true"))
+    }
+
+    pub fn set(&self, key: &str, value: &str) {
+        let mut pairs = lock(&self.0);
+        match pairs.iter_mut().find(|(known, _)| known == key) {
+            Some((_, old)) => *old = value.into(),
+            None => pairs.push((key.into(), value.into())),
+        }
+    }
+
+    pub fn pairs(&self) -> Vec<(String, String)> {
+        lock(&self.0).clone()
+    }
+
+    /// How this process was started, under the keys that the standard gives for `MPI_INFO_ENV`.
+    fn of_process(words: Vec<String>) -> Self {
+        let mut words = words.into_iter();
+        let command = words.next();
+        let arguments = Some(words.collect::<Vec<_>>().join(" ")).filter(|text| !text.is_empty());
+        let facts = [
+            ("command", command),
+            ("argv", arguments),
+            ("maxprocs", rank::current().ok().map(|local| local.world.comm.size().to_string())),
+            ("host", Some(crate::environment::host_name())),
+            ("arch", Some(env::consts::ARCH.into())),
+            ("wdir", env::current_dir().ok().map(|folder| folder.to_string_lossy().into_owned())),
+        ];
+        let fits = |value: &String| value.len() <= abi::MAX_INFO_VAL.word();
+        facts.into_iter().filter_map(|(key, value)| Some((key, value.filter(fits)?))).collect()
+    }
+}
+
+fn command_line() -> Vec<String> {
+    env::args_os().map(|word| word.to_string_lossy().into_owned()).collect()
+}
+
+impl Clone for Info {
+    fn clone(&self) -> Self {
+        Self(Mutex::new(self.pairs()))
+    }
+}
+
+impl<K: Into<String>, V: Into<String>> FromIterator<(K, V)> for Info {
+    fn from_iter<I: IntoIterator<Item = (K, V)>>(pairs: I) -> Self {
+        Self(Mutex::new(pairs.into_iter().map(|(key, value)| (key.into(), value.into())).collect()))
+    }
+}
+
+fn checked(key: &str) -> Result<&str> {
+    match key.len() {
+        0 => Err(error!(InfoKey, "the key is empty")),
+        length if length >= abi::MAX_INFO_KEY.word() => {
+            Err(error!(InfoKey, "a key of {length} bytes is beyond MPI_MAX_INFO_KEY"))
+        }
+        _ => Ok(key),
+    }
+}
+
+pub fn MPI_Info_create(info: Place<Info>) -> Result {
+    info.create(Info::default())
+}
+
+pub fn MPI_Info_create_env(argc: usize, argv: Strings, info: Place<Info>) -> Result {
+    info.create(if argc == 0 { ENVIRONMENT.clone() } else { Info::of_process(argv.read(argc)?) })
+}
+
+pub fn MPI_Info_dup(info: &Info, newinfo: Place<Info>) -> Result {
+    newinfo.create(info.clone())
+}
+
+pub fn MPI_Info_free(info: Place<Info>) -> Result {
+    info.free().map(drop)
+}
+
+pub fn MPI_Info_set(info: &Info, key: String, value: String) -> Result {
+    if value.len() > abi::MAX_INFO_VAL.word() {
+        return Err(error!(InfoValue, "a value of {} bytes is beyond MPI_MAX_INFO_VAL", value.len()));
+    }
+    info.set(checked(&key)?, &value);
+    Ok(())
+}
+
+pub fn MPI_Info_delete(info: &Info, key: String) -> Result {
+    let (key, mut pairs) = (checked(&key)?, lock(&info.0));
+    let index = pairs.iter().position(|(known, _)| known == key);
+    pairs.remove(index.ok_or_else(|| error!(InfoNokey, "the info object has no key {key:?}"))?);
+    Ok(())
+}
+
+pub fn MPI_Info_get(info: &Info, key: String, valuelen: usize, value: Text, flag: Out) -> Result {
+    let found = info.get(checked(&key)?);
+    flag.set(found.is_some());
+    found.map_or(Ok(()), |text| value.write(&text, valuelen + 1).map(drop))
+}
+
+pub fn MPI_Info_get_valuelen(info: &Info, key: String, valuelen: Out, flag: Out) -> Result {
+    let found = info.get(checked(&key)?).inspect(|text| valuelen.set(text.len()));
+    flag.set(found.is_some());
+    Ok(())
+}
+
+pub fn MPI_Info_get_string(info: &Info, key: String, buflen: Out, value: Text, flag: Out) -> Result {
+    let found = info.get(checked(&key)?);
+    flag.set(found.is_some());
+    found.map_or(Ok(()), |text| value.write_measured(&text, buflen))
+}
+
+pub fn MPI_Info_get_nkeys(info: &Info, nkeys: Out) -> Result {
+    nkeys.set(lock(&info.0).len());
+    Ok(())
+}
+
+pub fn MPI_Info_get_nthkey(info: &Info, n: usize, key: Text) -> Result {
+    let pairs = lock(&info.0);
+    let (name, _) = pairs.get(n).ok_or_else(|| error!(Arg, "there is no key {n} among {} keys", pairs.len()))?;
+    key.write(name, abi::MAX_INFO_KEY.word()).map(drop)
+}

@@ -1,0 +1,275 @@
+//! The current rank, and its life: started by the first `MPI_Init` or session, ended when the last of them is over.
+//!
+//! Everything that belongs to one rank hangs from its [`Life`]. The table of handles is the whole process's.
+
+use std::{
+    env,
+    ffi::c_char,
+    io::{self, Write},
+    ptr,
+    sync::{
+        Mutex, Once,
+        atomic::{AtomicBool, AtomicPtr, Ordering::*},
+    },
+    thread::{self, ThreadId},
+};
+
+use weft_core::{Config, Process, Tag, launch};
+
+use crate::{Communicator, Error, Handle, Handler, Name, Out, Result, abi, datatype, error, lock, reduction};
+
+/// A running rank.
+pub struct Local {
+    pub process: Process,
+    pub world: Communicator,
+    pub alone: Communicator,
+    /// The error handler of `MPI_FILE_NULL`.
+    pub file_handler: Handler,
+    pub facts: Facts,
+}
+
+/// The values of the predefined attributes. Programs are given the addresses of these fields.
+pub struct Facts {
+    pub tag_ub: i32,
+    pub host: i32,
+    pub io: i32,
+    pub wtime_is_global: i32,
+    pub appnum: Option<i32>,
+    pub universe_size: Option<i32>,
+}
+
+struct Life {
+    /// Set exactly while `MPI_Init` or a session is in force. It points at `users.local`.
+    running: AtomicPtr<Local>,
+    initialized: AtomicBool,
+    finalized: AtomicBool,
+    users: Mutex<Users>,
+}
+
+struct Users {
+    /// The rank, once it has started. It is never freed, so a late call finds an error and not a dangling pointer.
+    local: Option<&'static Local>,
+    /// The open sessions, and one more between `MPI_Init` and `MPI_Finalize`.
+    count: usize,
+    /// Whether the rank has left its job. It cannot join again.
+    ended: bool,
+    /// The thread that called `MPI_Init`, and the level that it was given.
+    main: Option<(ThreadId, i32)>,
+}
+
+static LIFE: Life = Life {
+    running: AtomicPtr::new(ptr::null_mut()),
+    initialized: AtomicBool::new(false),
+    finalized: AtomicBool::new(false),
+    users: Mutex::new(Users { local: None, count: 0, ended: false, main: None }),
+};
+
+#[inline(always)]
+pub(crate) fn running() -> Option<&'static Local> {
+    // SAFETY: the pointer is null, or came from a leaked box.
+    unsafe { LIFE.running.load(Acquire).as_ref() }
+}
+
+/// The calling rank, or the error for a call before `MPI_Init` or after `MPI_Finalize`.
+#[inline(always)]
+pub fn current() -> Result<&'static Local> {
+    running().ok_or_else(not_running)
+}
+
+#[inline(always)]
+pub fn process() -> Result<&'static Process> {
+    Ok(&current()?.process)
+}
+
+#[cold]
+#[inline(never)]
+fn not_running() -> Error {
+    match LIFE.finalized.load(Acquire) {
+        true => error!(Other, "called after MPI_Finalize"),
+        false => error!(Other, "called before MPI_Init, with no session open"),
+    }
+}
+
+/// The rank, even after it has ended, unless another call is starting or ending it.
+fn last_known() -> Option<&'static Local> {
+    running().or_else(|| LIFE.users.try_lock().ok()?.local)
+}
+
+/// What a message about this rank starts with.
+pub(crate) fn label() -> String {
+    let from_launcher = || ["PMI_RANK", "PMIX_RANK"].iter().find_map(|name| env::var(name).ok());
+    let rank = last_known().map(|local| local.world.comm.rank().to_string()).or_else(from_launcher);
+    format!("rank {}: ", rank.as_deref().unwrap_or("0"))
+}
+
+/// Says why, and ends the whole job.
+pub(crate) fn abort(code: i32, message: &str) -> ! {
+    // One write, so that the lines of ranks that fail together stay whole.
+    let _ = io::stderr().write_all(format!("{message}\n").as_bytes());
+    if let Some(local) = running() {
+        local.process.abort(code)
+    }
+    // SAFETY: a null stream asks for all of them; `_exit` skips exit handlers, which might call MPI.
+    unsafe {
+        libc::fflush(ptr::null_mut());
+        libc::_exit(launch::exit_status(code).into())
+    }
+}
+
+impl Local {
+    fn start() -> Result<&'static Self> {
+        static PREPARE: Once = Once::new();
+        PREPARE.call_once(prepare_process);
+        let process = Process::start(Config::from_environment()?)?;
+        let named = |comm, name| Communicator { name: Name::new(name), ..Communicator::new(comm, Handler::default()) };
+        let facts = Facts {
+            tag_ub: Tag::MAX.0,
+            host: abi::PROC_NULL.get(),
+            io: abi::ANY_SOURCE.get(),
+            wtime_is_global: 0,
+            appnum: Some(process.launcher().program() as i32),
+            universe_size: None,
+        };
+        Ok(Box::leak(Box::new(Self {
+            world: named(process.world(), "MPI_COMM_WORLD"),
+            alone: named(process.alone(), "MPI_COMM_SELF"),
+            file_handler: Handler::new(abi::ERRORS_RETURN.into(), crate::Kind::File)?,
+            facts,
+            process,
+        })))
+    }
+}
+
+fn prepare_process() {
+    unsafe extern "C" {
+        static stdout: *mut libc::FILE;
+    }
+    datatype::define_predefined();
+    reduction::define_predefined();
+    // Under `mpiexec` standard output is a pipe, and a rank that is killed must not lose the lines it has printed.
+    if env::var_os("WEFT_JOB_LAUNCHER_PID").is_some() {
+        // SAFETY: `stdout` is the C library's stream; once flushed, its mode may change.
+        unsafe {
+            libc::fflush(stdout);
+            libc::setvbuf(stdout, ptr::null_mut(), libc::_IOLBF, 0);
+        }
+    }
+}
+
+/// Counts one more user of the rank, and starts it for the first.
+pub(crate) fn enter() -> Result {
+    let mut users = lock(&LIFE.users);
+    if users.ended {
+        return Err(error!(Other, "this rank left its job in MPI_Finalize; open the session before that call"));
+    }
+    let local = users.local.map_or_else(Local::start, Ok)?;
+    users.local = Some(local);
+    users.count += 1;
+    LIFE.running.store(ptr::from_ref(local).cast_mut(), Release);
+    Ok(())
+}
+
+/// Counts one user less. The rank stays in its job while `MPI_Init` may still come.
+pub(crate) fn leave() -> Result {
+    let mut users = lock(&LIFE.users);
+    users.count -= 1;
+    if users.count > 0 {
+        return Ok(());
+    }
+    let ended = if LIFE.initialized.load(Acquire) { users.end() } else { Ok(end_at_exit()) };
+    LIFE.running.store(ptr::null_mut(), Release);
+    ended
+}
+
+impl Users {
+    fn end(&mut self) -> Result {
+        let Some(local) = self.local.filter(|_| !self.ended) else { return Ok(()) };
+        self.ended = true;
+        let finalized = local.process.finalize();
+        Communicator::made_by(local).for_each(|(comm, _)| drop(comm.release()));
+        Ok(finalized?)
+    }
+}
+
+/// A program that uses only sessions may open another at any time, so its rank leaves the job as it exits.
+fn end_at_exit() {
+    static RANK_PID: std::sync::OnceLock<u32> = std::sync::OnceLock::new();
+    extern "C" fn end() {
+        // A forked child inherits this handler, and is no rank.
+        if let Ok(mut users) = LIFE.users.try_lock()
+            && users.count == 0
+            && RANK_PID.get() == Some(&std::process::id())
+            && let Err(error) = users.end()
+        {
+            let _ = writeln!(io::stderr(), "weft: at exit: {error}");
+        }
+    }
+    if RANK_PID.set(std::process::id()).is_ok() {
+        // SAFETY: the library is linked so that it is never unloaded.
+        unsafe { libc::atexit(end) };
+    }
+}
+
+type Arguments = *mut *mut *mut c_char;
+
+/// The core is safe for any number of threads, so a program gets the level that it asks for.
+fn initialize(required: i32) -> Result<i32> {
+    if LIFE.finalized.load(Acquire) {
+        return Err(error!(Other, "MPI cannot be initialised again after MPI_Finalize"));
+    }
+    if LIFE.initialized.load(Acquire) {
+        return Err(error!(Other, "MPI is initialised already"));
+    }
+    let levels = [abi::THREAD_SINGLE, abi::THREAD_FUNNELED, abi::THREAD_SERIALIZED].map(abi::Constant::get);
+    let provided = levels.into_iter().find(|level| *level >= required).unwrap_or(abi::THREAD_MULTIPLE.get());
+    enter()?;
+    lock(&LIFE.users).main = Some((thread::current().id(), provided));
+    LIFE.initialized.store(true, Release);
+    Ok(provided)
+}
+
+pub fn MPI_Init(_argc: *mut i32, _argv: Arguments) -> Result {
+    initialize(abi::THREAD_SINGLE.get()).map(drop)
+}
+
+pub fn MPI_Init_thread(_argc: *mut i32, _argv: Arguments, required: i32, provided: Out) -> Result {
+    initialize(required).map(|level| provided.set(level))
+}
+
+pub fn MPI_Finalize() -> Result {
+    if !LIFE.initialized.load(Acquire) || LIFE.finalized.load(Acquire) {
+        return Err(not_running());
+    }
+    // Libraries hang their own finalization on these attributes, and may still use all of MPI in it.
+    let local = current()?;
+    local.alone.attributes.clear(Handle::<Communicator>::from(abi::COMM_SELF))?;
+    local.world.attributes.clear(Handle::<Communicator>::from(abi::COMM_WORLD))?;
+    let left = leave();
+    LIFE.finalized.store(true, Release);
+    left
+}
+
+pub fn MPI_Initialized(flag: Out) -> Result {
+    flag.set(LIFE.initialized.load(Acquire));
+    Ok(())
+}
+
+pub fn MPI_Finalized(flag: Out) -> Result {
+    flag.set(LIFE.finalized.load(Acquire));
+    Ok(())
+}
+
+pub fn MPI_Query_thread(provided: Out) -> Result {
+    provided.set(lock(&LIFE.users).main.map_or(abi::THREAD_MULTIPLE.get(), |(_, level)| level));
+    Ok(())
+}
+
+pub fn MPI_Is_thread_main(flag: Out) -> Result {
+    flag.set(lock(&LIFE.users).main.is_some_and(|(main, _)| main == thread::current().id()));
+    Ok(())
+}
+
+/// Ends the whole job, whichever communicator is named.
+pub fn MPI_Abort(_comm: Handle<Communicator>, errorcode: i32) -> Result {
+    abort(errorcode, &format!("{}MPI_Abort: the program ended the job with error code {errorcode}", label()))
+}
