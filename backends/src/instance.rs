@@ -58,6 +58,7 @@ pub struct Instance {
     capabilities: Capabilities,
     backstage: Arc<Backstage>,
     _host: Arc<Host>,
+    transfers_started: u64,
 }
 
 // SAFETY: the contract lets any one thread at a time call a backend, which `&mut self` ensures.
@@ -113,7 +114,7 @@ impl Instance {
         can.eager_limit = or(can.eager_limit, 64 << 10);
         can.max_transfer = or(can.max_transfer, 1 << 30);
         can.pack_limit = can.pack_limit.min(can.max_message);
-        let instance = Self { state, table, capabilities: can, backstage, _host: host };
+        let instance = Self { state, table, capabilities: can, backstage, _host: host, transfers_started: 0 };
         if can.max_key > MAX_KEY || can.max_message < MIN_MESSAGE + can.max_key {
             return Err(instance.backstage.because(format!(
                 "max_message is {} and max_key {}; a message must hold {MIN_MESSAGE} bytes and a key of at most {MAX_KEY}",
@@ -224,17 +225,17 @@ impl Instance {
     /// # Safety
     /// See [`Backend::put`](crate::Backend::put).
     pub unsafe fn put(&mut self, transfer: &Transfer) -> Result<Outcome> {
-        call!(self.put(transfer))
+        call!(self.put(transfer)).inspect(|outcome| self.count(outcome))
     }
 
     /// # Safety
     /// See [`Backend::get`](crate::Backend::get).
     pub unsafe fn get(&mut self, transfer: &Transfer) -> Result<Outcome> {
-        call!(self.get(transfer))
+        call!(self.get(transfer)).inspect(|outcome| self.count(outcome))
     }
 
     pub fn flush(&mut self, peer: Peer, token: u64) -> Result<Outcome> {
-        call!(self.flush(peer, token))
+        call!(self.flush(peer, token)).inspect(|outcome| self.count(outcome))
     }
 
     /// Calls `compare_and_swap` or `fetch_and_op`, as the operation says.
@@ -246,6 +247,16 @@ impl Instance {
             ATOMIC_COMPARE_AND_SWAP => call!(self.compare_and_swap(atomic)),
             _ => call!(self.fetch_and_op(atomic)),
         }
+        .inspect(|outcome| self.count(outcome))
+    }
+
+    fn count(&mut self, outcome: &Outcome) {
+        self.transfers_started += u64::from(*outcome == Outcome::Started);
+    }
+
+    /// How many puts, gets, atomics and flushes have answered [`Outcome::Started`].
+    pub fn transfers_started(&self) -> u64 {
+        self.transfers_started
     }
 
     /// Returns the segment, and appends its name.

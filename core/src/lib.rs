@@ -3,6 +3,7 @@
 pub mod collective;
 pub mod communicator;
 pub mod datatype;
+pub mod deadlock;
 mod envelope;
 mod error;
 mod group;

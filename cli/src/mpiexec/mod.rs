@@ -6,6 +6,7 @@
 
 mod agent;
 mod failure;
+mod fleet;
 mod foreign;
 mod hosts;
 mod input;
@@ -18,6 +19,7 @@ mod protocol;
 mod signals;
 mod slurm;
 mod supervisor;
+mod watch;
 
 use std::env;
 use std::ffi::OsString;

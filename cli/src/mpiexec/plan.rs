@@ -108,6 +108,25 @@ fn variable(text: &OsString) -> Result<Variable> {
     Ok((name.into(), parts.next().map(Into::into).or_else(|| env::var_os(name))))
 }
 
+/// This process's variables, less those that describe this host or this login.
+pub fn portable_environment() -> Vec<Variable> {
+    const LOCAL: [&str; 8] = [
+        "HOST",
+        "HOSTNAME",
+        "DISPLAY",
+        "XAUTHORITY",
+        "KRB5CCNAME",
+        "TMPDIR",
+        "DBUS_SESSION_BUS_ADDRESS",
+        "XDG_RUNTIME_DIR",
+    ];
+    let local = |name: &str| LOCAL.contains(&name) || ["SSH_", "SLURM"].iter().any(|prefix| name.starts_with(prefix));
+    env::vars_os()
+        .filter(|(name, _)| !name.to_str().is_some_and(local))
+        .map(|(name, value)| (name, Some(value)))
+        .collect()
+}
+
 #[cfg(test)]
 mod tests {
     use super::*;

@@ -4,23 +4,23 @@
 use std::io::{self, IsTerminal};
 use std::os::unix::process::ExitStatusExt;
 use std::process::ExitStatus;
-use std::sync::Arc;
 use std::sync::mpsc::{self, Receiver, Sender};
 use std::time::{Duration, Instant};
 use std::{env, thread};
 
 use anyhow::{Result, anyhow};
+use weft_core::deadlock::QUESTION;
 use weft_core::launch::{exit_status, name_ranks};
 
-use super::agent::Agent;
 use super::failure::Failure;
+use super::fleet::{CLOSING_TIME, Fleet};
 use super::foreign;
-use super::link::Link;
 use super::options::{self, JobOptions};
 use super::plan::{self, Plan};
 use super::pmi::{Answer, Server, Stage};
 use super::printer::{self, Text};
-use super::protocol::{Batch, Channel, Event, Order, Stream, Variable};
+use super::protocol::{Batch, Channel, Event, Order, Stream};
+use super::watch::{Duty, Watch};
 use super::{input, signals};
 
 /// After an abort: time for its message to arrive, and for the death of a rank that may have caused it.
@@ -43,11 +43,6 @@ pub enum News {
     },
     Unprintable(Stream, io::Error),
     AllPrinted,
-}
-
-enum Agents {
-    Here(Box<Agent>),
-    Linked(Vec<Link>),
 }
 
 #[derive(Clone, Copy, PartialEq)]
@@ -73,7 +68,8 @@ enum Phase {
 struct Supervisor<'a> {
     options: &'a JobOptions,
     plan: Plan,
-    agents: Agents,
+    fleet: Fleet,
+    watch: Watch,
     hosts: Vec<Host>,
     server: Server,
     phase: Phase,
@@ -85,6 +81,8 @@ struct Supervisor<'a> {
     departed: Option<u32>,
     warned_of_library: bool,
     time_limit: Option<(Duration, Instant)>,
+    /// The time limit has passed, and the job ends once its picture is shown.
+    overdue: bool,
     /// When to leave even if output or a host is stuck.
     last_moment: Option<Instant>,
     news: Sender<News>,
@@ -102,22 +100,10 @@ pub fn run(options: &JobOptions, plan: Plan) -> Result<u8> {
     let sender = news.clone();
     signals::listen(move |signal| drop(sender.send(News::Signal(signal))))?;
     let printer = printer::start(options.label, news.clone())?;
-    let agents = match &plan.hosts[..] {
-        [host] if plan.launcher.is_none() && plan::is_this_machine(host) => {
-            let sender = news.clone();
-            let _ = news.send(News::Event(0, Event::Ready));
-            Agents::Here(Box::new(Agent::new(Arc::new(move |event| drop(sender.send(News::Event(0, event)))))))
-        }
-        hosts => {
-            super::agent::raise_file_limit();
-            let launcher = plan.launcher.as_deref();
-            let open = |host| Link::open(host, launcher, options.host_timeout, news.clone(), printer.clone());
-            Agents::Linked((0..).zip(hosts.iter().map(String::as_str)).map(open).collect::<Result<_>>()?)
-        }
-    };
     let supervisor = Supervisor {
         options,
-        agents,
+        fleet: Fleet::open(&plan, options.host_timeout, &news, &printer)?,
+        watch: Watch::new(plan.places.len()),
         hosts: vec![Host::Awaited; plan.hosts.len()],
         server: Server::new(format!("weft{}", std::process::id()), &plan.places),
         phase: Phase::Running,
@@ -127,6 +113,7 @@ pub fn run(options: &JobOptions, plan: Plan) -> Result<u8> {
         departed: None,
         warned_of_library: false,
         time_limit: time_limit.map(|limit| (limit, Instant::now() + limit)),
+        overdue: false,
         last_moment: None,
         plan,
         news,
@@ -147,18 +134,26 @@ impl Supervisor<'_> {
                 Phase::Aborting(_, time) | Phase::Stopping(time) => Some(time),
                 _ => None,
             };
-            let times = [kill_time, self.time_limit.map(|(_, time)| time), self.last_moment];
+            let started = self.is_under_way();
+            let watch_time = self.watch.due().filter(|_| started);
+            let times = [kill_time, watch_time, self.time_limit.map(|(_, time)| time), self.last_moment];
             let now = Instant::now();
             let wait = times.into_iter().flatten().min().map_or(Duration::MAX, |time| time.duration_since(now));
             if self.last_moment.is_some_and(|time| time <= now) {
-                self.close_links(Duration::ZERO);
+                self.fleet.close(Duration::ZERO);
                 self.failure.iter().for_each(|failure| printer::try_note(&failure.message));
                 break;
             } else if kill_time.is_some_and(|time| time <= now) {
                 self.finish(Duration::ZERO);
             } else if let Some((limit, _)) = self.time_limit.take_if(|(_, time)| *time <= now) {
                 self.last_moment = Some(now + LAST_WORDS);
-                self.fail(Failure::new(TIMED_OUT, format!("the job ran past its time limit of {limit:?}")));
+                self.failure
+                    .get_or_insert(Failure::new(TIMED_OUT, format!("the job ran past its time limit of {limit:?}")));
+                self.overdue = true;
+                if started { self.take_picture() } else { self.finish(Duration::ZERO) }
+            } else if watch_time.is_some_and(|time| time <= now) {
+                let duty = self.watch.duty();
+                self.perform(duty);
             } else if let Ok(news) = inbox.recv_timeout(wait) {
                 if matches!(news, News::AllPrinted) {
                     break;
@@ -167,7 +162,7 @@ impl Supervisor<'_> {
             }
             if self.phase == Phase::Finishing && !self.hosts.contains(&Host::Ready) {
                 self.phase = Phase::Flushing;
-                self.close_links(Duration::from_millis(500));
+                self.fleet.close(CLOSING_TIME);
                 self.failure.iter().for_each(|failure| self.note(failure.message.clone()));
                 let _ = self.printer.send(Text::End);
             }
@@ -180,9 +175,9 @@ impl Supervisor<'_> {
             News::Event(host, event) => self.hear_agent(host, event),
             News::Lost(host, cause) => self.lose(host, &cause),
             News::Signal(signal) => self.hear_signal(signal),
-            News::Input(bytes) => self.order(self.plan.places[0].host, Order::Input(bytes)),
+            News::Input(bytes) => self.fleet.order(self.plan.places[0].host, Order::Input(bytes)),
             News::Unreadable(cause) => self.fail(Failure::new(1, format!("cannot read standard input: {cause}"))),
-            News::Printed { host } => self.order(host, Order::Printed),
+            News::Printed { host } => self.fleet.order(host, Order::Printed),
             News::Unprintable(stream, cause) => {
                 let failure = Failure::of_output(stream, &cause);
                 if self.phase == Phase::Flushing && self.failure.is_none() {
@@ -210,7 +205,11 @@ impl Supervisor<'_> {
             }
             Event::Ready => {}
             Event::Said { rank, channel: Channel::Pmi, line } => self.serve(rank, &line),
-            Event::Said { channel: Channel::Watch, .. } => {}
+            Event::Said { rank, channel: Channel::Watch, line } => {
+                if let Some(report) = self.watch.detector.hear(rank, &line, Instant::now()) {
+                    self.fail(Failure::new(1, report));
+                }
+            }
             Event::Output { rank, stream, bytes } => {
                 drop(self.printer.send(Text::Output { host, rank, stream, bytes }))
             }
@@ -223,21 +222,21 @@ impl Supervisor<'_> {
     }
 
     fn start(&mut self) {
-        let linked = matches!(self.agents, Agents::Linked(_));
+        let linked = self.fleet.is_linked();
         let relay_input = linked || io::stdin().is_terminal();
         for host in 0..self.hosts.len() as u32 {
             let batch = Batch {
                 size: self.plan.places.len() as u32,
                 ranks: self.plan.ranks_on(host).map(|rank| (rank, self.plan.places[rank as usize].program)).collect(),
                 programs: self.plan.programs.clone(),
-                environment: if linked { portable_environment() } else { Vec::new() },
+                environment: if linked { plan::portable_environment() } else { Vec::new() },
                 binding: self.options.bind_to,
                 cpus_per_rank: self.options.cpus_per_rank,
                 report_bindings: self.options.report_bindings,
                 relay_input,
                 prompts: self.plan.places.len() == 1 || io::stdout().is_terminal(),
             };
-            self.order(host, Order::Start(batch));
+            self.fleet.order(host, Order::Start(batch));
         }
         match relay_input.then(|| input::relay(self.news.clone())).transpose() {
             Ok(taken) => self.input_taken = taken,
@@ -265,6 +264,28 @@ impl Supervisor<'_> {
             Answer::Nonsense => {
                 let request = request.escape_debug().to_string();
                 self.fail(Failure::new(1, format!("{} sent `{request:.80}`, which is no PMI request", self.who(rank))));
+            }
+        }
+    }
+
+    /// Whether the ranks have been started, and not yet told to stop.
+    fn is_under_way(&self) -> bool {
+        self.phase == Phase::Running && !self.hosts.contains(&Host::Awaited)
+    }
+
+    fn take_picture(&mut self) {
+        let duty = self.watch.want_picture();
+        self.perform(duty);
+    }
+
+    fn perform(&mut self, duty: Duty) {
+        match duty {
+            Duty::Ask(ranks) => ranks.into_iter().for_each(|rank| self.say(rank, Channel::Watch, QUESTION.into())),
+            Duty::Show(picture) => {
+                self.note(format!("the job at this moment:\n{picture}"));
+                if self.overdue {
+                    self.finish(Duration::ZERO);
+                }
             }
         }
     }
@@ -309,19 +330,10 @@ impl Supervisor<'_> {
 
     fn lose(&mut self, host: u32, cause: &io::Error) {
         let state = std::mem::replace(&mut self.hosts[host as usize], Host::Done);
-        let Agents::Linked(links) = &mut self.agents else { return };
         if state == Host::Done {
             return;
         }
-        let link = &mut links[host as usize];
-        let cause = match (cause.kind(), link.close(Instant::now() + Duration::from_millis(500))) {
-            (io::ErrorKind::TimedOut, _) => {
-                format!("no word from it for {:?} (--host-timeout)", self.options.host_timeout)
-            }
-            (io::ErrorKind::UnexpectedEof, Some(status)) => format!("`{}` ended with {status}", link.launcher),
-            (io::ErrorKind::UnexpectedEof, None) => "the connection closed".into(),
-            _ => cause.to_string(),
-        };
+        let cause = self.fleet.give_up(host, cause, self.options.host_timeout);
         let (name, ranks) = (&self.plan.hosts[host as usize], name_ranks(self.plan.ranks_on(host)));
         let verb = if state == Host::Awaited { "cannot reach" } else { "lost" };
         self.fail(Failure::new(1, format!("{verb} host {name} ({ranks}): {cause}")));
@@ -329,16 +341,13 @@ impl Supervisor<'_> {
 
     fn hear_signal(&mut self, signal: i32) {
         match signal {
-            libc::SIGCHLD => {
-                if let Agents::Here(agent) = &mut self.agents {
-                    agent.reap();
-                }
-            }
+            libc::SIGCHLD => self.fleet.reap(),
+            libc::SIGQUIT if self.is_under_way() => self.take_picture(),
             libc::SIGINT | libc::SIGTERM | libc::SIGHUP => {
                 self.failure
                     .get_or_insert(Failure::of_signal(signal, format!("stopped by {}", signals::describe(signal))));
-                let patience = if self.phase == Phase::Running && !self.hosts.contains(&Host::Awaited) {
-                    self.order_all(|| Order::Signal(signal));
+                let patience = if self.is_under_way() {
+                    self.fleet.order_all(|| Order::Signal(signal));
                     self.phase = Phase::Stopping(Instant::now() + self.options.kill_after);
                     self.options.kill_after
                 } else {
@@ -348,11 +357,11 @@ impl Supervisor<'_> {
                 self.last_moment = Some(Instant::now() + patience + LAST_WORDS);
             }
             libc::SIGTSTP => {
-                self.order_all(|| Order::Signal(libc::SIGSTOP));
+                self.fleet.order_all(|| Order::Signal(libc::SIGSTOP));
                 thread::sleep(Duration::from_millis(100)); // Lets the links carry that.
                 signals::send(std::process::id() as i32, libc::SIGSTOP);
             }
-            libc::SIGCONT | libc::SIGUSR1 | libc::SIGUSR2 => self.order_all(|| Order::Signal(signal)),
+            libc::SIGCONT | libc::SIGUSR1 | libc::SIGUSR2 => self.fleet.order_all(|| Order::Signal(signal)),
             _ => {}
         }
     }
@@ -365,30 +374,12 @@ impl Supervisor<'_> {
     fn finish(&mut self, patience: Duration) {
         if !matches!(self.phase, Phase::Finishing | Phase::Flushing) {
             self.phase = Phase::Finishing;
-            self.order_all(|| Order::Finish { patience });
+            self.fleet.order_all(|| Order::Finish { patience });
         }
-    }
-
-    fn close_links(&mut self, patience: Duration) {
-        if let Agents::Linked(links) = &mut self.agents {
-            let deadline = Instant::now() + patience;
-            links.iter_mut().for_each(|link| _ = link.close(deadline));
-        }
-    }
-
-    fn order(&mut self, host: u32, order: Order) {
-        match &mut self.agents {
-            Agents::Here(agent) => agent.obey(order),
-            Agents::Linked(links) => links[host as usize].send(order),
-        }
-    }
-
-    fn order_all(&mut self, order: impl Fn() -> Order) {
-        (0..self.hosts.len() as u32).for_each(|host| self.order(host, order()));
     }
 
     fn say(&mut self, rank: u32, channel: Channel, line: String) {
-        self.order(self.plan.places[rank as usize].host, Order::Say { rank, channel, line });
+        self.fleet.order(self.plan.places[rank as usize].host, Order::Say { rank, channel, line });
     }
 
     fn note(&self, note: String) {
@@ -397,38 +388,12 @@ impl Supervisor<'_> {
 
     /// Names a rank, and its host if that is not plain.
     fn who(&self, rank: u32) -> String {
-        match self.agents {
-            Agents::Here(_) => format!("rank {rank}"),
-            Agents::Linked(_) => {
-                format!("rank {rank} on {}", self.plan.hosts[self.plan.places[rank as usize].host as usize])
-            }
-        }
+        let host = &self.plan.hosts[self.plan.places[rank as usize].host as usize];
+        if self.fleet.is_linked() { format!("rank {rank} on {host}") } else { format!("rank {rank}") }
     }
 
     /// What goes before an agent's message.
     fn prefix(&self, host: u32) -> String {
-        match self.agents {
-            Agents::Here(_) => String::new(),
-            Agents::Linked(_) => format!("{}: ", self.plan.hosts[host as usize]),
-        }
+        if self.fleet.is_linked() { format!("{}: ", self.plan.hosts[host as usize]) } else { String::new() }
     }
-}
-
-/// This process's variables, less those that describe this host or this login.
-fn portable_environment() -> Vec<Variable> {
-    const LOCAL: [&str; 8] = [
-        "HOST",
-        "HOSTNAME",
-        "DISPLAY",
-        "XAUTHORITY",
-        "KRB5CCNAME",
-        "TMPDIR",
-        "DBUS_SESSION_BUS_ADDRESS",
-        "XDG_RUNTIME_DIR",
-    ];
-    let local = |name: &str| LOCAL.contains(&name) || ["SSH_", "SLURM"].iter().any(|prefix| name.starts_with(prefix));
-    env::vars_os()
-        .filter(|(name, _)| !name.to_str().is_some_and(local))
-        .map(|(name, value)| (name, Some(value)))
-        .collect()
 }

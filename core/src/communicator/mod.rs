@@ -38,13 +38,17 @@ impl Comm {
         remote: Option<Group>,
         topology: Option<Arc<Topology>>,
     ) -> Self {
-        process.engine().open(context);
+        let targets = remote.clone().unwrap_or_else(|| group.clone());
+        let mut engine = process.engine();
+        engine.open(context);
+        engine.witness.groups.insert(context, targets.clone());
+        drop(engine);
         Self(Arc::new(Shared {
             process: process.clone(),
             context,
             rank: group.rank_of(process.own()).expect("a communicator holds its own process"),
             inter: remote.is_some(),
-            targets: remote.unwrap_or_else(|| group.clone()),
+            targets,
             group,
             topology,
             attachment: Attachment::default(),
@@ -121,6 +125,8 @@ impl Comm {
 
 impl Drop for Shared {
     fn drop(&mut self) {
-        self.process.engine().close(self.context);
+        let mut engine = self.process.engine();
+        engine.close(self.context);
+        engine.witness.groups.remove(&self.context);
     }
 }

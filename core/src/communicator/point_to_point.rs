@@ -5,6 +5,7 @@ use weft_backend::Peer;
 
 use super::Comm;
 use crate::datatype::Buffer;
+use crate::deadlock::Purpose;
 use crate::protocol::Express;
 use crate::{Completion, Envelope, Error, Mode, Pattern, Process, Rank, Request, Result, Source, Status, Tag, error};
 
@@ -128,11 +129,15 @@ impl Comm {
     }
 
     pub fn probe(&self, from: Source, tag: Option<Tag>) -> Result<Status> {
-        self.process().wait_for(|| self.look(from, tag))
+        self.process().wait_in(&self.probing(from, tag)?, || self.look(from, tag))
     }
 
     pub fn try_probe(&self, from: Source, tag: Option<Tag>) -> Result<Option<Status>> {
         self.process().test_for(|| self.look(from, tag))
+    }
+
+    fn probing(&self, from: Source, tag: Option<Tag>) -> Result<Purpose> {
+        Ok(self.pattern(from, tag)?.map_or(Purpose::Requests, Purpose::Probe))
     }
 
     fn look(&self, from: Source, tag: Option<Tag>) -> Result<Option<Status>> {
@@ -142,7 +147,7 @@ impl Comm {
 
     /// `MPI_Mprobe`. The message is for [`Process::start_receive_matched`].
     pub fn probe_matched(&self, from: Source, tag: Option<Tag>) -> Result<(Request, Status)> {
-        self.process().wait_for(|| self.claim(from, tag))
+        self.process().wait_in(&self.probing(from, tag)?, || self.claim(from, tag))
     }
 
     pub fn try_probe_matched(&self, from: Source, tag: Option<Tag>) -> Result<Option<(Request, Status)>> {

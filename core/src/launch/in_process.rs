@@ -1,21 +1,39 @@
 //! A job whose ranks are threads of this process. A rank that goes away fails the others' fences; it never hangs them.
 
 use std::collections::HashMap;
+use std::net::Shutdown;
+use std::os::unix::net::UnixStream;
 use std::sync::{Arc, Condvar, Mutex, MutexGuard, PoisonError};
 
 use super::Launcher;
+use crate::deadlock::threads;
 use crate::{Result, error};
 
 /// One launcher for each rank of a new job. `nodes[rank]` is the machine that the rank is said to be on.
 pub fn in_process(nodes: &[u32]) -> Vec<Box<dyn Launcher>> {
-    let job = Arc::new(Job { nodes: nodes.to_vec(), state: Mutex::default(), changed: Condvar::new() });
-    (0..nodes.len() as u32).map(|rank| Box::new(Member { rank, job: job.clone() }) as _).collect()
+    // Short of descriptors or threads, the job runs without a deadlock detector.
+    let mut watchers = threads::watch(nodes.len()).unwrap_or_default().into_iter();
+    let job = Job::new(nodes);
+    (0..nodes.len() as u32)
+        .map(|rank| Box::new(Member { rank, job: job.clone(), watcher: watchers.next() }) as _)
+        .collect()
+}
+
+/// A job of one rank, for a program that was started directly. It gets no thread that it did not ask for.
+pub(super) fn alone() -> Box<dyn Launcher> {
+    Box::new(Member { rank: 0, job: Job::new(&[0]), watcher: None })
 }
 
 struct Job {
     nodes: Vec<u32>,
     state: Mutex<State>,
     changed: Condvar,
+}
+
+impl Job {
+    fn new(nodes: &[u32]) -> Arc<Self> {
+        Arc::new(Self { nodes: nodes.to_vec(), state: Mutex::default(), changed: Condvar::new() })
+    }
 }
 
 #[derive(Default)]
@@ -32,6 +50,7 @@ struct State {
 struct Member {
     rank: u32,
     job: Arc<Job>,
+    watcher: Option<UnixStream>,
 }
 
 impl Member {
@@ -81,7 +100,12 @@ impl Launcher for Member {
         value.ok_or_else(|| error!(Other, "rank {rank} has published no `{key}`"))
     }
 
+    fn watcher(&self) -> Option<&UnixStream> {
+        self.watcher.as_ref()
+    }
+
     fn finalize(&self) -> Result<()> {
+        self.watcher.iter().for_each(|socket| _ = socket.shutdown(Shutdown::Both));
         Ok(())
     }
 

@@ -23,7 +23,7 @@ pub fn from_environment() -> Result<Box<dyn Launcher>> {
         return Ok(Box::new(pmix::Client::connect()?));
     }
     refuse_to_split_a_job()?;
-    Ok(in_process(&[0]).remove(0))
+    Ok(in_process::alone())
 }
 
 /// Fails if a launcher started several processes but gave them no way to find each other.
@@ -124,6 +124,11 @@ pub trait Launcher: Send + Sync {
 
     /// A descriptor that hangs up when the launcher is gone.
     fn lifeline(&self) -> Option<RawFd> {
+        None
+    }
+
+    /// The socket on which the launcher asks what this rank waits for, if it does.
+    fn watcher(&self) -> Option<&UnixStream> {
         None
     }
 

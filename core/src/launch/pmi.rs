@@ -21,6 +21,7 @@ use crate::{Error, Result, error};
 const PORTABLE_PIECE: usize = 400;
 /// Bytes in one value under Weft's `mpiexec`.
 const LARGE_PIECE: usize = 32 << 10;
+const WATCH_FD: &str = "WEFT_JOB_WATCH_FD";
 /// The marks that open a piece of a value.
 const MORE: &str = "m";
 const LAST: &str = "z";
@@ -36,6 +37,7 @@ pub(super) struct Client {
     job: String,
     /// The map of ranks to machines, if the server is Weft's and sent it unasked.
     mapping: Option<String>,
+    watcher: Option<ManuallyDrop<UnixStream>>,
 }
 
 impl Client {
@@ -45,12 +47,25 @@ impl Client {
             return Err(error!(Other, "the launcher set PMI_FD, but no PMI_RANK below a PMI_SIZE"));
         };
         let socket = super::inherited_socket("PMI_FD", descriptor)?;
-        let mut client =
-            Self { socket, batch: Mutex::default(), rank, size, program: 0, job: String::new(), mapping: None };
+        let mut client = Self {
+            socket,
+            batch: Mutex::default(),
+            rank,
+            size,
+            program: 0,
+            job: String::new(),
+            mapping: None,
+            watcher: None,
+        };
         // Weft's `mpiexec` warns about a rank that does not say so, since that runs on another MPI library.
         let mark = if std::env::var_os("WEFT_JOB_LAUNCHER_PID").is_some() { " weft=1" } else { "" };
         let hello = client.call(format!("cmd=init pmi_version=1 pmi_subversion=1{mark}"))?;
         client.mapping = field(&hello, "weft_mapping").map(str::to_owned);
+        if client.mapping.is_some() {
+            // A script in between may pass on only the descriptor of PMI; the job then has no deadlock detector.
+            client.watcher =
+                number(WATCH_FD)?.and_then(|descriptor| super::inherited_socket(WATCH_FD, descriptor).ok());
+        }
         let ask = |request: &str, key: &str| match client.mapping {
             Some(_) => required(&hello, key),
             None => required(&client.call(request.into())?, key),
@@ -167,6 +182,10 @@ impl Launcher for Client {
 
     fn lifeline(&self) -> Option<RawFd> {
         Some(self.socket.as_raw_fd())
+    }
+
+    fn watcher(&self) -> Option<&UnixStream> {
+        self.watcher.as_deref()
     }
 
     fn finalize(&self) -> Result<()> {

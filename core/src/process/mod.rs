@@ -14,6 +14,7 @@ use weft_backend::settings::{self, Settings};
 use weft_backend::{Level, Peer};
 
 use crate::communicator::Attachment;
+use crate::deadlock::threads;
 use crate::launch::{self, Launcher};
 use crate::progress::{Guard, Lock, ProgressThread, Sleepers, Tasks};
 use crate::protocol::{Counts, Engine};
@@ -65,10 +66,16 @@ impl Process {
         if own.index() == 0 {
             settings.warnings().iter().for_each(|warning| settings.log(Level::Warn, own, format_args!("{warning}")));
         }
+        // Threads that appear meanwhile are surely the backends' only if no other thread could have started them.
+        let alone = launcher.watcher().is_some() && threads::all().is_some_and(|all| all.len() == 1);
         let transport = Transport::open(identity, backends.as_ref(), launcher.clone(), nodes.clone())?;
         let threaded = settings.is(&settings::PROGRESS, "thread");
         let mut engine = Engine::new(transport, Sleepers::new()?);
         engine.open(Context::RESERVED);
+        if alone {
+            engine.witness.library_threads = threads::all().unwrap_or_default();
+            engine.witness.library_threads.retain(|thread| *thread != threads::own());
+        }
         let process = Self(Arc::new(Shared {
             engine: Lock::new(engine, !threaded),
             tasks: Tasks::default(),

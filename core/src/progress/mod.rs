@@ -13,6 +13,7 @@ pub use sleep::Sleepers;
 pub use tasks::Tasks;
 pub use thread::ProgressThread;
 
+use crate::deadlock::Purpose;
 use crate::{Process, Result};
 
 /// Turns between looks at the clock, and before the first.
@@ -27,6 +28,7 @@ struct Idle {
     stage: Stage,
     /// The stage to go back to when something happens.
     fresh: Stage,
+    has_slept: bool,
 }
 
 #[derive(Clone, Copy)]
@@ -52,12 +54,12 @@ impl Idle {
     #[inline]
     fn new(crowded: bool) -> Self {
         let fresh = if crowded { Stage::Yielding { since: None } } else { Stage::Spinning { turns: 0, since: None } };
-        Self { stage: fresh, fresh }
+        Self { stage: fresh, fresh, has_slept: false }
     }
 
     fn in_background() -> Self {
         let fresh = Stage::Drowsy { nap: NAPS.0 };
-        Self { stage: fresh, fresh }
+        Self { stage: fresh, fresh, has_slept: true }
     }
 }
 
@@ -97,19 +99,25 @@ impl Process {
     /// Makes progress until `ready` has an answer. It runs outside the lock. What it looks at must change only through
     /// the engine, with [`Process::notify`], or with a backend's `wake`.
     #[inline]
-    pub fn wait_for<T>(&self, mut ready: impl FnMut() -> Result<Option<T>>) -> Result<T> {
+    pub fn wait_for<T>(&self, ready: impl FnMut() -> Result<Option<T>>) -> Result<T> {
+        self.wait_in(&Purpose::Requests, ready)
+    }
+
+    /// Like [`Process::wait_for`], with the words for a report of deadlock.
+    #[inline]
+    pub fn wait_in<T>(&self, purpose: &Purpose, mut ready: impl FnMut() -> Result<Option<T>>) -> Result<T> {
         let mut idle = Idle::new(self.is_crowded());
         loop {
             if let Some(found) = ready()? {
                 return Ok(found);
             }
-            self.turn(&mut idle)?;
+            self.turn(&mut idle, purpose)?;
         }
     }
 
     /// One turn of a wait. The waiter checks its condition between turns.
     #[inline(never)]
-    fn turn(&self, idle: &mut Idle) -> Result<()> {
+    fn turn(&self, idle: &mut Idle, purpose: &Purpose) -> Result<()> {
         match &mut idle.stage {
             Stage::Spinning { turns, since } => {
                 *turns += 1;
@@ -122,12 +130,12 @@ impl Process {
                 }
                 Ok(())
             }
-            _ => self.slow_turn(idle),
+            _ => self.slow_turn(idle, purpose),
         }
     }
 
     #[inline(never)]
-    fn slow_turn(&self, idle: &mut Idle) -> Result<()> {
+    fn slow_turn(&self, idle: &mut Idle, purpose: &Purpose) -> Result<()> {
         idle.stage = match idle.stage {
             Stage::Spinning { .. } => idle.stage,
             // The first turn does not yield: what the waiter wants may have arrived already.
@@ -143,6 +151,7 @@ impl Process {
             }
             Stage::Drowsy { nap } => {
                 let mut engine = self.engine();
+                engine.witness.stirrings += u64::from(!std::mem::replace(&mut idle.has_slept, true));
                 let (before, mut arming) = (engine.activity(), engine.arming());
                 if arming.is_none() {
                     engine.progress()?;
@@ -155,7 +164,7 @@ impl Process {
                 self.run_tasks();
                 arming.map_or(if happened { idle.fresh } else { idle.stage }, |arming| Stage::Armed { nap, arming })
             }
-            Stage::Armed { nap, arming } if self.sleep(arming, nap) => idle.fresh,
+            Stage::Armed { nap, arming } if self.sleep(arming, nap, purpose) => idle.fresh,
             Stage::Armed { nap, .. } => Stage::Drowsy { nap: (nap * 2).min(NAPS.1) },
         };
         Ok(())

@@ -12,6 +12,7 @@ use rustix::event::{EventfdFlags, eventfd};
 use smallvec::SmallVec;
 
 use super::lock::Guarded;
+use crate::deadlock::Purpose;
 use crate::protocol::Engine;
 use crate::transport::Watch;
 use crate::{Process, Result, error};
@@ -50,6 +51,7 @@ impl Engine {
     /// `None` if a backend has work.
     pub(super) fn arm(&mut self) -> Result<Option<Arming>> {
         let moment = self.moment();
+        self.witness.new_arming();
         self.sleepers.armed =
             self.transport.arm().inspect_err(|error| self.mail.fail(error.clone()))?.map(|watch| (moment, watch));
         Ok(self.arming())
@@ -72,11 +74,13 @@ impl Guarded for Engine {
 
 impl Process {
     /// Sleeps, unless `arming` has ended. `nap` bounds the sleep if a backend cannot wake it. True if a backend did.
-    pub(super) fn sleep(&self, arming: Arming, nap: Duration) -> bool {
+    pub(super) fn sleep(&self, arming: Arming, nap: Duration, purpose: &Purpose) -> bool {
         let mut engine = self.engine();
         let holds = engine.arming() == Some(arming);
+        let Some((_, watch)) = engine.sleepers.armed.clone().filter(|_| holds) else { return false };
+        engine.witness.falling_asleep(*purpose);
+        let questions = self.launcher().watcher().filter(|_| !engine.witness.unwatched);
         let sleepers = &mut engine.sleepers;
-        let Some((_, watch)) = sleepers.armed.clone().filter(|_| holds) else { return false };
         if std::mem::replace(&mut sleepers.polling, true) {
             sleepers.parked.push(std::thread::current());
             drop(engine);
@@ -87,6 +91,7 @@ impl Process {
         let mut all: SmallVec<[libc::pollfd; 8]> = SmallVec::new();
         all.push(watched(self.launcher().lifeline().unwrap_or(-1), libc::POLLRDHUP));
         all.push(watched(sleepers.bell.as_raw_fd(), libc::POLLIN));
+        all.push(watched(questions.map_or(-1, AsRawFd::as_raw_fd), libc::POLLIN));
         all.extend(watch.descriptors.iter().map(|descriptor| watched(*descriptor, libc::POLLIN)));
         drop(engine);
 
@@ -96,14 +101,18 @@ impl Process {
         unsafe { libc::ppoll(all.as_mut_ptr(), all.len() as _, limit, std::ptr::null()) };
 
         let mut engine = self.engine();
+        let woken = all[3..].iter().any(|descriptor| descriptor.revents != 0);
+        engine.witness.stirrings += u64::from(woken);
         if all[0].revents != 0 {
             engine.mail.fail(error!(ProcAborted, "the launcher is gone"));
+        } else if all[2].revents != 0 && !woken && engine.arming() == Some(arming) {
+            self.testify(&mut engine);
         }
         let sleepers = &mut engine.sleepers;
         (sleepers.armed, sleepers.polling) = (None, false);
         if std::mem::take(&mut sleepers.rung) {
             let _ = rustix::io::read(&sleepers.bell, &mut [0; 8]);
         }
-        all[2..].iter().any(|descriptor| descriptor.revents != 0)
+        woken
     }
 }

@@ -7,6 +7,7 @@ use std::sync::atomic::Ordering::Relaxed;
 use std::sync::{Mutex, MutexGuard, PoisonError};
 use std::task::{self, Poll, Waker};
 
+use crate::deadlock::Purpose;
 use crate::{Completion, Context, Process, Request, Result};
 
 type Schedule = Pin<Box<dyn Future<Output = Completion> + Send>>;
@@ -52,8 +53,14 @@ impl Process {
     /// Runs a schedule to its end on the caller's stack.
     #[inline]
     pub fn block_on<T>(&self, future: impl Future<Output = Result<T>>) -> Result<T> {
+        self.block_in(&Purpose::Requests, future)
+    }
+
+    /// Like [`Process::block_on`], with the words for a report of deadlock.
+    #[inline]
+    pub fn block_in<T>(&self, purpose: &Purpose, future: impl Future<Output = Result<T>>) -> Result<T> {
         let mut future = pin!(future);
-        self.wait_for(|| poll_once(future.as_mut()).transpose())
+        self.wait_in(purpose, || poll_once(future.as_mut()).transpose())
     }
 
     /// Starts a schedule, which progress takes to its end. Its errors belong to the communicator of `context`.

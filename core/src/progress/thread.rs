@@ -7,6 +7,7 @@ use std::thread::JoinHandle;
 use std::time::Duration;
 
 use super::Idle;
+use crate::deadlock::Purpose;
 use crate::{Process, Result, error};
 
 /// How long the thread keeps out of the way once it has seen the program use the rank.
@@ -38,7 +39,7 @@ fn run(process: &Process, stop: &AtomicBool) {
     while !stop.load(Relaxed) {
         let turns = process.engine().turns;
         // The program's next call reports a broken job.
-        if process.turn(&mut idle).is_err() {
+        if process.turn(&mut idle, &Purpose::Background).is_err() {
             return;
         }
         let mut expected = turns + 1;

@@ -42,6 +42,7 @@ impl Listener for Mail {
     }
 
     fn completed(&mut self, token: u64) {
+        self.transfers_ended += 1;
         self.events += 1;
         if !self.transfers.completed(token) {
             self.requests.settle(Request::from_bits(token as u32), 1);

@@ -24,6 +24,7 @@ use outbox::Outbox;
 pub use receive::Message;
 use rendezvous::Transfers;
 
+use crate::deadlock::Witness;
 use crate::matching::Matching;
 use crate::progress::Sleepers;
 use crate::request::table::Requests;
@@ -52,6 +53,8 @@ pub struct Mail {
     pub finalizing: bool,
     /// How many messages backends have delivered.
     pub delivered: u64,
+    /// How many puts, gets, atomics and flushes backends have completed.
+    pub transfers_ended: u64,
     /// How many other things have happened that a waiter may care about.
     pub events: u64,
     /// Warnings for the log.
@@ -63,6 +66,7 @@ pub struct Engine {
     pub transport: Transport,
     pub mail: Mail,
     pub sleepers: Sleepers,
+    pub witness: Witness,
     /// How many times the backends were polled.
     pub turns: u64,
 }
@@ -79,11 +83,12 @@ impl Engine {
             broken: None,
             finalizing: false,
             delivered: 0,
+            transfers_ended: 0,
             events: 0,
             warnings: Vec::new(),
             counts: Counts::default(),
         };
-        Self { transport, mail, sleepers, turns: 1 }
+        Self { transport, mail, sleepers, witness: Witness::default(), turns: 1 }
     }
 
     /// Changes whenever something happens that could end a wait, or that calls a backend.

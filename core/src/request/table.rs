@@ -239,6 +239,12 @@ impl Requests {
         Ok(completion.map(|completion| Completion { persistent: true, ..completion }))
     }
 
+    /// The requests that are under way.
+    pub fn pending(&self) -> impl Iterator<Item = &Slot> {
+        let idle = |work: &Work| matches!(work, Work::Vacant | Work::Done | Work::Persistent { .. } | Work::Probed(_));
+        self.slots.iter().filter(move |slot| !idle(&slot.work))
+    }
+
     /// Takes every persistent request's starter, to be dropped outside the lock.
     pub fn take_starters(&mut self) -> Vec<Starter> {
         let starters = self.slots.iter_mut().filter_map(|slot| match &mut slot.work {

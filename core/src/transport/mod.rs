@@ -51,6 +51,7 @@ pub struct Transport {
     near: Option<Link>,
     far: Option<Link>,
     closed: bool,
+    met_other_jobs: bool,
     pub identity: Identity,
     pub directory: Directory,
     /// Overrides every backend's own.
@@ -83,6 +84,7 @@ impl Transport {
             near,
             far,
             closed: false,
+            met_other_jobs: false,
             eager_limit: settings.number(&EAGER_LIMIT),
             identity,
             directory,
@@ -138,6 +140,7 @@ impl Transport {
         if self.closed {
             return Err(error!(Other, "MPI has been finalized"));
         }
+        self.met_other_jobs |= !peer.is_sibling_of(self.identity.own);
         let card = self.directory.card(peer)?;
         let (link, address) = if peer == self.identity.own {
             self.backends.push(Instance::open(&Plugin::of::<Loopback>(), self.identity.clone())?);
@@ -189,6 +192,15 @@ impl Transport {
 
     pub fn deregister(&mut self, region: Region) -> Result<()> {
         Ok(self.backend(region.link).deregister(region.number)?)
+    }
+
+    pub fn has_met_other_jobs(&self) -> bool {
+        self.met_other_jobs
+    }
+
+    /// How many puts, gets, atomics and flushes were left to complete through `poll`.
+    pub fn transfers_started(&self) -> u64 {
+        self.backends.iter().map(Instance::transfers_started).sum()
     }
 
     pub fn has_netmod(&self) -> bool {

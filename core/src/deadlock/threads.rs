@@ -1,0 +1,66 @@
+//! The launcher's side for ranks that are threads: one more thread asks them, and fails their waits on an alarm.
+
+use std::collections::HashSet;
+use std::io::{self, BufRead, BufReader};
+use std::os::unix::net::UnixStream;
+use std::time::Instant;
+
+use rustix::event::{PollFd, PollFlags, poll};
+use rustix::net::SendFlags;
+
+use super::{Detector, QUESTION};
+
+/// Opens the line that carries a report back to the ranks, with tabs for its line breaks.
+pub const VERDICT: char = '!';
+
+/// The ids of this process's threads.
+pub fn all() -> Option<Vec<u32>> {
+    std::fs::read_dir("/proc/self/task").ok()?.map(|entry| entry.ok()?.file_name().to_str()?.parse().ok()).collect()
+}
+
+pub fn own() -> u32 {
+    rustix::thread::gettid().as_raw_pid() as u32
+}
+
+/// Sends a line, unless the other end is gone.
+pub fn say(socket: &UnixStream, line: &str) {
+    let line = format!("{line}\n");
+    let mut rest = line.as_bytes();
+    while let [_, ..] = rest
+        && let Ok(sent) = rustix::io::retry_on_intr(|| rustix::net::send(socket, rest, SendFlags::NOSIGNAL))
+    {
+        rest = &rest[sent..];
+    }
+}
+
+/// Returns each rank's socket. The watcher ends when any of them closes.
+pub fn watch(size: usize) -> io::Result<Vec<UnixStream>> {
+    let (near, far): (Vec<_>, Vec<_>) = (0..size).map(|_| UnixStream::pair()).collect::<io::Result<_>>()?;
+    let elders = all().unwrap_or_default();
+    std::thread::Builder::new().name("weft-watcher".into()).spawn(move || interrogate(&near, elders))?;
+    Ok(far)
+}
+
+/// `elders` are the threads from before the job, which are taken not to be its ranks' helpers.
+fn interrogate(sockets: &[UnixStream], mut elders: Vec<u32>) -> Option<()> {
+    elders.push(own());
+    let mut detector = Detector::new(sockets.len(), Instant::now());
+    loop {
+        let rest = detector.due()?.saturating_duration_since(Instant::now()).try_into().ok()?;
+        if poll(&mut [PollFd::new(sockets.first()?, PollFlags::RDHUP)], Some(&rest)) == Ok(1) {
+            return None;
+        }
+        detector.begin_round().into_iter().for_each(|rank| say(&sockets[rank as usize], QUESTION));
+        for (rank, socket) in (0..).zip(sockets) {
+            detector.record(rank, &BufReader::new(socket).lines().next()?.ok()?);
+        }
+        // Each rank counts the other ranks among the threads that might call it.
+        let known: HashSet<u32> =
+            detector.answers().flat_map(|answer| answer.own_threads.clone()).chain(elders.clone()).collect();
+        detector.answers().for_each(|answer| answer.other_threads.retain(|thread| !known.contains(thread)));
+        if let Some(report) = detector.judge(Instant::now()) {
+            let verdict = format!("{VERDICT}{}", report.replace('\n', "\t"));
+            sockets.iter().for_each(|socket| say(socket, &verdict));
+        }
+    }
+}
