@@ -4,6 +4,7 @@
 # make test-cluster          several hosts in network namespaces, Slurm, Hydra and prterun; needs root
 # make lint                  formatting and warnings, in every language
 # make fuzz                  random input for the parsers, FUZZ_CASES times each
+# make soak                  a mixed run of SOAK_SECONDS, whose memory must stay flat
 # make dist                  a tarball and a .deb, in target/dist
 
 PREFIX ?= /usr/local
@@ -11,6 +12,7 @@ PROFILE ?= release
 CARGO ?= cargo
 CARGO_TARGET_DIR ?= target
 FUZZ_CASES ?= 1000000
+SOAK_SECONDS ?= 600
 
 BUILD := $(abspath $(CARGO_TARGET_DIR))
 OUT := $(BUILD)/$(if $(filter dev,$(PROFILE)),debug,$(PROFILE))
@@ -25,13 +27,13 @@ FEATURES :=
 INSTALL_STEPS :=
 # Debian's packages: for a build, for the tests, and for the tests on a cluster.
 PACKAGES := gcc libc6-dev pkg-config
-TEST_PACKAGES := g++ python3
+TEST_PACKAGES := cmake g++ python3 valgrind
 CLUSTER_PACKAGES := iproute2 openssh-client slurmctld slurmd slurm-client munge libpmix-dev
 
 .DEFAULT_GOAL := build
 -include $(wildcard */install.mk */*/install.mk)
 
-.PHONY: build install $(INSTALL_STEPS) demo stage test test-cluster lint fuzz dist clean packages test-packages
+.PHONY: build install $(INSTALL_STEPS) demo stage test test-cluster lint fuzz soak dist clean packages test-packages
 
 build:
 	$(CARGO) build --profile $(PROFILE) $(addprefix -p ,$(CRATES)) --features "$(FEATURES)"
@@ -80,6 +82,11 @@ lint: test-packages $(BUILD)/python/bin/mypy
 
 fuzz: test-packages
 	PROPTEST_CASES=$(FUZZ_CASES) $(CARGO) test --workspace --lib fuzz_
+
+soak: packages
+	$(MAKE) stage
+	"$(STAGE)/bin/mpicc" -O2 -Wall -Wextra -Werror -Itests/checks -o "$(BUILD)/soak" tests/e2e/programs/soak.c
+	"$(STAGE)/bin/mpiexec" -n 4 "$(BUILD)/soak" $(SOAK_SECONDS)
 
 dist:
 	@packaging/need $(PACKAGES) dpkg-dev

@@ -165,6 +165,8 @@ pub(crate) fn enter() -> Result {
     let local = users.local.map_or_else(Local::start, Ok)?;
     users.local = Some(local);
     users.count += 1;
+    // A session has a thread level of its own.
+    local.process.set_serial_calls(false);
     LIFE.running.store(ptr::from_ref(local).cast_mut(), Release);
     Ok(())
 }
@@ -223,7 +225,9 @@ fn initialize(required: i32) -> Result<i32> {
     let levels = [abi::THREAD_SINGLE, abi::THREAD_FUNNELED, abi::THREAD_SERIALIZED].map(abi::Constant::get);
     let provided = levels.into_iter().find(|level| *level >= required).unwrap_or(abi::THREAD_MULTIPLE.get());
     enter()?;
-    lock(&LIFE.users).main = Some((thread::current().id(), provided));
+    let mut users = lock(&LIFE.users);
+    users.main = Some((thread::current().id(), provided));
+    current()?.process.set_serial_calls(users.count == 1 && levels.contains(&provided));
     LIFE.initialized.store(true, Release);
     Ok(provided)
 }

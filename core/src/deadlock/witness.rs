@@ -79,10 +79,10 @@ impl Witness {
 }
 
 impl Process {
-    /// Tells the deadlock detector that the thread level is below `MPI_THREAD_MULTIPLE`, so that idle threads, such as
+    /// Tells the deadlock detector whether the thread level is below `MPI_THREAD_MULTIPLE`, so that idle threads, such as
     /// OpenMP's, are not taken for possible senders.
-    pub fn promise_serial_calls(&self) {
-        self.engine().witness.serial = true;
+    pub fn set_serial_calls(&self, serial: bool) {
+        self.engine().witness.serial = serial;
     }
 
     /// Reads the launcher's line and answers it, from a sleep whose arming holds.

@@ -45,6 +45,15 @@ static void every_thread_waits(void) {
     receive(left, 1);
 }
 
+static void *idle(void *unused) { return pause(), unused; }
+
+/* As with OpenMP: at this thread level, the idle thread may not call MPI. */
+static void beside_an_idle_thread(void) {
+    pthread_t thread;
+    pthread_create(&thread, NULL, idle, NULL);
+    receive(left, 1);
+}
+
 /* ---- No deadlocks ---- */
 
 static void one_sleeps(void) {
@@ -92,6 +101,14 @@ static void slow_rally(void) {
         else receive(left, 0);
 }
 
+/* The same in shared memory, where a barrier may send no message at all. */
+static void slow_barriers(void) {
+    for (int turn = 0; turn < LONG_ENOUGH / 100; turn++) {
+        if (turn % 2 == rank) nap(100);
+        MPI_Barrier(WORLD);
+    }
+}
+
 static const Case CASES[] = {
     CASE(ring, .ranks = 6),
     CASE(large_sends, .ranks = 2),
@@ -100,11 +117,13 @@ static const Case CASES[] = {
     CASE(missed_barrier, .ranks = 5),
     CASE(sender_finalizes, .ranks = 2),
     CASE(every_thread_waits, .ranks = 2, .threads = true),
+    CASE(beside_an_idle_thread, .ranks = 2),
     CASE(one_sleeps, .ranks = 3),
     CASE(one_polls, .ranks = 2),
     CASE(a_thread_sends_later, .ranks = 2, .threads = true),
     CASE(one_is_stopped, .ranks = 2),
     CASE(slow_rally, .ranks = 2),
+    CASE(slow_barriers, .ranks = 2),
 };
 
 int main(int argc, char **argv) { return check_main(argc, argv, CASES, LENGTH(CASES)); }

@@ -1,5 +1,9 @@
 //! The end-to-end tests, one module for each topic.
 
 mod cluster;
+mod deadlock;
+mod failures;
 mod hosts;
+mod installation;
 mod launching;
+mod scale;

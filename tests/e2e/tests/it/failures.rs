@@ -1,0 +1,74 @@
+//! Ranks that end early, and jobs under pressure: each works, or ends with the rank and the cause.
+
+use rustix::process::Signal;
+use weft_e2e::{Ending, Job, case, mpiexec, program, transports};
+
+#[test]
+fn a_rank_that_is_killed_exits_or_aborts_is_named_on_every_transport() {
+    for transport in transports() {
+        let fault = |name| case("tests/checks/faults.c", name).0.over(&transport);
+        fault("rank_killed").fails(&["mpiexec: rank 2 was killed by signal 9 (SIGKILL)"]).exits(137);
+        fault("rank_exits").fails(&["mpiexec: rank 2 exited with status 0 without calling MPI_Finalize"]).exits(1);
+        fault("rank_aborts").fails(&["mpiexec: rank 2 aborted the job with code 42"]).exits(42);
+    }
+}
+
+#[test]
+fn a_rank_that_never_joins_does_not_hang_the_others() {
+    mpiexec([&program("pressure.c"), "plain", ":", "true"]).fails(&["rank 1 exited without calling MPI_Init"]);
+}
+
+#[test]
+fn a_failure_after_finalize_lets_the_other_ranks_finish() {
+    let ending = case("pressure.c", "fails_after_finalize").0.fails(&["rank 0 exited with status 3"]).exits(3);
+    assert_eq!(ending.sorted_lines(), ["check: finished 1", "check: finished 2"]);
+}
+
+#[test]
+fn ranks_that_left_the_group_end_with_a_killed_mpiexec() {
+    let rank = format!("setsid {} one_sleeps & wait", program("deadlocks.c"));
+    let running = mpiexec(["-n", "3", "sh", "-c", &rank]).start();
+    running.await_output("asleep", 1);
+    running.signal(Signal::KILL);
+    running.wait().exits(137);
+}
+
+#[test]
+fn a_script_may_run_one_mpi_program_after_another() {
+    let twice = format!("{0} plain && {0} plain", program("pressure.c"));
+    mpiexec(["-n", "3", "sh", "-c", &twice]).run().finished(6);
+}
+
+#[test]
+fn a_rank_that_is_cut_off_from_its_launcher_does_not_run_alone() {
+    let cut = format!("eval \"exec $PMI_FD>&-\"; exec {} plain", program("pressure.c"));
+    mpiexec(["-n", "3", "bash", "-c", &cut]).fails(&["PMI_FD names descriptor", "closed it"]);
+    Job::new(&program("pressure.c")).args(["plain"]).env("SLURM_STEP_NUM_TASKS", "3").fails(&["--mpi=pmi2"]);
+}
+
+#[test]
+fn signals_and_fork_disturb_nothing_on_any_transport() {
+    for transport in transports() {
+        for name in ["interrupted", "forks"] {
+            case("pressure.c", name).0.over(&transport).run().finished(3);
+        }
+    }
+}
+
+#[track_caller]
+fn works_or_says(ending: Ending, causes: &[&str]) {
+    if ending.status == 0 {
+        ending.finished(3);
+    } else {
+        assert!(causes.iter().any(|cause| ending.stderr.contains(cause)), "{ending}");
+        ending.says(&["mpiexec: rank "]);
+    }
+}
+
+#[test]
+fn a_rank_without_descriptors_or_memory_works_or_says_so() {
+    for name in ["no_descriptors_at_start", "no_descriptors_later"] {
+        works_or_says(case("pressure.c", name).0.run(), &["Too many open files"]);
+    }
+    works_or_says(case("pressure.c", "no_address_space").0.run(), &["Cannot allocate memory", "memory allocation of"]);
+}

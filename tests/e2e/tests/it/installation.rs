@@ -1,0 +1,60 @@
+//! The installed tree: the wrappers, build systems, `weft info`, and that it all works after a move.
+
+use weft_e2e::{Job, installed, mpiexec, program, source, transports};
+
+const SOLVED: &str = "The answer equals one rank's.";
+
+fn with_solver(script: &str) -> Job {
+    Job::script(script).env("SOLVER", &source("examples/jacobi.c")).env("TREE", &installed("")).seconds(120)
+}
+
+#[test]
+fn the_solver_agrees_with_one_rank_on_every_transport_and_without_a_launcher() {
+    let solver = program("examples/jacobi.c");
+    for transport in transports() {
+        mpiexec(["-n", "4", &solver, "30", "60"]).over(&transport).succeeds().prints("on 4 ranks").prints(SOLVED);
+    }
+    Job::new(&solver).args(["30", "60"]).succeeds().prints("on 1 ranks").prints(SOLVED);
+}
+
+#[test]
+fn a_moved_tree_uses_its_own_library_and_plugin() {
+    let script = "cp -a $TREE 'new, place' && bin=\"$PWD/new, place/bin\" && \"$bin/mpicc\" -o a $SOLVER -lm &&
+        LD_DEBUG=files \"$bin/mpirun\" -np 2 a 8 8";
+    let loaded = ["new, place/lib/libmpi_abi.so.1", "new, place/lib/weft/libweft_shm.so"];
+    with_solver(script).succeeds().prints(SOLVED).says(&loaded);
+}
+
+#[test]
+fn the_shown_command_builds_the_program() {
+    let script = "$(mpicc -show -c $SOLVER) && cc jacobi.o $(mpicc --showme:link) -lm && mpiexec -n 2 a.out 8 8";
+    with_solver(script).succeeds().prints(SOLVED);
+    let shown = Job::script("WEFT_CXX='ccache g++' mpicxx -show -c 'a b.cc'").succeeds().stdout;
+    assert!(shown.starts_with("ccache g++ -I") && shown.ends_with(" -c 'a b.cc'\n"), "{shown}");
+}
+
+#[test]
+fn cmake_and_pkg_config_find_weft() {
+    let project = "cmake_minimum_required(VERSION 3.13)
+        project(solver C CXX)
+        find_package(MPI REQUIRED)
+        add_executable(by-cmake $ENV{SOLVER})
+        target_link_libraries(by-cmake MPI::MPI_C m)";
+    let script = "cmake -B . && make && mpiexec -n 2 by-cmake 8 8 &&
+        cc -o by-pc $SOLVER $(PKG_CONFIG_PATH=$TREE/lib/pkgconfig pkg-config --cflags --libs weft) -lm &&
+        mpiexec -n 3 by-pc 8 8";
+    with_solver(script).file("CMakeLists.txt", project).succeeds().prints("on 2 ranks").prints("on 3 ranks");
+}
+
+#[test]
+fn info_lists_each_backend_or_why_it_cannot_be_used() {
+    let job = Job::script("WEFT_BACKEND_PATH=$PWD WEFT_LOG=' Warn ' weft info --json").file("libweft_bad.so", "text");
+    let info: serde_json::Value = serde_json::from_str(&job.succeeds().stdout).unwrap();
+    let entry =
+        |list: &str, name: &str| info[list].as_array().unwrap().iter().find(|entry| entry["name"] == name).unwrap();
+    assert!(entry("backends", "shm")["path"].as_str().unwrap().ends_with("lib/weft/libweft_shm.so"));
+    assert_eq!(entry("backends", "shm")["capabilities"]["features"][0], "remote_memory");
+    assert_eq!(entry("backends", "bad")["usable"], false);
+    assert!(entry("backends", "bad")["error"].as_str().unwrap().contains("libweft_bad.so: cannot be loaded"));
+    assert_eq!(entry("settings", "WEFT_LOG")["value"], "warn");
+}

@@ -1,0 +1,20 @@
+//! Many ranks, and long use.
+
+use weft_e2e::{mpiexec, program};
+
+#[test]
+fn memory_per_rank_at_256_ranks_is_within_twice_that_at_16() {
+    let [few, many] = ["16", "256"].map(|ranks| {
+        let ending = mpiexec(["-n", ranks, &program("scale.c")]).seconds(180).succeeds();
+        print!("{}", ending.stdout);
+        ending.stdout.split(' ').next().unwrap().parse::<u32>().unwrap()
+    });
+    assert!(few > 0 && many <= 2 * few, "{few} KiB at 16 ranks, {many} KiB at 256");
+}
+
+#[test]
+fn valgrind_finds_no_error_in_the_solver() {
+    let valgrind =
+        ["valgrind", "--quiet", "--error-exitcode=9", "--leak-check=full", "--errors-for-leak-kinds=definite"];
+    mpiexec(["-n", "2"]).args(valgrind).args([&program("examples/jacobi.c"), "256", "3"]).seconds(180).succeeds();
+}
