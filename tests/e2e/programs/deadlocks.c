@@ -12,7 +12,7 @@ static void send_to(int destination, int tag) { MPI_Send(NULL, 0, MPI_INT, desti
 
 /* ---- Deadlocks ---- */
 
-static void ring(void) { receive(left, 3); }
+static void ring(void) { puts("waiting"), receive(left, 3); }
 
 static void large_sends(void) { MPI_Send(blank(4 * MiB), 4 * MiB, MPI_INT, right, 5, WORLD); }
 

@@ -26,9 +26,9 @@ fn a_failure_after_finalize_lets_the_other_ranks_finish() {
 
 #[test]
 fn ranks_that_left_the_group_end_with_a_killed_mpiexec() {
-    let rank = format!("setsid {} one_sleeps & wait", program("deadlocks.c"));
-    let running = mpiexec(["-n", "3", "sh", "-c", &rank]).start();
-    running.await_output("asleep", 1);
+    let rank = format!("setsid {} ring & wait", program("deadlocks.c"));
+    let running = mpiexec(["-n", "6", "sh", "-c", &rank]).env("WEFT_DEADLOCK", "off").start();
+    running.await_output("waiting", 6);
     running.signal(Signal::KILL);
     running.wait().exits(137);
 }
