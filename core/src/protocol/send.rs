@@ -64,7 +64,14 @@ impl Engine {
     ) -> Result<Request> {
         let Self { transport, mail, turns, .. } = self;
         let length = buffer.len();
-        let account = mail.outbox.connected(peer, transport)?;
+        let account = match mail.outbox.connected(peer, transport) {
+            Ok(account) => account,
+            // A schedule that awaits its receive before this send would otherwise wait for ever, and say nothing.
+            Err(error) => {
+                mail.fail(error.clone());
+                return Err(error);
+            }
+        };
         let route = account.route;
         let eager = length <= route.eager_limit && account.credit >= cost(length);
         let work = Work::Sending { peer, envelope: *envelope, revocable: synchronous || !eager };
