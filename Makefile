@@ -1,7 +1,7 @@
 # make demo                  build Weft and run a solver on 4 ranks
 # make install PREFIX=DIR    write a tree that may be moved afterwards (PROFILE=dev builds faster and runs slower)
 # make test                  every test that needs no root
-# make test-cluster          several hosts in network namespaces, Slurm, Hydra and prterun; needs root
+# make test-cluster          several hosts in network namespaces, Slurm, Hydra, prterun and the .deb; needs root
 # make lint                  formatting and warnings, in every language
 # make fuzz                  random input for the parsers, FUZZ_CASES times each
 # make soak                  a mixed run of SOAK_SECONDS, whose memory must stay flat
@@ -28,7 +28,7 @@ INSTALL_STEPS :=
 # Debian's packages: for a build, for the tests, and for the tests on a cluster.
 PACKAGES := gcc libc6-dev pkg-config
 TEST_PACKAGES := cmake g++ python3 valgrind
-CLUSTER_PACKAGES := iproute2 openssh-client slurmctld slurmd slurm-client munge libpmix-dev
+CLUSTER_PACKAGES := dpkg-dev iproute2 openssh-client slurmctld slurmd slurm-client munge libpmix-dev
 
 .DEFAULT_GOAL := build
 -include $(wildcard */install.mk */*/install.mk)
@@ -66,7 +66,7 @@ test: test-packages
 test-cluster:
 	@packaging/need $(PACKAGES) $(CLUSTER_PACKAGES)
 	$(MAKE) stage
-	E2E_PREFIX="$(STAGE)" E2E_TOOLS="$(CLUSTER_TOOLS)" $(CARGO) test --workspace --test it -- --ignored cluster::
+	E2E_PREFIX="$(STAGE)" E2E_TOOLS="$(CLUSTER_TOOLS)" $(CARGO) test --workspace --test it -- --ignored cluster:: packages::
 
 PYTHON_SOURCES = $(shell git grep -l -E '^.!/usr/bin/env python3' ; git ls-files '*.py')
 $(BUILD)/python/bin/mypy:

@@ -6,4 +6,5 @@ mod failures;
 mod hosts;
 mod installation;
 mod launching;
+mod packages;
 mod scale;
