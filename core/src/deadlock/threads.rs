@@ -3,12 +3,14 @@
 use std::collections::HashSet;
 use std::io::{self, BufRead, BufReader};
 use std::os::unix::net::UnixStream;
+use std::sync::{Arc, Mutex};
 use std::time::Instant;
 
 use rustix::event::{PollFd, PollFlags, poll};
 use rustix::net::SendFlags;
 
 use super::{Detector, QUESTION};
+use crate::process::lock;
 
 /// Opens the line that carries a report back to the ranks, with tabs for its line breaks.
 pub const VERDICT: char = '!';
@@ -33,17 +35,19 @@ pub fn say(socket: &UnixStream, line: &str) {
     }
 }
 
-/// Returns each rank's socket. The watcher ends when any of them closes.
-pub fn watch(size: usize) -> io::Result<Vec<UnixStream>> {
+/// The threads from before a job that run none of its ranks. They are taken not to call MPI.
+pub type Elders = Arc<Mutex<Vec<u32>>>;
+
+/// Returns each rank's socket. The watcher ends when a rank closes its own.
+pub fn watch(size: usize, elders: Elders) -> io::Result<Vec<UnixStream>> {
     let (near, far): (Vec<_>, Vec<_>) = (0..size).map(|_| UnixStream::pair()).collect::<io::Result<_>>()?;
-    let elders = all().unwrap_or_default();
-    std::thread::Builder::new().name("weft-watcher".into()).spawn(move || interrogate(&near, elders))?;
+    *lock(&elders) = all().unwrap_or_default();
+    std::thread::Builder::new().name("weft-watcher".into()).spawn(move || interrogate(&near, &elders))?;
     Ok(far)
 }
 
-/// `elders` are the threads from before the job, which are taken not to be its ranks' helpers.
-fn interrogate(sockets: &[UnixStream], mut elders: Vec<u32>) -> Option<()> {
-    elders.push(own());
+fn interrogate(sockets: &[UnixStream], elders: &Elders) -> Option<()> {
+    lock(elders).push(own());
     let mut detector = Detector::new(sockets.len(), Instant::now());
     loop {
         let rest = detector.due()?.saturating_duration_since(Instant::now()).try_into().ok()?;
@@ -56,7 +60,7 @@ fn interrogate(sockets: &[UnixStream], mut elders: Vec<u32>) -> Option<()> {
         }
         // Each rank counts the other ranks among the threads that might call it.
         let known: HashSet<u32> =
-            detector.answers().flat_map(|answer| answer.own_threads.clone()).chain(elders.clone()).collect();
+            detector.answers().flat_map(|answer| answer.own_threads.clone()).chain(lock(elders).clone()).collect();
         detector.answers().for_each(|answer| answer.other_threads.retain(|thread| !known.contains(thread)));
         if let Some(report) = detector.judge(Instant::now()) {
             let verdict = format!("{VERDICT}{}", report.replace('\n', "\t"));

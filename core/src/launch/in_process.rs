@@ -6,14 +6,15 @@ use std::os::unix::net::UnixStream;
 use std::sync::{Arc, Condvar, Mutex, MutexGuard, PoisonError};
 
 use super::Launcher;
-use crate::deadlock::threads;
+use crate::deadlock::threads::{self, Elders};
+use crate::process::lock;
 use crate::{Result, error};
 
 /// One launcher for each rank of a new job. `nodes[rank]` is the machine that the rank is said to be on.
 pub fn in_process(nodes: &[u32]) -> Vec<Box<dyn Launcher>> {
-    // Short of descriptors or threads, the job runs without a deadlock detector.
-    let mut watchers = threads::watch(nodes.len()).unwrap_or_default().into_iter();
     let job = Job::new(nodes);
+    // Short of descriptors or threads, the job runs without a deadlock detector.
+    let mut watchers = threads::watch(nodes.len(), job.elders.clone()).unwrap_or_default().into_iter();
     (0..nodes.len() as u32)
         .map(|rank| Box::new(Member { rank, job: job.clone(), watcher: watchers.next() }) as _)
         .collect()
@@ -28,11 +29,17 @@ struct Job {
     nodes: Vec<u32>,
     state: Mutex<State>,
     changed: Condvar,
+    elders: Elders,
 }
 
 impl Job {
     fn new(nodes: &[u32]) -> Arc<Self> {
-        Arc::new(Self { nodes: nodes.to_vec(), state: Mutex::default(), changed: Condvar::new() })
+        Arc::new(Self {
+            nodes: nodes.to_vec(),
+            state: Mutex::default(),
+            changed: Condvar::new(),
+            elders: Elders::default(),
+        })
     }
 }
 
@@ -55,7 +62,7 @@ struct Member {
 
 impl Member {
     fn state(&self) -> MutexGuard<'_, State> {
-        self.job.state.lock().unwrap_or_else(PoisonError::into_inner)
+        lock(&self.job.state)
     }
 }
 
@@ -78,6 +85,7 @@ impl Launcher for Member {
     }
 
     fn fence(&self) -> Result<()> {
+        lock(&self.job.elders).retain(|&elder| elder != threads::own());
         let mut state = self.state();
         let fence = state.fences;
         state.arrived += 1;
