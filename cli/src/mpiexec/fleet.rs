@@ -7,7 +7,7 @@ use std::time::{Duration, Instant};
 
 use anyhow::Result;
 
-use super::agent::{self, Agent};
+use super::agent::Agent;
 use super::link::Link;
 use super::plan::{self, Plan};
 use super::printer::Text;
@@ -35,7 +35,6 @@ impl Fleet {
             report(Event::Ready);
             return Ok(Self::Here(Box::new(Agent::new(Arc::new(report)))));
         }
-        agent::raise_file_limit();
         let open = |host| Link::open(host, plan.launcher.as_deref(), patience, news.clone(), printer.clone());
         (0..).zip(plan.hosts.iter().map(String::as_str)).map(open).collect::<Result<_>>().map(Self::Linked)
     }

@@ -29,6 +29,7 @@ pub use options::definition;
 
 pub fn main() -> ExitCode {
     let arguments: Vec<OsString> = env::args_os().skip(1).collect();
+    agent::raise_file_limit();
     let outcome = match &arguments[..] {
         [flag, patience] if flag == link::AGENT_FLAG => agent::serve(patience),
         _ => match options::parse(arguments) {

@@ -47,11 +47,15 @@ pub struct Agent {
 }
 
 /// Lifts the limit on open files, since each rank takes four. Returns the old one, which the ranks get back.
+///
+/// Call it before any thread starts: it also grows the table of descriptors, which with threads costs the kernel
+/// some milliseconds at each doubling.
 pub fn raise_file_limit() -> Rlimit {
     static OLD: std::sync::OnceLock<Rlimit> = std::sync::OnceLock::new();
     *OLD.get_or_init(|| {
         let old = rustix::process::getrlimit(Resource::Nofile);
         let _ = rustix::process::setrlimit(Resource::Nofile, Rlimit { current: old.maximum, ..old });
+        let _ = rustix::io::fcntl_dupfd_cloexec(std::io::stdin(), old.maximum.unwrap_or(u64::MAX).min(4096) as i32 - 1);
         old
     })
 }

@@ -54,7 +54,6 @@ impl std::error::Error for Unrunnable {}
 
 impl Group {
     pub fn new() -> io::Result<Self> {
-        super::raise_file_limit();
         io::pipe().map(|(fuse, held)| Self { leader: None, _held: held, fuse })
     }
 
