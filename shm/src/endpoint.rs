@@ -1,6 +1,8 @@
 //! One rank's messages: sending, polling, sleeping, and the upkeep that the fast paths leave out.
 
+use std::collections::VecDeque;
 use std::io;
+use std::ops::Range;
 use std::os::fd::AsFd;
 use std::ptr::NonNull;
 use std::sync::OnceLock;
@@ -8,7 +10,7 @@ use std::sync::atomic::Ordering::SeqCst;
 use std::time::Duration;
 
 use rustix::time::{ClockId, clock_gettime};
-use weft_backend::{Events, Key, Level, Peer, PeerMap, Result, Services, Sleep};
+use weft_backend::{Error, Events, Key, Level, Peer, PeerMap, Result, Services, Sleep};
 
 use crate::arena::{Arena, FileId, Segment};
 use crate::bell::{self, Bell};
@@ -26,6 +28,8 @@ const POLLS_PER_TURN: u32 = 64;
 const UPKEEP: Duration = Duration::from_millis(10);
 /// Where peers outnumber private rings, a sender earns one with this many messages.
 const PATIENCE: u32 = 64;
+/// The bytes of a ring that one idle poll warms: about as many lines as a core can have in flight.
+const WARMED_PER_POLL: u32 = 1024;
 
 pub struct Endpoint {
     /// Between `reserve` and `commit`, the slot and its peer's link. No link if the peer is gone.
@@ -44,6 +48,9 @@ pub struct Endpoint {
     pub tuning: Tuning,
     /// Peers for which `reserve` has answered "busy".
     blocked: Vec<Peer>,
+    /// Peers whose rings are to be warmed when there is nothing else to do, and what is left of the first one's lines.
+    cooled: VecDeque<Peer>,
+    warming: Option<Range<u32>>,
     /// Peers whose arenas have been asked for.
     asked: Vec<Peer>,
     /// Peers that have ended, and are yet to be reported.
@@ -56,6 +63,11 @@ pub struct Endpoint {
     can_fence: Option<bool>,
     /// Takes the messages to peers that are gone.
     void: Vec<u8>,
+}
+
+#[cold]
+fn unconnected(peer: Peer) -> Error {
+    format!("{peer} is not connected").into()
 }
 
 fn now() -> Duration {
@@ -93,6 +105,8 @@ impl Endpoint {
             services,
             tuning,
             blocked: Vec::new(),
+            cooled: VecDeque::new(),
+            warming: None,
             asked: Vec::new(),
             ended: Vec::new(),
             armed: false,
@@ -140,7 +154,7 @@ impl Endpoint {
     }
 
     pub fn link(&mut self, peer: Peer) -> Result<&mut Link> {
-        self.links.get_mut(peer).ok_or_else(|| format!("{peer} is not connected").into())
+        self.links.get_mut(peer).ok_or_else(|| unconnected(peer))
     }
 
     /// Maps the segment at `offset` of a peer's arena, or of this rank's. `None` if it is out of reach.
@@ -168,9 +182,14 @@ impl Endpoint {
         if length > MAX_MESSAGE {
             return Err(format!("a message of {length} bytes is over the limit of {MAX_MESSAGE}").into());
         }
-        let own = self.services.own();
-        let link = self.link(peer)?;
-        if let Some((loan, room)) = link.reserve(own, length) {
+        let link = self.links.get_mut(peer).ok_or_else(|| unconnected(peer))?;
+        if let Some((loan, room)) = link.reserve(self.services.own(), length) {
+            if length > INLINE && link.is_private() && self.tuning.warms {
+                if link.cooled == 0 {
+                    self.cooled.push_back(peer);
+                }
+                link.cooled += length + 64;
+            }
             self.loan = (loan, Some(link.into()));
             return Ok(Some(room));
         }
@@ -195,17 +214,14 @@ impl Endpoint {
             loan.commit(length);
             (link.as_ref(), link.as_ref().inbox.as_ref().unwrap_unchecked())
         };
-        if !inbox.attention.is_calm(self.unenrolled) || length > INLINE {
-            self.after_commit(link, length);
+        if !inbox.attention.is_calm(self.unenrolled) {
+            self.wake_one(link);
         }
     }
 
     #[inline(never)]
-    fn after_commit(&self, link: &Link, length: usize) {
+    fn wake_one(&self, link: &Link) {
         self.wake([link]);
-        if length > INLINE && link.is_private() {
-            link.writer.prepare(length);
-        }
     }
 
     /// Follows a store that these peers may await.
@@ -234,11 +250,31 @@ impl Endpoint {
         if self.countdown == 0 {
             self.upkeep(events)?;
         }
-        // An owner that is not enrolled never lets its word fall to zero.
-        if self.receiver.deliver(events) && !self.receiver.inbox.attention.is_calm(0) {
-            self.release_waiters();
+        if self.receiver.deliver(events) {
+            // An owner that is not enrolled never lets its word fall to zero.
+            if !self.receiver.inbox.attention.is_calm(0) {
+                self.release_waiters();
+            }
+        } else if !self.cooled.is_empty() {
+            self.warm();
         }
         Ok(())
+    }
+
+    /// Programs repeat themselves, so an idle rank gets ready to send as much again, a few lines in each poll.
+    #[inline(never)]
+    fn warm(&mut self) {
+        if let Some(link) = self.links.get_mut(self.cooled[0]).filter(|link| link.is_private()) {
+            let lines = self.warming.get_or_insert_with(|| link.writer.plan(link.cooled));
+            let end = lines.end.min(lines.start + WARMED_PER_POLL);
+            link.writer.warm(std::mem::replace(&mut lines.start, end)..end);
+            if end < lines.end {
+                return;
+            }
+            link.cooled = 0;
+        }
+        self.warming = None;
+        self.cooled.pop_front();
     }
 
     #[inline(never)]

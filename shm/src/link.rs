@@ -55,6 +55,8 @@ pub struct Link {
     granted: Option<OwnedFd>,
     /// The length that was last answered with "busy", while this peer is listed as blocked.
     pub refused: Option<usize>,
+    /// The bytes of long messages sent since the peer's ring was last warmed, while this peer is listed for that.
+    pub cooled: usize,
     /// How many messages go through the shared ring before a private one is tried for.
     patience: u32,
 }
@@ -63,7 +65,7 @@ impl Link {
     pub fn new(address: Address, key: Key, patience: u32) -> Self {
         let route = Route::Asked(key);
         let reach = Reach::None;
-        Self { writer: Writer::ABSENT, route, inbox: None, address, reach, granted: None, refused: None, patience }
+        Self { writer: Writer::ABSENT, route, inbox: None, address, reach, granted: None, refused: None, cooled: 0, patience }
     }
 
     /// Maps the peer's inbox.

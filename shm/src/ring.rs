@@ -6,6 +6,7 @@
 //! last look, the ring is full.
 
 use std::cell::UnsafeCell;
+use std::ops::Range;
 use std::ptr::NonNull;
 use std::sync::atomic::Ordering::{Acquire, Relaxed, Release};
 
@@ -13,12 +14,14 @@ use super::machine::{AtomicU64, DATA, SLOTS, prefetch, prefetch_to_write};
 
 /// The longest message that a slot of a private ring holds.
 pub const INLINE: usize = 56;
-/// The longest message. Whatever the position, it fits an empty data area.
-pub const MAX_MESSAGE: usize = DATA / 4;
+/// The longest message. Wherever it falls, it fits a data area that is half empty.
+pub const MAX_MESSAGE: usize = DATA / 4 - 64;
 /// A long message starts this far into a line, so that the payload after the core's header is aligned.
 const LEAD: usize = 32;
 /// How much of a long message is fetched ahead of its use.
-const AHEAD: usize = 1024 + 64;
+const AHEAD: usize = 2048 + 64;
+/// Processors fetch ahead only within a page of this size.
+const PAGE: u32 = 4096;
 
 // A slot's word is its message's number plus one in the low half, then these flags, then the length.
 const OUTSIDE: u64 = 1 << 32;
@@ -237,13 +240,17 @@ impl Writer {
         Some(unsafe { self.ring().lend(at, length, INLINE) })
     }
 
+    fn look(&mut self) {
+        self.consumed = self.ring().consumed();
+        self.limit = self.consumed.slot.wrapping_add(SLOTS as u32);
+    }
+
     /// Whether [`Self::reserve`] would succeed.
     #[inline(always)]
     pub fn has_room(&mut self, length: usize) -> bool {
         let after = self.next.after(length, INLINE);
         after.is_within_a_lap_of(self.consumed) || {
-            self.consumed = self.ring().consumed();
-            self.limit = self.consumed.slot.wrapping_add(SLOTS as u32);
+            self.look();
             after.is_within_a_lap_of(self.consumed)
         }
     }
@@ -259,13 +266,28 @@ impl Writer {
         Some(unsafe { self.ring().lend(at, length, INLINE) })
     }
 
-    /// Takes the lines of the next long message from the reader's cache while nothing waits for them.
-    #[inline(always)]
-    pub fn prepare(&self, length: usize) {
-        let after = self.next.after(length, INLINE);
-        if after.is_within_a_lap_of(self.consumed) {
-            prefetch_to_write(self.ring().line(self.next.span(length).start), (LEAD + length).min(AHEAD));
+    /// For a writer with nothing to do, that expects to send `bytes` in long messages: the lines that those will take,
+    /// which it may `warm`. If the ring is far from full, it skips to where a payload starts a page, which is quicker.
+    pub fn plan(&mut self, bytes: usize) -> Range<u32> {
+        let bytes = bytes.min(MAX_MESSAGE) as u32;
+        let skip = if bytes >= PAGE / 8 { (PAGE - 64).wrapping_sub(self.next.data) % PAGE } else { 0 };
+        let start = self.next.data.wrapping_add(skip);
+        let is_roomy = |consumed: Position| start.wrapping_sub(consumed.data) <= DATA as u32 / 2;
+        if !is_roomy(self.consumed) {
+            self.look();
         }
+        // Skipped lines are freed only with a later long message, so there must be room for the longest after them.
+        if !is_roomy(self.consumed) {
+            return 0..0;
+        }
+        self.next.data = start;
+        let start = start % DATA as u32;
+        start..(start + bytes).min(DATA as u32)
+    }
+
+    /// Takes lines away from the reader's cache, so that writing them later does not wait for it.
+    pub fn warm(&self, lines: Range<u32>) {
+        prefetch_to_write(self.ring().line(lines.start), lines.len());
     }
 }
 

@@ -11,6 +11,9 @@ pub struct Tuning {
     pub piece: usize,
     pub eager_limit: usize,
     pub split_from: usize,
+    pub stream_limit: usize,
+    /// Whether idle time is this rank's own, to spend on its caches.
+    pub warms: bool,
     pub one_copy: bool,
     pub through_proc: bool,
     pub collectives: Thresholds,
@@ -27,13 +30,15 @@ impl Tuning {
         let (first, second) =
             (cache(libc::_SC_LEVEL1_DCACHE_SIZE, 32 << 10), cache(libc::_SC_LEVEL2_CACHE_SIZE, 1 << 20));
         let or = |name, default| services.number(name).unwrap_or(default);
-        let eager_limit = (second / 32).next_power_of_two().clamp(16 << 10, 64 << 10) / 2;
+        let eager_limit = (first / 4).clamp(8 << 10, 32 << 10);
         let piece = or("WEFT_SHM_PIECE", (first / 8 + 1).next_power_of_two() / 2).clamp(256, MAX_MESSAGE);
         Self {
             rings: or("WEFT_SHM_RINGS", 16).min(1024),
             piece,
             eager_limit,
             split_from: or("WEFT_SHM_SPLIT_FROM", eager_limit),
+            stream_limit: or("WEFT_SHM_STREAM_LIMIT", second / 2),
+            warms: !services.crowded(),
             one_copy: services.setting("WEFT_SHM_ONE_COPY").as_deref() != Some("off"),
             through_proc: services.setting("WEFT_SHM_ATTACH").as_deref() != Some("socket"),
             collectives: Thresholds {
