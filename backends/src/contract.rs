@@ -236,6 +236,7 @@ impl Capabilities {
             max_key: 0,
             max_transfer: 0,
             split_from: 0,
+            stream_limit: 0,
             features: 0,
             atomics: 0,
             collectives: 0,

@@ -109,6 +109,9 @@ pub struct Capabilities {
     pub max_transfer: usize,
     /// Where the CPU does the copying: from this size on, each side moves half. 0: never.
     pub split_from: usize,
+    /// Where the CPU does the copying: up to this size, data that the program rewrites between sends goes in messages
+    /// and not by remote memory, so that its buffer stays in the sender's cache. 0: never.
+    pub stream_limit: usize,
     /// `FEATURE_` bits.
     pub features: u32,
     /// Bit `1 << op` is set for each `ATOMIC_` operation that works on 32 and on 64 bits.

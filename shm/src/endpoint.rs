@@ -188,7 +188,8 @@ impl Endpoint {
                 if link.cooled == 0 {
                     self.cooled.push_back(peer);
                 }
-                link.cooled += length + 64;
+                link.cooled = link.cooled.saturating_add(length + 64);
+                self.warming = None;
             }
             self.loan = (loan, Some(link.into()));
             return Ok(Some(room));

@@ -65,7 +65,17 @@ impl Link {
     pub fn new(address: Address, key: Key, patience: u32) -> Self {
         let route = Route::Asked(key);
         let reach = Reach::None;
-        Self { writer: Writer::ABSENT, route, inbox: None, address, reach, granted: None, refused: None, cooled: 0, patience }
+        Self {
+            writer: Writer::ABSENT,
+            route,
+            inbox: None,
+            address,
+            reach,
+            granted: None,
+            refused: None,
+            cooled: 0,
+            patience,
+        }
     }
 
     /// Maps the peer's inbox.

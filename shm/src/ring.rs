@@ -15,7 +15,7 @@ use super::machine::{AtomicU64, DATA, SLOTS, prefetch, prefetch_to_write};
 /// The longest message that a slot of a private ring holds.
 pub const INLINE: usize = 56;
 /// The longest message. Wherever it falls, it fits a data area that is half empty.
-pub const MAX_MESSAGE: usize = DATA / 4 - 64;
+pub const MAX_MESSAGE: usize = DATA / 8 + LEAD;
 /// A long message starts this far into a line, so that the payload after the core's header is aligned.
 const LEAD: usize = 32;
 /// How much of a long message is fetched ahead of its use.
@@ -269,7 +269,7 @@ impl Writer {
     /// For a writer with nothing to do, that expects to send `bytes` in long messages: the lines that those will take,
     /// which it may `warm`. If the ring is far from full, it skips to where a payload starts a page, which is quicker.
     pub fn plan(&mut self, bytes: usize) -> Range<u32> {
-        let bytes = bytes.min(MAX_MESSAGE) as u32;
+        let bytes = bytes.min(DATA / 4) as u32;
         let skip = if bytes >= PAGE / 8 { (PAGE - 64).wrapping_sub(self.next.data) % PAGE } else { 0 };
         let start = self.next.data.wrapping_add(skip);
         let is_roomy = |consumed: Position| start.wrapping_sub(consumed.data) <= DATA as u32 / 2;

@@ -31,7 +31,7 @@ impl Tuning {
             (cache(libc::_SC_LEVEL1_DCACHE_SIZE, 32 << 10), cache(libc::_SC_LEVEL2_CACHE_SIZE, 1 << 20));
         let or = |name, default| services.number(name).unwrap_or(default);
         let eager_limit = (first / 4).clamp(8 << 10, 32 << 10);
-        let piece = or("WEFT_SHM_PIECE", (first / 8 + 1).next_power_of_two() / 2).clamp(256, MAX_MESSAGE);
+        let piece = or("WEFT_SHM_PIECE", (first / 4 + 1).next_power_of_two() / 2).clamp(256, MAX_MESSAGE);
         Self {
             rings: or("WEFT_SHM_RINGS", 16).min(1024),
             piece,

@@ -4,6 +4,7 @@
 //! |---|---|
 //! | short, with credit | `EAGER` |
 //! | up to the eager limit, with credit | `OFFER`, then `MORE` pieces; `SETTLE` back if synchronous |
+//! | somewhat longer, with credit, from a buffer that is being rewritten | the same, as if synchronous |
 //! | any other | `OFFER`; the receiver gets the data, or has it put or sent with `ACCEPT`, or half and half |
 //!
 //! [`Mail`] takes what backends deliver and never calls them: it queues its replies, and [`Engine::progress`] sends them.
@@ -13,6 +14,7 @@ mod inbox;
 mod outbox;
 mod receive;
 mod rendezvous;
+mod reuse;
 mod send;
 mod wire;
 
@@ -23,6 +25,7 @@ use inbox::Assembly;
 use outbox::Outbox;
 pub use receive::Message;
 use rendezvous::Transfers;
+use reuse::Reuse;
 
 use crate::deadlock::Witness;
 use crate::matching::Matching;
@@ -47,6 +50,7 @@ pub struct Mail {
     pub outbox: Outbox,
     assemblies: PeerMap<Assembly>,
     transfers: Transfers,
+    reuse: Reuse,
     /// Why the job cannot go on. Once it is set, no backend is polled and no buffer is touched.
     pub broken: Option<Error>,
     /// Set when peers may close.
@@ -80,6 +84,7 @@ impl Engine {
             outbox: Outbox::new(own, job_size, transport.directory.own_card().window),
             assemblies: PeerMap::new(own, job_size),
             transfers: Transfers::default(),
+            reuse: Reuse::default(),
             broken: None,
             finalizing: false,
             delivered: 0,

@@ -92,6 +92,7 @@ pub struct Route {
     /// Messages shorter than this go in one eager frame. 0 until the peer is connected.
     pub short: usize,
     pub eager_limit: usize,
+    pub stream_limit: usize,
     pub pack_limit: usize,
     piece: usize,
     largest_piece: usize,
@@ -167,7 +168,8 @@ impl Outbox {
             let largest_piece = can.max_message.min(u32::MAX as usize) - HEADER;
             let piece = can.piece.min(largest_piece);
             let short = piece.min(eager_limit) + 1;
-            account.route = Route { link, short, eager_limit, pack_limit: can.pack_limit, piece, largest_piece };
+            let (stream_limit, pack_limit) = (can.stream_limit, can.pack_limit);
+            account.route = Route { link, short, eager_limit, stream_limit, pack_limit, piece, largest_piece };
             account.credit += window;
             Ok(())
         }

@@ -11,6 +11,9 @@ use crate::request::table::Work;
 use crate::transport::MemoryKey;
 use crate::{Envelope, Request, Result};
 
+/// Up to this size, data that is to be streamed anyway does not wait to be asked for.
+const UNASKED: usize = 128 << 10;
+
 impl Engine {
     /// Starts a send. If it `may_wait`, it may be held back to leave with others, until the next progress.
     #[inline(always)]
@@ -73,7 +76,11 @@ impl Engine {
             }
         };
         let route = account.route;
-        let eager = length <= route.eager_limit && account.credit >= cost(length);
+        let long = length > route.eager_limit;
+        let streamed = long && length <= route.stream_limit && mail.reuse.is_rewritten(buffer);
+        let eager = (!long || streamed && length <= UNASKED) && account.credit >= cost(length);
+        // Whether a send waits for its receive must not depend on what its buffer holds.
+        let synchronous = synchronous || long;
         let work = Work::Sending { peer, envelope: *envelope, revocable: synchronous || !eager };
         // An eager send counts its departure and its confirmation; any other counts bytes.
         let remaining = if eager { 1 + usize::from(synchronous) } else { length };
@@ -84,7 +91,7 @@ impl Engine {
         mail.events += 1;
         if !eager {
             let mut key = MemoryKey::new();
-            if length > route.eager_limit {
+            if long && !streamed {
                 slot.region = transport.register(route.link, buffer, false, &mut key)?;
                 offer.address = slot.region.map_or(0, |_| buffer.base() as u64);
             }

@@ -1,0 +1,47 @@
+//! Tells a send buffer that the program keeps rewriting from one that it leaves alone.
+//!
+//! Where the CPU does the copying, a peer that reads a buffer in place keeps its lines in its cache. That makes the
+//! next transfer cheap if they have not changed, and makes the program's next writes wait for the peer if they do. The
+//! answer here only picks the method, so a wrong guess costs time and nothing else.
+
+use crate::datatype::Buffer;
+
+const REMEMBERED: usize = 32;
+const SAMPLES: usize = 4;
+
+/// The addresses of recent send buffers, each with a digest of a few of its words.
+#[derive(Default)]
+pub struct Reuse([(usize, u64); REMEMBERED]);
+
+impl Reuse {
+    /// Whether this buffer was sent lately, and held something else then.
+    pub fn is_rewritten(&mut self, buffer: &Buffer) -> bool {
+        let (Some(base), Some(last)) = (buffer.contiguous(), buffer.len().checked_sub(8)) else { return false };
+        let digest = (0..SAMPLES).fold(0u64, |digest, sample| {
+            let mut word = [0; 8];
+            buffer.pack(last * sample / (SAMPLES - 1), &mut word);
+            (digest ^ u64::from_ne_bytes(word)).wrapping_mul(MIXER).rotate_left(32)
+        });
+        let place = ((base.addr() as u64).wrapping_mul(MIXER) >> 32) as usize % REMEMBERED;
+        let (address, before) = std::mem::replace(&mut self.0[place], (base.addr(), digest));
+        address == base.addr() && before != digest
+    }
+}
+
+const MIXER: u64 = 0x9e37_79b9_7f4a_7c15;
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn a_buffer_is_rewritten_only_if_it_changed_since_it_was_last_sent() {
+        let (mut reuse, mut bytes) = (Reuse::default(), vec![0u8; 20_001]);
+        let answers = [0, 0, 1, 2, 2].map(|value| {
+            bytes.fill(value);
+            // SAFETY: the vector outlives the buffer.
+            reuse.is_rewritten(&unsafe { Buffer::from_raw(bytes.as_mut_ptr(), bytes.len()) })
+        });
+        assert_eq!(answers, [false, false, true, true, false]);
+    }
+}
