@@ -26,8 +26,11 @@ impl Failure {
         }
         let code = status.code().unwrap_or(1) as u8;
         match stage {
+            Stage::Inside | Stage::InBarrier if code == 0 => {
+                Some(Self::new(1, format!("{who} exited with status 0 without calling MPI_Finalize")))
+            }
             Stage::Inside | Stage::InBarrier => {
-                Some(Self::new(code.max(1), format!("{who} exited with status {code} without calling MPI_Finalize")))
+                Some(Self::new(code, format!("{who} exited with status {code}, before MPI_Finalize")))
             }
             Stage::Outside | Stage::Finalized => {
                 (code != 0).then(|| Self::new(code, format!("{who} exited with status {code}")))

@@ -9,7 +9,7 @@ use std::time::{Duration, Instant};
 use std::{env, thread};
 
 use anyhow::{Result, anyhow};
-use weft_core::deadlock::QUESTION;
+use weft_core::deadlock::{Finding, QUESTION};
 use weft_core::launch::{exit_status, name_ranks};
 
 use super::failure::Failure;
@@ -206,8 +206,10 @@ impl Supervisor<'_> {
             Event::Ready => {}
             Event::Said { rank, channel: Channel::Pmi, line } => self.serve(rank, &line),
             Event::Said { rank, channel: Channel::Watch, line } => {
-                if let Some(report) = self.watch.detector.hear(rank, &line, Instant::now()) {
-                    self.fail(Failure::new(1, report));
+                match self.watch.detector.hear(rank, &line, Instant::now()) {
+                    Some(Finding::Deadlock(report)) => self.fail(Failure::new(1, report)),
+                    Some(Finding::Standstill(report)) => self.note(report),
+                    None => {}
                 }
             }
             Event::Output { rank, stream, bytes } => {

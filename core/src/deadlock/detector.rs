@@ -9,6 +9,22 @@ pub const QUESTION: &str = "?";
 /// The pause after a round that shows nothing, and after one that looks like a deadlock.
 const REST: Duration = Duration::from_secs(1);
 const SECOND_LOOK: Duration = Duration::from_millis(250);
+/// How long nothing may arrive before that is worth a warning.
+const STANDSTILL: Duration = Duration::from_secs(30);
+
+/// A report for the user.
+pub enum Finding {
+    Deadlock(String),
+    /// Nothing moves, but messages are in flight. A slow link looks the same, so the job may go on.
+    Standstill(String),
+}
+
+/// The round before, in which every rank was stuck.
+struct Suspicion {
+    answers: Vec<Option<Snapshot>>,
+    /// When they first looked so; `None` once that has been reported.
+    since: Option<Instant>,
+}
 
 pub struct Detector {
     /// Who has a question unanswered. No one is asked twice, so a rank that never sleeps gathers no backlog.
@@ -16,8 +32,7 @@ pub struct Detector {
     /// The answers of the latest round.
     answers: Vec<Option<Snapshot>>,
     missing: usize,
-    /// The round before, if it looked like a deadlock.
-    suspicion: Option<Vec<Option<Snapshot>>>,
+    suspicion: Option<Suspicion>,
     due: Option<Instant>,
 }
 
@@ -45,8 +60,8 @@ impl Detector {
             .collect()
     }
 
-    /// Takes a rank's answer. Returns the report if it proves a deadlock.
-    pub fn hear(&mut self, rank: u32, line: &str, now: Instant) -> Option<String> {
+    /// Takes a rank's answer.
+    pub fn hear(&mut self, rank: u32, line: &str, now: Instant) -> Option<Finding> {
         self.record(rank, line).then(|| self.judge(now))?
     }
 
@@ -64,16 +79,33 @@ impl Detector {
         self.answers.iter_mut().flatten()
     }
 
-    pub(super) fn judge(&mut self, now: Instant) -> Option<String> {
+    pub(super) fn judge(&mut self, now: Instant) -> Option<Finding> {
         let stuck =
             |answer: &Option<Snapshot>| answer.as_ref().is_some_and(|it| it.stuck && it.other_threads.is_empty());
         let in_flight =
             self.answers.iter().flatten().fold(0u64, |sum, it| sum.wrapping_add(it.started).wrapping_sub(it.ended));
-        let suspicious = self.answers.iter().all(stuck) && in_flight == 0;
-        let before = std::mem::replace(&mut self.suspicion, suspicious.then(|| self.answers.clone()));
-        self.due = Some(now + if suspicious && before.is_none() { SECOND_LOOK } else { REST });
-        (suspicious && before == self.suspicion)
-            .then(|| format!("deadlock: every rank waits, and no message is on its way\n{}", self.picture()))
+        self.due = Some(now + REST);
+        match &mut self.suspicion {
+            Some(Suspicion { answers, .. }) if *answers == self.answers && in_flight == 0 => Some(Finding::Deadlock(
+                format!("deadlock: every rank waits, and no message is on its way\n{}", self.picture()),
+            )),
+            Some(Suspicion { answers, since }) if *answers == self.answers => {
+                since.take_if(|since| now - *since >= STANDSTILL)?;
+                Some(Finding::Standstill(format!(
+                    "warning: every rank has waited {STANDSTILL:?} for messages that left and have not arrived; \
+                     is the network cut?\n{}",
+                    self.picture()
+                )))
+            }
+            _ => {
+                let suspicious = self.answers.iter().all(stuck);
+                self.suspicion = suspicious.then(|| Suspicion { answers: self.answers.clone(), since: Some(now) });
+                if suspicious && in_flight == 0 {
+                    self.due = Some(now + SECOND_LOOK);
+                }
+                None
+            }
+        }
     }
 
     /// What the latest round has shown so far, in indented lines.
@@ -113,6 +145,18 @@ mod tests {
         for other in ["9 1 2 1", "9 1 3 1\to77", "9 1 3 0", "", "rubbish"] {
             assert!(!alarms(&[[STUCK[0], other]; 4]), "{other}");
         }
+    }
+
+    #[test]
+    fn a_message_that_never_arrives_draws_one_warning_and_no_alarm() {
+        let began = Instant::now();
+        let mut detector = Detector::new(1, began);
+        let findings = (0..100).filter_map(|second| {
+            detector.begin_round();
+            let finding = detector.hear(0, "5 3 2 1\tw0 on @", began + Duration::from_secs(second))?;
+            Some((second, matches!(finding, Finding::Standstill(_))))
+        });
+        assert_eq!(findings.collect::<Vec<_>>(), [(30, true)]);
     }
 
     proptest! {

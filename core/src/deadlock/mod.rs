@@ -12,7 +12,7 @@ mod snapshot;
 pub(crate) mod threads;
 mod witness;
 
-pub use detector::{Detector, QUESTION};
+pub use detector::{Detector, Finding, QUESTION};
 use snapshot::{Snapshot, Wait};
 pub use witness::Purpose;
 pub(crate) use witness::Witness;

@@ -7,10 +7,10 @@ pub const PEER: &str = "@";
 pub struct Snapshot {
     /// Changes whenever the rank does anything, or is woken by a backend.
     pub activity: u64,
-    /// Messages and transfers that it started, and those that ended here.
+    /// Messages and transfers that it started, with one more if any has yet to leave, and those that ended here.
     pub started: u64,
     pub ended: u64,
-    /// Only a rank of this job can end its waits, and it has nothing left to send.
+    /// Only a rank of this job can end its waits.
     pub stuck: bool,
     /// Its threads that wait in MPI or belong to the library, and the process's others that might still call MPI.
     pub own_threads: Vec<u32>,

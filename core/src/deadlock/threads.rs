@@ -9,7 +9,7 @@ use std::time::Instant;
 use rustix::event::{PollFd, PollFlags, poll};
 use rustix::net::SendFlags;
 
-use super::{Detector, QUESTION};
+use super::{Detector, Finding, QUESTION};
 use crate::process::lock;
 
 /// Opens the line that carries a report back to the ranks, with tabs for its line breaks.
@@ -62,7 +62,7 @@ fn interrogate(sockets: &[UnixStream], elders: &Elders) -> Option<()> {
         let known: HashSet<u32> =
             detector.answers().flat_map(|answer| answer.own_threads.clone()).chain(lock(elders).clone()).collect();
         detector.answers().for_each(|answer| answer.other_threads.retain(|thread| !known.contains(thread)));
-        if let Some(report) = detector.judge(Instant::now()) {
+        if let Some(Finding::Deadlock(report)) = detector.judge(Instant::now()) {
             let verdict = format!("{VERDICT}{}", report.replace('\n', "\t"));
             sockets.iter().for_each(|socket| say(socket, &verdict));
         }

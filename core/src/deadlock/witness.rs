@@ -113,12 +113,16 @@ impl Process {
         let open_ended = purposes().any(|purpose| matches!(purpose, Purpose::Outside(_)))
             || transport.has_met_other_jobs()
             || witness.groups.values().any(foreign);
-        let quiet = !mail.has_work() && mail.outbox.is_drained() && !mail.finalizing;
+        let unsent = mail.has_work() || !mail.outbox.is_drained();
         Snapshot {
             activity: engine.activity() + witness.stirrings,
-            started: mail.outbox.sent + transport.transfers_started(),
+            started: mail.outbox.sent + transport.transfers_started() + u64::from(unsent),
             ended: mail.delivered + mail.transfers_ended,
-            stuck: asleep && quiet && !open_ended && all_threads.is_some() && self.settings().is(&DEADLOCK, "on"),
+            stuck: asleep
+                && !mail.finalizing
+                && !open_ended
+                && all_threads.is_some()
+                && self.settings().is(&DEADLOCK, "on"),
             other_threads: all_threads.into_iter().flatten().filter(|thread| !own_threads.contains(thread)).collect(),
             own_threads,
             waits: if asleep { waits(engine, self.own()) } else { Vec::new() },
