@@ -1,6 +1,6 @@
 //! The trait that a backend's author implements.
 
-use std::ffi::{CStr, CString};
+use std::ffi::{CStr, CString, c_void};
 use std::os::fd::RawFd;
 use std::ptr::NonNull;
 
@@ -191,32 +191,35 @@ pub trait Backend: Sized + Send + 'static {
 }
 
 /// Where [`Backend::poll`] reports.
-pub struct Events<'a>(pub(crate) &'a Sink);
+pub struct Events<'a> {
+    pub(crate) sink: &'a Sink,
+    pub(crate) context: *mut c_void,
+}
 
 impl Events<'_> {
     /// Lends a message to the core. False says that the caller's wait is over, so `poll` should return soon.
     #[inline]
     pub fn message(&mut self, from: Peer, bytes: &[u8]) -> bool {
         // SAFETY: the sink is valid throughout `poll`, and reads the bytes only during this call.
-        unsafe { (self.0.message)(self.0.context, from, bytes.as_ptr(), bytes.len()) }
+        unsafe { (self.sink.message)(self.context, from, bytes.as_ptr(), bytes.len()) }
     }
 
     /// After a `commit` that answered `Started`: all that was committed to `peer` will arrive without further calls.
     pub fn drained(&mut self, peer: Peer) {
         // SAFETY: the sink is valid throughout `poll`.
-        unsafe { (self.0.drained)(self.0.context, peer) }
+        unsafe { (self.sink.drained)(self.context, peer) }
     }
 
     /// A put, get, atomic or flush that answered `Started` has ended.
     pub fn completed(&mut self, token: u64) {
         // SAFETY: the sink is valid throughout `poll`.
-        unsafe { (self.0.completed)(self.0.context, token) }
+        unsafe { (self.sink.completed)(self.context, token) }
     }
 
     /// A peer has died, or its link is broken. An orderly `close` of the peer may be reported too.
     pub fn lost(&mut self, peer: Peer, cause: &str) {
         // SAFETY: the sink is valid throughout `poll`, and reads the text only during this call.
-        unsafe { (self.0.lost)(self.0.context, peer, c_text(cause).as_ptr()) }
+        unsafe { (self.sink.lost)(self.context, peer, c_text(cause).as_ptr()) }
     }
 }
 

@@ -165,8 +165,8 @@ entries! { backend, scratch;
     fn commit(peer: Peer, length: usize) {
         Ok(backend.commit(peer, length)? as Status)
     }
-    fn poll(sink: *const Sink) {
-        backend.poll(&mut Events(&*sink)).map(|()| DONE)
+    fn poll(sink: *const Sink, context: *mut c_void) {
+        backend.poll(&mut Events { sink: &*sink, context }).map(|()| DONE)
     }
     fn arm(descriptor: *mut c_int) {
         Ok(match backend.arm()? {

@@ -163,7 +163,7 @@ impl Instance {
     }
 
     /// The bytes lent stay valid until the `commit` that must come next.
-    #[inline]
+    #[inline(always)]
     pub fn reserve(&mut self, peer: Peer, length: usize) -> Result<Option<&mut [u8]>> {
         let mut room = MaybeUninit::uninit();
         match call_required!(self.reserve(peer, length, room.as_mut_ptr())) {
@@ -175,7 +175,7 @@ impl Instance {
     }
 
     /// True if the message needs no further call; otherwise `drained` will follow.
-    #[inline]
+    #[inline(always)]
     pub fn commit(&mut self, peer: Peer, length: usize) -> Result<bool> {
         match call_required!(self.commit(peer, length)) {
             DONE => Ok(true),
@@ -184,11 +184,9 @@ impl Instance {
         }
     }
 
-    #[inline]
+    #[inline(always)]
     pub fn poll<L: Listener>(&mut self, listener: &mut L) -> Result<()> {
-        let calls = const { sink_calls::<L>() };
-        let sink = Sink { context: (listener as *mut L).cast(), ..calls };
-        let status = call_required!(self.poll(&sink));
+        let status = call_required!(self.poll(const { &sink_calls::<L>() }, (listener as *mut L).cast()));
         self.done(status)
     }
 
@@ -394,26 +392,20 @@ const fn sink_calls<L: Listener>() -> Sink {
         bytes: *const u8,
         length: usize,
     ) -> bool {
-        // SAFETY: the table's contract: the context is the sink's, and the backend lends `length` bytes.
+        // SAFETY: the table's contract: the context is the one that came with the sink, and the backend lends `length` bytes.
         unsafe { tell(context, |listener: &mut L| listener.message(from, slice::from_raw_parts(bytes, length))) }
     }
     unsafe extern "C" fn drained<L: Listener>(context: *mut c_void, peer: Peer) {
-        // SAFETY: the table's contract: the context is the sink's.
+        // SAFETY: the table's contract: the context is the one that came with the sink.
         unsafe { tell(context, |listener: &mut L| listener.drained(peer)) }
     }
     unsafe extern "C" fn completed<L: Listener>(context: *mut c_void, token: u64) {
-        // SAFETY: the table's contract: the context is the sink's.
+        // SAFETY: the table's contract: the context is the one that came with the sink.
         unsafe { tell(context, |listener: &mut L| listener.completed(token)) }
     }
     unsafe extern "C" fn lost<L: Listener>(context: *mut c_void, peer: Peer, cause: *const c_char) {
-        // SAFETY: the table's contract: the context is the sink's, and the cause ends with a zero byte.
+        // SAFETY: the table's contract: the context is the one that came with the sink, and the cause ends with a zero byte.
         unsafe { tell(context, |listener: &mut L| listener.lost(peer, &CStr::from_ptr(cause).to_string_lossy())) }
     }
-    Sink {
-        context: null_mut(),
-        message: message::<L>,
-        drained: drained::<L>,
-        completed: completed::<L>,
-        lost: lost::<L>,
-    }
+    Sink { message: message::<L>, drained: drained::<L>, completed: completed::<L>, lost: lost::<L> }
 }

@@ -78,6 +78,12 @@ impl<T> PeerMap<T> {
         }
     }
 
+    /// Like `get_mut`, but finds only peers of the own job, and so makes no call.
+    #[inline]
+    pub fn get_in_job(&mut self, peer: Peer) -> Option<&mut T> {
+        self.job.get_mut(self.place(peer))?.as_deref_mut()
+    }
+
     /// The state of `peer`, which `make` supplies the first time.
     #[inline]
     pub fn get_or_insert_with(&mut self, peer: Peer, make: impl FnOnce() -> T) -> &mut T {

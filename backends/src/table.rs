@@ -122,11 +122,9 @@ pub struct Capabilities {
     pub provider: [u8; PROVIDER_BYTES],
 }
 
-/// Where `poll` reports. These calls never call back into a backend.
+/// Where `poll` reports, with the context that it was given. These calls never call back into a backend.
 #[repr(C)]
 pub struct Sink {
-    /// The first argument of each call.
-    pub context: *mut c_void,
     /// Lends a message. False asks `poll` to return soon, which it may ignore.
     pub message: unsafe extern "C" fn(context: *mut c_void, from: Peer, bytes: *const u8, length: usize) -> bool,
     /// After a `commit` that answered `STARTED`: all that was committed to the peer has left.
@@ -275,7 +273,7 @@ pub struct Table {
     pub reserve:
         Option<unsafe extern "C" fn(state: *mut c_void, peer: Peer, length: usize, room: *mut *mut u8) -> Status>,
     pub commit: Option<unsafe extern "C" fn(state: *mut c_void, peer: Peer, length: usize) -> Status>,
-    pub poll: Option<unsafe extern "C" fn(state: *mut c_void, sink: *const Sink) -> Status>,
+    pub poll: Option<unsafe extern "C" fn(state: *mut c_void, sink: *const Sink, context: *mut c_void) -> Status>,
     /// `DONE` with a descriptor, `BUSY` if `poll` has work, `REFUSED` if the backend cannot wake a sleeper.
     pub arm: Option<unsafe extern "C" fn(state: *mut c_void, descriptor: *mut c_int) -> Status>,
     pub close: Option<unsafe extern "C" fn(state: *mut c_void)>,

@@ -9,7 +9,7 @@ use crate::deadlock::Purpose;
 use crate::protocol::Express;
 use crate::{Completion, Envelope, Error, Mode, Pattern, Process, Rank, Request, Result, Source, Status, Tag, error};
 
-/// How often a blocking receive polls before it becomes an ordinary request, where no other thread needs the lock.
+/// How often a blocking receive polls before it becomes an ordinary request. It holds the lock meanwhile.
 const EXPRESS_SPINS: u32 = 512;
 
 impl Comm {
@@ -17,8 +17,13 @@ impl Comm {
     pub fn send(&self, buffer: &Buffer, to: Option<Rank>, tag: Tag, mode: Mode) -> Result<()> {
         match self.launch(buffer, to, tag, mode, false)? {
             Request::DONE => Ok(()),
-            request => self.finish(request).into_result().map(drop),
+            request => self.finish_send(request),
         }
+    }
+
+    #[inline(never)]
+    fn finish_send(&self, request: Request) -> Result<()> {
+        self.finish(request).into_result().map(drop)
     }
 
     #[inline(always)]
@@ -28,6 +33,31 @@ impl Comm {
 
     #[inline(always)]
     fn launch(&self, buffer: &Buffer, to: Option<Rank>, tag: Tag, mode: Mode, may_wait: bool) -> Result<Request> {
+        if let (Some(to), Mode::Standard, Some(_)) = (to, mode, buffer.contiguous())
+            && to.0 < self.targets().size()
+            && tag.0 >= 0
+            && let envelope = (Envelope { context: self.context(), source: self.rank(), tag, check: 0 })
+            && let peer = self.targets().peer(to)
+            && let Some(mut engine) = self.process().own_engine()
+            && let Some(send) = engine.send_express(peer, envelope, buffer, may_wait)
+        {
+            return Ok(send);
+        }
+        // Passing a copy lets the fast path keep the buffer in registers.
+        self.launch_in_general(buffer.clone(), to, tag, mode, may_wait)
+    }
+
+    #[cold]
+    #[inline(never)]
+    fn launch_in_general(
+        &self,
+        buffer: Buffer,
+        to: Option<Rank>,
+        tag: Tag,
+        mode: Mode,
+        may_wait: bool,
+    ) -> Result<Request> {
+        let buffer = &buffer;
         let Some((peer, envelope)) = self.address(to, tag)? else { return Ok(Request::DONE) };
         match mode {
             Mode::Buffered => self.send_copy(peer, &envelope, buffer),
@@ -51,21 +81,41 @@ impl Comm {
 
     #[inline(always)]
     pub fn receive(&self, buffer: &Buffer, from: Source, tag: Option<Tag>) -> Completion {
-        let pattern = match self.pattern(from, tag) {
-            Ok(Some(pattern)) => pattern,
-            Ok(None) => return Status::FROM_NOBODY.into(),
-            Err(error) => return error.into(),
+        let source = match from {
+            Source::Rank(rank) if rank.0 < self.targets().size() => Some(Some(rank)),
+            Source::Any => Some(None),
+            _ => None,
         };
-        let started = {
-            let mut engine = self.process().engine();
-            let spins = if engine.is_shared() || self.process().is_crowded() { 1 } else { EXPRESS_SPINS };
-            engine.receive_express(&pattern, buffer, spins)
-        };
-        match started {
-            Ok(Express::Received(status)) => status.into(),
-            Ok(Express::Posted(request)) => self.finish(request),
-            Err(error) => error.into(),
+        let spins = if self.process().is_crowded() { 1 } else { EXPRESS_SPINS };
+        let express = source.filter(|_| tag.is_none_or(|tag| tag.0 >= 0)).and_then(
+            #[inline(always)]
+            |source| {
+                self.process().own_engine()?.receive_express(
+                    Pattern { context: self.context(), source, tag },
+                    buffer,
+                    spins,
+                )
+            },
+        );
+        match express {
+            Some(Express::Received(status)) => status.into(),
+            Some(Express::Posted(request)) => self.finish_posted(request),
+            // Passing a copy lets the fast path keep the buffer in registers.
+            None => self.receive_in_general(buffer.clone(), from, tag),
         }
+    }
+
+    #[cold]
+    #[inline(never)]
+    fn finish_posted(&self, request: Request) -> Completion {
+        let answered = self.process().engine().answer();
+        answered.map_or_else(Completion::from, |()| self.finish(request))
+    }
+
+    #[cold]
+    #[inline(never)]
+    fn receive_in_general(&self, buffer: Buffer, from: Source, tag: Option<Tag>) -> Completion {
+        self.start_receive(&buffer, from, tag).map_or_else(Completion::from, |request| self.finish(request))
     }
 
     #[inline(never)]

@@ -90,14 +90,14 @@ impl Buffer {
     }
 
     /// Fills `out` with the stream's bytes from `offset` on. Panics if the stream ends first.
-    #[inline]
+    #[inline(always)]
     pub fn pack(&self, offset: usize, out: &mut [u8]) {
         // SAFETY: the slice is writable.
         unsafe { self.transfer::<true>(offset, out.as_mut_ptr(), out.len()) }
     }
 
     /// Writes `bytes` to the stream from `offset` on. Panics if the stream ends first.
-    #[inline]
+    #[inline(always)]
     pub fn unpack(&self, offset: usize, bytes: &[u8]) {
         // SAFETY: the slice is readable, and unpacking only reads it.
         unsafe { self.transfer::<false>(offset, bytes.as_ptr().cast_mut(), bytes.len()) }

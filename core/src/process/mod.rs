@@ -202,6 +202,12 @@ impl Process {
         self.0.engine.lock()
     }
 
+    /// The engine, if no other thread has ever used this rank.
+    #[inline(always)]
+    pub(crate) fn own_engine(&self) -> Option<Guard<'_, Engine>> {
+        self.0.engine.lock_by_bias()
+    }
+
     #[inline]
     pub(crate) fn tasks(&self) -> &Tasks {
         &self.0.tasks

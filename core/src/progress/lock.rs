@@ -51,21 +51,37 @@ impl<T: Guarded> Lock<T> {
 
     #[inline(always)]
     pub fn lock(&self) -> Guard<'_, T> {
-        if self.owner.load(Relaxed) == this_thread() {
-            assert!(!self.inside.load(Relaxed), "Weft was called from within Weft, perhaps by a signal handler");
-            self.inside.store(true, Relaxed);
-            // A revoker's `membarrier` makes this a full fence: it sees `inside`, or this thread sees `NOBODY`.
-            compiler_fence(SeqCst);
-            if self.owner.load(Relaxed) != NOBODY {
-                return Guard { lock: self, shared: None, lends: PhantomData };
-            }
-            self.inside.store(false, Release);
+        let shared = if self.enter_by_bias() { None } else { Some(self.lock_shared()) };
+        Guard { lock: self, shared, lends: PhantomData }
+    }
+
+    /// Takes the lock only if that is free of cost.
+    #[inline(always)]
+    pub fn lock_by_bias(&self) -> Option<Guard<'_, T>> {
+        self.enter_by_bias().then(|| Guard { lock: self, shared: None, lends: PhantomData })
+    }
+
+    #[inline(always)]
+    fn enter_by_bias(&self) -> bool {
+        if self.owner.load(Relaxed) != this_thread() || self.inside.load(Relaxed) {
+            return false;
         }
-        Guard { lock: self, shared: Some(self.lock_shared()), lends: PhantomData }
+        self.inside.store(true, Relaxed);
+        // A revoker's `membarrier` makes this a full fence: it sees `inside`, or this thread sees `NOBODY`.
+        compiler_fence(SeqCst);
+        if self.owner.load(Relaxed) == NOBODY {
+            self.inside.store(false, Release);
+            return false;
+        }
+        true
     }
 
     #[cold]
     fn lock_shared(&self) -> MutexGuard<'_, ()> {
+        assert!(
+            self.owner.load(Relaxed) != this_thread(),
+            "Weft was called from within Weft, perhaps by a signal handler"
+        );
         let guard = self.mutex.lock().unwrap_or_else(PoisonError::into_inner);
         if self.owner.load(Relaxed) != NOBODY {
             self.owner.store(NOBODY, SeqCst);
@@ -82,14 +98,6 @@ impl<T: Guarded> Lock<T> {
             }
         }
         guard
-    }
-}
-
-impl<T: Guarded> Guard<'_, T> {
-    /// Whether another thread has ever used the lock.
-    #[inline]
-    pub fn is_shared(&self) -> bool {
-        self.shared.is_some()
     }
 }
 

@@ -1,65 +1,141 @@
+//! The fast paths of short contiguous messages. Each either does its work whole, or leaves it to the general path.
+//!
 //! A blocking receive that is first in line needs no request and no queue: it takes its message straight from `poll`.
 //! Anything else that arrives turns it into an ordinary posted receive first, so the order of matching is the same.
 
 use weft_backend::Peer;
-use weft_backend::instance::Listener;
+use weft_backend::instance::{Failure, Listener};
 
-use super::wire::{self, kind};
+use super::outbox::cost;
+use super::wire::{self, HEADER, Header, kind};
 use super::{Engine, Mail};
 use crate::datatype::Buffer;
-use crate::{Pattern, Request, Result, Status};
+use crate::request::table::Work;
+use crate::{Context, Envelope, Pattern, Request, Status};
 
 /// How far a blocking receive has come.
 pub enum Express {
     Received(Status),
+    /// `NULL` in a broken job.
     Posted(Request),
 }
 
+/// No message has this context.
+const NO_CONTEXT: Context = Context(0);
+
 struct Waiting<'a> {
     mail: &'a mut Mail,
-    pattern: &'a Pattern,
-    buffer: &'a Buffer,
-    outcome: Option<Express>,
+    /// Its context is `NO_CONTEXT` once the receive has its message, or is posted.
+    pattern: Pattern,
+    base: *mut u8,
+    /// The room at `base`, and then the length of the message.
+    length: usize,
+    /// The check word is not kept: only users' messages come this way.
+    envelope: (crate::Rank, crate::Tag),
+    posted: Option<Request>,
 }
 
 impl Engine {
-    /// Starts a receive, and polls up to `spins` times for its message.
+    /// Sends a message in one frame now, if it is short and nothing stands in its way.
     #[inline(always)]
-    pub fn receive_express(&mut self, pattern: &Pattern, buffer: &Buffer, spins: u32) -> Result<Express> {
+    pub fn send_express(&mut self, peer: Peer, envelope: Envelope, buffer: &Buffer, may_wait: bool) -> Option<Request> {
+        let (account, length) = (self.mail.outbox.sibling(peer)?, buffer.len());
+        let credit = account.credit.checked_sub(cost(length))?;
+        let held_back = may_wait && account.route.pack_limit != 0 && account.burst.0 == self.turns;
+        if length >= account.route.short || !account.is_clear() || held_back {
+            return None;
+        }
+        let backend = self.transport.backend(account.route.link);
+        let frame = match backend.reserve(peer, HEADER + length) {
+            Ok(frame) => frame?,
+            Err(failure) => return self.mail.failed_to_send(failure),
+        };
+        (account.credit, account.burst.0) = (credit, self.turns);
+        // The header goes last: it shares a cache line with the flag that the receiver is reading.
+        buffer.pack(0, &mut frame[HEADER..]);
+        Header::addressed(kind::EAGER, &envelope).write(frame);
+        self.mail.outbox.sent += 1;
+        match backend.commit(peer, HEADER + length) {
+            Ok(true) => Some(Request::DONE),
+            Ok(false) => self.mail.await_drain(peer, envelope.context),
+            Err(failure) => self.mail.failed_to_send(failure),
+        }
+    }
+
+    /// Starts a receive that is first in line, and polls up to `spins` times for its message.
+    #[inline(always)]
+    pub fn receive_express(&mut self, pattern: Pattern, buffer: &Buffer, mut spins: u32) -> Option<Express> {
+        let (base, length) = (buffer.contiguous()?, buffer.len());
         if self.mail.has_work() || !self.mail.matching.is_idle(pattern.context) {
-            return self.receive_queued(pattern, buffer);
+            return None;
         }
         self.turns += 1;
-        let mut waiting = Waiting { mail: &mut self.mail, pattern, buffer, outcome: None };
-        for _ in 0..spins {
-            if let Err(failure) = self.transport.poll(&mut waiting) {
-                waiting.mail.fail(failure);
+        let mut waiting =
+            Waiting { mail: &mut self.mail, pattern, base, length, envelope: Default::default(), posted: None };
+        loop {
+            if let Err(error) = self.transport.poll(&mut waiting) {
+                waiting.step_aside().fail(error);
+            }
+            if waiting.pattern.context == NO_CONTEXT {
                 break;
             }
-            if let Some(outcome) = waiting.outcome {
-                return self.answer().map(|()| outcome);
+            spins -= 1;
+            if spins == 0 {
+                waiting.step_aside();
+                break;
             }
         }
-        self.receive_queued(pattern, buffer)
+        let Waiting { envelope: (source, tag), length, posted, .. } = waiting;
+        match posted {
+            None => Some(Express::Received(Status::of(&Envelope { source, tag, ..Envelope::default() }, length))),
+            Some(request) => Some(Express::Posted(request)),
+        }
+    }
+}
+
+impl Mail {
+    /// The general path then reports the broken job.
+    #[cold]
+    fn failed_to_send(&mut self, failure: Failure) -> Option<Request> {
+        self.fail(failure.into());
+        None
     }
 
     #[inline(never)]
-    fn receive_queued(&mut self, pattern: &Pattern, buffer: &Buffer) -> Result<Express> {
-        self.receive(pattern, buffer).map(Express::Posted)
+    fn await_drain(&mut self, peer: Peer, context: Context) -> Option<Request> {
+        let send = self.requests.insert(context, Work::Other, Buffer::empty(), 1).map(|slot| slot.id());
+        let send = send.map_err(|error| self.fail(error)).ok();
+        self.outbox.hold(peer, send.map(|send| (send, 1)));
+        send
     }
 }
 
 impl Waiting<'_> {
+    #[inline(always)]
+    fn buffer(&self) -> Buffer {
+        // SAFETY: these are the bytes of the receive's own buffer.
+        unsafe { Buffer::from_raw(self.base, self.length) }
+    }
+
+    /// Hands the receive to the general path, even one that has its message, so that what comes now gets answered.
     #[inline(never)]
     fn step_aside(&mut self) -> &mut Mail {
-        if self.outcome.is_none() {
-            let receive = self.mail.receive(self.pattern, self.buffer).unwrap_or_else(|error| {
-                self.mail.fail(error);
-                Request::NULL
-            });
-            self.outcome = Some(Express::Posted(receive));
+        if self.posted.is_none() {
+            let pattern = self.pattern;
+            let receive = match std::mem::replace(&mut self.pattern.context, NO_CONTEXT) {
+                NO_CONTEXT => self.completed_receive(),
+                _ => self.mail.receive(&pattern, &self.buffer()),
+            };
+            self.posted = Some(receive.map_err(|error| self.mail.fail(error)).unwrap_or(Request::NULL));
         }
         self.mail
+    }
+
+    fn completed_receive(&mut self) -> crate::Result<Request> {
+        let (source, tag) = self.envelope;
+        let slot = self.mail.requests.insert(NO_CONTEXT, Work::Done, Buffer::empty(), 0)?;
+        slot.completion.status = Status::of(&Envelope { source, tag, ..Envelope::default() }, self.length);
+        Ok(slot.id())
     }
 
     #[inline(never)]
@@ -69,18 +145,20 @@ impl Waiting<'_> {
 }
 
 impl Listener for Waiting<'_> {
-    #[inline]
+    #[inline(always)]
     fn message(&mut self, from: Peer, bytes: &[u8]) -> bool {
-        if let Some((header, body, [])) = wire::first_frame(bytes)
-            && self.outcome.is_none()
+        if let Some((header, body)) = wire::split::<Header>(bytes)
             && header.kind == kind::EAGER
+            && header.length as usize == body.len()
+            && body.len() <= self.length
             && self.pattern.accepts(&header.envelope())
-            && body.len() <= self.buffer.len()
+            && self.mail.outbox.release_quietly(from, body.len())
         {
-            self.buffer.unpack(0, body);
-            self.outcome = Some(Express::Received(Status::of(&header.envelope(), body.len())));
+            let (envelope, buffer) = (header.envelope(), self.buffer());
+            (self.pattern.context, self.envelope, self.length) =
+                (NO_CONTEXT, (envelope.source, envelope.tag), body.len());
             self.mail.delivered += 1;
-            self.mail.outbox.release(from, body.len());
+            buffer.unpack(0, body);
             return false;
         }
         self.pass_on(from, bytes)

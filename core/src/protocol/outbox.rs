@@ -152,6 +152,12 @@ impl Outbox {
         self.accounts.get_or_insert_with(peer, Account::default)
     }
 
+    /// Finds only peers of this rank's job.
+    #[inline]
+    pub fn sibling(&mut self, peer: Peer) -> Option<&mut Account> {
+        self.accounts.get_in_job(peer)
+    }
+
     #[inline]
     pub fn existing(&mut self, peer: Peer) -> Option<&mut Account> {
         self.accounts.get_mut(peer)
@@ -197,6 +203,17 @@ impl Outbox {
         if account.owed >= instalment {
             self.repay(peer);
         }
+    }
+
+    /// Like `release`, unless that would take more than a count.
+    #[inline(always)]
+    pub fn release_quietly(&mut self, peer: Peer, length: usize) -> bool {
+        let Some(account) = self.accounts.get_in_job(peer) else { return false };
+        let owed = account.owed + cost(length);
+        if owed < self.instalment {
+            account.owed = owed;
+        }
+        owed < self.instalment
     }
 
     #[cold]

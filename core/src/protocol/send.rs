@@ -16,7 +16,6 @@ const UNASKED: usize = 128 << 10;
 
 impl Engine {
     /// Starts a send. If it `may_wait`, it may be held back to leave with others, until the next progress.
-    #[inline(always)]
     pub fn send(
         &mut self,
         peer: Peer,
@@ -25,35 +24,10 @@ impl Engine {
         synchronous: bool,
         may_wait: bool,
     ) -> Result<Request> {
-        let length = buffer.len();
-        if let Some(account) = self.mail.outbox.existing(peer)
-            && !synchronous
-            && length < account.route.short
-            && account.is_clear()
-            && account.credit >= cost(length)
-            && !(may_wait && account.route.pack_limit != 0 && account.burst.0 == self.turns)
-        {
-            let backend = self.transport.backend(account.route.link);
-            if let Some(frame) = backend.reserve(peer, HEADER + length)? {
-                // The header goes last: it shares a cache line with the flag that the receiver is reading.
-                buffer.pack(0, &mut frame[HEADER..]);
-                Header::addressed(kind::EAGER, envelope).write(frame);
-                let gone = backend.commit(peer, HEADER + length)?;
-                account.credit -= cost(length);
-                account.burst.0 = self.turns;
-                self.mail.outbox.sent += 1;
-                return if gone { Ok(Request::DONE) } else { self.await_drain(peer, envelope) };
-            }
+        if !synchronous && let Some(send) = self.send_express(peer, *envelope, buffer, may_wait) {
+            return Ok(send);
         }
         self.queue_send(peer, envelope, buffer, synchronous, may_wait)
-    }
-
-    #[inline(never)]
-    fn await_drain(&mut self, peer: Peer, envelope: &Envelope) -> Result<Request> {
-        let work = Work::Sending { peer, envelope: *envelope, revocable: false };
-        let send = self.mail.requests.insert(envelope.context, work, Buffer::empty(), 1).map(|slot| slot.id());
-        self.mail.outbox.hold(peer, send.as_ref().ok().map(|send| (*send, 1)));
-        send
     }
 
     #[inline(never)]
@@ -66,6 +40,7 @@ impl Engine {
         may_wait: bool,
     ) -> Result<Request> {
         let Self { transport, mail, turns, .. } = self;
+        mail.broken.clone().map_or(Ok(()), Err)?;
         let length = buffer.len();
         let account = match mail.outbox.connected(peer, transport) {
             Ok(account) => account,

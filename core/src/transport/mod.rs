@@ -111,7 +111,7 @@ impl Transport {
         }
     }
 
-    #[inline]
+    #[inline(always)]
     pub fn backend(&mut self, link: Link) -> &mut Instance {
         &mut self.backends[usize::from(link.0)]
     }

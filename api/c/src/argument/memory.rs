@@ -45,6 +45,18 @@ impl Address {
     /// standard has the program leave the memory alone.
     #[inline(always)]
     pub fn buffer(self, count: usize, datatype: &Type) -> Result<Buffer> {
+        match (u32::try_from(count), datatype.plain_size) {
+            (Ok(count), size @ 1..) if self.pointer.addr().cast_signed() >= NEAR_ZERO as isize || count == 0 => {
+                // SAFETY: this is the memory that the program described, which the standard has it lend.
+                Ok(unsafe { Buffer::from_raw(self.pointer, count as usize * usize::from(size)) })
+            }
+            _ => self.any_buffer(count, datatype),
+        }
+    }
+
+    #[cold]
+    #[inline(never)]
+    fn any_buffer(self, count: usize, datatype: &Type) -> Result<Buffer> {
         let datatype = datatype.committed()?;
         let bytes = datatype.bytes(count)?;
         if self.pointer.addr().wrapping_add(NEAR_ZERO) < 2 * NEAR_ZERO && bytes > 0 {

@@ -12,6 +12,8 @@ pub struct Type {
     pub name: Name,
     pub attributes: Attributes,
     pub is_committed: AtomicBool,
+    /// The size of a small type that was born committed and is only a block of bytes; otherwise 0.
+    pub plain_size: u8,
 }
 
 static PREDEFINED: Predefined<Type> = Predefined::new();
@@ -27,7 +29,15 @@ impl Object for Type {
 
 impl Type {
     pub fn new(datatype: Datatype, committed: bool) -> Self {
-        Self { datatype, name: Name::default(), attributes: Attributes::default(), is_committed: committed.into() }
+        let plain = committed && datatype.is_contiguous() && datatype.true_lower_bound() == 0;
+        let plain_size = u8::try_from(datatype.size()).ok().filter(|_| plain).unwrap_or(0);
+        Self {
+            datatype,
+            plain_size,
+            name: Name::default(),
+            attributes: Attributes::default(),
+            is_committed: committed.into(),
+        }
     }
 
     /// The datatype, for use in communication.
