@@ -65,6 +65,13 @@ pub trait Backend: Sized + Send + 'static {
     /// next call is `commit`.
     fn reserve(&mut self, peer: Peer, length: usize) -> Result<Option<&mut [u8]>>;
 
+    /// A fast path of `reserve` that neither fails nor panics, tried first. `None` goes on to `reserve`.
+    #[doc(hidden)]
+    #[inline(always)]
+    fn reserve_at_once(&mut self, peer: Peer, length: usize) -> Option<&mut [u8]> {
+        None
+    }
+
     /// Sends the first `length` bytes of the loan, at least one. `Done` promises that they arrive even if this rank
     /// makes no further call. Otherwise answer `Started`, and report [`Events::drained`] when that has become true.
     fn commit(&mut self, peer: Peer, length: usize) -> Result<Outcome>;

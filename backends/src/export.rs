@@ -132,9 +132,22 @@ unsafe extern "C" fn close<B: Backend>(state: *mut c_void) {
     });
 }
 
+/// Apart from the rest, the fast path needs no stack frame.
+unsafe extern "C" fn reserve<B: Backend>(state: *mut c_void, peer: Peer, length: usize, room: *mut *mut u8) -> Status {
+    // SAFETY: the table's contract.
+    unsafe {
+        match (*state.cast::<State<B>>()).backend.reserve_at_once(peer, length) {
+            Some(lent) if lent.len() >= length => room.write(lent.as_mut_ptr()),
+            _ => return reserve_in_general::<B>(state, peer, length, room),
+        }
+    }
+    DONE
+}
+
 /// Defines entries whose bodies see the backend and an empty scratch vector, under the names given first.
 macro_rules! entries {
     ($backend:ident, $scratch:ident; $(fn $name:ident($($argument:ident: $type:ty),*) $body:block)*) => {$(
+        #[inline(never)]
         #[allow(unused_unsafe, unused_variables, unused_mut)]
         unsafe extern "C" fn $name<B: Backend>(state: *mut c_void, $($argument: $type),*) -> Status {
             // SAFETY: the table's contract.
@@ -152,7 +165,7 @@ entries! { backend, scratch;
     fn connect(peer: Peer, address: *const u8, length: usize, key: *const Key) {
         backend.connect(peer, slice::from_raw_parts(address, length), *key).map(|()| DONE)
     }
-    fn reserve(peer: Peer, length: usize, room: *mut *mut u8) {
+    fn reserve_in_general(peer: Peer, length: usize, room: *mut *mut u8) {
         match backend.reserve(peer, length)? {
             Some(lent) if lent.len() < length => Err("`reserve` lent fewer bytes than were asked for".into()),
             Some(lent) => {

@@ -1,16 +1,13 @@
-//! One rank's messages: sending, polling, sleeping, and the upkeep that the fast paths leave out.
+//! One rank's messages: connecting, polling, sleeping, and the upkeep that the fast paths leave out.
 
-use std::collections::VecDeque;
 use std::io;
-use std::ops::Range;
 use std::os::fd::AsFd;
-use std::ptr::NonNull;
 use std::sync::OnceLock;
 use std::sync::atomic::Ordering::SeqCst;
 use std::time::Duration;
 
 use rustix::time::{ClockId, clock_gettime};
-use weft_backend::{Error, Events, Key, Level, Peer, PeerMap, Result, Services, Sleep};
+use weft_backend::{Events, Key, Level, Peer, Result, Services, Sleep};
 
 use crate::arena::{Arena, FileId, Segment};
 use crate::bell::{self, Bell};
@@ -18,7 +15,7 @@ use crate::copy::Reach;
 use crate::inbox::Receiver;
 use crate::link::{Address, LAYOUT, Link};
 use crate::machine::{self, fence};
-use crate::ring::{INLINE, Loan, MAX_MESSAGE};
+use crate::outbox::{Outbox, unconnected};
 use crate::tuning::Tuning;
 use crate::watch::Watch;
 
@@ -28,17 +25,13 @@ const POLLS_PER_TURN: u32 = 64;
 const UPKEEP: Duration = Duration::from_millis(10);
 /// Where peers outnumber private rings, a sender earns one with this many messages.
 const PATIENCE: u32 = 64;
-/// The bytes of a ring that one idle poll warms: about as many lines as a core can have in flight.
-const WARMED_PER_POLL: u32 = 1024;
 
 pub struct Endpoint {
-    /// Between `reserve` and `commit`, the slot and its peer's link. No link if the peer is gone.
-    loan: (Loan, Option<NonNull<Link>>),
+    pub outbox: Outbox,
     /// One until heavy fences reach this process.
     unenrolled: u32,
     /// Polls until the next call of `upkeep`.
     countdown: u32,
-    pub links: PeerMap<Link>,
     receiver: Receiver,
     pub arena: Arena,
     bell: Bell,
@@ -46,11 +39,6 @@ pub struct Endpoint {
     pub address: Address,
     pub services: Services,
     pub tuning: Tuning,
-    /// Peers for which `reserve` has answered "busy".
-    blocked: Vec<Peer>,
-    /// Peers whose rings are to be warmed when there is nothing else to do, and what is left of the first one's lines.
-    cooled: VecDeque<Peer>,
-    warming: Option<Range<u32>>,
     /// Peers whose arenas have been asked for.
     asked: Vec<Peer>,
     /// Peers that have ended, and are yet to be reported.
@@ -61,13 +49,6 @@ pub struct Endpoint {
     checked: Duration,
     /// Whether the kernel makes heavy fences for this rank; unknown until one is needed.
     can_fence: Option<bool>,
-    /// Takes the messages to peers that are gone.
-    void: Vec<u8>,
-}
-
-#[cold]
-fn unconnected(peer: Peer) -> Error {
-    format!("{peer} is not connected").into()
 }
 
 fn now() -> Duration {
@@ -93,10 +74,9 @@ impl Endpoint {
             rings: tuning.rings as u64,
         };
         Ok(Self {
-            loan: (Loan::NONE, None),
+            outbox: Outbox::new(services.own(), services.job_size(), !services.crowded()),
             unenrolled: 1,
             countdown: POLLS_PER_TURN,
-            links: PeerMap::new(services.own(), services.job_size()),
             receiver,
             arena,
             bell,
@@ -104,16 +84,12 @@ impl Endpoint {
             address,
             services,
             tuning,
-            blocked: Vec::new(),
-            cooled: VecDeque::new(),
-            warming: None,
             asked: Vec::new(),
             ended: Vec::new(),
             armed: false,
             slept: false,
             checked: now(),
             can_fence: None,
-            void: Vec::new(),
         })
     }
 
@@ -148,81 +124,38 @@ impl Endpoint {
             let watched = self.watch.add(peer, pid, address.bell, self.bell.socket());
             watched.map_err(|error| format!("cannot watch the process of {peer}: {error}"))?;
         }
-        self.links.remove(peer);
-        self.links.get_or_insert_with(peer, || link);
+        self.outbox.links.remove(peer);
+        self.outbox.links.get_or_insert_with(peer, || link);
         Ok(())
     }
 
     pub fn link(&mut self, peer: Peer) -> Result<&mut Link> {
-        self.links.get_mut(peer).ok_or_else(|| unconnected(peer))
+        self.outbox.links.get_mut(peer).ok_or_else(|| unconnected(peer))
     }
 
     /// Maps the segment at `offset` of a peer's arena, or of this rank's. `None` if it is out of reach.
     pub fn map_segment(&self, peer: Peer, offset: u64, length: usize) -> io::Result<Option<Segment>> {
-        match self.links.get(peer) {
+        match self.outbox.links.get(peer) {
             _ if peer == self.services.own() => Segment::map(self.arena.file(), offset, length),
             Some(link) => link.map_segment(offset, length),
             None => Ok(None),
         }
     }
 
-    #[inline(always)]
-    pub fn reserve(&mut self, peer: Peer, length: usize) -> Result<Option<*mut u8>> {
-        if let Some(link) = self.links.get_mut(peer)
-            && let Some((loan, room)) = link.writer.reserve_short(length)
-        {
-            self.loan = (loan, Some(link.into()));
-            return Ok(Some(room));
-        }
-        self.reserve_otherwise(peer, length)
-    }
-
-    #[inline(never)]
-    fn reserve_otherwise(&mut self, peer: Peer, length: usize) -> Result<Option<*mut u8>> {
-        if length > MAX_MESSAGE {
-            return Err(format!("a message of {length} bytes is over the limit of {MAX_MESSAGE}").into());
-        }
-        let link = self.links.get_mut(peer).ok_or_else(|| unconnected(peer))?;
-        if let Some((loan, room)) = link.reserve(self.services.own(), length) {
-            if length > INLINE && link.is_private() && self.tuning.warms {
-                if link.cooled == 0 {
-                    self.cooled.push_back(peer);
-                }
-                link.cooled = link.cooled.saturating_add(length + 64);
-                self.warming = None;
-            }
-            self.loan = (loan, Some(link.into()));
-            return Ok(Some(room));
-        }
-        if link.is_gone() {
-            self.void.resize(MAX_MESSAGE, 0);
-            self.loan = (Loan::NONE, None);
-            return Ok(Some(self.void.as_mut_ptr()));
-        }
-        if link.refused.replace(length).is_none() {
-            self.blocked.push(peer);
-        }
-        Ok(None)
-    }
-
     /// # Safety
-    /// It follows a `reserve` that lent at least `length` bytes.
+    /// It follows a loan of at least `length` bytes for this peer.
     #[inline(always)]
-    pub unsafe fn commit(&mut self, length: usize) {
-        let (loan, Some(link)) = self.loan else { return };
-        // SAFETY: no call has come since `reserve`, so the link is where it was, and has the inbox that lent the slot.
-        let (link, inbox) = unsafe {
-            loan.commit(length);
-            (link.as_ref(), link.as_ref().inbox.as_ref().unwrap_unchecked())
-        };
-        if !inbox.attention.is_calm(self.unenrolled) {
-            self.wake_one(link);
+    pub unsafe fn commit(&mut self, peer: Peer, length: usize) {
+        // SAFETY: the caller's promise.
+        if !unsafe { self.outbox.commit(length) }.is_calm(self.unenrolled) {
+            self.wake_peer(peer);
         }
     }
 
+    /// It cannot unwind, so its callers need not keep anything for that case.
     #[inline(never)]
-    fn wake_one(&self, link: &Link) {
-        self.wake([link]);
+    pub extern "C" fn wake_peer(&self, peer: Peer) {
+        self.wake(self.outbox.links.get(peer));
     }
 
     /// Follows a store that these peers may await.
@@ -245,37 +178,37 @@ impl Endpoint {
         }
     }
 
+    /// The fast path is a short message in the first private ring, which ends the caller's wait.
     #[inline(always)]
     pub fn poll(&mut self, events: &mut Events<'_>) -> Result<()> {
         self.countdown -= 1;
-        if self.countdown == 0 {
-            self.upkeep(events)?;
-        }
-        if self.receiver.deliver(events) {
+        if self.countdown != 0
+            && let Some(more_wanted) = self.receiver.deliver_short(events)
+        {
             // An owner that is not enrolled never lets its word fall to zero.
             if !self.receiver.inbox.attention.is_calm(0) {
                 self.release_waiters();
             }
-        } else if !self.cooled.is_empty() {
-            self.warm();
+            if !more_wanted {
+                return Ok(());
+            }
         }
-        Ok(())
+        self.poll_all(events)
     }
 
-    /// Programs repeat themselves, so an idle rank gets ready to send as much again, a few lines in each poll.
     #[inline(never)]
-    fn warm(&mut self) {
-        if let Some(link) = self.links.get_mut(self.cooled[0]).filter(|link| link.is_private()) {
-            let lines = self.warming.get_or_insert_with(|| link.writer.plan(link.cooled));
-            let end = lines.end.min(lines.start + WARMED_PER_POLL);
-            link.writer.warm(std::mem::replace(&mut lines.start, end)..end);
-            if end < lines.end {
-                return;
-            }
-            link.cooled = 0;
+    fn poll_all(&mut self, events: &mut Events<'_>) -> Result<()> {
+        if self.countdown == 0 {
+            self.upkeep(events)?;
         }
-        self.warming = None;
-        self.cooled.pop_front();
+        if self.receiver.deliver(events) {
+            if !self.receiver.inbox.attention.is_calm(0) {
+                self.release_waiters();
+            }
+        } else if !self.outbox.is_warm() {
+            self.outbox.warm();
+        }
+        Ok(())
     }
 
     #[inline(never)]
@@ -295,8 +228,8 @@ impl Endpoint {
             if !std::mem::take(&mut self.slept) {
                 self.relax();
             }
-            self.asked.iter().filter_map(|peer| self.links.get(*peer)).for_each(|link| link.ask(&self.bell));
-            self.end_closed_receivers();
+            self.asked.iter().filter_map(|peer| self.outbox.links.get(*peer)).for_each(|link| link.ask(&self.bell));
+            self.ended.extend(self.outbox.stuck());
         }
         if (due || unexplained || !self.asked.is_empty()) && self.watch.check(&mut self.ended) {
             self.answer_bell()?;
@@ -332,20 +265,11 @@ impl Endpoint {
         self.countdown = 1;
     }
 
-    /// A peer that has closed will never make room, though its process may live on.
-    fn end_closed_receivers(&mut self) {
-        let is_stuck = |link: &mut Link| {
-            link.inbox.as_ref().is_some_and(|inbox| inbox.is_closed())
-                && link.refused.is_some_and(|n| !link.has_room(n))
-        };
-        self.ended.extend(self.blocked.iter().filter(|peer| self.links.get_mut(**peer).is_some_and(is_stuck)));
-    }
-
     fn report(&mut self, peer: Peer, events: &mut Events<'_>) {
         self.asked.retain(|asked| *asked != peer);
-        let Some(link) = self.links.get_mut(peer).filter(|link| !link.is_gone()) else { return };
+        let Some(link) = self.outbox.links.get_mut(peer).filter(|link| !link.is_gone()) else { return };
         let (pid, reached) = (link.address.pid, link.inbox.is_some());
-        let stuck = link.refused.is_some_and(|length| !link.has_room(length));
+        let stuck = link.is_full();
         match (link.sever(), reached) {
             (true, _) if stuck => events.lost(peer, "it has ended, and left messages from this rank unread"),
             (true, _) => {}
@@ -356,7 +280,7 @@ impl Endpoint {
 
     fn answer_bell(&mut self) -> Result<()> {
         for arena in self.bell.answer(self.arena.file()) {
-            let is_owner = |peer: &Peer| self.links.get(*peer).is_some_and(|link| link.address.arena.is(&arena));
+            let is_owner = |peer: &Peer| self.outbox.links.get(*peer).is_some_and(|link| link.address.arena.is(&arena));
             if let Some(place) = self.asked.iter().position(is_owner) {
                 let peer = self.asked.swap_remove(place);
                 self.link(peer)?.accept(arena).map_err(|error| format!("cannot map the memory of {peer}: {error}"))?;
@@ -378,21 +302,10 @@ impl Endpoint {
         // Old rings are cleared here, and not on waking, where the program would wait for it.
         self.answer_bell()?;
         (self.armed, self.slept, self.countdown) = (true, true, 1);
-        let mut certain = self.receiver.inbox.attention.fall_asleep() && self.asked.is_empty();
-        let mut pending = self.receiver.is_ready();
-        self.blocked.retain(|peer| {
-            let Some(link) = self.links.get_mut(*peer) else { return false };
-            let length = link.refused.unwrap_or_default();
-            let cleared = link.has_room(length) || {
-                certain &= link.inbox.as_ref().is_some_and(|inbox| inbox.attention.await_room(self.bell.number()));
-                link.has_room(length)
-            };
-            link.refused.take_if(|_| cleared);
-            pending |= cleared;
-            !cleared
-        });
-        self.end_closed_receivers();
-        Ok(match (pending || !self.ended.is_empty(), certain) {
+        let will_be_rung = self.receiver.inbox.attention.fall_asleep() && self.asked.is_empty();
+        let (has_room, will_hear_of_room) = self.outbox.await_room(self.bell.number());
+        self.ended.extend(self.outbox.stuck());
+        Ok(match (self.receiver.is_ready() || has_room || !self.ended.is_empty(), will_be_rung && will_hear_of_room) {
             (true, _) => Sleep::Pending,
             (false, true) => Sleep::On(self.watch.descriptor(self.bell.socket())),
             (false, false) => Sleep::Unsupported,

@@ -92,6 +92,13 @@ impl Receiver {
         self.shared.is_ready() || self.private.iter().any(|(reader, _)| reader.is_ready())
     }
 
+    /// Delivers one message of the first private ring, if it is short. Returns whether the core wants more.
+    #[inline(always)]
+    pub fn deliver_short(&mut self, events: &mut Events<'_>) -> Option<bool> {
+        let (reader, from) = self.private.first_mut()?;
+        reader.read_short(|bytes| events.message(*from, bytes))
+    }
+
     /// Delivers what has come, until the core has what it waits for. Returns whether it made any room.
     #[inline(always)]
     pub fn deliver(&mut self, events: &mut Events<'_>) -> bool {

@@ -11,6 +11,7 @@ mod endpoint;
 mod inbox;
 mod link;
 mod machine;
+mod outbox;
 mod ring;
 mod team;
 mod tuning;
@@ -111,13 +112,24 @@ impl Backend for Shm {
     #[inline(always)]
     fn reserve(&mut self, peer: Peer, length: usize) -> Result<Option<&mut [u8]>> {
         // SAFETY: the endpoint lends `length` bytes, which nobody else touches until `commit`.
-        Ok(self.endpoint.reserve(peer, length)?.map(|room| unsafe { std::slice::from_raw_parts_mut(room, length) }))
+        Ok(self
+            .endpoint
+            .outbox
+            .reserve(peer, length)?
+            .map(|room| unsafe { std::slice::from_raw_parts_mut(room, length) }))
     }
 
     #[inline(always)]
-    fn commit(&mut self, _: Peer, length: usize) -> Result<Outcome> {
+    fn reserve_at_once(&mut self, peer: Peer, length: usize) -> Option<&mut [u8]> {
+        let room = self.endpoint.outbox.reserve_short(peer, length)?;
+        // SAFETY: as in `reserve`.
+        Some(unsafe { std::slice::from_raw_parts_mut(room, length) })
+    }
+
+    #[inline(always)]
+    fn commit(&mut self, peer: Peer, length: usize) -> Result<Outcome> {
         // SAFETY: the contract makes this the call after a loan of at least `length` bytes.
-        unsafe { self.endpoint.commit(length) };
+        unsafe { self.endpoint.commit(peer, length) };
         Ok(Outcome::Done)
     }
 
@@ -171,7 +183,7 @@ impl Backend for Shm {
     }
 
     fn wake(&mut self, peer: Peer) -> Result<()> {
-        self.endpoint.wake(self.endpoint.links.get(peer));
+        self.endpoint.wake_peer(peer);
         Ok(())
     }
 

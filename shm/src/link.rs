@@ -115,7 +115,13 @@ impl Link {
     }
 
     /// Takes room for a message from `own`. `None` is "busy", or a peer that is gone.
+    #[inline(always)]
     pub fn reserve(&mut self, own: Peer, length: usize) -> Option<(Loan, *mut u8)> {
+        if self.is_private() { self.writer.reserve(length) } else { self.reserve_shared(own, length) }
+    }
+
+    #[inline(never)]
+    fn reserve_shared(&mut self, own: Peer, length: usize) -> Option<(Loan, *mut u8)> {
         let inbox = self.inbox.as_ref()?;
         if let Route::Shared(0) = self.route {
             self.route = inbox.take_ring().map_or(Route::Shared(u32::MAX), Route::Moving);
@@ -136,14 +142,14 @@ impl Link {
         }
     }
 
-    /// Whether a message that was answered with "busy" is worth trying again.
-    pub fn has_room(&mut self, length: usize) -> bool {
-        match (&self.route, &self.inbox) {
-            (Route::Private, _) => self.writer.has_room(length),
-            (Route::Moving(_), Some(inbox)) => inbox.shared.has_shared_room(1),
-            (_, Some(inbox)) => inbox.shared.has_shared_room(length),
-            (_, None) => self.is_gone(),
-        }
+    /// Whether the message that was last answered with "busy" would get that answer again.
+    pub fn is_full(&mut self) -> bool {
+        self.refused.is_some_and(|length| match (&self.route, &self.inbox) {
+            (Route::Private, _) => !self.writer.has_room(length),
+            (Route::Moving(_), Some(inbox)) => !inbox.shared.has_shared_room(1),
+            (_, Some(inbox)) => !inbox.shared.has_shared_room(length),
+            (_, None) => !self.is_gone(),
+        })
     }
 
     pub fn map_segment(&self, offset: u64, length: usize) -> io::Result<Option<Segment>> {

@@ -108,12 +108,15 @@ pub struct Loan {
 }
 
 impl Loan {
-    pub const NONE: Self = Self { slot: NonNull::dangling(), word: 0 };
+    /// A loan of a slot that is in no ring.
+    pub fn of(slot: NonNull<Slot>) -> Self {
+        Self { slot, word: 0 }
+    }
 
     /// Hands the first `length` bytes to the reader.
     ///
     /// # Safety
-    /// Once for each loan that a ring gave, while that ring is mapped, with at most the length that was asked for.
+    /// Once for each loan, while its slot is mapped, with at most the length that was asked for.
     #[inline(always)]
     pub unsafe fn commit(self, length: usize) {
         // SAFETY: the caller's promise.
@@ -335,6 +338,15 @@ impl Reader {
         Some(answer)
     }
 
+    /// Like `read`, but leaves a long message where it is.
+    #[inline(always)]
+    pub fn read_short<T>(&mut self, take: impl FnOnce(&[u8]) -> T) -> Option<T> {
+        let word = self.word().filter(|word| word & OUTSIDE == 0)?;
+        let answer = take(self.bytes(word, INLINE));
+        self.advance();
+        Some(answer)
+    }
+
     /// Lends the next entry of a shared ring to `take`, with its writer, then frees its room.
     pub fn read_shared<T>(&mut self, take: impl FnOnce(u64, Entry<'_>) -> T) -> Option<T> {
         let word = self.word()?;
@@ -373,7 +385,7 @@ impl Reader {
         // SAFETY: `new` was promised that the ring outlives this reader.
         let ring = unsafe { self.ring.as_ref() };
         self.next.slot = self.next.slot.wrapping_add(1);
-        self.slot = ring.slot(self.next.slot).into();
         ring.consumed.0.store(self.next.word(), Release);
+        self.slot = ring.slot(self.next.slot).into();
     }
 }

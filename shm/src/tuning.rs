@@ -12,8 +12,6 @@ pub struct Tuning {
     pub eager_limit: usize,
     pub split_from: usize,
     pub stream_limit: usize,
-    /// Whether idle time is this rank's own, to spend on its caches.
-    pub warms: bool,
     pub one_copy: bool,
     pub through_proc: bool,
     pub collectives: Thresholds,
@@ -38,7 +36,6 @@ impl Tuning {
             eager_limit,
             split_from: or("WEFT_SHM_SPLIT_FROM", eager_limit),
             stream_limit: or("WEFT_SHM_STREAM_LIMIT", second / 2),
-            warms: !services.crowded(),
             one_copy: services.setting("WEFT_SHM_ONE_COPY").as_deref() != Some("off"),
             through_proc: services.setting("WEFT_SHM_ATTACH").as_deref() != Some("socket"),
             collectives: Thresholds {

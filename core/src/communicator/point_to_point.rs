@@ -81,20 +81,11 @@ impl Comm {
 
     #[inline(always)]
     pub fn receive(&self, buffer: &Buffer, from: Source, tag: Option<Tag>) -> Completion {
-        let source = match from {
-            Source::Rank(rank) if rank.0 < self.targets().size() => Some(Some(rank)),
-            Source::Any => Some(None),
-            _ => None,
-        };
-        let spins = if self.process().is_crowded() { 1 } else { EXPRESS_SPINS };
-        let express = source.filter(|_| tag.is_none_or(|tag| tag.0 >= 0)).and_then(
+        let express = self.valid_pattern(from, tag).and_then(
             #[inline(always)]
-            |source| {
-                self.process().own_engine()?.receive_express(
-                    Pattern { context: self.context(), source, tag },
-                    buffer,
-                    spins,
-                )
+            |pattern| {
+                let spins = if self.process().is_crowded() { 1 } else { EXPRESS_SPINS };
+                self.process().own_engine()?.receive_express(pattern, buffer, spins)
             },
         );
         match express {
@@ -115,7 +106,7 @@ impl Comm {
     #[cold]
     #[inline(never)]
     fn receive_in_general(&self, buffer: Buffer, from: Source, tag: Option<Tag>) -> Completion {
-        self.start_receive(&buffer, from, tag).map_or_else(Completion::from, |request| self.finish(request))
+        self.start_receive_in_general(&buffer, from, tag).map_or_else(Completion::from, |request| self.finish(request))
     }
 
     #[inline(never)]
@@ -123,8 +114,22 @@ impl Comm {
         self.process().wait(request).unwrap_or_else(Completion::from)
     }
 
-    #[inline]
+    #[inline(always)]
     pub fn start_receive(&self, buffer: &Buffer, from: Source, tag: Option<Tag>) -> Result<Request> {
+        if let (Some(base), Some(pattern)) = (buffer.contiguous(), self.valid_pattern(from, tag))
+            && let Some(mut engine) = self.process().own_engine()
+            // SAFETY: these are the bytes of the buffer.
+            && let Some(receive) = engine.post_express(pattern, unsafe { Buffer::from_raw(base, buffer.len()) })
+        {
+            return Ok(receive);
+        }
+        // Passing a copy lets the fast path keep the buffer in registers.
+        self.start_receive_in_general(&buffer.clone(), from, tag)
+    }
+
+    #[cold]
+    #[inline(never)]
+    fn start_receive_in_general(&self, buffer: &Buffer, from: Source, tag: Option<Tag>) -> Result<Request> {
         let Some(pattern) = self.pattern(from, tag)? else { return Ok(Request::FROM_NOBODY) };
         self.process().engine().receive(&pattern, buffer)
     }
@@ -216,6 +221,17 @@ impl Comm {
     pub(super) fn address(&self, to: Option<Rank>, tag: Tag) -> Result<Option<(Peer, Envelope)>> {
         let envelope = Envelope { context: self.context(), source: self.rank(), tag: checked(tag)?, check: 0 };
         to.map(|to| Ok((self.targets().checked_peer(to)?, envelope))).transpose()
+    }
+
+    /// `None` for `MPI_PROC_NULL`, and for what `pattern` calls an error.
+    #[inline(always)]
+    fn valid_pattern(&self, from: Source, tag: Option<Tag>) -> Option<Pattern> {
+        let source = match from {
+            Source::Rank(rank) if rank.0 < self.targets().size() => Some(rank),
+            Source::Any => None,
+            _ => return None,
+        };
+        tag.is_none_or(|tag| tag.0 >= 0).then(|| Pattern { context: self.context(), source, tag })
     }
 
     /// `None` for `MPI_PROC_NULL`.

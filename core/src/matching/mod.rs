@@ -55,13 +55,19 @@ impl<R, M> Default for Matching<R, M> {
 }
 
 impl<R, M> Matching<R, M> {
-    #[inline]
+    #[inline(always)]
     fn find(&mut self, context: Context) -> Option<&mut Queues<R, M>> {
         let context = context.communicator();
         if self.recent.0 != context {
-            self.recent = (context, *self.places.get(&context)?);
+            self.look_up(context)?;
         }
         self.queues.get_mut(self.recent.1)
+    }
+
+    #[inline(never)]
+    fn look_up(&mut self, context: Context) -> Option<()> {
+        self.recent = (context, *self.places.get(&context)?);
+        Some(())
     }
 
     #[inline]
@@ -143,6 +149,15 @@ impl<R, M> Matching<R, M> {
         self.find_or_add(pattern.context).posted.push(Key::of_receive(pattern), receive)
     }
 
+    /// Like `post`, but only in a communicator where no message waits.
+    #[inline(always)]
+    pub fn post_unless_awaited(&mut self, pattern: &Pattern, receive: R) -> Option<Place> {
+        let queues = self.find(pattern.context).filter(|queues| queues.unexpected.is_empty())?;
+        let place = queues.posted.push(Key::of_receive(pattern), receive);
+        self.waiting += 1;
+        Some(place)
+    }
+
     /// Takes back a receive that is still posted.
     pub fn unpost(&mut self, context: Context, place: Place) -> R {
         let queues = self.find_or_add(context);
@@ -152,7 +167,7 @@ impl<R, M> Matching<R, M> {
     }
 
     /// Takes the receive that this message goes to.
-    #[inline]
+    #[inline(always)]
     pub fn take_receive(&mut self, envelope: &Envelope) -> Option<R> {
         let queues = self.find(envelope.context)?;
         let place = queues.posted.oldest_accepting(Key::of_message(envelope))?;

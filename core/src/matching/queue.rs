@@ -92,7 +92,7 @@ impl<T> Queue<T> {
         self.nodes.get(at as usize)
     }
 
-    #[inline]
+    #[inline(always)]
     pub fn push(&mut self, key: Key, value: T) -> Place {
         let (age, earlier) = (self.next_age, self.last);
         let node = Node { key, age, earlier, later: NONE, earlier_twin: NONE, later_twin: NONE, value };
@@ -113,7 +113,7 @@ impl<T> Queue<T> {
         &self.nodes[place.0 as usize].value
     }
 
-    #[inline]
+    #[inline(always)]
     pub fn remove(&mut self, Place(at): Place) -> T {
         let node = self.nodes.remove(at as usize);
         match self.nodes.get_mut(node.earlier as usize) {
@@ -133,7 +133,7 @@ impl<T> Queue<T> {
     }
 
     /// Among receives: the oldest that accepts this message.
-    #[inline]
+    #[inline(always)]
     pub fn oldest_accepting(&mut self, message: Key) -> Option<Place> {
         if self.node(self.first)?.key.accepts(message) {
             return Some(Place(self.first));

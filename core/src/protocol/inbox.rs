@@ -9,7 +9,7 @@ use super::outbox::Outgoing;
 use super::receive::{Contents, Message};
 use super::wire::{self, Accept, CONFIRM, FOLLOWS, Header, Offer, kind};
 use crate::request::table::Work;
-use crate::{Context, Envelope, Request, error};
+use crate::{Context, Envelope, Request, Status, error};
 
 /// The eager message whose pieces are coming from one peer. No other envelope from that peer comes between them.
 #[derive(Default)]
@@ -23,14 +23,16 @@ pub enum Assembly {
 }
 
 impl Listener for Mail {
-    #[inline]
-    fn message(&mut self, from: Peer, mut bytes: &[u8]) -> bool {
+    #[inline(always)]
+    fn message(&mut self, from: Peer, bytes: &[u8]) -> bool {
         self.delivered += 1;
-        while !bytes.is_empty() && self.broken.is_none() {
-            match wire::first_frame(bytes) {
-                Some((header, body, rest)) if self.frame(from, &header, body).is_some() => bytes = rest,
-                _ => self.fail(error!(Intern, "{from} sent a malformed frame; do all ranks run the same Weft?")),
+        match wire::split::<Header>(bytes) {
+            Some((header, body))
+                if header.kind == kind::EAGER && header.length as usize == body.len() && self.broken.is_none() =>
+            {
+                self.eager(from, header.envelope(), body)
             }
+            _ => self.frames(from, bytes),
         }
         // A peer that waits for an answer should not wait for this rank to read on.
         self.transfers.is_idle()
@@ -60,30 +62,46 @@ impl Listener for Mail {
 }
 
 impl Mail {
-    #[inline]
-    fn frame(&mut self, from: Peer, header: &Header, body: &[u8]) -> Option<()> {
-        if header.kind != kind::EAGER {
-            return self.other_frame(from, header, body);
-        }
-        let envelope = header.envelope();
-        match self.matching.take_receive(&envelope) {
-            Some(receive) => {
-                self.begin(receive, &envelope, body.len(), from, None);
-                self.fill(receive, 0, body);
-                self.outbox.release(from, body.len());
-            }
-            None => {
-                let contents = Contents::Here { data: SmallVec::from_slice(body), confirm: None };
-                self.keep(envelope, Message { from, contents });
+    #[inline(never)]
+    fn frames(&mut self, from: Peer, mut bytes: &[u8]) {
+        while !bytes.is_empty() && self.broken.is_none() {
+            match wire::first_frame(bytes) {
+                Some((header, body, rest)) if self.frame(from, &header, body).is_some() => bytes = rest,
+                _ => self.fail(error!(Intern, "{from} sent a malformed frame; do all ranks run the same Weft?")),
             }
         }
-        Some(())
+    }
+
+    #[inline(always)]
+    fn eager(&mut self, from: Peer, envelope: Envelope, body: &[u8]) {
+        let Some(receive) = self.matching.take_receive(&envelope) else { return self.keep_eager(from, envelope, body) };
+        match self.requests.get(receive) {
+            Some(slot) if body.len() <= slot.buffer.len() => {
+                slot.completion.status = Status::of(&envelope, body.len());
+                slot.buffer.unpack(0, body);
+                self.requests.complete(receive);
+            }
+            _ => self.truncate_eager(from, envelope, body, receive),
+        }
+        self.outbox.release(from, body.len());
     }
 
     #[inline(never)]
-    fn other_frame(&mut self, from: Peer, header: &Header, body: &[u8]) -> Option<()> {
+    fn keep_eager(&mut self, from: Peer, envelope: Envelope, body: &[u8]) {
+        let contents = Contents::Here { data: SmallVec::from_slice(body), confirm: None };
+        self.keep(envelope, Message { from, contents });
+    }
+
+    #[cold]
+    fn truncate_eager(&mut self, from: Peer, envelope: Envelope, body: &[u8], receive: Request) {
+        self.begin(receive, &envelope, body.len(), from, None);
+        self.fill(receive, 0, body);
+    }
+
+    fn frame(&mut self, from: Peer, header: &Header, body: &[u8]) -> Option<()> {
         let (request, word) = (header.request(), header.word as usize);
         match header.kind {
+            kind::EAGER => self.eager(from, header.envelope(), body),
             kind::OFFER => self.offered(from, header.envelope(), body)?,
             kind::MORE => self.more(from, body)?,
             kind::ACCEPT => self.accepted(from, request, body)?,

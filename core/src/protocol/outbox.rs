@@ -195,8 +195,15 @@ impl Outbox {
     }
 
     /// Notes that an eager message from `peer` takes no memory any more.
-    #[inline]
+    #[inline(always)]
     pub fn release(&mut self, peer: Peer, length: usize) {
+        if !self.release_quietly(peer, length) {
+            self.release_in_general(peer, length);
+        }
+    }
+
+    #[inline(never)]
+    fn release_in_general(&mut self, peer: Peer, length: usize) {
         let instalment = self.instalment;
         let account = self.account(peer);
         account.owed += cost(length);

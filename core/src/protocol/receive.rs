@@ -49,6 +49,16 @@ impl Engine {
         self.answer().map(|()| receive)
     }
 
+    /// Posts a receive, unless a message may be waiting for it or there is anything else to do.
+    #[inline(always)]
+    pub fn post_express(&mut self, pattern: Pattern, buffer: Buffer) -> Option<Request> {
+        let Mail { matching, requests, .. } = Some(&mut self.mail).filter(|mail| !mail.has_work())?;
+        let receive = requests.next_id()?;
+        let place = matching.post_unless_awaited(&pattern, receive)?;
+        requests.occupy(pattern.context, Work::Posted { pattern, place }, buffer, 0);
+        Some(receive)
+    }
+
     pub fn probe(&mut self, pattern: &Pattern) -> Option<Status> {
         self.mail.matching.peek_message(pattern).map(|(envelope, message)| Status::of(envelope, message.length()))
     }

@@ -4,7 +4,7 @@
 //! [`Completion`]. Calls on several requests only say which are ready, and [`Process::take`] collects each.
 
 use super::table::{Starter, Work};
-use super::{Completion, Request, State};
+use super::{Completion, Request, State, Status};
 use crate::datatype::Buffer;
 use crate::{Context, Process, Result, error};
 
@@ -31,7 +31,15 @@ impl Process {
         self.test_for(|| self.take(request))
     }
 
-    #[inline]
+    /// The fast path of `wait`: the status of a request that has succeeded, and is now gone. `None` changes nothing.
+    #[inline(always)]
+    pub fn take_success(&self, request: Request) -> Option<Status> {
+        if request == Request::DONE {
+            return Some(Status::EMPTY);
+        }
+        self.own_engine()?.mail.requests.take_success(request)
+    }
+
     pub fn wait(&self, request: Request) -> Result<Completion> {
         self.wait_for(|| self.take(request))
     }

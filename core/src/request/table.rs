@@ -59,7 +59,7 @@ pub struct Slot {
 #[derive(Default)]
 pub struct Requests {
     slots: Vec<Slot>,
-    vacant: VecDeque<u32>,
+    vacant: VecDeque<Request>,
     /// Regions of completed requests, which only the transport can close.
     pub spent_regions: Vec<Region>,
     /// How many requests have completed.
@@ -69,21 +69,32 @@ pub struct Requests {
 impl Requests {
     #[inline]
     pub fn insert(&mut self, context: Context, work: Work, buffer: Buffer, remaining: usize) -> Result<&mut Slot> {
-        let index = match self.vacant.pop_front() {
-            Some(index) => index as usize,
-            None => self.grow()?,
-        };
-        let slot = &mut self.slots[index];
+        if self.vacant.is_empty() {
+            self.grow()?;
+        }
+        Ok(self.occupy(context, work, buffer, remaining))
+    }
+
+    /// The id that `occupy` will use, if a slot is vacant.
+    #[inline(always)]
+    pub fn next_id(&self) -> Option<Request> {
+        self.vacant.front().copied()
+    }
+
+    /// Like `insert`, where a slot is known to be vacant.
+    #[inline(always)]
+    pub fn occupy(&mut self, context: Context, work: Work, buffer: Buffer, remaining: usize) -> &mut Slot {
+        let slot = &mut self.slots[self.vacant.pop_front().expect("a slot is vacant").index()];
         // A vacant slot owns nothing, so there is nothing to drop.
         std::mem::forget((std::mem::replace(&mut slot.work, work), std::mem::replace(&mut slot.buffer, buffer)));
         (slot.completion.status, slot.completion.context) = (Status::EMPTY, context);
         (slot.remaining, slot.abandoned) = (remaining, false);
-        Ok(slot)
+        slot
     }
 
     /// Adds slots several at a time, so that even a program with one request does not soon see an id again.
     #[cold]
-    fn grow(&mut self) -> Result<usize> {
+    fn grow(&mut self) -> Result<()> {
         const STEP: usize = 16;
         let first = self.slots.len();
         if first + STEP > Request::MAX_ALIVE {
@@ -99,8 +110,8 @@ impl Requests {
             abandoned: false,
             keeps: None,
         }));
-        self.vacant.extend(first as u32 + 1..(first + STEP) as u32);
-        Ok(first)
+        self.vacant.extend((first..first + STEP).map(Request::first_of));
+        Ok(())
     }
 
     #[inline]
@@ -119,7 +130,7 @@ impl Requests {
     pub fn remove(&mut self, request: Request) -> Work {
         let slot = &mut self.slots[request.index()];
         (slot.id, slot.buffer, slot.completion.error) = (request.successor(), Buffer::empty(), None);
-        self.vacant.push_back(request.index() as u32);
+        self.vacant.push_back(slot.id);
         std::mem::replace(&mut slot.work, Work::Vacant)
     }
 
@@ -228,6 +239,20 @@ impl Requests {
             Work::Probed(_) => Err(stale()),
             _ => Ok(None),
         }
+    }
+
+    /// The fast path of `take`: only for a request that is not persistent, and is done without an error.
+    #[inline(always)]
+    pub fn take_success(&mut self, request: Request) -> Option<Status> {
+        let slot = self.slots.get_mut(request.index()).filter(|slot| slot.id == request)?;
+        if !matches!(slot.work, Work::Done) || slot.completion.error.is_some() || slot.buffer.contiguous().is_none() {
+            return None;
+        }
+        // Neither the work nor such a buffer owns anything.
+        std::mem::forget(std::mem::replace(&mut slot.work, Work::Vacant));
+        slot.id = request.successor();
+        self.vacant.push_back(slot.id);
+        Some(slot.completion.status)
     }
 
     #[inline(never)]

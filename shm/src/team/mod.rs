@@ -88,7 +88,9 @@ impl Team {
         let setups: Vec<Setup> = setups.chunks(size_of::<Setup>()).map(bytemuck::pod_read_unaligned).collect();
         let own = endpoint.services.own();
         let place = self.members.iter().position(|member| *member == own).ok_or("this rank is not in the team")?;
-        if let Some(stranger) = self.members.iter().find(|peer| **peer != own && endpoint.links.get(**peer).is_none()) {
+        if let Some(stranger) =
+            self.members.iter().find(|peer| **peer != own && endpoint.outbox.links.get(**peer).is_none())
+        {
             return Err(format!("{stranger} is in a team, but is not connected").into());
         }
         let map = || endpoint.map_segment(self.members[0], setups[0].offset, Board::bytes(size)).ok().flatten();
@@ -125,7 +127,7 @@ impl Team {
         let members = &self.members[..];
         let wake = |board: &Board| {
             let drowsy = board.others().filter(|member| board.is_drowsy(*member));
-            endpoint.wake(drowsy.filter_map(|member| endpoint.links.get(members[member])));
+            endpoint.wake(drowsy.filter_map(|member| endpoint.outbox.links.get(members[member])));
         };
         loop {
             // SAFETY: `start` was promised that the buffers stay valid. Members whose marks agree were given the same
@@ -133,7 +135,10 @@ impl Team {
             let mut step = || unsafe {
                 if !run.published {
                     board.begin_step()?;
-                    if run.write(board, &mut Direct { members, links: &endpoint.links, scratch: &mut self.scratch }) {
+                    if run.write(
+                        board,
+                        &mut Direct { members, links: &endpoint.outbox.links, scratch: &mut self.scratch },
+                    ) {
                         wake(board);
                     }
                 }

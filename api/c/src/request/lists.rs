@@ -129,7 +129,9 @@ pub fn MPI_Waitall(count: usize, requests: Handles<Request>, statuses: Statuses)
     let (process, mut failures) = (process()?, Failures::new("MPI_Waitall"));
     // Waiting for one makes progress on all, so one pass in order is enough.
     for (index, request) in requests.places(count)?.enumerate() {
-        if let Err(error) = request.retire(process.wait(request.handle().id()?)?, statuses.at(index)) {
+        if !request.retire_success(process, statuses.at(index))
+            && let Err(error) = request.retire(process.wait(request.handle().id()?)?, statuses.at(index))
+        {
             failures.add(index, index, error);
         }
     }

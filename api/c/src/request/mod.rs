@@ -4,7 +4,7 @@ pub mod generalized;
 pub mod lists;
 
 pub use generalized::Request;
-use weft_core::{Completion, Request as Id, State};
+use weft_core::{Completion, Process, Request as Id, State};
 
 use crate::{Communicator, Error, Handle, Handles, Out, Place, Result, Status, error, rank::process};
 
@@ -54,6 +54,17 @@ impl Place<Request> {
         Ok(())
     }
 
+    /// The fast path of a wait. False if the request is not one that has simply succeeded, and stays as it is.
+    #[inline(always)]
+    fn retire_success(self, process: &Process, status: Status) -> bool {
+        let handle = self.handle();
+        let id = handle.is_plain().then(|| Id::from_bits((handle.value() ^ MARK) as u32));
+        let Some(success) = id.and_then(|id| process.take_success(id)) else { return false };
+        self.set_null();
+        status.report(&success);
+        true
+    }
+
     /// Reports the completion that the core has given up, and frees the handle unless it is persistent.
     #[inline(always)]
     fn retire(self, completion: Completion, status: Status) -> Result {
@@ -82,7 +93,11 @@ pub(crate) fn report(completion: Completion, status: Status) -> Result {
 
 #[inline]
 pub fn MPI_Wait(request: Place<Request>, status: Status) -> Result {
-    request.retire(process()?.wait(request.handle().id()?)?, status)
+    let process = process()?;
+    if request.retire_success(process, status) {
+        return Ok(());
+    }
+    request.retire(process.wait(request.handle().id()?)?, status)
 }
 
 pub fn MPI_Test(request: Place<Request>, flag: Out, status: Status) -> Result {

@@ -1,0 +1,159 @@
+//! The sending side of a rank: its links, the loan between `reserve` and `commit`, and the peers that are full.
+
+use std::collections::VecDeque;
+use std::ops::Range;
+use std::ptr::NonNull;
+
+use weft_backend::{Error, Peer, PeerMap, Result};
+
+use crate::attention::Attention;
+use crate::link::Link;
+use crate::ring::{INLINE, Loan, MAX_MESSAGE, Slot};
+
+/// The bytes of a ring that one idle poll warms: about as many lines as a core can have in flight.
+const WARMED_PER_POLL: u32 = 1024;
+
+pub struct Outbox {
+    /// The slot that is lent, and the flags of its reader.
+    loan: (Loan, NonNull<Attention>),
+    pub links: PeerMap<Link>,
+    own: Peer,
+    /// Peers for which `reserve` has answered "busy".
+    blocked: Vec<Peer>,
+    /// Whether idle time is this rank's own, to spend on warming rings.
+    warms: bool,
+    /// Peers whose rings are to be warmed, and what is left of the first one's lines.
+    cooled: VecDeque<Peer>,
+    warming: Option<Range<u32>>,
+    /// Takes the messages to peers that are gone.
+    void: Option<Box<Void>>,
+}
+
+#[repr(C)]
+struct Void {
+    slot: Slot,
+    attention: Attention,
+    bytes: [u8; MAX_MESSAGE],
+}
+
+#[cold]
+pub fn unconnected(peer: Peer) -> Error {
+    format!("{peer} is not connected").into()
+}
+
+impl Outbox {
+    pub fn new(own: Peer, job_size: u32, warms: bool) -> Self {
+        Self {
+            loan: (Loan::of(NonNull::dangling()), NonNull::dangling()),
+            links: PeerMap::new(own, job_size),
+            own,
+            blocked: Vec::new(),
+            warms,
+            cooled: VecDeque::new(),
+            warming: None,
+            void: None,
+        }
+    }
+
+    /// The fast path: a short message, to a peer of this job whose private ring is known to have room.
+    #[inline(always)]
+    pub fn reserve_short(&mut self, peer: Peer, length: usize) -> Option<*mut u8> {
+        let link = self.links.get_in_job(peer)?;
+        let (loan, room) = link.writer.reserve_short(length)?;
+        // SAFETY: a link whose writer has a ring has the inbox that holds it.
+        self.loan = (loan, NonNull::from(&unsafe { link.inbox.as_ref().unwrap_unchecked() }.attention));
+        Some(room)
+    }
+
+    #[inline(always)]
+    pub fn reserve(&mut self, peer: Peer, length: usize) -> Result<Option<*mut u8>> {
+        if length > MAX_MESSAGE {
+            return Err(format!("a message of {length} bytes is over the limit of {MAX_MESSAGE}").into());
+        }
+        let link = self.links.get_mut(peer).ok_or_else(|| unconnected(peer))?;
+        if let (Some((loan, room)), Some(inbox)) = (link.reserve(self.own, length), &link.inbox) {
+            self.loan = (loan, NonNull::from(&inbox.attention));
+            if length > INLINE && link.is_private() && self.warms {
+                if link.cooled == 0 {
+                    self.cooled.push_back(peer);
+                }
+                link.cooled = link.cooled.saturating_add(length + 64);
+                self.warming = None;
+            }
+            return Ok(Some(room));
+        }
+        if link.is_gone() {
+            return Ok(Some(self.lend_void()));
+        }
+        if link.refused.replace(length).is_none() {
+            self.blocked.push(peer);
+        }
+        Ok(None)
+    }
+
+    #[cold]
+    fn lend_void(&mut self) -> *mut u8 {
+        // SAFETY: all of it is integers.
+        let void = self.void.get_or_insert_with(|| Box::new(unsafe { std::mem::zeroed() }));
+        self.loan = (Loan::of(NonNull::from(&void.slot)), NonNull::from(&void.attention));
+        void.bytes.as_mut_ptr()
+    }
+
+    /// Returns the flags of the message's reader, who may need waking.
+    ///
+    /// # Safety
+    /// It is the next call after one that lent at least `length` bytes.
+    #[inline(always)]
+    pub unsafe fn commit(&mut self, length: usize) -> &Attention {
+        // SAFETY: the caller's promise; so the inbox that lent the slot is still mapped.
+        unsafe {
+            self.loan.0.commit(length);
+            self.loan.1.as_ref()
+        }
+    }
+
+    #[inline(always)]
+    pub fn is_warm(&self) -> bool {
+        self.cooled.is_empty()
+    }
+
+    /// Programs repeat themselves, so an idle rank gets ready to send as much again, a few lines in each call.
+    #[inline(never)]
+    pub fn warm(&mut self) {
+        if let Some(link) = self.links.get_mut(self.cooled[0]).filter(|link| link.is_private()) {
+            let lines = self.warming.get_or_insert_with(|| link.writer.plan(link.cooled));
+            let end = lines.end.min(lines.start + WARMED_PER_POLL);
+            link.writer.warm(std::mem::replace(&mut lines.start, end)..end);
+            if end < lines.end {
+                return;
+            }
+            link.cooled = 0;
+        }
+        self.warming = None;
+        self.cooled.pop_front();
+    }
+
+    /// Asks every peer that is full to ring `bell` when it makes room. Returns whether one has room already, and
+    /// whether all the others are sure to ring.
+    pub fn await_room(&mut self, bell: u64) -> (bool, bool) {
+        let (mut any_cleared, mut certain) = (false, true);
+        self.blocked.retain(|peer| {
+            let Some(link) = self.links.get_mut(*peer) else { return false };
+            let cleared = !link.is_full() || {
+                certain &= link.inbox.as_ref().is_some_and(|inbox| inbox.attention.await_room(bell));
+                !link.is_full()
+            };
+            link.refused.take_if(|_| cleared);
+            any_cleared |= cleared;
+            !cleared
+        });
+        (any_cleared, certain)
+    }
+
+    /// The peers that have closed while full. They will never make room, though their processes may live on.
+    pub fn stuck(&mut self) -> impl Iterator<Item = Peer> {
+        let is_stuck = |link: &mut Link| link.inbox.as_ref().is_some_and(|inbox| inbox.is_closed()) && link.is_full();
+        let links = &mut self.links;
+        self.blocked.iter().copied().filter(move |peer| links.get_mut(*peer).is_some_and(is_stuck))
+    }
+}
