@@ -48,6 +48,22 @@ settings! {
         "A reduction on one machine is shared out when all ranks' vectors add up to this. The default follows from the L1 cache.";
     SHM_DIRECT_FROM: Kind::Size, "",
         "From this size on, a collective may copy straight between ranks' buffers. The default follows from the caches.";
+    TEAMS: Kind::Keyword(&["auto", "always", "off"]), "auto",
+        "When a backend may replace a communicator's collectives. `auto` waits until they are used enough to repay the set-up.";
+    BARRIER: Kind::Keyword(&["auto", "dissemination", "binomial"]), "auto", "Forces the algorithm of `MPI_Barrier`.";
+    BCAST: Kind::Keyword(&["auto", "binomial", "linear", "ring", "chain"]), "auto", "Forces the algorithm of `MPI_Bcast`.";
+    REDUCE: Kind::Keyword(&["auto", "binomial", "halving"]), "auto", "Forces the algorithm of `MPI_Reduce`.";
+    ALLREDUCE: Kind::Keyword(&["auto", "doubling", "halving", "ring", "binomial"]), "auto",
+        "Forces the algorithm of `MPI_Allreduce`.";
+    ALLGATHER: Kind::Keyword(&["auto", "bruck", "ring", "linear"]), "auto",
+        "Forces the algorithm of `MPI_Allgather` and `MPI_Allgatherv`.";
+    ALLTOALL: Kind::Keyword(&["auto", "bruck", "linear", "pairwise"]), "auto",
+        "Forces the algorithm of `MPI_Alltoall`, and except for `bruck` that of its v and w forms.";
+    GATHER: Kind::Keyword(&["auto", "binomial", "linear"]), "auto", "Forces the algorithm of `MPI_Gather`.";
+    SCATTER: Kind::Keyword(&["auto", "binomial", "linear"]), "auto", "Forces the algorithm of `MPI_Scatter`.";
+    REDUCE_SCATTER: Kind::Keyword(&["auto", "halving", "pairwise"]), "auto",
+        "Forces the algorithm of `MPI_Reduce_scatter` and `MPI_Reduce_scatter_block`.";
+    SCAN: Kind::Keyword(&["auto", "doubling", "chain"]), "auto", "Forces the algorithm of `MPI_Scan` and `MPI_Exscan`.";
     DEADLOCK: Kind::Switch, "on",
         "Whether a job in which every rank waits in vain is ended with a report. Needs Weft's `mpiexec`, or ranks as threads.";
     CC: Kind::Text, "cc", "The compiler that `mpicc` runs.";

@@ -9,6 +9,7 @@
 pub mod abi;
 pub mod argument;
 pub mod attribute;
+pub mod collective;
 pub mod communicator;
 pub mod datatype;
 pub mod environment;

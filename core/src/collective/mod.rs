@@ -1,5 +1,207 @@
 //! Collective operations.
+//!
+//! A [`Collective`] describes one call. [`Comm::run`], [`Comm::start`] and [`Comm::persistent`] are its three forms,
+//! and all run the same schedule:
+//!
+//! | Step | Module |
+//! |---|---|
+//! | the arguments are checked, and summed up in a check word | `description` |
+//! | the call takes a sequence number, which is the tag of its messages | `sequence` |
+//! | scattered data is staged, and the work is split by node or by group | `perform`, `by_node`, `inter` |
+//! | a backend's team does it, if it has replaced that entry of the table | `hook`, `team` |
+//! | or else the table chooses an algorithm | `table`, `algorithm` |
+//!
+//! Every choice depends only on what all ranks of a correct program see alike.
 
-/// A communicator's part in collectives.
+mod algorithm;
+mod by_node;
+mod check;
+mod description;
+mod hook;
+mod inter;
+mod layout;
+mod memory;
+mod overlap;
+mod party;
+mod perform;
+mod sequence;
+mod table;
+mod team;
+
+use std::pin::{Pin, pin};
+use std::sync::{Arc, OnceLock};
+
+pub use check::Operation;
+pub use description::{Blocks, Collective, Reduction, Root};
+pub(crate) use sequence::unreceived;
+
+use crate::{Comm, Rank, Request, Result};
+use check::Check;
+use hook::{Hook, Turn};
+use layout::Layout;
+use memory::{Parts, View};
+use party::{Lanes, Party};
+use sequence::{Sequence, Ticket, Unfinished};
+
+/// A collective that has its place in line, and runs as it is polled.
+pub type Schedule = Pin<Box<dyn Future<Output = Result<()>> + Send>>;
+
+/// A communicator's part in collectives. It allocates nothing until the first one.
 #[derive(Default)]
-pub struct State {}
+pub struct State {
+    sequence: Sequence,
+    layout: OnceLock<Box<Layout>>,
+    hook: Hook,
+}
+
+/// A persistent collective. Ranks may start theirs in any order, so each keeps its tag and has teams of its own.
+struct Standing {
+    comm: Comm,
+    collective: Collective,
+    ticket: Ticket,
+    hook: Hook,
+}
+
+impl Comm {
+    /// The blocking form.
+    pub fn run(&self, collective: &Collective) -> Result<()> {
+        let check = collective.check(self)?;
+        if let Some(team) = self.collectives().hook.idle_team()
+            && let Some(work) = collective.as_work(self)
+            && team.run_now(self, &work, check)?
+        {
+            return Ok(());
+        }
+        self.run_schedule(collective, check)
+    }
+
+    #[inline(never)]
+    fn run_schedule(&self, collective: &Collective, check: Check) -> Result<()> {
+        let State { sequence, hook, .. } = self.collectives();
+        let (ticket, turn) = (sequence.take(check), hook.enter(self, collective, check));
+        self.process().block_in(&check.purpose(self), self.carry_out(collective, ticket, Lanes::Blocking, hook, turn))
+    }
+
+    /// The nonblocking form.
+    pub fn start(&self, collective: Collective) -> Result<Request> {
+        self.process().spawn(self.context(), self.schedule(collective)?)
+    }
+
+    /// The nonblocking form, as a step of a larger schedule. It must be polled to its end.
+    pub fn schedule(&self, collective: Collective) -> Result<Schedule> {
+        let check = collective.check(self)?;
+        let State { sequence, hook, .. } = self.collectives();
+        let (ticket, turn) = (sequence.take(check), hook.enter(self, &collective, check));
+        let comm = Unfinished::new(self);
+        Ok(Box::pin(async move {
+            comm.carry_out(&collective, ticket, Lanes::Nonblocking, &comm.collectives().hook, turn).await
+        }))
+    }
+
+    /// The persistent form.
+    pub fn persistent(&self, collective: Collective) -> Result<Request> {
+        let ticket = self.collectives().sequence.take(collective.check(self)?);
+        let standing = Arc::new(Standing { comm: self.clone(), collective, ticket, hook: Hook::default() });
+        let starter = move || {
+            let round = standing.clone();
+            let schedule: Schedule = Box::pin(async move {
+                let Standing { comm, collective, ticket, hook } = &*round;
+                let turn = hook.enter(comm, collective, ticket.check);
+                comm.carry_out(collective, *ticket, Lanes::Persistent, hook, turn).await
+            });
+            standing.comm.process().spawn(standing.comm.context(), schedule)
+        };
+        self.process().persistent(self.context(), Box::new(starter))
+    }
+
+    async fn carry_out(
+        &self,
+        collective: &Collective,
+        ticket: Ticket,
+        lanes: Lanes,
+        hook: &Hook,
+        turn: Option<Turn>,
+    ) -> Result<()> {
+        let party = Party::new(self, ticket, lanes, self.layout());
+        let held = match turn {
+            Some(turn) => Some(hook.wait_for(turn, self.process()).await),
+            None => None,
+        };
+        let work = pin!(async {
+            let teams = match &held {
+                Some(held) => held.teams(&party).await?,
+                None => &hook::NO_TEAMS,
+            };
+            perform::perform(&party.with_team(&teams.whole), teams, collective).await
+        });
+        ticket.watch(self, lanes, work).await
+    }
+
+    fn layout(&self) -> &Layout {
+        self.collectives().layout.get_or_init(|| Box::new(Layout::of(self)))
+    }
+
+    pub fn barrier(&self) -> Result<()> {
+        self.run(&Collective::Barrier)
+    }
+
+    /// The table of collectives that is in use now, in words: `node`, or `node, replaced by shm`.
+    pub fn collective_table(&self) -> String {
+        format!("{}{}", self.layout().table.name, self.collectives().hook.replacements())
+    }
+
+    /// Gives the local group the root's bytes; all pass as many. It uses messages alone, and takes its place in line
+    /// when it is called.
+    pub(crate) fn broadcast_bytes(
+        &self,
+        operation: Operation,
+        root: Rank,
+        mut bytes: Vec<u8>,
+    ) -> impl Future<Output = Result<Vec<u8>>> + Send + use<> {
+        let ticket = self.collectives().sequence.take(Check::new(operation, Some(root), None, bytes.len()));
+        let comm = Unfinished::new(self);
+        async move {
+            let party = Party::new(&comm, ticket, Lanes::Nonblocking, &layout::PLAIN);
+            let sharing = algorithm::broadcast::binomial(&party, View::of_bytes(&mut bytes), root.0 as usize);
+            ticket.watch(&comm, Lanes::Nonblocking, pin!(sharing)).await?;
+            Ok(bytes)
+        }
+    }
+
+    /// Gives the local group all its members' bytes, end to end. Otherwise like [`Comm::broadcast_bytes`].
+    pub(crate) fn allgather_bytes(
+        &self,
+        operation: Operation,
+        bytes: Vec<u8>,
+    ) -> impl Future<Output = Result<Vec<u8>>> + Send + use<> {
+        let ticket = self.collectives().sequence.take(Check::new(operation, None, None, bytes.len()));
+        let comm = Unfinished::new(self);
+        async move {
+            let party = Party::new(&comm, ticket, Lanes::Nonblocking, &layout::PLAIN);
+            ticket.watch(&comm, Lanes::Nonblocking, pin!(share(&party, &bytes))).await
+        }
+    }
+
+    /// For the call that frees a communicator: reports a collective that this rank did not match, and releases teams.
+    pub fn conclude(&self, operation: Operation) -> Result<()> {
+        let State { sequence, hook, .. } = self.collectives();
+        sequence.conclude(self, operation).and(hook.release())
+    }
+
+    /// Runs `wait`, and fails if some rank calls a collective while this one is in `operation`, which is its last.
+    pub(crate) async fn while_leaving(
+        &self,
+        operation: Operation,
+        wait: impl Future<Output = Result<()>>,
+    ) -> Result<()> {
+        let ticket = self.collectives().sequence.take(Check::new(operation, None, None, 0));
+        ticket.watch(self, Lanes::Blocking, pin!(wait)).await
+    }
+}
+
+/// All members' bytes, end to end.
+async fn share(party: &Party<'_>, own: &[u8]) -> Result<Vec<u8>> {
+    let mut all = own.repeat(party.size);
+    algorithm::allgather::bruck(party, &Parts::even(View::of_bytes(&mut all), party.size)).await?;
+    Ok(all)
+}

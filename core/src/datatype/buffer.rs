@@ -74,6 +74,20 @@ impl Buffer {
         self.plan.is_none().then_some(self.base)
     }
 
+    /// Some bytes of the stream, as a buffer. Panics unless they are within it and, if it is scattered, start an element.
+    pub fn part(&self, bytes: Range<usize>) -> Self {
+        self.check(bytes.start, bytes.len());
+        let displacement = match &self.plan {
+            _ if bytes.is_empty() => return Self::empty(),
+            Some(plan) => {
+                assert!(bytes.start.is_multiple_of(plan.size), "a part starts within an element");
+                plan.extent.wrapping_mul((bytes.start / plan.size) as isize)
+            }
+            None => bytes.start as isize,
+        };
+        Self { base: self.base.wrapping_offset(displacement), len: bytes.len(), plan: self.plan.clone() }
+    }
+
     /// What the displacements of [`Buffer::blocks`] count from.
     #[inline]
     pub fn base(&self) -> *mut u8 {

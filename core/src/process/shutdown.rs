@@ -6,6 +6,7 @@ use std::sync::atomic::Ordering::{Acquire, Release};
 use weft_backend::Level;
 
 use super::{Process, lock};
+use crate::collective::{self, Operation};
 use crate::datatype::Buffer;
 use crate::{Context, Envelope, Mode, Pattern, Rank, Result, Tag, error};
 
@@ -36,7 +37,9 @@ impl Process {
     }
 
     fn leave(&self) -> Result<()> {
-        self.block_on(self.barrier())?;
+        let world = self.world();
+        self.block_on(world.while_leaving(Operation::Finalize, self.barrier()))?;
+        world.conclude(Operation::Finalize).and_then(|()| collective::unreceived(self))?;
         self.report_leftovers();
         self.engine().mail.finalizing = true;
         self.drain()?;

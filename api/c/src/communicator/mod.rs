@@ -87,7 +87,7 @@ pub fn MPI_Comm_free(comm: Place<Communicator>) -> Result {
     if !handle.is_predefined() {
         handle.get()?.attributes.clear(handle)?;
     }
-    comm.free().map(drop)
+    Ok(comm.free()?.comm.conclude(weft_core::collective::Operation::CommFree)?)
 }
 
 pub fn MPI_Comm_set_info(comm: &Communicator, info: Option<&Info>) -> Result {

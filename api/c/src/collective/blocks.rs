@@ -1,0 +1,80 @@
+//! A collective's arguments, as the core takes them.
+
+use weft_core::Rank;
+use weft_core::collective::{Blocks, Root};
+use weft_core::datatype::Buffer;
+
+use crate::{Address, Error, Handle, Handles, Numbers, Result, Type, abi, error};
+
+/// `None` for `MPI_PROC_NULL`.
+#[inline(always)]
+pub fn root(root: i32) -> Result<Option<Root>> {
+    #[cold]
+    fn negative(root: i32) -> Error {
+        error!(Root, "root {root} does not exist: it is negative")
+    }
+    match root {
+        0.. => Ok(Some(Root::Rank(Rank(root as u32)))),
+        _ if root == abi::ROOT.get() => Ok(Some(Root::Here)),
+        _ if root == abi::PROC_NULL.get() => Ok(None),
+        _ => Err(negative(root)),
+    }
+}
+
+/// `None` for `MPI_IN_PLACE`, whatever the arguments that go with it.
+#[inline(always)]
+pub fn unless_in_place<T>(address: Address, describe: impl FnOnce() -> Result<T>) -> Result<Option<T>> {
+    if address.is(abi::IN_PLACE) { Ok(None) } else { describe().map(Some) }
+}
+
+#[inline(always)]
+pub fn one(address: Address, count: i64, datatype: Handle<Type>) -> Result<Buffer> {
+    #[cold]
+    fn negative(count: i64) -> Error {
+        error!(Count, "a count is {count}, and must not be negative")
+    }
+    address.buffer(usize::try_from(count).map_err(|_| negative(count))?, datatype.get()?)
+}
+
+/// `blocks` blocks of `count` elements each.
+pub fn even(address: Address, count: i64, datatype: Handle<Type>, blocks: usize) -> Result<Blocks> {
+    let total = if count < 0 { Some(count) } else { count.checked_mul(blocks as i64) };
+    let total =
+        total.ok_or_else(|| error!(Count, "{blocks} blocks of {count} elements are more than memory can hold"))?;
+    one(address, total, datatype).map(Blocks::Even)
+}
+
+/// The v forms: displacements count extents.
+pub fn listed(
+    address: Address,
+    counts: Numbers,
+    places: Numbers,
+    datatype: Handle<Type>,
+    blocks: usize,
+) -> Result<Blocks> {
+    let datatype = datatype.get()?;
+    let extent = datatype.committed()?.extent();
+    let block = |(count, place): (usize, i64)| block(address, count, datatype, (place as isize).wrapping_mul(extent));
+    counts.sizes(blocks)?.into_iter().zip(places.read(blocks)?).map(block).collect::<Result<_>>().map(Blocks::Listed)
+}
+
+/// The w forms: displacements count bytes. An empty block needs no type.
+pub fn typed(
+    address: Address,
+    counts: Numbers,
+    places: Numbers,
+    types: Handles<Type>,
+    blocks: usize,
+) -> Result<Blocks> {
+    let all = counts.sizes(blocks)?.into_iter().zip(places.read(blocks)?).zip(types.places(blocks)?);
+    let buffers = all.map(|((count, place), datatype)| match count {
+        0 => Ok(Buffer::empty()),
+        _ => block(address, count, datatype.handle().get()?, place as isize),
+    });
+    buffers.collect::<Result<_>>().map(Blocks::Listed)
+}
+
+fn block(address: Address, count: usize, datatype: &Type, displacement: isize) -> Result<Buffer> {
+    // `MPI_IN_PLACE` is left as it is, to be refused. Displacements from `MPI_BOTTOM` are addresses.
+    if address.is(abi::IN_PLACE) { address } else { address.offset(displacement) }.buffer(count, datatype)
+}

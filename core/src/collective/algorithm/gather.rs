@@ -1,0 +1,91 @@
+//! Gathers to a root and scatters from it. Only the root's `all` is used, and `own` may be its block of that.
+
+use super::tree::Tree;
+use crate::Result;
+use crate::collective::memory::{Parts, Scratch, View};
+use crate::collective::party::{Party, Transfers, finish};
+use crate::collective::table::{Algorithm, Family};
+
+/// Equal blocks.
+pub async fn gather(party: &Party<'_>, own: View<'_>, all: &Parts<'_>, root: usize) -> Result<()> {
+    if party.choose(Family::Gather, own.len(), None) == Algorithm::Linear {
+        return linear_gather(party, own, all, root).await;
+    }
+    let tree = Tree::new(party, root);
+    let (ranks, scratch) = (tree.ranks(), relay(&tree, own)?);
+    let held = held_by(&tree, own, all, &scratch);
+    held.get(party.rank - ranks.start).copy_from(own);
+    let from_child = |(child, below): (_, std::ops::Range<usize>)| {
+        party.receive(child, held.span(below.start - ranks.start..below.end - ranks.start))
+    };
+    finish(&mut tree.children().map(from_child).collect()).await?;
+    match tree.parent() {
+        Some(parent) => party.send(parent, held.span(0..ranks.len())).await,
+        None => Ok(()),
+    }
+}
+
+/// Equal blocks.
+pub async fn scatter(party: &Party<'_>, all: &Parts<'_>, own: View<'_>, root: usize) -> Result<()> {
+    if party.choose(Family::Scatter, own.len(), None) == Algorithm::Linear {
+        return linear_scatter(party, all, own, root).await;
+    }
+    let tree = Tree::new(party, root);
+    let (first, scratch) = (tree.ranks().start, relay(&tree, own)?);
+    let held = held_by(&tree, own, all, &scratch);
+    down(party, tree, &held, first).await?;
+    own.copy_from(held.get(party.rank - first));
+    Ok(())
+}
+
+/// Room for the blocks that pass through an inner rank of the tree.
+fn relay(tree: &Tree, own: View<'_>) -> Result<Scratch> {
+    let ranks = tree.ranks().len();
+    Scratch::new(if tree.parent().is_some() && ranks > 1 { ranks * own.len() } else { 0 })
+}
+
+/// Where the blocks of this rank's subtree lie.
+fn held_by<'a>(tree: &Tree, own: View<'a>, all: &Parts<'a>, relay: &'a Scratch) -> Parts<'a> {
+    match tree.ranks().len() {
+        _ if tree.parent().is_none() => *all,
+        1 => Parts::even(own, 1),
+        ranks => Parts::even(relay.view(), ranks),
+    }
+}
+
+/// Hands each subtree its parts. Part 0 of `held` belongs to rank `first`.
+pub(super) async fn down(party: &Party<'_>, tree: Tree, held: &Parts<'_>, first: usize) -> Result<()> {
+    let of = |ranks: std::ops::Range<usize>| held.span(ranks.start - first..ranks.end - first);
+    if let Some(parent) = tree.parent() {
+        party.receive(parent, of(tree.ranks())).await?;
+    }
+    finish(&mut tree.children().rev().map(|(child, ranks)| party.send(child, of(ranks))).collect()).await
+}
+
+/// Blocks of any sizes.
+pub async fn linear_gather(party: &Party<'_>, own: View<'_>, all: &Parts<'_>, root: usize) -> Result<()> {
+    if party.rank == root { collect(party, all, Some(own)).await } else { party.send(root, own).await }
+}
+
+/// Blocks of any sizes.
+pub async fn linear_scatter(party: &Party<'_>, all: &Parts<'_>, own: View<'_>, root: usize) -> Result<()> {
+    if party.rank == root { deal(party, all, Some(own)).await } else { party.receive(root, own).await }
+}
+
+/// The root's side of a linear gather. It has its `own` block unless the party is the remote group.
+pub async fn collect(party: &Party<'_>, all: &Parts<'_>, own: Option<View<'_>>) -> Result<()> {
+    let mut receives: Transfers = others(party, own).map(|from| party.receive(from, all.get(from))).collect();
+    own.inspect(|own| all.get(party.rank).copy_from(*own));
+    finish(&mut receives).await
+}
+
+/// The root's side of a linear scatter. It has its `own` block unless the party is the remote group.
+pub async fn deal(party: &Party<'_>, all: &Parts<'_>, own: Option<View<'_>>) -> Result<()> {
+    let mut sends: Transfers = others(party, own).map(|to| party.send(to, all.get(to))).collect();
+    own.inspect(|own| own.copy_from(all.get(party.rank)));
+    finish(&mut sends).await
+}
+
+fn others(party: &Party<'_>, own: Option<View<'_>>) -> impl Iterator<Item = usize> {
+    (usize::from(own.is_some())..party.size).map(|distance| party.after(distance))
+}

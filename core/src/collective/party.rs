@@ -1,0 +1,191 @@
+//! The ranks among which one algorithm runs, and their messages. Every message is checked as it is received.
+
+use std::pin::Pin;
+use std::task::{self, Poll};
+
+use super::check::{Check, Other};
+use super::layout::Layout;
+use super::memory::View;
+use super::sequence::Ticket;
+use super::table::{Algorithm, Family, Shape, Table};
+use super::team::{Team, Work};
+use crate::reduction::Reducer;
+use crate::{Comm, Completion, Context, Envelope, Error, Mode, Pattern, Pending, Rank, Result, error};
+
+/// Which form a call has. The ordered forms share two lanes, and persistent ones have two of their own: one within the
+/// local group, and one between the groups of an intercommunicator.
+#[derive(Clone, Copy, PartialEq, Eq)]
+pub enum Lanes {
+    Blocking,
+    Nonblocking,
+    Persistent,
+}
+
+impl Lanes {
+    pub const ORDERED: [u8; 2] = [1, 2];
+    pub const PERSISTENT: [u8; 2] = [3, 4];
+
+    pub fn is_remote(context: Context) -> bool {
+        [Self::ORDERED[1], Self::PERSISTENT[1]].contains(&context.lane_number())
+    }
+}
+
+/// The local group, some of it, or the remote group, for the length of one call.
+#[derive(Clone, Copy)]
+pub struct Party<'a> {
+    pub comm: &'a Comm,
+    pub layout: &'a Layout,
+    /// This rank's place. Towards the remote group, its rank in the local one.
+    pub rank: usize,
+    pub size: usize,
+    pub ticket: Ticket,
+    table: &'static Table,
+    team: Option<&'a Team>,
+    /// The communicator's rank for each place, unless they are the same.
+    members: Option<&'a [Rank]>,
+    lanes: [u8; 2],
+    remote: bool,
+}
+
+impl<'a> Party<'a> {
+    #[inline]
+    pub fn new(comm: &'a Comm, ticket: Ticket, lanes: Lanes, layout: &'a Layout) -> Self {
+        let (rank, size) = (comm.rank().0 as usize, comm.size() as usize);
+        let lanes = if lanes == Lanes::Persistent { Lanes::PERSISTENT } else { Lanes::ORDERED };
+        Self { comm, layout, rank, size, ticket, table: layout.table, team: None, members: None, lanes, remote: false }
+    }
+
+    /// Some of the local group, among which this rank has place `rank`.
+    pub fn among(&self, members: &'a [Rank], rank: usize, table: &'static Table) -> Self {
+        Self { rank, size: members.len(), table, team: None, members: Some(members), ..*self }
+    }
+
+    #[inline]
+    pub fn with_team(&self, team: &'a Option<Team>) -> Self {
+        Self { team: team.as_ref(), ..*self }
+    }
+
+    pub fn remote(&self) -> Self {
+        Self { size: self.comm.targets().size() as usize, remote: true, ..*self }
+    }
+
+    #[inline]
+    pub fn member(&self, place: usize) -> Rank {
+        self.members.map_or(Rank(place as u32), |members| members[place])
+    }
+
+    /// The place `distance` further on, round the ring.
+    #[inline]
+    pub fn after(&self, distance: usize) -> usize {
+        (self.rank + distance) % self.size
+    }
+
+    #[inline]
+    pub fn before(&self, distance: usize) -> usize {
+        (self.rank + self.size - distance) % self.size
+    }
+
+    /// The algorithm that a setting forces, if it can do this call, and else the table's choice.
+    #[inline]
+    pub fn choose(&self, family: Family, bytes: usize, reducer: Option<&Reducer>) -> Algorithm {
+        let shape = Shape { ranks: self.size, bytes, commutative: reducer.is_none_or(Reducer::is_commutative) };
+        let forced = self.layout.forced(family).filter(|forced| shape.commutative || forced.keeps_order(family));
+        forced.unwrap_or_else(|| (self.table.choose)(family, &shape))
+    }
+
+    /// Whether a team has replaced the table's entry for this `COLLECTIVE_` operation.
+    #[inline]
+    pub fn has_team_for(&self, operation: u32) -> bool {
+        self.team.is_some_and(|team| team.replaces(operation))
+    }
+
+    /// Lets the team do the work. False if there is none, or it declines.
+    pub async fn offer(&self, work: Work<'_>) -> Result<bool> {
+        match self.team {
+            Some(team) if team.replaces(work.operation) => team.run(self.comm, &work, self.ticket).await,
+            _ => Ok(false),
+        }
+    }
+
+    #[inline]
+    fn address(&self, bytes: usize) -> (Context, Check) {
+        let check = self.ticket.check;
+        let check = if self.remote || check.is_pairwise() { check.with_bytes(bytes) } else { check };
+        (self.comm.context().lane(self.lanes[usize::from(self.remote)]), check)
+    }
+
+    pub fn send<'t>(&'t self, to: usize, data: View<'t>) -> Transfer<'t> {
+        let (context, check) = self.address(data.len());
+        let peer = if self.remote { self.comm.targets() } else { self.comm.group() }.peer(self.member(to));
+        let envelope = Envelope { context, source: self.comm.rank(), tag: self.ticket.tag, check: check.0 };
+        Transfer {
+            pending: self.comm.process().post_send(peer, envelope, &data.buffer(), Mode::Standard),
+            expected: None,
+        }
+    }
+
+    pub fn receive<'t>(&'t self, from: usize, data: View<'t>) -> Transfer<'t> {
+        let source = self.member(from);
+        let pattern = Pattern { context: self.address(0).0, source: Some(source), tag: Some(self.ticket.tag) };
+        let pending = self.comm.process().post_receive(pattern, &data.buffer());
+        Transfer { pending, expected: Some((self, source, data.len())) }
+    }
+
+    /// Sends and receives at once.
+    pub async fn exchange(&self, to: usize, out: View<'_>, from: usize, into: View<'_>) -> Result<()> {
+        let sending = self.send(to, out);
+        self.receive(from, into).await?;
+        sending.await
+    }
+
+    #[cold]
+    fn complain(&self, source: Rank, bytes: usize, Completion { status, error, .. }: Completion) -> Error {
+        let (own, other, ours) = (self.comm.rank(), Other { rank: source, remote: self.remote }, self.address(bytes).1);
+        match error {
+            Some(error) if status.tag.is_none() => error,
+            _ if status.check != ours.0 => ours.mismatch(own, other, Check(status.check)),
+            Some(error) if error.class() != crate::Class::Truncate => error,
+            _ => error!(
+                Truncate,
+                "mismatched collectives: {other} and rank {own} both called {ours}, but their counts or their choices \
+                 of algorithm differ: {} came where {bytes} bytes were due",
+                if error.is_some() { "more".into() } else { format!("{} bytes", status.bytes) }
+            ),
+        }
+    }
+}
+
+/// A send or a receive that has started. Dropping it unfinished cancels it.
+#[must_use]
+pub struct Transfer<'a> {
+    pending: Pending<'a>,
+    expected: Option<(&'a Party<'a>, Rank, usize)>,
+}
+
+impl Future for Transfer<'_> {
+    type Output = Result<()>;
+
+    fn poll(mut self: Pin<&mut Self>, context: &mut task::Context<'_>) -> Poll<Result<()>> {
+        Pin::new(&mut self.pending).poll(context).map(|completion| match self.expected {
+            Some((party, source, bytes))
+                if completion.error.is_some()
+                    || (completion.status.bytes, completion.status.check) != (bytes, party.address(bytes).1.0) =>
+            {
+                Err(party.complain(source, bytes, completion))
+            }
+            _ => completion.into_result().map(drop),
+        })
+    }
+}
+
+/// Transfers that are under way together.
+pub type Transfers<'a> = smallvec::SmallVec<[Transfer<'a>; 4]>;
+
+/// Waits for all, and leaves the list empty.
+pub async fn finish(transfers: &mut Transfers<'_>) -> Result<()> {
+    for transfer in transfers.iter_mut() {
+        transfer.await?;
+    }
+    transfers.clear();
+    Ok(())
+}

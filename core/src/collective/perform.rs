@@ -1,0 +1,160 @@
+//! From a program's buffers to an algorithm's: stages scattered data, resolves `MPI_IN_PLACE`, and picks the level.
+//!
+//! Barriers, broadcasts and reductions run in the caller's frame. The rest are boxed, to keep that frame small.
+
+use super::algorithm::{
+    allgather, allreduce, alltoall, barrier, broadcast, gather, neighbour, reduce, reduce_scatter, scan,
+};
+use super::by_node::Levels;
+use super::description::{Blocks, Collective, Reduction, Root};
+use super::hook::Teams;
+use super::inter;
+use super::memory::{self, Parts, Stage, View};
+use super::party::Party;
+use super::table::Family;
+use crate::Result;
+use crate::datatype::Buffer;
+
+pub async fn perform(party: &Party<'_>, teams: &Teams, collective: &Collective) -> Result<()> {
+    if party.comm.remote_group().is_some() {
+        return Box::pin(inter::perform(party, collective)).await;
+    }
+    let levels = |family, reduction: Option<&Reduction>| Levels::for_call(party, teams, family, reduction);
+    match collective {
+        Collective::Barrier => match levels(Family::Barrier, None) {
+            Some(levels) => levels.barrier().await,
+            None => barrier::barrier(party).await,
+        },
+        Collective::Broadcast { data, root } => {
+            let root = place(party, *root);
+            let data = Stage::new(View::of(data), party.rank == root)?;
+            match levels(Family::Broadcast, None) {
+                Some(levels) => levels.broadcast(data.view(), root).await?,
+                None => broadcast::broadcast(party, data.view(), root).await?,
+            }
+            if party.rank != root {
+                data.finish();
+            }
+            Ok(())
+        }
+        Collective::Reduce { reduction, root } => {
+            let (root, reducer) = (place(party, *root), &reduction.reducer);
+            let staged = Staged::new(reduction, party.rank == root)?;
+            let (input, output) = staged.views();
+            match levels(Family::Reduce, Some(reduction)) {
+                Some(levels) => levels.reduce(input, output, reducer, root).await?,
+                None => reduce::reduce(party, input, output, reducer, root).await?,
+            }
+            staged.finish()
+        }
+        Collective::Allreduce(reduction) => {
+            let staged = Staged::new(reduction, true)?;
+            let (input, output) = staged.views();
+            match levels(Family::Allreduce, Some(reduction)) {
+                Some(levels) => levels.allreduce(input, output, &reduction.reducer).await?,
+                None => allreduce::allreduce(party, input, output, &reduction.reducer).await?,
+            }
+            staged.finish()
+        }
+        _ => Box::pin(perform_other(party, teams, collective)).await,
+    }
+}
+
+async fn perform_other(party: &Party<'_>, teams: &Teams, collective: &Collective) -> Result<()> {
+    let (rank, size) = (party.rank, party.size);
+    match collective {
+        Collective::Gather { send, receive, root } => {
+            let (all, root) = (receive.parts(size), place(party, *root));
+            let own = own_block(send, &all, rank);
+            match receive {
+                Blocks::Even(_) => gather::gather(party, own, &all, root).await,
+                Blocks::Listed(_) => gather::linear_gather(party, own, &all, root).await,
+            }
+        }
+        Collective::Scatter { send, receive, root } => {
+            let (all, root) = (send.parts(size), place(party, *root));
+            let own = own_block(receive, &all, rank);
+            match send {
+                Blocks::Even(_) => gather::scatter(party, &all, own, root).await,
+                Blocks::Listed(_) => gather::linear_scatter(party, &all, own, root).await,
+            }
+        }
+        Collective::Allgather { send, receive } => {
+            let all = receive.parts(size);
+            let own = own_block(send, &all, rank);
+            match (receive, Levels::for_call(party, teams, Family::Allgather, None)) {
+                (Blocks::Even(whole), Some(levels)) => levels.allgather(own, View::of(whole)).await,
+                (Blocks::Even(whole), None) => allgather::allgather(party, own, View::of(whole)).await,
+                (Blocks::Listed(_), _) => allgather::by_messages(party, own, &all).await,
+            }
+        }
+        Collective::Alltoall { send: None, receive: Blocks::Even(whole) } => {
+            alltoall::alltoall(party, View::of(whole), View::of(whole)).await
+        }
+        Collective::Alltoall { send: Some(Blocks::Even(send)), receive: Blocks::Even(receive) } => {
+            alltoall::alltoall(party, View::of(send), View::of(receive)).await
+        }
+        Collective::Alltoall { send: None, receive } => alltoall::swap(party, &receive.parts(size)).await,
+        Collective::Alltoall { send: Some(send), receive } => {
+            alltoall::varying(party, &send.parts(size), &receive.parts(size)).await
+        }
+        Collective::ReduceScatter { reduction, shares } => {
+            let input = Stage::new(View::of(reduction.input()), true)?;
+            let bounds = shares.as_ref().map(|shares| memory::bounds(shares.iter().copied()));
+            let parts = shares_of(input.view(), bounds.as_deref(), size);
+            let output = View::of(&reduction.receive).part(0..parts.get(rank).len());
+            reduce_scatter::reduce_scatter(party, &parts, output, &reduction.reducer).await
+        }
+        Collective::Scan(reduction) | Collective::Exscan(reduction) => {
+            let inclusive = matches!(collective, Collective::Scan(_));
+            let staged = Staged::new(reduction, inclusive || rank > 0)?;
+            let (input, output) = staged.views();
+            scan::scan(party, input, output, &reduction.reducer, inclusive).await?;
+            staged.finish()
+        }
+        Collective::NeighbourAllgather { send, receive } => neighbour::allgather(party, View::of(send), receive).await,
+        Collective::NeighbourAlltoall { send, receive } => neighbour::alltoall(party, send, receive).await,
+        _ => unreachable!("`perform` does the other collectives"),
+    }
+}
+
+fn place(party: &Party<'_>, root: Root) -> usize {
+    root.rank(party.comm).0 as usize
+}
+
+fn own_block<'a>(apart: &'a Option<Buffer>, all: &Parts<'a>, rank: usize) -> View<'a> {
+    apart.as_ref().map_or_else(|| all.get(rank), View::of)
+}
+
+/// A vector, cut into what each rank gets of a reduce-scatter.
+pub fn shares_of<'a>(whole: View<'a>, bounds: Option<&'a [usize]>, ranks: usize) -> Parts<'a> {
+    bounds.map_or_else(|| Parts::even(whole, ranks), |bounds| Parts::Cut { whole, bounds })
+}
+
+/// A reduction's buffers, contiguous. In place, the input is the output.
+pub struct Staged<'a> {
+    input: Option<Stage<'a>>,
+    output: Stage<'a>,
+}
+
+impl<'a> Staged<'a> {
+    /// On a rank that `receives` nothing, the output is empty.
+    #[inline]
+    pub fn new(reduction: &'a Reduction, receives: bool) -> Result<Self> {
+        let in_place = receives && reduction.send.is_none();
+        let input = if in_place { None } else { Some(Stage::new(View::of(reduction.input()), true)?) };
+        let output = Stage::new(if receives { View::of(&reduction.receive) } else { View::EMPTY }, in_place)?;
+        Ok(Self { input, output })
+    }
+
+    #[inline]
+    pub fn views(&self) -> (View<'_>, View<'_>) {
+        (self.input.as_ref().unwrap_or(&self.output).view(), self.output.view())
+    }
+
+    #[inline]
+    pub fn finish(&self) -> Result<()> {
+        self.output.finish();
+        Ok(())
+    }
+}
