@@ -4,6 +4,7 @@ FORTRAN ?= gfortran
 
 CRATES += weft-c-generator $(ABIS:%=weft-c-%)
 PACKAGES += gfortran
+TEST_PACKAGES += cmake
 INSTALL_STEPS += $(ABIS:%=install-c-%) $(if $(FORTRAN),$(ABIS:%=install-fortran-%)) $(if $(filter mpich,$(ABIS)),install-cxx)
 
 LIBRARY_standard = libmpi_abi.so.1

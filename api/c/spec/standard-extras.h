@@ -24,10 +24,3 @@
 #define MPI_Win_f2c MPI_Win_fromint
 #define MPI_Status_c2f(c_status, f_status) (*(MPI_Status *)(void *)(f_status) = *(c_status), MPI_SUCCESS)
 #define MPI_Status_f2c(f_status, c_status) (*(c_status) = *(const MPI_Status *)(const void *)(f_status), MPI_SUCCESS)
-#define MPI_Address MPI_Get_address
-#define MPI_Errhandler_create MPI_Comm_create_errhandler
-#define MPI_Errhandler_get MPI_Comm_get_errhandler
-#define MPI_Errhandler_set MPI_Comm_set_errhandler
-#define MPI_Type_hindexed MPI_Type_create_hindexed
-#define MPI_Type_hvector MPI_Type_create_hvector
-#define MPI_Type_struct MPI_Type_create_struct

@@ -30,3 +30,15 @@ pub fn missing_page(sources: &Path) -> io::Result<String> {
         list(true),
     ))
 }
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn the_page_in_docs_is_current() {
+        let here = Path::new(env!("CARGO_MANIFEST_DIR"));
+        let written = std::fs::read_to_string(here.join("../../../docs/missing-functions.md")).unwrap();
+        assert!(written == missing_page(&here.join("../src")).unwrap(), "run `make missing-functions`");
+    }
+}

@@ -1,5 +1,7 @@
 //! Communicators, as programs hold them.
 
+pub mod duplicate;
+
 use weft_core::{Comm, Context};
 
 use crate::{Attributes, Handle, Handler, Info, Kind, Name, Object, Out, Place, Result, Scope, abi, rank, rank::Local};

@@ -53,7 +53,7 @@ impl Handler {
         Ok(rank::current()?.file_handler.clone())
     }
 
-    fn set(&self, errhandler: Handle<Errhandler>, kind: Kind) -> Result {
+    pub(crate) fn set(&self, errhandler: Handle<Errhandler>, kind: Kind) -> Result {
         let errhandler = errhandler.retain()?;
         if let Errhandler::Program(made_for, _) = *errhandler
             && made_for != kind
@@ -161,8 +161,8 @@ pub fn MPI_Comm_create_errhandler(function: Address, errhandler: Place<Errhandle
     create(Kind::Comm, function, errhandler)
 }
 
-pub fn MPI_Comm_set_errhandler(comm: &Communicator, errhandler: Handle<Errhandler>) -> Result {
-    comm.handler.set(errhandler, Kind::Comm)
+pub fn MPI_Comm_set_errhandler(comm: Handle<Communicator>, errhandler: Handle<Errhandler>) -> Result {
+    crate::communicator::duplicate::set_errhandler(comm, errhandler)
 }
 
 pub fn MPI_Comm_get_errhandler(comm: &Communicator, errhandler: Place<Errhandler>) -> Result {
@@ -239,7 +239,7 @@ pub fn MPI_Errhandler_create(function: Address, errhandler: Place<Errhandler>) -
     MPI_Comm_create_errhandler(function, errhandler)
 }
 
-pub fn MPI_Errhandler_set(comm: &Communicator, errhandler: Handle<Errhandler>) -> Result {
+pub fn MPI_Errhandler_set(comm: Handle<Communicator>, errhandler: Handle<Errhandler>) -> Result {
     MPI_Comm_set_errhandler(comm, errhandler)
 }
 

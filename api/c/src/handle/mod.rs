@@ -128,9 +128,16 @@ impl<T: Object> Handle<T> {
 
     /// Gives a handle to a new object that must know its own.
     pub fn create_with(make: impl FnOnce(Self) -> T) -> Result<Self> {
-        let handle = Self::new(table::reserve()?);
-        table::fill(handle.0, Arc::new(make(handle)), T::KIND);
-        Ok(handle)
+        Self::reserve().inspect(|handle| handle.fill(make(*handle)))
+    }
+
+    /// A handle that is not valid until it is filled.
+    pub(crate) fn reserve() -> Result<Self> {
+        table::reserve().map(Self::new)
+    }
+
+    pub(crate) fn fill(self, object: T) {
+        table::fill(self.0, Arc::new(object), T::KIND);
     }
 
     /// Every handle of this kind that a program made and has not freed.

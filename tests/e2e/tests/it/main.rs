@@ -1,5 +1,6 @@
 //! The end-to-end tests, one module for each topic.
 
+mod c_api;
 mod cluster;
 mod deadlock;
 mod failures;

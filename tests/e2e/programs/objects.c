@@ -1,0 +1,283 @@
+/* What the C API itself owns: handles, errors, attributes, info objects, names and sessions. Valid in both ABIs. */
+#include "check.h"
+
+static int class_of(int code) {
+    int class;
+    expect(MPI_Error_class(code, &class), MPI_SUCCESS);
+    return class;
+}
+
+static bool mentions(int code, const char *words) {
+    char text[MPI_MAX_ERROR_STRING];
+    int length;
+    MPI_Error_string(code, text, &length);
+    expect(length, strlen(text));
+    if (!strstr(text, words)) fprintf(stderr, "the message is: %s\n", text);
+    return strstr(text, words);
+}
+
+#define refused(call, class, words)         \
+    do {                                    \
+        int got = (call);                   \
+        expect(class_of(got), class);       \
+        expect(mentions(got, words), true); \
+    } while (0)
+
+static void return_errors(void) {
+    MPI_Comm_set_errhandler(WORLD, MPI_ERRORS_RETURN);
+    MPI_Comm_set_errhandler(MPI_COMM_SELF, MPI_ERRORS_RETURN);
+}
+
+static void bad_arguments_are_named(void) {
+    int x = 0;
+    MPI_Datatype loose;
+    return_errors();
+    refused(MPI_Send(&x, -1, MPI_INT, 0, 0, WORLD), MPI_ERR_COUNT, "rank 0: MPI_Send: `count` is -1");
+    refused(MPI_Send_c(&x, INT64_MAX, MPI_INT, 0, 0, WORLD), MPI_ERR_COUNT, "MPI_Send_c");
+    refused(MPI_Send(NULL, 1, MPI_INT, 0, 0, WORLD), MPI_ERR_BUFFER, "`buf` is a null pointer");
+    refused(MPI_Send(MPI_IN_PLACE, 1, MPI_INT, 0, 0, WORLD), MPI_ERR_BUFFER, "MPI_IN_PLACE");
+    refused(MPI_Send(&x, 1, MPI_DATATYPE_NULL, 0, 0, WORLD), MPI_ERR_TYPE, "MPI_DATATYPE_NULL");
+    refused(MPI_Send(&x, 1, MPI_INT, 1, 0, WORLD), MPI_ERR_RANK, "1");
+    refused(MPI_Send(&x, 1, MPI_INT, MPI_ANY_SOURCE, 0, WORLD), MPI_ERR_RANK, "MPI_ANY_SOURCE");
+    refused(MPI_Send(&x, 1, MPI_INT, 0, MPI_ANY_TAG, WORLD), MPI_ERR_TAG, "MPI_ANY_TAG");
+    refused(MPI_Recv(&x, 1, MPI_INT, -77, 0, WORLD, MPI_STATUS_IGNORE), MPI_ERR_RANK, "-77");
+    refused(MPI_Recv(&x, 1, MPI_INT, 0, -77, WORLD, MPI_STATUS_IGNORE), MPI_ERR_TAG, "-77");
+    refused(MPI_Isend(&x, 1, MPI_INT, 0, 0, WORLD, NULL), MPI_ERR_ARG, "`request` is a null pointer");
+    refused(MPI_Comm_rank(WORLD, NULL), MPI_ERR_ARG, "`rank` is a null pointer");
+    refused(MPI_Bcast(&x, 1, MPI_INT, 3, WORLD), MPI_ERR_ROOT, "3");
+    refused(MPI_Allreduce(MPI_IN_PLACE, &x, 1, MPI_INT, MPI_OP_NULL, WORLD), MPI_ERR_OP, "MPI_OP_NULL");
+    refused(MPI_Init(NULL, NULL), MPI_ERR_OTHER, "already");
+    MPI_Type_contiguous(1, MPI_INT, &loose);
+    refused(MPI_Send(&x, 1, loose, 0, 0, WORLD), MPI_ERR_TYPE, "MPI_Type_commit");
+    MPI_Iprobe(MPI_ANY_SOURCE, MPI_ANY_TAG, WORLD, &x, MPI_STATUS_IGNORE);
+    expect(x, false);
+}
+
+static void bad_handles_are_errors(void) {
+    int x = 0;
+    MPI_Comm comm, world = WORLD;
+    MPI_Info info;
+    MPI_Request request, pair[2];
+    return_errors();
+    MPI_Info_create(&info);
+    refused(MPI_Comm_size(MPI_Comm_fromint(MPI_Info_toint(info)), &x), MPI_ERR_COMM, "another kind");
+    refused(MPI_Comm_size(MPI_Comm_fromint(0), &x), MPI_ERR_COMM, "initialised");
+    refused(MPI_Comm_size(MPI_COMM_NULL, &x), MPI_ERR_COMM, "MPI_COMM_NULL");
+    refused(MPI_Comm_free(&world), MPI_ERR_COMM, "predefined");
+    MPI_Comm_dup(WORLD, &comm);
+    MPI_Comm copy = comm;
+    expect(MPI_Comm_fromint(MPI_Comm_toint(comm)) == comm, true);
+    MPI_Comm_free(&comm);
+    refused(MPI_Comm_free(&copy), MPI_ERR_COMM, "freed");
+
+    MPI_Isend(&x, 1, MPI_INT, MPI_PROC_NULL, 0, WORLD, &request);
+    MPI_Wait(&request, MPI_STATUS_IGNORE);
+    MPI_Irecv(&x, 1, MPI_INT, 0, 0, WORLD, &request);
+    pair[0] = MPI_REQUEST_NULL, pair[1] = request;
+    MPI_Send(&rank, 1, MPI_INT, 0, 0, WORLD);
+    MPI_Wait(&request, MPI_STATUS_IGNORE);
+    expect(class_of(MPI_Wait(&pair[1], MPI_STATUS_IGNORE)), MPI_ERR_REQUEST);
+    expect(class_of(MPI_Waitall(2, pair, MPI_STATUSES_IGNORE)), MPI_ERR_REQUEST);
+    memset(&request, 0x5a, sizeof request);
+    expect(class_of(MPI_Test(&request, &x, MPI_STATUS_IGNORE)), MPI_ERR_REQUEST);
+}
+
+static int handled, handled_class;
+static MPI_Comm handled_comm;
+
+static void note_error(MPI_Comm *comm, int *code, ...) { handled++, handled_comm = *comm, handled_class = class_of(*code); }
+
+/* The world's handler stays fatal throughout. */
+static void errors_reach_the_handler_of_their_communicator(void) {
+    int two[2] = {0}, one;
+    MPI_Errhandler handler, got;
+    MPI_Comm parent, child;
+    MPI_Request requests[2];
+    MPI_Status statuses[2];
+    MPI_Comm_dup(WORLD, &parent);
+    MPI_Comm_create_errhandler(note_error, &handler);
+    MPI_Comm_set_errhandler(parent, handler);
+    MPI_Comm_dup(parent, &child);
+    MPI_Comm_get_errhandler(child, &got);
+    expect(got == handler, true);
+    MPI_Errhandler_free(&got), MPI_Errhandler_free(&handler), MPI_Comm_free(&parent);
+
+    MPI_Irecv(&one, 1, MPI_INT, 0, 0, child, &requests[0]);
+    MPI_Send(two, 2, MPI_INT, 0, 0, child);
+    expect(class_of(MPI_Wait(&requests[0], MPI_STATUS_IGNORE)), MPI_ERR_TRUNCATE);
+    expect(handled == 1 && handled_comm == child && handled_class == MPI_ERR_TRUNCATE, true);
+
+    MPI_Isend(two, 2, MPI_INT, 0, 0, child, &requests[0]);
+    MPI_Irecv(&one, 1, MPI_INT, 0, 0, child, &requests[1]);
+    expect(MPI_Waitall(2, requests, statuses), MPI_ERR_IN_STATUS);
+    expect(statuses[0].MPI_ERROR, MPI_SUCCESS);
+    refused(statuses[1].MPI_ERROR, MPI_ERR_TRUNCATE, "MPI_Waitall");
+    expect(handled == 2 && requests[0] == MPI_REQUEST_NULL && requests[1] == MPI_REQUEST_NULL, true);
+}
+
+static void programs_add_and_remove_error_classes(void) {
+    int class, code, *last, found;
+    return_errors();
+    MPI_Add_error_class(&class);
+    MPI_Add_error_code(class, &code);
+    MPI_Add_error_string(code, "out of cheese");
+    refused(code, class, "out of cheese");
+    MPI_Comm_get_attr(WORLD, MPI_LASTUSEDCODE, &last, &found);
+    expect(found && *last == class && class > MPI_ERR_LASTCODE, true);
+    refused(MPI_Remove_error_class(class), MPI_ERR_ARG, "still has codes");
+    expect(MPI_Remove_error_string(code) || MPI_Remove_error_code(code) || MPI_Remove_error_class(class), false);
+    refused(MPI_Error_class(code, &class), MPI_ERR_ARG, "not an error code");
+}
+
+static intptr_t deleted[8];
+static int deletions, refuse_with;
+
+static int add_one(MPI_Comm comm, int key, void *extra, void *in, void *out, int *keep) {
+    (void)comm, (void)key, (void)extra;
+    *(intptr_t *)out = (intptr_t)in + 1, *keep = true;
+    return refuse_with;
+}
+
+static int note_deletion(MPI_Comm comm, int key, void *value, void *extra) {
+    (void)key, (void)extra;
+    deleted[deletions++] = (intptr_t)value;
+    return MPI_Barrier(comm);
+}
+
+static intptr_t attribute(MPI_Comm comm, int key) {
+    intptr_t value;
+    int found;
+    expect(MPI_Comm_get_attr(comm, key, &value, &found), MPI_SUCCESS);
+    return found ? value : UNTOUCHED;
+}
+
+static void attributes_are_copied_and_deleted_by_their_keys(void) {
+    int counting, same, private;
+    MPI_Comm comm, copy;
+    return_errors();
+    MPI_Comm_create_keyval(add_one, note_deletion, &counting, NULL);
+    MPI_Comm_create_keyval(MPI_COMM_DUP_FN, note_deletion, &same, NULL);
+    MPI_Comm_create_keyval(MPI_COMM_NULL_COPY_FN, MPI_COMM_NULL_DELETE_FN, &private, NULL);
+    MPI_Comm_dup(WORLD, &comm);
+    MPI_Comm_set_attr(comm, same, (void *)20);
+    MPI_Comm_set_attr(comm, counting, (void *)10);
+    MPI_Comm_set_attr(comm, private, (void *)30);
+    MPI_Comm_dup(comm, &copy);
+    expect(attribute(copy, counting) == 11 && attribute(copy, same) == 20 && attribute(copy, private) == UNTOUCHED, true);
+    MPI_Comm_free_keyval(&counting);
+    MPI_Comm_free(&copy);
+    expect(deletions == 2 && deleted[0] == 11 && deleted[1] == 20, true);
+
+    refuse_with = MPI_ERR_QUOTA;
+    expect(class_of(MPI_Comm_dup(comm, &copy)), MPI_ERR_QUOTA);
+    expect(deletions == 3 && copy == MPI_COMM_NULL, true);
+    refused(MPI_Type_set_attr(MPI_INT, same, NULL), MPI_ERR_KEYVAL, "for a communicator");
+    refused(MPI_Comm_set_attr(comm, MPI_TAG_UB, NULL), MPI_ERR_KEYVAL, "predefined");
+    expect(*(int *)attribute(WORLD, MPI_TAG_UB) >= 32767, true);
+    MPI_Comm_set_attr(MPI_COMM_SELF, same, (void *)40);
+}
+
+static void self_lost_its_attribute(void) { expect(deletions == 4 && deleted[3] == 40, true); }
+
+static void info_objects_work(void) {
+    MPI_Info info, copy;
+    char text[MPI_MAX_INFO_KEY];
+    int count, room = 3, found;
+    MPI_Info_create(&info);
+    MPI_Info_set(info, "first", "old"), MPI_Info_set(info, "second", "2"), MPI_Info_set(info, "first", "replaced");
+    MPI_Info_dup(info, &copy);
+    MPI_Info_delete(info, "first");
+    MPI_Info_get_nkeys(info, &count);
+    MPI_Info_get_nthkey(copy, 0, text);
+    expect(count == 1 && !strcmp(text, "first"), true);
+    MPI_Info_get_string(copy, "first", &room, text, &found);
+    expect(found && room == sizeof "replaced" && !strcmp(text, "re"), true);
+    MPI_Info_free(&info), MPI_Info_free(&copy);
+    expect(info == MPI_INFO_NULL, true);
+}
+
+static void names_are_kept_and_cut_to_fit(void) {
+    char name[2 * MPI_MAX_OBJECT_NAME] = "";
+    int length;
+    MPI_Type_get_name(MPI_DOUBLE_INT, name, &length);
+    expect(strcmp(name, "MPI_DOUBLE_INT"), 0);
+    MPI_Comm_set_name(WORLD, memset(name, 'x', sizeof name - 1));
+    MPI_Comm_get_name(WORLD, name, &length);
+    expect(length, MPI_MAX_OBJECT_NAME - 1);
+}
+
+static void use_a_session(void) {
+    MPI_Session session;
+    MPI_Info info;
+    char text[32];
+    int room = sizeof text, found;
+    MPI_Session_init(MPI_INFO_NULL, MPI_ERRORS_RETURN, &session);
+    MPI_Session_get_pset_info(session, "mpi://WORLD", &info);
+    MPI_Info_get_string(info, "mpi_size", &room, text, &found);
+    expect(found && atoi(text) == 2, true);
+    refused(MPI_Session_get_pset_info(session, "mpi://moon", &info), MPI_ERR_ARG, "mpi://moon");
+    expect(MPI_Session_finalize(&session), MPI_SUCCESS);
+}
+
+static int queries, frees, cancels;
+
+static int query(void *state, MPI_Status *status) {
+    queries++, status->MPI_TAG = *(int *)state;
+    MPI_Status_set_cancelled(status, false);
+    return MPI_Status_set_elements_c(status, MPI_INT, 3000000000);
+}
+
+static int release(void *state) { return (void)state, frees++, MPI_SUCCESS; }
+
+static int cancel(void *state, int complete) { return (void)state, cancels += 1 + complete, MPI_SUCCESS; }
+
+static void generalized_requests_run_their_callbacks(void) {
+    int tag = 9, done, index;
+    MPI_Count count;
+    MPI_Request requests[2] = {MPI_REQUEST_NULL};
+    MPI_Status status;
+    MPI_Grequest_start(query, release, cancel, &tag, &requests[1]);
+    MPI_Test(&requests[1], &done, &status);
+    MPI_Cancel(&requests[1]);
+    expect(!done && !queries && cancels == 1, true);
+    MPI_Grequest_complete(requests[1]);
+    MPI_Waitany(2, requests, &index, &status);
+    MPI_Get_count_c(&status, MPI_INT, &count);
+    expect(index == 1 && status.MPI_TAG == 9 && count == 3000000000 && frees == 1, true);
+    expect(count_of(&status, MPI_INT), MPI_UNDEFINED);
+
+    MPI_Grequest_start(query, release, cancel, &tag, &requests[0]);
+    requests[1] = requests[0];
+    MPI_Request_free(&requests[0]);
+    expect(frees, 1);
+    MPI_Grequest_complete(requests[1]);
+    expect(frees, 2);
+}
+
+static int sends;
+
+int MPI_Send(const void *buf, int count, MPI_Datatype type, int dest, int tag, MPI_Comm comm) {
+    return sends++, PMPI_Send(buf, count, type, dest, tag, comm);
+}
+
+static void a_profiler_sees_only_the_programs_calls(void) {
+    int in;
+    MPI_Sendrecv(&rank, 1, MPI_INT, 0, 0, &in, 1, MPI_INT, 0, 0, WORLD, MPI_STATUS_IGNORE);
+    MPI_Send(&rank, 1, MPI_INT, MPI_PROC_NULL, 0, WORLD);
+    expect(sends, 1);
+}
+
+static const Case CASES[] = {
+    CASE(bad_arguments_are_named, .ranks = 1),
+    CASE(bad_handles_are_errors, .ranks = 1),
+    CASE(errors_reach_the_handler_of_their_communicator, .ranks = 1),
+    CASE(programs_add_and_remove_error_classes, .ranks = 1),
+    CASE(attributes_are_copied_and_deleted_by_their_keys, .ranks = 2, .after_finalize = self_lost_its_attribute),
+    CASE(info_objects_work, .ranks = 1, .before_init = info_objects_work, .after_finalize = info_objects_work),
+    CASE(names_are_kept_and_cut_to_fit, .ranks = 1),
+    CASE(use_a_session, .ranks = 2, .before_init = use_a_session),
+    CASE(generalized_requests_run_their_callbacks, .ranks = 1),
+    CASE(a_profiler_sees_only_the_programs_calls, .ranks = 1),
+};
+
+int main(int argc, char **argv) { return check_main(argc, argv, CASES, LENGTH(CASES)); }

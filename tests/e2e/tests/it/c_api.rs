@@ -1,0 +1,142 @@
+//! The C API in both ABIs, Fortran, and the ways in which other people's builds and binaries find Weft.
+
+use std::fs;
+
+use tempfile::TempDir;
+use weft_e2e::{Job, SHM, cases, installed, mpiexec, pass_all_cases, pass_checks, program, source, transports};
+
+const ABIS: [&str; 2] = ["--abi=standard", "--abi=mpich"];
+
+/// Builds a file of `tests/e2e/programs` into `folder`.
+fn build(folder: &TempDir, wrapper: &str, abi: &str, file: &str) -> String {
+    let (input, output) =
+        (source(&format!("tests/e2e/programs/{file}")), format!("{}/program", folder.path().display()));
+    Job::new(&installed(wrapper)).args([abi, "-I", &source("tests/checks"), &input, "-o", &output]).succeeds();
+    output
+}
+
+#[test]
+fn every_form_of_message_and_completion_works() {
+    pass_all_cases("messages.c", &transports());
+}
+
+#[test]
+fn handles_errors_attributes_and_sessions_work() {
+    pass_all_cases("objects.c", &[SHM]);
+}
+
+#[test]
+fn the_same_programs_pass_in_mpichs_abi() {
+    for file in ["messages.c", "objects.c"] {
+        let folder = TempDir::new().unwrap();
+        let built = build(&folder, "bin/mpicc", "--abi=mpich", file);
+        for (name, ranks) in cases(file) {
+            mpiexec(["-n", &ranks.to_string(), &built, &name]).run().finished(ranks);
+        }
+    }
+}
+
+#[test]
+fn a_job_goes_on_after_a_bad_call() {
+    pass_checks("faults", &["truncation", "invalid_rank", "freed_handle", "stale_handle", "garbage_handle"], &SHM);
+}
+
+#[test]
+fn a_fatal_error_names_the_rank_the_call_and_the_cause() {
+    for (when, message) in [
+        ("before", "rank 0: MPI_Send: called before MPI_Init"),
+        ("fatal", "rank 0: MPI_Send: tag -5 is not valid: tags run from 0 to 2147483647 (MPI_ERR_TAG)"),
+        ("after", "rank 0: MPI_Type_size: called after MPI_Finalize"),
+    ] {
+        mpiexec([&program("lifetime.c"), when]).fails(&[message]);
+    }
+}
+
+#[test]
+fn a_program_with_only_sessions_ends_cleanly() {
+    assert_eq!(mpiexec(["-n", "2", &program("lifetime.c"), "sessions"]).succeeds().stderr, "");
+}
+
+#[test]
+fn fortran_programs_work_in_both_abis() {
+    for (abi, file) in ABIS.into_iter().flat_map(|abi| [(abi, "module.f90"), (abi, "include.f")]) {
+        let folder = TempDir::new().unwrap();
+        mpiexec(["-n", "2", &build(&folder, "bin/mpifort", abi, file)]).run().finished(2);
+    }
+}
+
+/// Builds `a.out` for MPICH's ABI, with a run path to a library that only greets the launcher as MPICH does.
+fn on_a_stranger(then: &str) -> Job {
+    let stranger = r#"
+        #include <stdio.h>
+        #include <stdlib.h>
+        #include <unistd.h>
+        static int say(const char *line) {
+            char reply[999];
+            int launcher = atoi(getenv("PMI_FD"));
+            dprintf(launcher, "%s\n", line);
+            return read(launcher, reply, sizeof reply) <= 0;
+        }
+        int MPI_Init() { exit(say("cmd=init pmi_version=1 pmi_subversion=1") || say("cmd=finalize")); }"#;
+    let script = format!(
+        "mkdir old && cc -shared -fPIC stranger.c -o old/libmpi.so.12 && \
+         cc {} -I{} -L{} -lmpi -Wl,--disable-new-dtags,-rpath,$PWD/old && {then}",
+        source("tests/e2e/programs/lifetime.c"),
+        installed("include/mpich"),
+        installed("lib"),
+    );
+    Job::script(&script).file("stranger.c", stranger)
+}
+
+#[test]
+fn the_abi_option_outranks_a_run_path() {
+    let ending = on_a_stranger("mpiexec --abi MPICH -n 2 ./a.out").succeeds().prints("2 ranks on Weft");
+    assert_eq!(ending.stderr, "");
+}
+
+#[test]
+fn a_program_on_another_library_gets_one_warning_with_the_remedy() {
+    let ending = on_a_stranger("mpiexec -n 2 ./a.out").succeeds().says(&["another MPI library", "--abi mpich"]);
+    assert_eq!(ending.stderr.lines().count(), 1, "{ending}");
+    let open_mpi = "cc -shared -xc /dev/null -o libmpi.so.40 && echo 'int main() {}' | \
+                    cc -xc - -xnone -Wl,--no-as-needed,-rpath,$PWD -L. -l:libmpi.so.40 && mpiexec ./a.out";
+    Job::script(open_mpi).succeeds().says(&["linked with Open MPI", "mpicc"]);
+}
+
+#[test]
+fn cmake_finds_weft_for_c_and_fortran() {
+    let lists = format!(
+        "cmake_minimum_required(VERSION 3.12)\nproject(user C Fortran)\nfind_package(MPI 5.0 REQUIRED)\n\
+         add_executable(c {0}/lifetime.c)\ntarget_link_libraries(c MPI::MPI_C)\n\
+         add_executable(fortran {0}/module.f90)\ntarget_link_libraries(fortran MPI::MPI_Fortran)\n",
+        source("tests/e2e/programs")
+    );
+    let script = "cmake -B out && cmake --build out && mpiexec -n 2 out/c && mpiexec -n 2 out/fortran";
+    Job::script(script).file("CMakeLists.txt", &lists).succeeds().prints("2 ranks on Weft").finished(2);
+}
+
+#[test]
+fn pkg_config_gives_flags_that_build_a_program() {
+    let script = format!(
+        "cc {0}/lifetime.c $(pkg-config --cflags --libs mpi) -o c && mpiexec -n 2 ./c && \
+         gfortran {0}/module.f90 $(pkg-config --cflags --libs mpi-fort) -o fortran && mpiexec -n 2 ./fortran",
+        source("tests/e2e/programs")
+    );
+    let job = Job::script(&script).env("PKG_CONFIG_PATH", &installed("lib/pkgconfig"));
+    job.succeeds().prints("2 ranks on Weft").finished(2);
+}
+
+#[test]
+fn both_libraries_export_all_that_their_headers_declare() {
+    for (abi, folder) in ABIS.into_iter().zip(["include", "include/mpich"]) {
+        let header = fs::read_to_string(installed(&format!("{folder}/mpi.h"))).unwrap();
+        let declared = header.lines().filter(|line| line.ends_with(");") && !line.starts_with("typedef"));
+        let names: Vec<_> = declared.filter_map(|line| line.split([' ', '(']).nth(1)).collect();
+        assert!(names.len() > 1200);
+        let text = format!("#include <mpi.h>\nvoid *all[] = {{{}}};\nint main() {{}}", names.join(", "));
+        Job::script(&format!("mpicc {abi} all.c && ./a.out")).file("all.c", &text).succeeds();
+        let strict =
+            format!("mpicc {abi} -std=c89 -Wall -Wextra -Werror -c h.c && mpicxx {abi} -Wall -Werror -xc++ -c h.c");
+        Job::script(&strict).file("h.c", "#include <mpi.h>\n").succeeds();
+    }
+}
