@@ -6,6 +6,7 @@ pub mod datatype;
 pub mod deadlock;
 mod envelope;
 mod error;
+pub mod file;
 mod group;
 pub mod launch;
 mod matching;

@@ -7,7 +7,7 @@ use std::sync::Arc;
 use super::Datatype;
 use super::copy::{self, Side};
 use super::plan::Plan;
-use super::walk::{Blocks, Strip, walk};
+use super::walk::{Blocks, Strip, Visitor, walk};
 
 /// Memory that an operation reads or writes. The promise that it is valid is made once, by whoever makes the buffer.
 #[derive(Clone)]
@@ -185,16 +185,26 @@ impl Buffer {
     }
 }
 
-#[inline(never)]
-unsafe fn scattered<const PACK: bool>(plan: &Plan, base: *mut u8, offset: usize, mut packed: *mut u8, len: usize) {
-    walk(plan, offset, len, &mut |strip: Strip| {
-        let memory = Side { first: base.wrapping_offset(strip.offset), stride: strip.stride };
-        let stream = Side { first: packed, stride: strip.len as isize };
+/// Copies the blocks of a walk. Only `transfer` makes one, for bytes that both sides have.
+struct Copier<const PACK: bool> {
+    base: *mut u8,
+    packed: *mut u8,
+}
+
+impl<const PACK: bool> Visitor for Copier<PACK> {
+    #[inline(always)]
+    fn visit(&mut self, strip: Strip, packed: usize, packed_stride: usize) {
+        let memory = Side { first: self.base.wrapping_offset(strip.offset), stride: strip.stride };
+        let stream = Side { first: self.packed.wrapping_add(packed), stride: packed_stride as isize };
         let (from, to) = if PACK { (memory, stream) } else { (stream, memory) };
-        // SAFETY: the walk shows only blocks of the stream, `len` bytes in all, which is what `packed` holds.
+        // SAFETY: the walk shows only blocks of the stream, and only places within the bytes it was asked for.
         unsafe { copy::strided(from, to, strip.len, strip.count) };
-        packed = packed.wrapping_add(strip.len * strip.count);
-    });
+    }
+}
+
+#[inline(never)]
+unsafe fn scattered<const PACK: bool>(plan: &Plan, base: *mut u8, offset: usize, packed: *mut u8, len: usize) {
+    walk(plan, offset..offset + len, &mut Copier::<PACK> { base, packed });
 }
 
 impl Default for Buffer {

@@ -11,6 +11,7 @@ mod external;
 mod fortran;
 mod plan;
 mod recipe;
+mod region;
 mod signature;
 #[cfg(test)]
 mod tests;

@@ -26,6 +26,25 @@ pub enum Recipe {
 }
 
 impl Recipe {
+    /// The older types that it is made of.
+    pub fn types(&self) -> &[Datatype] {
+        match self {
+            Self::Dup { old }
+            | Self::Contiguous { old, .. }
+            | Self::Vector { old, .. }
+            | Self::Hvector { old, .. }
+            | Self::Indexed { old, .. }
+            | Self::Hindexed { old, .. }
+            | Self::IndexedBlock { old, .. }
+            | Self::HindexedBlock { old, .. }
+            | Self::Subarray { old, .. }
+            | Self::Darray { old, .. }
+            | Self::Resized { old, .. } => std::slice::from_ref(old),
+            Self::Struct { types, .. } => types,
+            Self::F90Integer { .. } | Self::F90Real { .. } | Self::F90Complex { .. } => &[],
+        }
+    }
+
     pub(super) fn types_mut(&mut self) -> &mut [Datatype] {
         match self {
             Self::Dup { old }

@@ -19,13 +19,22 @@ fn step(offset: isize, times: usize, stride: isize) -> isize {
     offset.wrapping_add(stride.wrapping_mul(times as isize))
 }
 
-/// Shows `visit` the blocks that hold `len` bytes from byte `skip` on, in a stream of the plan's elements.
+/// Takes blocks in memory, and their places in the stream: from `packed` on, `packed_stride` apart.
+pub(super) trait Visitor {
+    fn visit(&mut self, strip: Strip, packed: usize, packed_stride: usize);
+}
+
+/// An array of small structs is walked field by field, this many structs at a time: few enough to stay in the cache.
+const BATCH: usize = 128;
+
+/// Shows the visitor the blocks that hold `bytes` of a stream of the plan's elements, in no particular order. Places in
+/// the stream count from the first of those bytes.
 #[inline]
-pub(super) fn walk(plan: &Plan, skip: usize, len: usize, visit: &mut impl FnMut(Strip)) {
+pub(super) fn walk(plan: &Plan, bytes: Range<usize>, visitor: &mut impl Visitor) {
     match &*plan.runs {
-        _ if len == 0 => {}
-        [only] if only.is_block() => blocks(only.offset, only.len, plan.extent, skip, len, visit),
-        _ => items(plan, 0, plan.extent, skip, len, visit),
+        _ if bytes.is_empty() => {}
+        [only] if only.is_block() => blocks(only.offset, only.len, plan.extent, bytes, 0, visitor),
+        _ => items(plan, 0, plan.extent, bytes, 0, visitor),
     }
 }
 
@@ -34,53 +43,80 @@ fn items(
     plan: &Plan,
     mut origin: isize,
     stride: isize,
-    mut skip: usize,
-    mut len: usize,
-    visit: &mut impl FnMut(Strip),
+    bytes: Range<usize>,
+    mut packed: usize,
+    visitor: &mut impl Visitor,
 ) {
+    let (mut skip, end) = (bytes.start, packed + bytes.len());
     if skip >= plan.size {
         origin = step(origin, skip / plan.size, stride);
         skip %= plan.size;
     }
-    let mut first = plan.run_at(skip);
-    skip -= plan.runs[first].start;
-    loop {
+    let by_field = plan.size <= 256 && bytes.len() >= 8 * plan.size && plan.runs.iter().all(|run| run.item.is_none());
+    while packed < end {
+        if by_field && skip == 0 && end - packed >= plan.size {
+            let count = BATCH.min((end - packed) / plan.size);
+            for run in &plan.runs {
+                for index in 0..run.count {
+                    let offset = step(origin.wrapping_add(run.offset), index, run.stride);
+                    let start = packed + run.start + index * run.len;
+                    visitor.visit(Strip { offset, len: run.len, count, stride }, start, plan.size);
+                }
+            }
+            (origin, packed) = (step(origin, count, stride), packed + count * plan.size);
+            continue;
+        }
+        let first = plan.run_at(skip);
+        skip -= plan.runs[first].start;
         for run in &plan.runs[first..] {
             let offset = origin.wrapping_add(run.offset);
-            let size = run.size();
-            let take = len.min(size - skip);
+            let take = (end - packed).min(run.size() - skip);
             match &run.item {
-                Some(item) => items(item, offset, run.stride, skip, take, visit),
-                None if take == size => visit(Strip { offset, len: run.len, count: run.count, stride: run.stride }),
-                None => blocks(offset, run.len, run.stride, skip, take, visit),
+                Some(item) => items(item, offset, run.stride, skip..skip + take, packed, visitor),
+                None if take == run.size() => {
+                    visitor.visit(
+                        Strip { offset, len: run.len, count: run.count, stride: run.stride },
+                        packed,
+                        run.len,
+                    );
+                }
+                None => blocks(offset, run.len, run.stride, skip..skip + take, packed, visitor),
             }
-            len -= take;
-            if len == 0 {
+            (skip, packed) = (0, packed + take);
+            if packed == end {
                 return;
             }
-            skip = 0;
         }
-        first = 0;
         origin = origin.wrapping_add(stride);
     }
 }
 
 /// Walks blocks of `size` bytes: the end of one, many whole ones, the start of one.
 #[inline(never)]
-fn blocks(origin: isize, size: usize, stride: isize, skip: usize, mut len: usize, visit: &mut impl FnMut(Strip)) {
-    let (mut offset, inside) = (step(origin, skip / size, stride), skip % size);
+fn blocks(
+    origin: isize,
+    size: usize,
+    stride: isize,
+    bytes: Range<usize>,
+    mut packed: usize,
+    visitor: &mut impl Visitor,
+) {
+    let (mut offset, inside, mut len) = (step(origin, bytes.start / size, stride), bytes.start % size, bytes.len());
     if inside != 0 {
         let take = len.min(size - inside);
-        visit(Strip { offset: offset.wrapping_add(inside as isize), len: take, count: 1, stride });
-        offset = offset.wrapping_add(stride);
-        len -= take;
+        visitor.visit(Strip { offset: offset.wrapping_add(inside as isize), len: take, count: 1, stride }, packed, 0);
+        (offset, packed, len) = (offset.wrapping_add(stride), packed + take, len - take);
     }
     let (count, rest) = (len / size, len % size);
     if count != 0 {
-        visit(Strip { offset, len: size, count, stride });
+        visitor.visit(Strip { offset, len: size, count, stride }, packed, size);
     }
     if rest != 0 {
-        visit(Strip { offset: step(offset, count, stride), len: rest, count: 1, stride });
+        visitor.visit(
+            Strip { offset: step(offset, count, stride), len: rest, count: 1, stride },
+            packed + len - rest,
+            0,
+        );
     }
 }
 
@@ -129,6 +165,40 @@ impl Blocks {
         let strip = Strip { offset: origin.wrapping_add(bytes.start as isize), len: bytes.len(), count: 1, stride: 0 };
         Self { plan: None, left: bytes, strip }
     }
+
+    /// Where the next block starts.
+    #[inline]
+    pub(crate) fn peek(&mut self) -> Option<isize> {
+        if self.left.is_empty() {
+            return None;
+        }
+        if self.strip.count == 0 {
+            self.strip = strip_at(self.plan.as_ref()?, self.left.start);
+        }
+        Some(self.strip.offset)
+    }
+
+    /// How far into the stream the next block is.
+    pub(crate) fn position(&self) -> usize {
+        self.left.start
+    }
+
+    /// Takes as many ascending blocks of one run as end by displacement `end`, or else the part of one that does.
+    pub(super) fn next_strip_below(&mut self, end: isize) -> Option<Strip> {
+        let room = end.abs_diff(self.peek().filter(|&start| start < end)?);
+        let Strip { offset, len, count, stride } = self.strip;
+        let part = room.min(self.left.len());
+        if part < len {
+            self.left.start += part;
+            self.strip = Strip { offset: offset + part as isize, len: len - part, count: 1, stride };
+            return Some(Strip { offset, len: part, count: 1, stride });
+        }
+        let count = count.min(self.left.len() / len).min((room - len) / stride.max(1) as usize + 1);
+        self.left.start += count * len;
+        self.strip.offset = step(offset, count, stride);
+        self.strip.count -= count;
+        Some(Strip { offset, len, count, stride })
+    }
 }
 
 impl Iterator for Blocks {
@@ -136,13 +206,7 @@ impl Iterator for Blocks {
 
     #[inline]
     fn next(&mut self) -> Option<(isize, usize)> {
-        if self.left.is_empty() {
-            return None;
-        }
-        if self.strip.count == 0 {
-            self.strip = strip_at(self.plan.as_ref()?, self.left.start);
-        }
-        let block = (self.strip.offset, self.strip.len.min(self.left.len()));
+        let block = (self.peek()?, self.strip.len.min(self.left.len()));
         self.strip.offset = self.strip.offset.wrapping_add(self.strip.stride);
         self.strip.count -= 1;
         self.left.start += block.1;

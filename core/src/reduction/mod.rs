@@ -12,9 +12,12 @@ pub(crate) mod wide;
 
 use std::sync::Arc;
 
-use crate::datatype::Datatype;
+use crate::datatype::{Buffer, Datatype};
 use crate::{Result, error};
 use kernel::Kernel;
+
+/// About how much is reduced at a time when the elements have to be copied for it.
+const STAGE_BYTES: usize = 64 * 1024;
 
 /// A predefined operation. Its number, `builtin as u8`, is its place in [`Builtin::ALL`] and its reducer's code.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Hash)]
@@ -189,6 +192,27 @@ impl Reducer {
     /// The name of the operation with this [`code`](Self::code).
     pub fn name_of(code: u8) -> &'static str {
         Builtin::ALL.get(usize::from(code)).map_or("a user-defined operation", |builtin| builtin.name())
+    }
+
+    /// Sets `later = earlier op later`, for two separate buffers of the same length and any layout.
+    pub fn fold(&self, earlier: &Buffer, later: &Buffer) {
+        let len = later.len();
+        assert!(earlier.len() == len && len.is_multiple_of(self.element_size));
+        if let (Some(input), Some(inout)) = (earlier.contiguous(), later.contiguous()) {
+            // SAFETY: both have `len` bytes, by their makers' promises.
+            return unsafe { self.combine(input, inout, inout, len) };
+        }
+        let step = STAGE_BYTES.next_multiple_of(self.element_size);
+        let (mut input, mut inout) = (vec![0; step.min(len)], vec![0; step.min(len)]);
+        for done in (0..len).step_by(step) {
+            let take = step.min(len - done);
+            earlier.pack(done, &mut input[..take]);
+            later.pack(done, &mut inout[..take]);
+            let result = inout.as_mut_ptr();
+            // SAFETY: both stages hold `take` bytes.
+            unsafe { self.combine(input.as_ptr(), result, result, take) };
+            later.unpack(done, &inout[..take]);
+        }
     }
 
     /// Sets `out = earlier op later`, element by element.

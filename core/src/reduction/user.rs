@@ -2,11 +2,8 @@
 
 use std::sync::Arc;
 
-use super::UserFunction;
+use super::{STAGE_BYTES, UserFunction};
 use crate::datatype::{Buffer, Datatype};
-
-/// How much memory the elements of one call may span when they have to be unpacked for it.
-const STAGE_BYTES: usize = 64 * 1024;
 
 pub(super) struct Bound {
     function: Arc<UserFunction>,

@@ -1,8 +1,13 @@
 //! Datatypes, as programs hold them.
 
+pub mod constructor;
+pub mod contents;
+pub mod kind;
+pub mod pack;
+
 use std::sync::atomic::{AtomicBool, Ordering::Relaxed};
 
-use weft_core::datatype::{Basic, Datatype};
+use weft_core::datatype::{Basic, Datatype, Recipe};
 
 use crate::{Attributes, Error, Handle, Kind, Name, Object, Result, abi, error, handle::Predefined};
 
@@ -71,4 +76,26 @@ pub(crate) fn define_predefined() {
             PREDEFINED.define(*handle, Type { name: Name::new(name), ..Type::new(datatype, true) });
         }
     }
+}
+
+/// Gives a derived type a handle, which the type itself remembers for the program's callbacks.
+fn register(datatype: Datatype, committed: bool) -> Result<Handle<Type>> {
+    Handle::create_with(|handle| {
+        let mut datatype = datatype;
+        datatype.set_handle(handle.value() as u64);
+        Type::new(datatype, committed)
+    })
+}
+
+/// Fortran's kinds are predefined too, though they have no names.
+fn is_predefined(datatype: &Datatype) -> bool {
+    matches!(
+        datatype.recipe(),
+        None | Some(Recipe::F90Integer { .. } | Recipe::F90Real { .. } | Recipe::F90Complex { .. })
+    )
+}
+
+/// A handle to return to the program: the type's own if it is predefined, else a new one that the program must free.
+pub(crate) fn share(datatype: &Datatype) -> Result<Handle<Type>> {
+    if is_predefined(datatype) { Ok(Handle::new(datatype.handle() as usize)) } else { register(datatype.clone(), true) }
 }

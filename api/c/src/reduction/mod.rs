@@ -1,8 +1,12 @@
 //! Reduction operations, as programs hold them.
 
+use std::ffi::c_void;
+use std::mem;
+
+use weft_core::datatype::Datatype;
 use weft_core::reduction::{Builtin, Op};
 
-use crate::{Kind, Object, abi, handle::Predefined};
+use crate::{Address, Handle, Kind, Object, Out, Place, Result, Type, abi, error, handle::Predefined};
 
 /// What an `MPI_Op` names.
 pub struct Operation {
@@ -26,4 +30,44 @@ pub(crate) fn define_predefined() {
             PREDEFINED.define(*handle, Operation { op: Op::builtin(*builtin) });
         }
     }
+}
+
+/// The count is an `int` or an `MPI_Count`.
+type UserFunction = unsafe extern "C" fn(input: *const u8, inout: *mut u8, count: *mut c_void, datatype: *mut c_void);
+
+fn create(function: Address, commute: bool, large: bool, op: Place<Operation>) -> Result {
+    // SAFETY: the program passed a function of this type; a null pointer becomes `None`.
+    let function = unsafe { mem::transmute::<*mut u8, Option<UserFunction>>(function.pointer()) };
+    let function = function.ok_or_else(|| error!(Arg, "the function is a null pointer"))?;
+    let call = move |input, inout, count: usize, datatype: &Datatype| {
+        let (mut wide, mut narrow) = (count as i64, count as i32);
+        let count = if large { (&raw mut wide).cast() } else { (&raw mut narrow).cast() };
+        // SAFETY: the core passes `count` elements of the datatype on both sides, as the function expects.
+        Handle::<Type>::new(datatype.handle() as usize)
+            .with_address(|handle| unsafe { function(input, inout, count, handle) });
+    };
+    op.create(Operation { op: Op::user(Box::new(call), commute) })
+}
+
+pub fn MPI_Op_create(function: Address, commute: bool, op: Place<Operation>) -> Result {
+    create(function, commute, false, op)
+}
+
+pub fn MPI_Op_create_c(function: Address, commute: bool, op: Place<Operation>) -> Result {
+    create(function, commute, true, op)
+}
+
+pub fn MPI_Op_free(op: Place<Operation>) -> Result {
+    op.free().map(drop)
+}
+
+pub fn MPI_Op_commutative(op: &Operation, commute: Out) -> Result {
+    commute.set(op.op.is_commutative());
+    Ok(())
+}
+
+pub fn MPI_Reduce_local(input: Address, inout: Address, count: usize, datatype: &Type, op: &Operation) -> Result {
+    let (earlier, later) = (input.buffer(count, datatype)?, inout.buffer(count, datatype)?);
+    op.op.bind(&datatype.datatype)?.fold(&earlier, &later);
+    Ok(())
 }

@@ -70,7 +70,7 @@ proptest! {
     }
 
     #[test]
-    fn packing_resumes_at_any_byte(datatype in datatypes(), count in 0..4usize, piece in 1..400usize) {
+    fn packing_resumes_at_any_byte(datatype in datatypes(), count in prop_oneof![0..4usize, 8..20usize], piece in 1..400usize) {
         let places = Model::of(&datatype).places(count);
         let mut memory = Memory::around(&places, 0);
         let stream: Vec<u8> = places.iter().map(|&place| *memory.at(place)).collect();
@@ -81,6 +81,10 @@ proptest! {
         }
         prop_assert_eq!(&packed, &stream);
         prop_assert_eq!(&buffer.to_vec(), &stream);
+        if places.iter().collect::<std::collections::HashSet<_>>().len() < places.len() {
+            // Receiving into a type that overlaps itself is erroneous.
+            return Ok(());
+        }
 
         let mut expected = Memory::around(&places, 3);
         places.iter().zip(&stream).for_each(|(&place, &byte)| *expected.at(place) = byte);
@@ -109,6 +113,21 @@ proptest! {
         if let Ok(received) = Datatype::deserialise(&wire) {
             let span = received.span(1).unwrap();
             prop_assert!(received.blocks(0..received.size()).take(5000).all(|(at, len)| span.start <= at && at + len as isize <= span.end));
+        }
+    }
+
+    #[test]
+    fn an_ascending_type_is_cut_into_regions_without_loss(datatype in datatypes(), len in 1..200usize) {
+        let places = Model::of(&datatype).places(1);
+        prop_assert_eq!(datatype.ascends(), places.is_sorted_by(|a, b| a < b));
+        if datatype.ascends() {
+            let (mut blocks, mut found) = (datatype.blocks(0..datatype.size()), Vec::new());
+            while let Some(origin) = blocks.peek() {
+                let region = blocks.take_region(origin, len).unwrap();
+                prop_assert!(region.span(1).unwrap().end <= len as isize);
+                found.extend(places_of(region.blocks(0..region.size())).iter().map(|place| origin + place));
+            }
+            prop_assert_eq!(found, places);
         }
     }
 
@@ -145,6 +164,17 @@ fn strided_copies_of_every_block_length_touch_only_their_blocks() {
         memory.buffer(1, &datatype).unpack(0, &stream);
         assert_eq!(memory.bytes, expected.bytes, "blocks of {len}");
     }
+}
+
+#[test]
+fn a_long_array_of_structs_is_packed_in_order() {
+    let datatype = structure(&[(1, 0, BYTE), (1, 4, &Datatype::vector(2, 1, 2, INT).unwrap()), (3, 21, BYTE)]);
+    let places = Model::of(&datatype).places(300);
+    let mut memory = Memory::around(&places, 0);
+    let stream: Vec<u8> = places.iter().map(|&place| *memory.at(place)).collect();
+    let mut packed = vec![0; stream.len() - 10];
+    memory.buffer(300, &datatype).pack(5, &mut packed);
+    assert_eq!(packed, stream[5..stream.len() - 5]);
 }
 
 #[test]

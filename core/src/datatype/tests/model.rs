@@ -23,7 +23,7 @@ impl Model {
             };
             return new;
         };
-        let olds: Vec<Model> = recipe.clone().types_mut().iter().map(Self::of).collect();
+        let olds: Vec<Model> = recipe.types().iter().map(Self::of).collect();
         let old = olds.first().cloned().unwrap_or_default();
         let extent = old.extent();
         match recipe {

@@ -2,8 +2,10 @@
 
 mod c_api;
 mod cluster;
+mod datatypes;
 mod deadlock;
 mod failures;
+mod files;
 mod hosts;
 mod installation;
 mod launching;

@@ -1,0 +1,204 @@
+//! Reads and writes: from a call's arguments to places in the file, and the choice of how to reach them.
+
+use std::sync::Arc;
+
+use super::channel::Channel;
+use super::gathering::{Gathering, Summary};
+use super::hints::Hints;
+use super::representation::staging;
+use super::view::Places;
+use super::{Data, File, Representation, View, independent};
+use crate::datatype::Buffer;
+use crate::{Request, Result, Status, error};
+
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub enum Direction {
+    Read,
+    Write,
+}
+
+/// Where an access starts. A pointer moves past all that was asked for, even if the file ends first.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub enum Position {
+    /// An offset in etypes.
+    At(u64),
+    Individual,
+    /// The shared pointer. In a collective call the ranks' data lie in rank order.
+    Shared,
+}
+
+/// An access whose place is settled.
+struct Access {
+    file: File,
+    direction: Direction,
+    data: Data,
+    view: Arc<View>,
+    offset: u64,
+    places: Places,
+    atomic: bool,
+    hints: Hints,
+    /// The data in the file's representation, unless that is the native one.
+    converted: Option<Vec<u8>>,
+}
+
+impl File {
+    /// Reads or writes without the other ranks. Returns the bytes of `data` that were moved.
+    pub fn access(&self, direction: Direction, position: Position, data: Data) -> Result<usize> {
+        self.allows(direction, position)?;
+        self.prepare(direction, position, data)?.run_alone()
+    }
+
+    /// The nonblocking form of [`File::access`]. The request is complete when this returns.
+    pub fn start(&self, direction: Direction, position: Position, data: Data) -> Result<Request> {
+        let status = Status { bytes: self.access(direction, position, data)?, ..Status::EMPTY };
+        self.comm().process().spawn(self.comm().context(), async move { status })
+    }
+
+    /// The collective form of [`File::access`].
+    pub fn access_all(&self, direction: Direction, position: Position, data: Data) -> Result<usize> {
+        self.comm().process().block_on(self.begin_all(direction, position, data)?)
+    }
+
+    /// The nonblocking form of [`File::access_all`], for any position but the shared pointer.
+    pub fn start_all(&self, direction: Direction, position: Position, data: Data) -> Result<Request> {
+        let access = self.begin_all(direction, position, data)?;
+        let status = async { access.await.map(|bytes| Status { bytes, ..Status::EMPTY }) };
+        self.comm().process().spawn(self.comm().context(), status)
+    }
+
+    /// The first half of a split collective access. It does all the work.
+    pub fn begin_split(&self, direction: Direction, position: Position, data: Data) -> Result<()> {
+        if self.state().split.is_some() {
+            return Err(error!(Io, "a split collective access to {:?} has begun and not ended", self.0.storage.path));
+        }
+        let bytes = self.access_all(direction, position, data)?;
+        self.state().split = Some((direction, bytes));
+        Ok(())
+    }
+
+    pub fn end_split(&self, direction: Direction) -> Result<usize> {
+        let begun = self.state().split.take_if(|(begun, _)| *begun == direction);
+        let missing = || error!(Io, "no matching split collective access to {:?} has begun", self.0.storage.path);
+        begun.map(|(_, bytes)| bytes).ok_or_else(missing)
+    }
+
+    fn begin_all(
+        &self,
+        direction: Direction,
+        position: Position,
+        data: Data,
+    ) -> Result<impl Future<Output = Result<usize>> + Send + use<>> {
+        self.allows(direction, position)?;
+        let channel = self.channel();
+        let position =
+            if position == Position::Shared { Position::At(self.claim_in_order(&channel, &data)?) } else { position };
+        let access = self.prepare(direction, position, data);
+        let state = self.state();
+        let is_user = matches!(state.view.representation(), Representation::User(_));
+        let may_gather = channel.size() > 1 && state.hints.gathers() && !state.atomic && !is_user;
+        Ok(async move { if may_gather { run_together(&channel, access).await } else { access?.run_alone() } })
+    }
+
+    /// Moves the shared pointer past every rank's data, and returns where this rank's starts.
+    fn claim_in_order(&self, channel: &Channel, data: &Data) -> Result<u64> {
+        let view = self.view();
+        let lengths = channel.share(view.representation().len(data).and_then(|len| view.etypes(len)))?;
+        let start = channel.lead(|| self.0.pointer.update(|old| Ok(old.saturating_add(lengths.iter().sum()))))?;
+        Ok(start.saturating_add(lengths[..channel.rank()].iter().sum()))
+    }
+
+    fn allows(&self, direction: Direction, position: Position) -> Result<()> {
+        if position != Position::Shared {
+            self.require_random_access()?;
+        }
+        match direction {
+            Direction::Write => self.require_writable(),
+            Direction::Read if self.0.mode.read => Ok(()),
+            Direction::Read => Err(error!(Access, "{:?} was opened with MPI_MODE_WRONLY", self.0.storage.path)),
+        }
+    }
+
+    fn prepare(&self, direction: Direction, position: Position, data: Data) -> Result<Access> {
+        let view = self.view();
+        let representation = view.representation();
+        let len = representation.len(&data)?;
+        let etypes = view.etypes(len)?;
+        if direction == Direction::Write && len != 0 && view.is_empty() {
+            return Err(error!(Type, "{len} bytes cannot be written through a view whose filetype has no data"));
+        }
+        let mut converted = (!matches!(representation, Representation::Native | Representation::Internal))
+            .then(|| staging(len))
+            .transpose()?;
+        if let (Direction::Write, Some(bytes)) = (direction, &mut converted) {
+            representation.encode(&data, bytes)?;
+        }
+        let past = |offset: u64| offset.saturating_add(etypes);
+        let offset = match position {
+            Position::At(offset) => offset,
+            Position::Shared => self.0.pointer.update(|old| Ok(past(old)))?,
+            Position::Individual => {
+                let position = &mut self.state().position;
+                std::mem::replace(position, past(*position))
+            }
+        };
+        let (places, state) = (view.places(offset, len)?, self.state());
+        let (atomic, hints) = (state.atomic, state.hints);
+        Ok(Access { file: self.clone(), direction, data, view, offset, places, atomic, hints, converted })
+    }
+}
+
+/// A rank whose call is bad still takes part, so that all fail and none is left waiting.
+async fn run_together(channel: &Channel, access: Result<Access>) -> Result<usize> {
+    let access = access.and_then(Access::within_file);
+    let all = channel.agree(access.as_ref().map(|access| Summary::of(&access.places)).map_err(Clone::clone)).await?;
+    let mut access = access?;
+    if !Summary::worth_gathering(&all) {
+        return access.run_alone();
+    }
+    let buffer = &access.buffer();
+    let Access { direction, hints, .. } = access;
+    let gathering = Gathering { channel, storage: &access.file.0.storage, hints, direction, buffer };
+    gathering.run(access.places.clone(), &all).await?;
+    let len = access.places.len;
+    access.finish(len)
+}
+
+impl Access {
+    /// Cuts a read short where the file ends.
+    fn within_file(mut self) -> Result<Self> {
+        if self.direction == Direction::Read && self.places.ascends {
+            let size = self.file.size()?;
+            if size < self.places.span.end {
+                self.places = self.view.places(self.offset, self.view.available(self.offset, self.places.len, size))?;
+            }
+        }
+        Ok(self)
+    }
+
+    /// The bytes that go to the file or come from it.
+    fn buffer(&mut self) -> Buffer {
+        match &mut self.converted {
+            // SAFETY: both callers are done with the buffer before they finish the access, which owns the bytes.
+            Some(bytes) => unsafe { Buffer::from_raw(bytes.as_mut_ptr(), bytes.len()) },
+            None => self.data.buffer.clone(),
+        }
+    }
+
+    fn run_alone(mut self) -> Result<usize> {
+        let (buffer, places, storage) = (self.buffer(), self.places.clone(), &self.file.0.storage);
+        let moved = match self.direction {
+            Direction::Read => independent::read(storage, places, &buffer, self.atomic)?,
+            Direction::Write => independent::write(storage, places, &buffer, self.atomic).map(|()| buffer.len())?,
+        };
+        self.finish(moved)
+    }
+
+    /// Turns `moved` bytes of the file's representation into native ones.
+    fn finish(self, moved: usize) -> Result<usize> {
+        match (self.direction, self.converted) {
+            (Direction::Write, _) => Ok(self.data.buffer.len()),
+            (Direction::Read, Some(mut bytes)) => self.view.representation().decode(&self.data, &mut bytes, moved),
+            (Direction::Read, None) => Ok(moved),
+        }
+    }
+}

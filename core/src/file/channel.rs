@@ -1,0 +1,158 @@
+//! The messages of one collective call on a file.
+//!
+//! Several nonblocking calls may be under way, each taking its steps at its own pace, so they cannot share the
+//! communicator's one sequence of collectives. Each call has tags of its own on the file's private communicator.
+
+use bytemuck::Pod;
+
+use crate::datatype::Buffer;
+use crate::{Class, Comm, Error, Mode, Pending, Rank, Result, Source, Tag};
+
+#[derive(Clone, Copy)]
+pub(super) enum Lane {
+    Agreement,
+    Layout,
+    Data,
+}
+
+#[derive(Clone)]
+pub(super) struct Channel {
+    pub comm: Comm,
+    first_tag: i32,
+}
+
+/// The classes that keep their meaning when a failure is passed to other ranks.
+const CLASSES: [Class; 15] = {
+    use Class::*;
+    [
+        Io,
+        Access,
+        Amode,
+        Arg,
+        BadFile,
+        Conversion,
+        FileExists,
+        FileInUse,
+        NoMem,
+        NoSpace,
+        NoSuchFile,
+        Quota,
+        ReadOnly,
+        Type,
+        UnsupportedDatarep,
+    ]
+};
+
+/// A send or receive, with any memory that it owns. The operation is declared first, so it ends first.
+pub(super) struct Transfer<'a> {
+    pending: Pending<'a>,
+    bytes: Vec<u8>,
+}
+
+impl Transfer<'_> {
+    /// Waits, and returns the memory that it owned.
+    pub async fn finish(mut self) -> Result<Vec<u8>> {
+        (&mut self.pending).await.into_result()?;
+        Ok(self.bytes)
+    }
+}
+
+fn lend(bytes: &mut Vec<u8>) -> Buffer {
+    // SAFETY: the callers put the vector, whose memory does not move with it, into the transfer that uses the buffer.
+    unsafe { Buffer::from_raw(bytes.as_mut_ptr(), bytes.len()) }
+}
+
+impl Channel {
+    /// The channel of the file's `call`th collective call.
+    pub fn new(comm: &Comm, call: u32) -> Self {
+        Self { comm: comm.clone(), first_tag: (call << 2) as i32 & i32::MAX }
+    }
+
+    pub fn rank(&self) -> usize {
+        self.comm.rank().0 as usize
+    }
+
+    pub fn size(&self) -> usize {
+        self.comm.size() as usize
+    }
+
+    pub fn send(&self, to: usize, lane: Lane, buffer: &Buffer) -> Transfer<'_> {
+        let request =
+            self.comm.start_send(buffer, Some(Rank(to as u32)), Tag(self.first_tag + lane as i32), Mode::Standard);
+        Transfer { pending: self.comm.process().pending(request), bytes: Vec::new() }
+    }
+
+    pub fn receive(&self, from: usize, lane: Lane, buffer: &Buffer) -> Transfer<'_> {
+        let request =
+            self.comm.start_receive(buffer, Source::Rank(Rank(from as u32)), Some(Tag(self.first_tag + lane as i32)));
+        Transfer { pending: self.comm.process().pending(request), bytes: Vec::new() }
+    }
+
+    pub fn send_bytes(&self, to: usize, lane: Lane, mut bytes: Vec<u8>) -> Transfer<'_> {
+        Transfer { pending: self.send(to, lane, &lend(&mut bytes)).pending, bytes }
+    }
+
+    pub fn receive_bytes(&self, from: usize, lane: Lane, len: usize) -> Transfer<'_> {
+        let mut bytes = vec![0; len];
+        Transfer { pending: self.receive(from, lane, &lend(&mut bytes)).pending, bytes }
+    }
+
+    /// Every rank's record, in rank order, by Bruck's algorithm.
+    async fn gather(&self, mut records: Vec<u8>) -> Result<Vec<u8>> {
+        let (rank, size, each) = (self.rank(), self.size(), records.len());
+        while records.len() < size * each {
+            let distance = records.len() / each;
+            let len = distance.min(size - distance) * each;
+            let receive = self.receive_bytes((rank + distance) % size, Lane::Agreement, len);
+            let send = self.send_bytes((rank + size - distance) % size, Lane::Agreement, records[..len].to_vec());
+            records.extend(receive.finish().await?);
+            send.finish().await?;
+        }
+        records.rotate_right(rank * each);
+        Ok(records)
+    }
+
+    /// Every rank's value if all have one. Otherwise all fail: each with its own error, or else the lowest rank's.
+    pub async fn agree<T: Pod>(&self, outcome: Result<T>) -> Result<Vec<T>> {
+        let complaint = outcome.as_ref().err().map_or_else(Vec::new, |error| {
+            let class = CLASSES.iter().position(|class| *class == error.class()).unwrap_or(0);
+            [&[class as u8], error.to_string().as_bytes()].concat()
+        });
+        let value = *outcome.as_ref().unwrap_or(&T::zeroed());
+        let records =
+            self.gather([&(complaint.len() as u32).to_ne_bytes(), bytemuck::bytes_of(&value)].concat()).await?;
+        let records = records.chunks(4 + size_of::<T>()).map(|record| record.split_at(4));
+        let lengths = records.clone().map(|(len, _)| bytemuck::pod_read_unaligned::<u32>(len) as usize);
+        let Some((failed, len)) = lengths.enumerate().find(|(_, len)| *len != 0) else {
+            return Ok(records.map(|(_, value)| bytemuck::pod_read_unaligned(value)).collect());
+        };
+        if failed == self.rank() {
+            for other in (0..self.size()).filter(|other| *other != failed) {
+                self.send_bytes(other, Lane::Agreement, complaint.clone()).finish().await?;
+            }
+            return outcome.map(|_| Vec::new());
+        }
+        let complaint = self.receive_bytes(failed, Lane::Agreement, len).finish().await?;
+        let cause = format!("on rank {failed} of the file: {}", String::from_utf8_lossy(&complaint[1..]));
+        outcome.and(Err(Error::new(CLASSES[usize::from(complaint[0])], cause)))
+    }
+
+    /// [`Channel::agree`], blocking.
+    pub fn share<T: Pod + Send>(&self, outcome: Result<T>) -> Result<Vec<T>> {
+        self.comm.process().block_on(self.agree(outcome))
+    }
+
+    /// Fails on all ranks unless all have the same value.
+    pub fn require_same<T: Pod + Send + PartialEq>(&self, outcome: Result<T>, what: &str) -> Result<()> {
+        let values = self.share(outcome)?;
+        match values.iter().position(|value| *value != values[0]) {
+            Some(other) => Err(crate::error!(NotSame, "ranks 0 and {other} of the file differ in {what}")),
+            None => Ok(()),
+        }
+    }
+
+    /// Rank 0 runs `work`, and every rank gets the outcome.
+    pub fn lead<T: Pod + Send>(&self, work: impl FnOnce() -> Result<T>) -> Result<T> {
+        Ok(self.share(if self.rank() == 0 { work() } else { Ok(T::zeroed()) })?[0])
+    }
+}

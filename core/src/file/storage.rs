@@ -1,0 +1,220 @@
+//! One rank's descriptor of a file: whole reads and writes, byte-range locks, and the class of each system error.
+
+use std::fs::{self, OpenOptions};
+use std::io::{self, ErrorKind};
+use std::ops::Range;
+use std::os::fd::{AsRawFd, IntoRawFd};
+use std::os::unix::fs::FileExt;
+use std::path::{Path, PathBuf};
+use std::sync::{Mutex, MutexGuard, PoisonError};
+
+use rustix::fs::FallocateFlags;
+use rustix::io::Errno;
+
+use super::Mode;
+use crate::datatype::Buffer;
+use crate::{Class, Error, Result};
+
+/// ext4, XFS, Btrfs, tmpfs, overlayfs, ZFS and F2FS: one kernel sees every access, and a lock costs next to nothing.
+const LOCAL_FILE_SYSTEMS: [u32; 7] =
+    [0xef53, 0x5846_5342, 0x9123_683e, 0x0102_1994, 0x794c_7630, 0x2fc1_2fc1, 0xf2f5_2010];
+
+pub(super) fn failure(action: &str, path: &Path, error: impl Into<io::Error>) -> Error {
+    let error = error.into();
+    let class = match Errno::from_io_error(&error) {
+        Some(Errno::NOENT) => Class::NoSuchFile,
+        Some(Errno::EXIST) => Class::FileExists,
+        Some(Errno::ACCESS | Errno::PERM) => Class::Access,
+        Some(Errno::ROFS) => Class::ReadOnly,
+        Some(Errno::NOSPC | Errno::FBIG) => Class::NoSpace,
+        Some(Errno::DQUOT) => Class::Quota,
+        Some(Errno::NAMETOOLONG | Errno::NOTDIR | Errno::ISDIR | Errno::LOOP) => Class::BadFile,
+        Some(Errno::BUSY | Errno::TXTBSY) => Class::FileInUse,
+        Some(Errno::NOMEM) => Class::NoMem,
+        _ => Class::Io,
+    };
+    Error::new(class, format!("cannot {action} {path:?}: {error}"))
+}
+
+pub(super) struct Storage {
+    file: fs::File,
+    pub path: PathBuf,
+    pub is_local: bool,
+    pub is_readable: bool,
+    /// A lock belongs to the descriptor, so this rank's threads take turns to hold one.
+    turn: Mutex<()>,
+}
+
+/// Why a range is locked, which decides whose locks are waited for.
+#[derive(Clone, Copy, PartialEq)]
+pub(super) enum Claim {
+    Read,
+    Write,
+    /// Keeps out only Weft's own writers. A program that holds a POSIX lock on the file is not made to wait for itself.
+    Advisory,
+}
+
+impl Storage {
+    pub fn open(path: &Path, mode: Mode) -> Result<Self> {
+        let mut options = OpenOptions::new();
+        options.write(mode.write).create(mode.create).create_new(mode.create && mode.exclusive);
+        // Reading helps to write scattered data, so ask for it even if the program did not.
+        let (opened, is_readable) = match options.read(true).open(path) {
+            Err(error) if !mode.read && error.kind() == ErrorKind::PermissionDenied => {
+                (options.read(false).open(path), false)
+            }
+            opened => (opened, true),
+        };
+        let file = opened.map_err(|error| failure("open", path, error))?;
+        let kind = file.metadata().map_err(|error| failure("open", path, error))?.file_type();
+        if kind.is_dir() {
+            return Err(failure("open", path, Errno::ISDIR));
+        }
+        let system = rustix::fs::fstatfs(&file);
+        let is_local =
+            kind.is_file() && system.is_ok_and(|system| LOCAL_FILE_SYSTEMS.contains(&(system.f_type as u32)));
+        Ok(Self { is_local, is_readable, ..Self::new(file, path) })
+    }
+
+    pub fn new(file: fs::File, path: &Path) -> Self {
+        Self { file, path: path.into(), is_local: false, is_readable: true, turn: Mutex::new(()) }
+    }
+
+    fn attempt<T>(&self, action: &str, outcome: Result<T, impl Into<io::Error>>) -> Result<T> {
+        outcome.map_err(|error| failure(action, &self.path, error))
+    }
+
+    pub fn size(&self) -> Result<u64> {
+        self.attempt("find the size of", self.file.metadata().map(|facts| facts.len()))
+    }
+
+    pub fn set_size(&self, size: u64) -> Result<()> {
+        self.attempt("resize", self.file.set_len(size))
+    }
+
+    pub fn preallocate(&self, size: u64) -> Result<()> {
+        match rustix::fs::fallocate(&self.file, FallocateFlags::empty(), 0, size) {
+            Err(Errno::INVAL) if size == 0 => Ok(()),
+            // SAFETY: the descriptor is open. The C library allocates by writing to each block.
+            Err(Errno::OPNOTSUPP) => match unsafe { libc::posix_fallocate(self.file.as_raw_fd(), 0, size as i64) } {
+                0 => Ok(()),
+                code => self.attempt("allocate space for", Err(Errno::from_raw_os_error(code))),
+            },
+            outcome => self.attempt("allocate space for", outcome),
+        }
+    }
+
+    /// Returns once the data is on the device.
+    pub fn sync(&self) -> Result<()> {
+        match self.file.sync_all() {
+            // A device such as /dev/null has nothing to flush.
+            Err(error) if error.kind() == ErrorKind::InvalidInput => Ok(()),
+            outcome => self.attempt("flush", outcome),
+        }
+    }
+
+    /// Sends the server what a network file system has held back, as closing a descriptor does, and tells how it went.
+    pub fn hand_over(&self) -> Result<()> {
+        if self.is_local {
+            return Ok(());
+        }
+        let duplicate = self.attempt("close", self.file.try_clone())?;
+        // SAFETY: the descriptor is this function's own.
+        let closed = unsafe { libc::close(duplicate.into_raw_fd()) } == 0;
+        self.attempt("close", if closed { Ok(()) } else { Err(io::Error::last_os_error()) })
+    }
+
+    /// Fills as much of `out` as the file has from `offset` on, and returns that length.
+    pub fn read(&self, offset: u64, out: &mut [u8]) -> Result<usize> {
+        let mut done = 0;
+        while done < out.len() {
+            match self.file.read_at(&mut out[done..], offset + done as u64) {
+                Ok(0) => break,
+                Err(error) if error.kind() == ErrorKind::Interrupted => {}
+                outcome => done += self.attempt("read", outcome)?,
+            }
+        }
+        Ok(done)
+    }
+
+    pub fn write(&self, offset: u64, bytes: &[u8]) -> Result<()> {
+        self.attempt("write to", self.file.write_all_at(bytes, offset))
+    }
+
+    /// Reads into `bytes` of a buffer's stream, and returns how many the file had.
+    pub fn read_into(&self, offset: u64, buffer: &Buffer, bytes: Range<usize>) -> Result<usize> {
+        assert!(bytes.end <= buffer.len());
+        if let Some(start) = buffer.contiguous() {
+            // SAFETY: the bytes are in the buffer, which is this operation's to write.
+            return self.read(offset, unsafe { std::slice::from_raw_parts_mut(start.add(bytes.start), bytes.len()) });
+        }
+        let mut stage = vec![0; bytes.len().min(super::STAGE_BYTES)];
+        for done in (0..bytes.len()).step_by(super::STAGE_BYTES) {
+            stage.truncate(bytes.len() - done);
+            let got = self.read(offset + done as u64, &mut stage)?;
+            buffer.unpack(bytes.start + done, &stage[..got]);
+            if got < stage.len() {
+                return Ok(done + got);
+            }
+        }
+        Ok(bytes.len())
+    }
+
+    /// Writes `bytes` of a buffer's stream.
+    pub fn write_from(&self, offset: u64, buffer: &Buffer, bytes: Range<usize>) -> Result<()> {
+        assert!(bytes.end <= buffer.len());
+        if let Some(start) = buffer.contiguous() {
+            // SAFETY: the bytes are in the buffer, which nobody changes during this operation.
+            return self.write(offset, unsafe { std::slice::from_raw_parts(start.add(bytes.start), bytes.len()) });
+        }
+        let mut stage = vec![0; bytes.len().min(super::STAGE_BYTES)];
+        for done in (0..bytes.len()).step_by(super::STAGE_BYTES) {
+            stage.truncate(bytes.len() - done);
+            buffer.pack(bytes.start + done, &mut stage);
+            self.write(offset + done as u64, &stage)?;
+        }
+        Ok(())
+    }
+
+    /// Waits for a lock on a range that is not empty. `None` if an advisory claim meets a program's own lock.
+    /// Nobody waits for another rank while holding one, so this cannot deadlock.
+    pub fn lock(&self, range: Range<u64>, claim: Claim) -> Result<Option<Lock<'_>>> {
+        let turn = self.turn.lock().unwrap_or_else(PoisonError::into_inner);
+        let kind = if claim == Claim::Read { libc::F_RDLCK } else { libc::F_WRLCK };
+        if self.control(libc::F_OFD_SETLK, kind, &range).is_err() {
+            // A lock on an open file, the kind that Weft takes, has no process.
+            let holder = self.attempt("lock", self.control(libc::F_OFD_GETLK, kind, &range))?;
+            if holder.l_pid > 0 && (claim == Claim::Advisory || holder.l_pid as u32 == std::process::id()) {
+                return Ok(None);
+            }
+            self.attempt("lock", self.control(libc::F_OFD_SETLKW, kind, &range))?;
+        }
+        Ok(Some(Lock { storage: self, range, _turn: turn }))
+    }
+
+    fn control(&self, command: i32, kind: i32, range: &Range<u64>) -> io::Result<libc::flock> {
+        let (l_start, l_len) = (range.start as i64, (range.end - range.start) as i64);
+        let mut lock = libc::flock { l_type: kind as i16, l_whence: libc::SEEK_SET as i16, l_start, l_len, l_pid: 0 };
+        // SAFETY: the descriptor is open, and these commands take a `flock`.
+        while unsafe { libc::fcntl(self.file.as_raw_fd(), command, &mut lock) } != 0 {
+            let error = io::Error::last_os_error();
+            if error.kind() != ErrorKind::Interrupted {
+                return Err(error);
+            }
+        }
+        Ok(lock)
+    }
+}
+
+pub(super) struct Lock<'a> {
+    storage: &'a Storage,
+    range: Range<u64>,
+    _turn: MutexGuard<'a, ()>,
+}
+
+impl Drop for Lock<'_> {
+    fn drop(&mut self) {
+        // If this fails, closing the file releases the lock.
+        let _ = self.storage.control(libc::F_OFD_SETLK, libc::F_UNLCK, &self.range);
+    }
+}

@@ -1,0 +1,16 @@
+/* Conditions and error classes, for programs that are built on check.h. */
+#pragma once
+#include "check.h"
+
+#define require(...) expect_at(__LINE__, #__VA_ARGS__, (__VA_ARGS__), true)
+
+static inline void return_errors(void) {
+    MPI_Comm_set_errhandler(WORLD, MPI_ERRORS_RETURN);
+    MPI_Comm_set_errhandler(MPI_COMM_SELF, MPI_ERRORS_RETURN);
+}
+
+static inline int class_of(int code) {
+    int class;
+    MPI_Error_class(code, &class);
+    return class;
+}
