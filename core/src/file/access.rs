@@ -56,12 +56,13 @@ impl File {
 
     /// The collective form of [`File::access`].
     pub fn access_all(&self, direction: Direction, position: Position, data: Data) -> Result<usize> {
-        self.comm().process().block_on(self.begin_all(direction, position, data)?)
+        let channel = self.access_channel(direction, position)?;
+        channel.block_on(self.begin_all(channel.clone(), direction, position, data)?)
     }
 
     /// The nonblocking form of [`File::access_all`], for any position but the shared pointer.
     pub fn start_all(&self, direction: Direction, position: Position, data: Data) -> Result<Request> {
-        let access = self.begin_all(direction, position, data)?;
+        let access = self.begin_all(self.access_channel(direction, position)?, direction, position, data)?;
         let status = async { access.await.map(|bytes| Status { bytes, ..Status::EMPTY }) };
         self.comm().process().spawn(self.comm().context(), status)
     }
@@ -82,14 +83,23 @@ impl File {
         begun.map(|(_, bytes)| bytes).ok_or_else(missing)
     }
 
+    fn access_channel(&self, direction: Direction, position: Position) -> Result<Channel> {
+        self.allows(direction, position)?;
+        let names = match position {
+            // Other libraries let ranks mix these two forms in one call.
+            Position::At(_) | Position::Individual => ["MPI_File_read_all", "MPI_File_write_all"],
+            Position::Shared => ["MPI_File_read_ordered", "MPI_File_write_ordered"],
+        };
+        Ok(self.channel(names[direction as usize]))
+    }
+
     fn begin_all(
         &self,
+        channel: Channel,
         direction: Direction,
         position: Position,
         data: Data,
     ) -> Result<impl Future<Output = Result<usize>> + Send + use<>> {
-        self.allows(direction, position)?;
-        let channel = self.channel();
         let position =
             if position == Position::Shared { Position::At(self.claim_in_order(&channel, &data)?) } else { position };
         let access = self.prepare(direction, position, data);

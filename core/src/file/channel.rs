@@ -3,10 +3,12 @@
 //! Several nonblocking calls may be under way, each taking its steps at its own pace, so they cannot share the
 //! communicator's one sequence of collectives. Each call has tags of its own on the file's private communicator.
 
-use bytemuck::Pod;
+use std::hash::{BuildHasher, BuildHasherDefault, DefaultHasher};
+
+use bytemuck::{Pod, Zeroable};
 
 use crate::datatype::Buffer;
-use crate::{Class, Comm, Error, Mode, Pending, Rank, Result, Source, Tag};
+use crate::{Class, Comm, Error, Mode, Pending, Purpose, Rank, Result, Source, Tag, error};
 
 #[derive(Clone, Copy)]
 pub(super) enum Lane {
@@ -18,6 +20,8 @@ pub(super) enum Lane {
 #[derive(Clone)]
 pub(super) struct Channel {
     pub comm: Comm,
+    /// The MPI function, or its blocking form.
+    name: &'static str,
     first_tag: i32,
 }
 
@@ -43,6 +47,20 @@ const CLASSES: [Class; 15] = {
     ]
 };
 
+/// A rank's part in an agreement. It is as long in every call, so that ranks in different calls find that out.
+#[derive(Clone, Copy, Pod, Zeroable)]
+#[repr(C)]
+struct Record {
+    call: u32,
+    complaint_len: u32,
+    value: [u8; 24],
+}
+
+/// The same for the same text on every rank.
+pub(super) fn fingerprint(text: &str) -> u32 {
+    BuildHasherDefault::<DefaultHasher>::new().hash_one(text) as u32
+}
+
 /// A send or receive, with any memory that it owns. The operation is declared first, so it ends first.
 pub(super) struct Transfer<'a> {
     pending: Pending<'a>,
@@ -64,8 +82,8 @@ fn lend(bytes: &mut Vec<u8>) -> Buffer {
 
 impl Channel {
     /// The channel of the file's `call`th collective call.
-    pub fn new(comm: &Comm, call: u32) -> Self {
-        Self { comm: comm.clone(), first_tag: (call << 2) as i32 & i32::MAX }
+    pub fn new(comm: &Comm, call: u32, name: &'static str) -> Self {
+        Self { comm: comm.clone(), name, first_tag: (call << 2) as i32 & i32::MAX }
     }
 
     pub fn rank(&self) -> usize {
@@ -118,13 +136,18 @@ impl Channel {
             let class = CLASSES.iter().position(|class| *class == error.class()).unwrap_or(0);
             [&[class as u8], error.to_string().as_bytes()].concat()
         });
-        let value = *outcome.as_ref().unwrap_or(&T::zeroed());
-        let records =
-            self.gather([&(complaint.len() as u32).to_ne_bytes(), bytemuck::bytes_of(&value)].concat()).await?;
-        let records = records.chunks(4 + size_of::<T>()).map(|record| record.split_at(4));
-        let lengths = records.clone().map(|(len, _)| bytemuck::pod_read_unaligned::<u32>(len) as usize);
+        let mut own = Record { call: fingerprint(self.name), complaint_len: complaint.len() as u32, value: [0; 24] };
+        if let Ok(value) = &outcome {
+            own.value[..size_of::<T>()].copy_from_slice(bytemuck::bytes_of(value));
+        }
+        let records = self.gather(bytemuck::bytes_of(&own).into()).await?;
+        let records = records.chunks(size_of::<Record>()).map(bytemuck::pod_read_unaligned::<Record>);
+        if let Some(other) = records.clone().position(|record| record.call != own.call) {
+            return Err(error!(NotSame, "rank {other} of the file is in a different collective call"));
+        }
+        let lengths = records.clone().map(|record| record.complaint_len as usize);
         let Some((failed, len)) = lengths.enumerate().find(|(_, len)| *len != 0) else {
-            return Ok(records.map(|(_, value)| bytemuck::pod_read_unaligned(value)).collect());
+            return Ok(records.map(|record| bytemuck::pod_read_unaligned(&record.value[..size_of::<T>()])).collect());
         };
         if failed == self.rank() {
             for other in (0..self.size()).filter(|other| *other != failed) {
@@ -139,14 +162,18 @@ impl Channel {
 
     /// [`Channel::agree`], blocking.
     pub fn share<T: Pod + Send>(&self, outcome: Result<T>) -> Result<Vec<T>> {
-        self.comm.process().block_on(self.agree(outcome))
+        self.block_on(self.agree(outcome))
+    }
+
+    pub fn block_on<T>(&self, work: impl Future<Output = Result<T>>) -> Result<T> {
+        self.comm.process().block_in(&Purpose::Call(self.name, self.comm.context()), work)
     }
 
     /// Fails on all ranks unless all have the same value.
     pub fn require_same<T: Pod + Send + PartialEq>(&self, outcome: Result<T>, what: &str) -> Result<()> {
         let values = self.share(outcome)?;
         match values.iter().position(|value| *value != values[0]) {
-            Some(other) => Err(crate::error!(NotSame, "ranks 0 and {other} of the file differ in {what}")),
+            Some(other) => Err(error!(NotSame, "ranks 0 and {other} of the file differ in {what}")),
             None => Ok(()),
         }
     }

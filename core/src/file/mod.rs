@@ -16,7 +16,6 @@ mod storage;
 mod view;
 
 use std::collections::BTreeSet;
-use std::hash::{DefaultHasher, Hash, Hasher};
 use std::io::SeekFrom;
 use std::path::Path;
 use std::sync::atomic::{AtomicU32, Ordering::Relaxed};
@@ -74,7 +73,7 @@ impl File {
             return Err(error!(Comm, "a file cannot be opened on an intercommunicator"));
         }
         let comm = comm.dup()?;
-        let channel = Channel::new(&comm, 0);
+        let channel = Channel::new(&comm, 0, "MPI_File_open");
         // The program may change its folder before it closes the file.
         let path =
             std::path::absolute(mode::without_prefix(name)).map_err(|_| error!(BadFile, "{name:?} is not a file name"));
@@ -106,16 +105,15 @@ impl File {
 
     /// Collective. The descriptor goes with the last clone.
     pub fn close(&self) -> Result<()> {
-        let channel = self.channel();
-        let flushed = channel.share(self.0.storage.hand_over());
-        let removed = channel.lead(|| {
+        let channel = self.channel("MPI_File_close");
+        channel.share(self.0.storage.hand_over())?;
+        channel.lead(|| {
             self.0.pointer.remove();
             match self.0.mode.delete_on_close.then(|| delete(&self.0.storage.path)) {
                 Some(Err(error)) if error.class() != Class::NoSuchFile => Err(error),
                 _ => Ok(()),
             }
-        });
-        flushed.and(removed)
+        })
     }
 
     fn state(&self) -> MutexGuard<'_, State> {
@@ -123,8 +121,8 @@ impl File {
     }
 
     /// Starts a collective call.
-    fn channel(&self) -> Channel {
-        Channel::new(&self.0.comm, self.0.calls.fetch_add(1, Relaxed))
+    fn channel(&self, name: &'static str) -> Channel {
+        Channel::new(&self.0.comm, self.0.calls.fetch_add(1, Relaxed), name)
     }
 
     /// The file's own communicator, whose context its requests' errors carry.
@@ -157,24 +155,24 @@ impl File {
 
     /// Collective.
     pub fn set_size(&self, size: u64) -> Result<()> {
-        self.resize(size, Storage::set_size)
+        self.resize("MPI_File_set_size", size, Storage::set_size)
     }
 
     /// Collective. The file grows to at least `size`, all of it backed by storage.
     pub fn preallocate(&self, size: u64) -> Result<()> {
-        self.resize(size, Storage::preallocate)
+        self.resize("MPI_File_preallocate", size, Storage::preallocate)
     }
 
-    fn resize(&self, size: u64, how: fn(&Storage, u64) -> Result<()>) -> Result<()> {
+    fn resize(&self, name: &'static str, size: u64, how: fn(&Storage, u64) -> Result<()>) -> Result<()> {
         self.require_writable().and(self.require_random_access())?;
-        let channel = self.channel();
+        let channel = self.channel(name);
         channel.require_same(Ok(size), "the size")?;
         channel.lead(|| how(&self.0.storage, size))
     }
 
     /// Collective. Returns once every rank's writes are on the device.
     pub fn sync(&self) -> Result<()> {
-        self.channel().share(if self.0.mode.write { self.0.storage.sync() } else { Ok(()) }).map(drop)
+        self.channel("MPI_File_sync").share(if self.0.mode.write { self.0.storage.sync() } else { Ok(()) }).map(drop)
     }
 
     pub fn is_atomic(&self) -> bool {
@@ -183,7 +181,7 @@ impl File {
 
     /// Collective.
     pub fn set_atomic(&self, atomic: bool) -> Result<()> {
-        self.channel().require_same(Ok(u8::from(atomic)), "the atomicity")?;
+        self.channel("MPI_File_set_atomicity").require_same(Ok(u8::from(atomic)), "the atomicity")?;
         self.state().atomic = atomic;
         Ok(())
     }
@@ -197,7 +195,11 @@ impl File {
 
     /// Collective.
     pub fn set_hints(&self, lookup: Lookup<'_>) -> Result<()> {
-        let (channel, old) = (self.channel(), self.state().hints);
+        self.update_hints(&self.channel("MPI_File_set_info"), lookup)
+    }
+
+    fn update_hints(&self, channel: &Channel, lookup: Lookup<'_>) -> Result<()> {
+        let old = self.state().hints;
         let hints = channel.lead(|| Ok(old.updated(lookup, channel.size())))?;
         self.state().hints = hints;
         Ok(())
@@ -210,15 +212,11 @@ impl File {
     /// Collective; a rank that could not make its view passes the error, and all fail. Both pointers go to zero. With
     /// `at_shared_pointer`, the view starts where that was, whatever its own displacement.
     pub fn set_view(&self, view: Result<View>, at_shared_pointer: bool, lookup: Lookup<'_>) -> Result<()> {
-        let channel = self.channel();
-        let name = |view: &View| {
-            let mut hasher = DefaultHasher::new();
-            view.representation().name().hash(&mut hasher);
-            hasher.finish()
-        };
+        let channel = self.channel("MPI_File_set_view");
+        let name = |view: &View| channel::fingerprint(view.representation().name());
         channel.require_same(view.as_ref().map(name).map_err(Clone::clone), "the data representation")?;
         let old = channel.lead(|| self.0.pointer.update(|_| Ok(0)))?;
-        self.set_hints(lookup)?;
+        self.update_hints(&channel, lookup)?;
         let view = if at_shared_pointer { view?.displaced(self.view().byte_offset(old)?) } else { view? };
         let mut state = self.state();
         (state.view, state.position) = (Arc::new(view), 0);
@@ -243,7 +241,7 @@ impl File {
     /// Collective.
     pub fn seek_shared(&self, to: SeekFrom) -> Result<()> {
         self.require_random_access()?;
-        let channel = self.channel();
+        let channel = self.channel("MPI_File_seek_shared");
         let target = match to {
             SeekFrom::Start(offset) => [0, offset as i64],
             SeekFrom::Current(offset) => [1, offset],

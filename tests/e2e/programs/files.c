@@ -170,6 +170,7 @@ static void each_failure_has_its_class_on_every_rank(void) {
     require(class_of(MPI_File_write_all(reader, "x", 1, MPI_CHAR, MPI_STATUS_IGNORE)) == MPI_ERR_READ_ONLY);
     require(class_of(MPI_File_set_size(file, rank)) == MPI_ERR_NOT_SAME);
     require(class_of(MPI_File_seek(file, -1, MPI_SEEK_CUR)) == MPI_ERR_ARG);
+    require(class_of(rank ? MPI_File_sync(file) : MPI_File_set_atomicity(file, 1)) == MPI_ERR_NOT_SAME);
     MPI_File_close(&reader);
 
     /* Permissions do not bind root, so the last rank becomes nobody for a moment. */
