@@ -8,7 +8,8 @@ use std::hash::{BuildHasher, BuildHasherDefault, DefaultHasher};
 use bytemuck::{Pod, Zeroable};
 
 use crate::datatype::Buffer;
-use crate::{Class, Comm, Error, Mode, Pending, Purpose, Rank, Result, Source, Tag, error};
+use crate::deadlock::Purpose;
+use crate::{Class, Comm, Error, Mode, Pending, Rank, Result, Source, Tag, error};
 
 #[derive(Clone, Copy)]
 pub(super) enum Lane {

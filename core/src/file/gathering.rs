@@ -152,9 +152,7 @@ impl Gathering<'_> {
     }
 
     fn start_piece(&self, aggregator: usize, position: usize, len: usize) -> (Transfer<'_>, Option<usize>) {
-        assert!(position + len <= self.buffer.len());
-        // SAFETY: these bytes are part of the buffer, which outlives the transfer.
-        let part = self.buffer.contiguous().map(|start| unsafe { Buffer::from_raw(start.add(position), len) });
+        let part = self.buffer.contiguous().map(|_| self.buffer.part(position..position + len));
         match (self.direction, part) {
             (Direction::Write, Some(part)) => (self.channel.send(aggregator, Lane::Data, &part), None),
             (Direction::Read, Some(part)) => (self.channel.receive(aggregator, Lane::Data, &part), None),

@@ -27,7 +27,9 @@ pub use mode::Mode;
 pub use representation::{Converter, Data, Representation};
 pub use view::View;
 
-use crate::{Class, Comm, Result, error};
+use crate::collective::Operation;
+use crate::deadlock::Purpose;
+use crate::{Class, Comm, Context, Rank, Result, error};
 use channel::Channel;
 use hints::Hints;
 use pointer::SharedPointer;
@@ -66,13 +68,21 @@ pub fn delete(name: &Path) -> Result<()> {
     std::fs::remove_file(path).map_err(|error| failure("delete", path, error))
 }
 
+/// A communicator of the same ranks. Ranks that are not in `MPI_File_open` with this one find that out here.
+fn private_copy(comm: &Comm) -> Result<Comm> {
+    let process = comm.process();
+    let announcement = comm.broadcast_bytes(Operation::FileOpen, Rank(0), process.new_context().0.to_ne_bytes().into());
+    let context = process.block_in(&Purpose::Call("MPI_File_open", comm.context()), announcement)?;
+    Ok(Comm::new(process, Context(bytemuck::pod_read_unaligned(&context)), comm.group().clone(), None, None))
+}
+
 impl File {
     /// Collective over `comm`.
     pub fn open(comm: &Comm, name: &Path, mode: Mode, lookup: Lookup<'_>) -> Result<Self> {
         if comm.remote_group().is_some() {
             return Err(error!(Comm, "a file cannot be opened on an intercommunicator"));
         }
-        let comm = comm.dup()?;
+        let comm = private_copy(comm)?;
         let channel = Channel::new(&comm, 0, "MPI_File_open");
         // The program may change its folder before it closes the file.
         let path =
