@@ -1,16 +1,29 @@
 //! Communicators: a group, a context, and what hangs on them.
 
+mod bridge;
 mod buffered;
+mod create;
+mod partitioned;
 mod point_to_point;
 mod topology;
 
 use std::sync::Arc;
+use std::sync::atomic::AtomicU32;
 
 pub use buffered::Attachment;
+pub(crate) use partitioned::Partitioned;
 pub use point_to_point::{Inbound, Outbound};
-pub use topology::{Neighbours, Topology};
+pub use topology::{DistributedGraph, Edge, Graph, Grid, Neighbours, Shape, Topology, balanced_dimensions};
 
 use crate::{Context, Group, Likeness, Process, Rank, collective};
+
+/// The lanes of a context that this module uses.
+mod lane {
+    pub const CREATION: u8 = 8;
+    pub const LEADERS: u8 = 9;
+    pub const GREETINGS: u8 = 10;
+    pub const PARTITIONS: u8 = 11;
+}
 
 /// A communicator. Clones are the same one, and dropping the last frees it; that takes the rank's lock.
 #[derive(Clone)]
@@ -26,6 +39,8 @@ struct Shared {
     inter: bool,
     topology: Option<Arc<Topology>>,
     attachment: Attachment,
+    /// How many communicators have been made from this one, if it is an intercommunicator.
+    creations: AtomicU32,
     collectives: collective::State,
 }
 
@@ -52,6 +67,7 @@ impl Comm {
             group,
             topology,
             attachment: Attachment::default(),
+            creations: AtomicU32::new(0),
             collectives: collective::State::default(),
         }))
     }

@@ -13,7 +13,7 @@ use weft_backend::instance::Instance;
 use weft_backend::settings::{self, Settings};
 use weft_backend::{Level, Peer};
 
-use crate::communicator::Attachment;
+use crate::communicator::{Attachment, Partitioned};
 use crate::deadlock::threads;
 use crate::launch::{self, Launcher};
 use crate::progress::{Guard, Lock, ProgressThread, Sleepers, Tasks};
@@ -51,6 +51,7 @@ struct Shared {
     patience: Duration,
     contexts_made: AtomicU64,
     attachment: Attachment,
+    partitioned: Partitioned,
     /// The world and the rank alone, until the rank is finalized.
     predefined: Mutex<Option<[Comm; 2]>>,
     progress_thread: Mutex<Option<ProgressThread>>,
@@ -87,6 +88,7 @@ impl Process {
             crowded,
             contexts_made: AtomicU64::new(0),
             attachment: Attachment::default(),
+            partitioned: Partitioned::default(),
             predefined: Mutex::default(),
             progress_thread: Mutex::default(),
         }));
@@ -211,6 +213,10 @@ impl Process {
     #[inline]
     pub(crate) fn tasks(&self) -> &Tasks {
         &self.0.tasks
+    }
+
+    pub(crate) fn partitioned(&self) -> &Partitioned {
+        &self.0.partitioned
     }
 
     /// How long a wait keeps its core.

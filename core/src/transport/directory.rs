@@ -34,11 +34,12 @@ impl Card {
         fields.iter().flat_map(|field| [&(field.len() as u16).to_le_bytes()[..], field].concat()).collect()
     }
 
-    pub fn decode(mut bytes: &[u8]) -> Option<Self> {
+    /// Takes a card off the front.
+    pub fn decode(bytes: &mut &[u8]) -> Option<Self> {
         let mut field = || {
             let (length, rest) = bytes.split_first_chunk()?;
             let (field, rest) = rest.split_at_checked(u16::from_le_bytes(*length).into())?;
-            bytes = rest;
+            *bytes = rest;
             Some(field)
         };
         let key = Key { bytes: field()?.try_into().ok()? };
@@ -78,11 +79,20 @@ impl Directory {
         if peer == self.own {
             Ok(self.own_card.clone())
         } else if peer.is_sibling_of(self.own) && (peer.index() as usize) < self.nodes.len() {
-            let card = Card::decode(&self.launcher.get(peer.index(), CARD)?);
+            let card = Card::decode(&mut &self.launcher.get(peer.index(), CARD)?[..]);
             card.ok_or_else(|| error!(Other, "{peer} published a malformed address; do all ranks run the same Weft?"))
         } else {
             self.introduced.get(&peer).cloned().ok_or_else(|| error!(Other, "{peer} of another job is not known here"))
         }
+    }
+
+    /// The cards of these processes, end to end.
+    pub fn cards_of(&self, peers: impl Iterator<Item = Peer>) -> Result<Vec<u8>> {
+        Ok(peers.map(|peer| Ok(self.card(peer)?.encode())).collect::<Result<Vec<_>>>()?.concat())
+    }
+
+    pub fn add(&mut self, peer: Peer, card: Card) {
+        self.introduced.insert(peer, card);
     }
 
     /// Whether a process with this card runs on this rank's machine.

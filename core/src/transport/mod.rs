@@ -203,6 +203,23 @@ impl Transport {
         self.backends.iter().map(Instance::transfers_started).sum()
     }
 
+    pub fn shares_memory(&self) -> bool {
+        self.near.is_some()
+    }
+
+    /// Learns how to reach processes of other jobs, from what [`Directory::cards_of`] wrote, and checks that it can.
+    pub fn introduce(&mut self, peers: impl Iterator<Item = Peer>, mut cards: &[u8]) -> Result<()> {
+        for peer in peers {
+            let card =
+                Card::decode(&mut cards).ok_or_else(|| error!(Other, "the other group sent a malformed address"))?;
+            if !peer.is_sibling_of(self.identity.own) {
+                self.route(peer, &card)?;
+                self.directory.add(peer, card);
+            }
+        }
+        Ok(())
+    }
+
     pub fn has_netmod(&self) -> bool {
         self.far.is_some()
     }

@@ -1,5 +1,7 @@
 //! The core over real shared memory, with ranks as threads.
 
+mod communicators;
 mod deadlock;
 mod job;
+mod migration;
 mod point_to_point;

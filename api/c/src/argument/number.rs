@@ -134,6 +134,11 @@ impl Numbers {
         Ok(self.elements(count)?.map(Out::get).collect())
     }
 
+    /// Reads an array that is of `int` in every form of its function.
+    pub fn ints(self, count: usize) -> Result<Vec<i32>> {
+        Ok(self.elements(count)?.map(|element| element.get() as i32).collect())
+    }
+
     /// Reads elements that must not be negative.
     pub fn sizes(self, count: usize) -> Result<Vec<usize>> {
         let size = |(index, element): (usize, Out)| {

@@ -1,6 +1,9 @@
 //! Communicators, as programs hold them.
 
 pub mod duplicate;
+pub mod cartesian;
+pub mod create;
+pub mod graph;
 
 use weft_core::{Comm, Context};
 

@@ -1,0 +1,4 @@
+//! The loader and the settings, as a user meets them.
+
+mod loading;
+mod settings;

@@ -1,0 +1,120 @@
+//! Joins two groups into an intercommunicator. Their leaders talk over whatever they have, and tell their groups.
+//!
+//! Where the groups are of different jobs, each member also learns how to reach every member of the other. So a process
+//! can always reach all the members of its communicators.
+
+use bytemuck::{cast_slice, pod_collect_to_vec};
+use weft_backend::Peer;
+
+use super::create::tag_of;
+use super::{Comm, lane};
+use crate::collective::Operation;
+use crate::datatype::Buffer;
+use crate::{Class, Context, Envelope, Error, Group, Mode, Pattern, Process, Rank, Result, Tag, error};
+
+/// Sends bytes to the other leader, and returns those that it sent.
+pub(crate) type Talk<'a> = Box<dyn FnMut(&[u8]) -> Result<Vec<u8>> + 'a>;
+
+impl Comm {
+    /// `MPI_Intercomm_create`. Only the leader calls `other`, for a communicator, the other leader's rank in it, and a tag.
+    pub fn create_inter(&self, leader: Rank, other: impl FnOnce() -> Result<(Self, Rank, Tag)>) -> Result<Self> {
+        self.bridge(leader, Class::Comm, || {
+            let (comm, rank, tag) = other()?;
+            let (peer, envelope) = comm.address(Some(rank), tag)?.expect("a rank has an address");
+            Ok(by_message(
+                self.process(),
+                peer,
+                Envelope { context: comm.context().lane(lane::LEADERS), ..envelope },
+                rank,
+            ))
+        })
+    }
+
+    /// `MPI_Intercomm_create_from_groups`. `None` if either group is empty.
+    pub fn inter_from_groups(process: &Process, sides: [(&Group, Rank); 2], name: &str) -> Result<Option<Self>> {
+        let [(group, leader), (remote, remote_leader)] = sides;
+        if group.size() == 0 || remote.size() == 0 {
+            return Ok(None);
+        }
+        let local = Self::from_group(process, group, name)?;
+        let local = local.ok_or_else(|| error!(Group, "this process is not in the local group"))?;
+        let bridged = local.bridge(leader, Class::Group, || {
+            let (context, peer) = (Context::RESERVED.lane(lane::LEADERS), remote.checked_peer(remote_leader)?);
+            let envelope = Envelope { context, source: Rank(process.own().index()), tag: tag_of(name), check: 0 };
+            Ok(by_message(process, peer, envelope, Rank(peer.index())))
+        });
+        bridged.map(Some)
+    }
+
+    /// Only the leader calls `meet`. If that or the talk fails, the other members get its cause, as an error of `class`.
+    pub(crate) fn bridge<'a>(
+        &self,
+        leader: Rank,
+        class: Class,
+        meet: impl FnOnce() -> Result<Talk<'a>>,
+    ) -> Result<Self> {
+        self.check_intra()?;
+        self.group().checked_peer(leader)?;
+        let (process, mut talk) = (self.process(), (self.rank() == leader).then(meet));
+        let mut round = |ours: &dyn Fn() -> Result<Vec<u8>>| {
+            let theirs = talk.as_mut().map(|talk| talk.as_mut().map_err(|error| error.clone())?(&ours()?));
+            self.announce(leader, class, theirs)
+        };
+
+        let own_context = process.block_on(self.agree_on_context(Operation::IntercommCreate))?;
+        let words: Vec<u64> = [own_context.0].into_iter().chain(self.group().peers().map(|peer| peer.0)).collect();
+        let theirs: Vec<u64> = pod_collect_to_vec(&round(&|| Ok(cast_slice(&words).into()))?);
+        let [their_context, _, ..] = theirs[..] else { return Err(error!(Other, "the other leader named no group")) };
+        let remote: Group = theirs[1..].iter().map(|word| Peer(*word)).collect();
+        if let Some(rank) = remote.peers().find_map(|peer| self.group().rank_of(peer)) {
+            return Err(error!(Comm, "the two groups overlap: both hold rank {rank} of the local one"));
+        }
+
+        if !self.group().union(&remote).is_of_one_job() {
+            let cards = round(&|| process.engine().transport.directory.cards_of(self.group().peers()))?;
+            let introduced = process.engine().transport.introduce(remote.peers(), &cards);
+            // No member may be sent to by a process that it could not answer.
+            process.block_on(self.allgather_bytes(Operation::IntercommCreate, vec![0]))?;
+            round(&|| Ok(Vec::new()))?;
+            introduced?;
+        }
+        Ok(Self::new(process, Context(own_context.0.min(their_context)), self.group().clone(), Some(remote), None))
+    }
+
+    /// Gives every member what the leader has, be it bytes or an error.
+    pub(crate) fn announce(&self, leader: Rank, class: Class, news: Option<Result<Vec<u8>>>) -> Result<Vec<u8>> {
+        let broadcast =
+            |bytes| self.process().block_on(self.broadcast_bytes(Operation::IntercommCreate, leader, bytes));
+        let mut bytes = match &news {
+            Some(Ok(bytes)) => bytes.clone(),
+            Some(Err(error)) => error.to_string().into_bytes(),
+            None => Vec::new(),
+        };
+        let heading = [matches!(news, Some(Err(_))).into(), bytes.len() as u64];
+        let [failed, length]: [u64; 2] = bytemuck::pod_read_unaligned(&broadcast(cast_slice(&heading).into())?);
+        bytes.resize(length as usize, 0);
+        let bytes = broadcast(bytes)?;
+        match news {
+            Some(own) => own,
+            None if failed == 0 => Ok(bytes),
+            None => Err(Error::new(class, format!("at rank {leader}: {}", String::from_utf8_lossy(&bytes)))),
+        }
+    }
+}
+
+/// A talk with a process that can be reached already, whose messages say that they are from `source`.
+fn by_message(process: &Process, peer: Peer, envelope: Envelope, source: Rank) -> Talk<'_> {
+    let pattern = Pattern { context: envelope.context, source: Some(source), tag: Some(envelope.tag) };
+    Box::new(move |ours| {
+        // SAFETY: the send only reads the bytes, and is over when this closure returns.
+        let ours = unsafe { Buffer::from_raw(ours.as_ptr().cast_mut(), ours.len()) };
+        let send = process.post_send(peer, envelope, &ours, Mode::Standard);
+        let (message, status) = process.wait_for(|| process.engine().probe_matched(&pattern))?;
+        let mut theirs = vec![0; status.bytes];
+        // SAFETY: the receive is over before the bytes are returned or dropped.
+        let room = unsafe { Buffer::from_raw(theirs.as_mut_ptr(), theirs.len()) };
+        let receive = process.pending(process.start_receive_matched(message, &room));
+        process.block_on(async { receive.await.into_result().and(send.await.into_result()) })?;
+        Ok(theirs)
+    })
+}
