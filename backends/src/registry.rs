@@ -61,7 +61,7 @@ impl Plugin {
         // SAFETY: loading runs the file's constructors; the user chose it, or installed it, to be run.
         let library = unsafe { Library::open(Some(&path), RTLD_NOW | RTLD_LOCAL) }
             .map_err(|error| LoadError::Unloadable { file: file.clone(), cause: error.to_string() })?;
-        let library = Box::leak(Box::new(library));
+        let library = std::mem::ManuallyDrop::new(library);
         // SAFETY: the contract gives the symbol this type, and its answer is null or a table.
         unsafe {
             let entry = library.get::<unsafe extern "C" fn() -> *const Table>(b"weft_backend_v1\0");
