@@ -6,7 +6,7 @@
 int main(int argc, char **argv) {
     const char *which = argc > 1 ? argv[1] : "";
     char version[MPI_MAX_LIBRARY_VERSION_STRING];
-    int value;
+    int value = 0;
     if (!strcmp(which, "sessions")) {
         for (int round = 0; round < 2; round++) {
             MPI_Session session;
