@@ -54,8 +54,10 @@ impl Watch {
             let timer =
                 time::timerfd_create(TimerfdClockId::Monotonic, TimerfdFlags::CLOEXEC | TimerfdFlags::NONBLOCK)?;
             let second = Timespec { tv_sec: 1, tv_nsec: 0 };
-            let every_second = Itimerspec { it_interval: second, it_value: second };
-            time::timerfd_settime(&timer, TimerfdTimerFlags::empty(), &every_second)?;
+            // All ranks tick together, which leaves the quiet spells that the deadlock detector needs.
+            let next = Timespec { tv_sec: time::clock_gettime(time::ClockId::Monotonic).tv_sec + 1, tv_nsec: 0 };
+            let every_second = Itimerspec { it_interval: second, it_value: next };
+            time::timerfd_settime(&timer, TimerfdTimerFlags::ABSTIME, &every_second)?;
             epoll::add(epoll, &timer, EventData::new_u64(TIMER), EventFlags::IN)?;
             self.timer = Some(timer);
         }

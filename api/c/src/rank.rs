@@ -11,7 +11,6 @@ use std::{
         Mutex, Once,
         atomic::{AtomicBool, AtomicPtr, Ordering::*},
     },
-    thread::{self, ThreadId},
 };
 
 use weft_core::{Config, Process, Tag, launch};
@@ -54,7 +53,7 @@ struct Users {
     /// Whether the rank has left its job. It cannot join again.
     ended: bool,
     /// The thread that called `MPI_Init`, and the level that it was given.
-    main: Option<(ThreadId, i32)>,
+    main: Option<(libc::pthread_t, i32)>,
 }
 
 static LIFE: Life = Life {
@@ -212,6 +211,12 @@ fn end_at_exit() {
     }
 }
 
+/// The standard library's handle would be allocated, and show as a leak under valgrind.
+fn this_thread() -> libc::pthread_t {
+    // SAFETY: `pthread_self` has no precondition.
+    unsafe { libc::pthread_self() }
+}
+
 type Arguments = *mut *mut *mut c_char;
 
 /// The core is safe for any number of threads, so a program gets the level that it asks for.
@@ -226,7 +231,7 @@ fn initialize(required: i32) -> Result<i32> {
     let provided = levels.into_iter().find(|level| *level >= required).unwrap_or(abi::THREAD_MULTIPLE.get());
     enter()?;
     let mut users = lock(&LIFE.users);
-    users.main = Some((thread::current().id(), provided));
+    users.main = Some((this_thread(), provided));
     current()?.process.set_serial_calls(users.count == 1 && levels.contains(&provided));
     LIFE.initialized.store(true, Release);
     Ok(provided)
@@ -269,7 +274,7 @@ pub fn MPI_Query_thread(provided: Out) -> Result {
 }
 
 pub fn MPI_Is_thread_main(flag: Out) -> Result {
-    flag.set(lock(&LIFE.users).main.is_some_and(|(main, _)| main == thread::current().id()));
+    flag.set(lock(&LIFE.users).main.is_some_and(|(main, _)| main == this_thread()));
     Ok(())
 }
 

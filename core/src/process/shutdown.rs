@@ -26,7 +26,13 @@ impl Process {
         let starters = self.engine().mail.requests.take_starters();
         let predefined = lock(&self.0.predefined).take();
         drop((starters, predefined));
-        self.engine().close_backends();
+        let mut engine = self.engine();
+        engine.close_backends();
+        // The C API keeps the rank to the end, and valgrind takes a hash table that is kept for a leak.
+        if engine.mail.requests.pending().next().is_none() {
+            (engine.mail.matching, engine.witness) = Default::default();
+        }
+        drop(engine);
         left?;
         self.launcher().finalize()
     }

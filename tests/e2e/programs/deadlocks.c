@@ -14,6 +14,12 @@ static void send_to(int destination, int tag) { MPI_Send(NULL, 0, MPI_INT, desti
 
 static void ring(void) { puts("waiting"), receive(left, 3); }
 
+static void all_connected(void) {
+    nap(rank * 80);
+    for (int peer = 0; peer < size; peer++) send_to(peer, 0);
+    receive(left, 3);
+}
+
 static void large_sends(void) { MPI_Send(blank(4 * MiB), 4 * MiB, MPI_INT, right, 5, WORLD); }
 
 static void wrong_tag(void) {
@@ -111,6 +117,7 @@ static void slow_barriers(void) {
 
 static const Case CASES[] = {
     CASE(ring, .ranks = 6),
+    CASE(all_connected, .ranks = 12),
     CASE(large_sends, .ranks = 2),
     CASE(wrong_tag, .ranks = 2),
     CASE(wrong_communicator, .ranks = 2),

@@ -45,6 +45,13 @@ fn a_deadlock_is_found_through_the_agents_of_other_hosts() {
 }
 
 #[test]
+fn a_deadlock_is_found_among_ranks_that_wake_to_look_for_dead_peers() {
+    // With so few descriptors, shared memory watches most of its peers by a timer.
+    let script = format!("mpiexec -n 12 sh -c 'ulimit -n 40; exec {} all_connected'", program("deadlocks.c"));
+    Job::script(&script).fails(&["mpiexec: deadlock", "ranks 0-11: waiting"]);
+}
+
+#[test]
 fn a_job_that_is_only_slow_raises_no_alarm() {
     let names = ["one_sleeps", "one_polls", "a_thread_sends_later", "one_is_stopped", "slow_rally", "slow_barriers"];
     let start = |name| {

@@ -14,7 +14,6 @@ fn memory_per_rank_at_256_ranks_is_within_twice_that_at_16() {
 
 #[test]
 fn valgrind_finds_no_error_in_the_solver() {
-    let valgrind =
-        ["valgrind", "--quiet", "--error-exitcode=9", "--leak-check=full", "--errors-for-leak-kinds=definite"];
+    let valgrind = ["valgrind", "--quiet", "--error-exitcode=9", "--leak-check=full"];
     mpiexec(["-n", "2"]).args(valgrind).args([&program("examples/jacobi.c"), "256", "3"]).seconds(180).succeeds();
 }
