@@ -74,7 +74,7 @@ impl Endpoint {
             rings: tuning.rings as u64,
         };
         Ok(Self {
-            outbox: Outbox::new(services.own(), services.job_size(), !services.crowded()),
+            outbox: Outbox::new(services.own(), services.job_size()),
             unenrolled: 1,
             countdown: POLLS_PER_TURN,
             receiver,
@@ -94,6 +94,9 @@ impl Endpoint {
     }
 
     pub fn connect(&mut self, peer: Peer, address: &[u8], key: Key) -> Result<()> {
+        if self.outbox.links.get(peer).is_some() {
+            return Err(format!("{peer} is connected already").into());
+        }
         let address = bytemuck::try_pod_read_unaligned::<Address>(address).ok().filter(|it| it.layout == LAYOUT);
         let address =
             address.ok_or_else(|| format!("the address of {peer} is not from this release of the backend"))?;
@@ -124,7 +127,6 @@ impl Endpoint {
             let watched = self.watch.add(peer, pid, address.bell, self.bell.socket());
             watched.map_err(|error| format!("cannot watch the process of {peer}: {error}"))?;
         }
-        self.outbox.links.remove(peer);
         self.outbox.links.get_or_insert_with(peer, || link);
         Ok(())
     }
@@ -201,12 +203,8 @@ impl Endpoint {
         if self.countdown == 0 {
             self.upkeep(events)?;
         }
-        if self.receiver.deliver(events) {
-            if !self.receiver.inbox.attention.is_calm(0) {
-                self.release_waiters();
-            }
-        } else if !self.outbox.is_warm() {
-            self.outbox.warm();
+        if self.receiver.deliver(&mut self.outbox.trays, events) && !self.receiver.inbox.attention.is_calm(0) {
+            self.release_waiters();
         }
         Ok(())
     }
@@ -234,9 +232,9 @@ impl Endpoint {
         if (due || unexplained || !self.asked.is_empty()) && self.watch.check(&mut self.ended) {
             self.answer_bell()?;
         }
-        let mut made_room = self.receiver.be_fair(events);
+        let mut made_room = self.receiver.be_fair(&mut self.outbox.trays, events);
         while let Some(peer) = self.ended.pop() {
-            self.receiver.drain(peer, events);
+            self.receiver.drain(peer, &mut self.outbox.trays, events);
             made_room = true;
             self.report(peer, events);
         }
@@ -270,6 +268,8 @@ impl Endpoint {
         let Some(link) = self.outbox.links.get_mut(peer).filter(|link| !link.is_gone()) else { return };
         let (pid, reached) = (link.address.pid, link.inbox.is_some());
         let stuck = link.is_full();
+        // Half of them lie in the memory that is about to be unmapped.
+        self.outbox.trays.remove(peer);
         match (link.sever(), reached) {
             (true, _) if stuck => events.lost(peer, "it has ended, and left messages from this rank unread"),
             (true, _) => {}

@@ -9,12 +9,12 @@ use std::os::fd::BorrowedFd;
 use std::sync::atomic::Ordering::{Acquire, Relaxed, Release};
 use std::sync::atomic::{AtomicBool, AtomicUsize};
 
-use weft_backend::{Events, Peer};
+use weft_backend::{Events, Peer, PeerMap};
 
 use crate::arena::{Arena, Mapping};
 use crate::attention::Attention;
 use crate::machine::SLOTS;
-use crate::ring::{Entry, Reader, Ring};
+use crate::ring::{Entry, Reader, Ring, Trays};
 
 /// The most messages that one poll takes from one ring.
 const BATCH: usize = 64;
@@ -101,39 +101,42 @@ impl Receiver {
 
     /// Delivers what has come, until the core has what it waits for. Returns whether it made any room.
     #[inline(always)]
-    pub fn deliver(&mut self, events: &mut Events<'_>) -> bool {
+    pub fn deliver(&mut self, trays: &mut PeerMap<Trays>, events: &mut Events<'_>) -> bool {
         let mut any = false;
-        for (reader, from) in &mut self.private {
+        for (reader, from) in self.private.iter_mut().filter(|(reader, _)| reader.is_ready()) {
+            let trays = trays.get_or_insert_with(*from, Trays::default);
             for _ in 0..BATCH {
-                match reader.read(|bytes| events.message(*from, bytes)) {
+                match reader.read(trays, |bytes| events.message(*from, bytes)) {
                     None => break,
                     Some(true) => any = true,
                     Some(false) => return true,
                 }
+                reader.look_ahead();
             }
         }
         if self.shared.is_ready() {
-            self.deliver_shared(events);
+            self.deliver_shared(trays, events);
             return true;
         }
         any
     }
 
     #[inline(never)]
-    fn deliver_shared(&mut self, events: &mut Events<'_>) {
+    fn deliver_shared(&mut self, trays: &mut PeerMap<Trays>, events: &mut Events<'_>) {
         for _ in 0..BATCH {
-            if self.take_shared(events) != Some(true) {
+            if self.take_shared(trays, events) != Some(true) {
                 break;
             }
         }
     }
 
-    fn take_shared(&mut self, events: &mut Events<'_>) -> Option<bool> {
+    fn take_shared(&mut self, trays: &mut PeerMap<Trays>, events: &mut Events<'_>) -> Option<bool> {
         self.shared.read_shared(|writer, entry| match entry {
             Entry::Message(bytes) => events.message(Peer(writer), bytes),
             Entry::Moved(number) => {
+                let trays = trays.get_or_insert_with(Peer(writer), Trays::default);
                 // SAFETY: a ring is given out, and so announced, once; its mapping is dropped with the reader.
-                self.private.push((unsafe { Reader::new(self.inbox.ring(number)) }, Peer(writer)));
+                self.private.push((unsafe { Reader::private(self.inbox.ring(number), trays) }, Peer(writer)));
                 true
             }
         })
@@ -141,19 +144,20 @@ impl Receiver {
 
     /// A poll stops early, so a ring that is never empty would starve those after it. This gives the others a turn.
     /// Returns whether it made any room.
-    pub fn be_fair(&mut self, events: &mut Events<'_>) -> bool {
+    pub fn be_fair(&mut self, trays: &mut PeerMap<Trays>, events: &mut Events<'_>) -> bool {
         !self.private.is_empty() && {
             self.private.rotate_left(1);
-            self.take_shared(events).is_some()
+            self.take_shared(trays, events).is_some()
         }
     }
 
     /// Delivers all that a peer sent before it ended.
-    pub fn drain(&mut self, peer: Peer, events: &mut Events<'_>) {
-        (0..SLOTS).map_while(|_| self.take_shared(events)).for_each(drop);
+    pub fn drain(&mut self, peer: Peer, trays: &mut PeerMap<Trays>, events: &mut Events<'_>) {
+        (0..SLOTS).map_while(|_| self.take_shared(trays, events)).for_each(drop);
         if let Some(place) = self.private.iter().position(|(_, from)| *from == peer) {
             let (mut reader, _) = self.private.remove(place);
-            while reader.read(|bytes| events.message(peer, bytes)).is_some() {}
+            let trays = trays.get_or_insert_with(peer, Trays::default);
+            while reader.read(trays, |bytes| events.message(peer, bytes)).is_some() {}
         }
     }
 

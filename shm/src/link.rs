@@ -10,7 +10,7 @@ use crate::arena::{FileId, Segment};
 use crate::bell::Bell;
 use crate::copy::Reach;
 use crate::inbox::Inbox;
-use crate::ring::{Loan, Writer};
+use crate::ring::{Loan, Trays, Writer};
 
 /// Changes whenever the layout of anything shared does, so that two releases never misread each other's memory.
 pub const LAYOUT: u64 = u64::from_le_bytes(*b"weftshm1");
@@ -55,8 +55,6 @@ pub struct Link {
     granted: Option<OwnedFd>,
     /// The length that was last answered with "busy", while this peer is listed as blocked.
     pub refused: Option<usize>,
-    /// The bytes of long messages sent since the peer's ring was last warmed, while this peer is listed for that.
-    pub cooled: usize,
     /// How many messages go through the shared ring before a private one is tried for.
     patience: u32,
 }
@@ -65,17 +63,7 @@ impl Link {
     pub fn new(address: Address, key: Key, patience: u32) -> Self {
         let route = Route::Asked(key);
         let reach = Reach::None;
-        Self {
-            writer: Writer::ABSENT,
-            route,
-            inbox: None,
-            address,
-            reach,
-            granted: None,
-            refused: None,
-            cooled: 0,
-            patience,
-        }
+        Self { writer: Writer::ABSENT, route, inbox: None, address, reach, granted: None, refused: None, patience }
     }
 
     /// Maps the peer's inbox.
@@ -110,18 +98,18 @@ impl Link {
     }
 
     #[inline(always)]
-    pub fn is_private(&self) -> bool {
+    fn is_private(&self) -> bool {
         matches!(self.route, Route::Private)
     }
 
     /// Takes room for a message from `own`. `None` is "busy", or a peer that is gone.
     #[inline(always)]
-    pub fn reserve(&mut self, own: Peer, length: usize) -> Option<(Loan, *mut u8)> {
-        if self.is_private() { self.writer.reserve(length) } else { self.reserve_shared(own, length) }
+    pub fn reserve(&mut self, own: Peer, length: usize, trays: &mut Trays) -> Option<(Loan, *mut u8)> {
+        if self.is_private() { self.writer.reserve(length, trays) } else { self.reserve_shared(own, length, trays) }
     }
 
     #[inline(never)]
-    fn reserve_shared(&mut self, own: Peer, length: usize) -> Option<(Loan, *mut u8)> {
+    fn reserve_shared(&mut self, own: Peer, length: usize, trays: &mut Trays) -> Option<(Loan, *mut u8)> {
         let inbox = self.inbox.as_ref()?;
         if let Route::Shared(0) = self.route {
             self.route = inbox.take_ring().map_or(Route::Shared(u32::MAX), Route::Moving);
@@ -132,13 +120,13 @@ impl Link {
             // A new ring has room, so a commit follows, which wakes the peer for both.
             unsafe {
                 Writer::announce(notice, number);
-                self.writer = Writer::new(inbox.ring(number));
+                self.writer = Writer::new(inbox.ring(number), trays);
             }
             self.route = Route::Private;
         }
         match &mut self.route {
             Route::Shared(left) => inbox.shared.reserve_shared(own.0, length).inspect(|_| *left -= 1),
-            _ => self.writer.reserve(length),
+            _ => self.writer.reserve(length, trays),
         }
     }
 

@@ -11,6 +11,8 @@ use rustix::thread::{MembarrierCommand, membarrier};
 pub const SLOTS: usize = 512;
 /// The bytes that a ring has for messages too long for a slot. A power of two.
 pub const DATA: usize = 256 << 10;
+/// The trays that each private ring brings. A power of two, up to 16.
+pub const TRAYS: usize = 8;
 /// How many senders can sleep until one receiver makes room. Any more wait with a time limit.
 pub const WAITERS: usize = 496;
 
@@ -61,21 +63,6 @@ pub fn prefetch(start: *const u8, length: usize) {
             std::arch::asm!("prefetcht0 [{}]", in(reg) line, options(nostack, readonly, preserves_flags));
             #[cfg(target_arch = "aarch64")]
             std::arch::asm!("prfm pldl1keep, [{}]", in(reg) line, options(nostack, readonly, preserves_flags));
-        }
-    }
-}
-
-/// Starts to take the cache lines of `length` bytes away from other cores, to be written.
-#[inline(always)]
-pub fn prefetch_to_write(start: *const u8, length: usize) {
-    for offset in (0..length).step_by(64) {
-        let line = start.wrapping_add(offset);
-        // SAFETY: a prefetch is a hint, which never faults and changes no memory.
-        unsafe {
-            #[cfg(target_arch = "x86_64")]
-            std::arch::asm!("prefetchw [{}]", in(reg) line, options(nostack, readonly, preserves_flags));
-            #[cfg(target_arch = "aarch64")]
-            std::arch::asm!("prfm pstl1keep, [{}]", in(reg) line, options(nostack, readonly, preserves_flags));
         }
     }
 }

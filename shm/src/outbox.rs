@@ -1,17 +1,12 @@
 //! The sending side of a rank: its links, the loan between `reserve` and `commit`, and the peers that are full.
 
-use std::collections::VecDeque;
-use std::ops::Range;
 use std::ptr::NonNull;
 
 use weft_backend::{Error, Peer, PeerMap, Result};
 
 use crate::attention::Attention;
 use crate::link::Link;
-use crate::ring::{INLINE, Loan, MAX_MESSAGE, Slot};
-
-/// The bytes of a ring that one idle poll warms: about as many lines as a core can have in flight.
-const WARMED_PER_POLL: u32 = 1024;
+use crate::ring::{Loan, MAX_MESSAGE, Slot, Trays};
 
 pub struct Outbox {
     /// The slot that is lent, and the flags of its reader.
@@ -20,11 +15,8 @@ pub struct Outbox {
     own: Peer,
     /// Peers for which `reserve` has answered "busy".
     blocked: Vec<Peer>,
-    /// Whether idle time is this rank's own, to spend on warming rings.
-    warms: bool,
-    /// Peers whose rings are to be warmed, and what is left of the first one's lines.
-    cooled: VecDeque<Peer>,
-    warming: Option<Range<u32>>,
+    /// Also for peers that send to this rank, and that it has not connected to.
+    pub trays: PeerMap<Trays>,
     /// Takes the messages to peers that are gone.
     void: Option<Box<Void>>,
 }
@@ -42,15 +34,13 @@ pub fn unconnected(peer: Peer) -> Error {
 }
 
 impl Outbox {
-    pub fn new(own: Peer, job_size: u32, warms: bool) -> Self {
+    pub fn new(own: Peer, job_size: u32) -> Self {
         Self {
             loan: (Loan::of(NonNull::dangling()), NonNull::dangling()),
             links: PeerMap::new(own, job_size),
             own,
             blocked: Vec::new(),
-            warms,
-            cooled: VecDeque::new(),
-            warming: None,
+            trays: PeerMap::new(own, job_size),
             void: None,
         }
     }
@@ -71,15 +61,9 @@ impl Outbox {
             return Err(format!("a message of {length} bytes is over the limit of {MAX_MESSAGE}").into());
         }
         let link = self.links.get_mut(peer).ok_or_else(|| unconnected(peer))?;
-        if let (Some((loan, room)), Some(inbox)) = (link.reserve(self.own, length), &link.inbox) {
+        let trays = self.trays.get_or_insert_with(peer, Trays::default);
+        if let (Some((loan, room)), Some(inbox)) = (link.reserve(self.own, length, trays), &link.inbox) {
             self.loan = (loan, NonNull::from(&inbox.attention));
-            if length > INLINE && link.is_private() && self.warms {
-                if link.cooled == 0 {
-                    self.cooled.push_back(peer);
-                }
-                link.cooled = link.cooled.saturating_add(length + 64);
-                self.warming = None;
-            }
             return Ok(Some(room));
         }
         if link.is_gone() {
@@ -110,27 +94,6 @@ impl Outbox {
             self.loan.0.commit(length);
             self.loan.1.as_ref()
         }
-    }
-
-    #[inline(always)]
-    pub fn is_warm(&self) -> bool {
-        self.cooled.is_empty()
-    }
-
-    /// Programs repeat themselves, so an idle rank gets ready to send as much again, a few lines in each call.
-    #[inline(never)]
-    pub fn warm(&mut self) {
-        if let Some(link) = self.links.get_mut(self.cooled[0]).filter(|link| link.is_private()) {
-            let lines = self.warming.get_or_insert_with(|| link.writer.plan(link.cooled));
-            let end = lines.end.min(lines.start + WARMED_PER_POLL);
-            link.writer.warm(std::mem::replace(&mut lines.start, end)..end);
-            if end < lines.end {
-                return;
-            }
-            link.cooled = 0;
-        }
-        self.warming = None;
-        self.cooled.pop_front();
     }
 
     /// Asks every peer that is full to ring `bell` when it makes room. Returns whether one has room already, and

@@ -4,28 +4,36 @@
 //! line; a longer one lies in the data area, and the slot says where. Slots hold nothing but such words at their
 //! start, so old payload is never mistaken for a new message. A writer looks at the reader's position only when, by its
 //! last look, the ring is full.
+//!
+//! Writing a line that the reader still has costs as much as reading it. So where two ranks have private rings to each
+//! other, a long message goes on a tray if its sender holds one, and the tray is then the receiver's. In traffic that
+//! goes both ways, each rank thus writes to lines that it has just read.
 
 use std::cell::UnsafeCell;
-use std::ops::Range;
 use std::ptr::NonNull;
 use std::sync::atomic::Ordering::{Acquire, Relaxed, Release};
 
-use super::machine::{AtomicU64, DATA, SLOTS, prefetch, prefetch_to_write};
+use super::machine::{AtomicU64, DATA, SLOTS, TRAYS, prefetch};
 
 /// The longest message that a slot of a private ring holds.
 pub const INLINE: usize = 56;
-/// The longest message. Wherever it falls, it fits a data area that is half empty.
+/// The longest message. Wherever it falls, it fits an empty data area.
 pub const MAX_MESSAGE: usize = DATA / 8 + LEAD;
 /// A long message starts this far into a line, so that the payload after the core's header is aligned.
 const LEAD: usize = 32;
 /// How much of a long message is fetched ahead of its use.
 const AHEAD: usize = 2048 + 64;
-/// Processors fetch ahead only within a page of this size.
-const PAGE: u32 = 4096;
+/// How many slots ahead a reader fetches in a burst.
+const BURST_AHEAD: u32 = 4;
+/// On a tray the payload starts a page. Processors fetch ahead only within pages, and copy fastest that way.
+const PAGE: usize = 4096;
+const TRAY_BYTES: usize = (PAGE + MAX_MESSAGE - LEAD).next_multiple_of(PAGE);
 
-// A slot's word is its message's number plus one in the low half, then these flags, then the length.
+// A slot's word is its message's number plus one in the low half, then these flags, a tray's number, and the length.
 const OUTSIDE: u64 = 1 << 32;
 const NOTICE: u64 = 1 << 33;
+const ON_TRAY: u64 = 1 << 34;
+const TRAY_SHIFT: u32 = 35;
 const LENGTH_SHIFT: u32 = 40;
 
 /// A value that shares neither its cache line nor the neighbour that processors fetch with it.
@@ -41,6 +49,9 @@ pub struct Slot {
     pub body: UnsafeCell<[u64; 7]>,
 }
 
+#[repr(C, align(4096))]
+pub struct Tray(pub UnsafeCell<[u8; TRAY_BYTES]>);
+
 /// All zeroes are an empty ring.
 #[repr(C)]
 pub struct Ring {
@@ -50,6 +61,8 @@ pub struct Ring {
     pub claimed: Apart<AtomicU64>,
     pub slots: [Slot; SLOTS],
     pub data: UnsafeCell<[u8; DATA]>,
+    /// In a private ring, the writer holds these at first.
+    pub trays: [Tray; TRAYS],
 }
 
 /// Counts of slots and of data bytes since the ring was new. Both wrap around.
@@ -190,6 +203,32 @@ impl Ring {
     }
 }
 
+/// The trays that this rank holds, of those that it shares with one peer.
+#[derive(Default)]
+pub struct Trays {
+    /// The private rings to the peer and from it.
+    rings: [Option<NonNull<Ring>>; 2],
+    /// A stack. Numbers below `TRAYS` are trays of the ring to the peer.
+    held: [u8; 2 * TRAYS],
+    count: usize,
+}
+
+impl Trays {
+    #[inline(always)]
+    fn push(&mut self, tray: usize) {
+        self.held[self.count] = tray as u8;
+        self.count += 1;
+    }
+
+    /// Where a message on a tray starts.
+    #[inline(always)]
+    fn room(&self, tray: usize) -> *mut u8 {
+        let ring = self.rings[tray / TRAYS].expect("a tray of a ring that this rank does not know");
+        // SAFETY: the writer and the reader that named the rings were promised that these outlive their use.
+        unsafe { ring.as_ref() }.trays[tray % TRAYS].0.get().cast::<u8>().wrapping_add(PAGE - LEAD)
+    }
+}
+
 /// The only writer of a private ring.
 pub struct Writer {
     ring: NonNull<Ring>,
@@ -210,8 +249,10 @@ impl Writer {
     };
 
     /// # Safety
-    /// The ring is new, has no other writer, and outlives this one.
-    pub unsafe fn new(ring: &Ring) -> Self {
+    /// The ring is new and has no other writer. It outlives this one, and every use of `trays`, which are the peer's.
+    pub unsafe fn new(ring: &Ring, trays: &mut Trays) -> Self {
+        trays.rings[0] = Some(ring.into());
+        (0..TRAYS).for_each(|tray| trays.push(tray));
         Self { ring: ring.into(), limit: SLOTS as u32, ..Self::ABSENT }
     }
 
@@ -243,54 +284,34 @@ impl Writer {
         Some(unsafe { self.ring().lend(at, length, INLINE) })
     }
 
-    fn look(&mut self) {
-        self.consumed = self.ring().consumed();
-        self.limit = self.consumed.slot.wrapping_add(SLOTS as u32);
-    }
-
-    /// Whether [`Self::reserve`] would succeed.
+    /// Whether [`Self::reserve`] would succeed without a tray.
     #[inline(always)]
     pub fn has_room(&mut self, length: usize) -> bool {
         let after = self.next.after(length, INLINE);
         after.is_within_a_lap_of(self.consumed) || {
-            self.look();
+            self.consumed = self.ring().consumed();
+            self.limit = self.consumed.slot.wrapping_add(SLOTS as u32);
             after.is_within_a_lap_of(self.consumed)
         }
     }
 
     #[inline(always)]
-    pub fn reserve(&mut self, length: usize) -> Option<(Loan, *mut u8)> {
-        if !self.has_room(length) {
+    pub fn reserve(&mut self, length: usize, trays: &mut Trays) -> Option<(Loan, *mut u8)> {
+        let on_tray = length > INLINE && trays.count > 0;
+        let in_ring = if on_tray { 0 } else { length };
+        if !self.has_room(in_ring) {
             return None;
         }
         let at = self.next;
-        self.next = at.after(length, INLINE);
+        self.next = at.after(in_ring, INLINE);
         // SAFETY: there is room, so the reader has left the slot and the lines.
-        Some(unsafe { self.ring().lend(at, length, INLINE) })
-    }
-
-    /// For a writer with nothing to do, that expects to send `bytes` in long messages: the lines that those will take,
-    /// which it may `warm`. If the ring is far from full, it skips to where a payload starts a page, which is quicker.
-    pub fn plan(&mut self, bytes: usize) -> Range<u32> {
-        let bytes = bytes.min(DATA / 4) as u32;
-        let skip = if bytes >= PAGE / 8 { (PAGE - 64).wrapping_sub(self.next.data) % PAGE } else { 0 };
-        let start = self.next.data.wrapping_add(skip);
-        let is_roomy = |consumed: Position| start.wrapping_sub(consumed.data) <= DATA as u32 / 2;
-        if !is_roomy(self.consumed) {
-            self.look();
+        let (loan, room) = unsafe { self.ring().lend(at, in_ring, INLINE) };
+        if !on_tray {
+            return Some((loan, room));
         }
-        // Skipped lines are freed only with a later long message, so there must be room for the longest after them.
-        if !is_roomy(self.consumed) {
-            return 0..0;
-        }
-        self.next.data = start;
-        let start = start % DATA as u32;
-        start..(start + bytes).min(DATA as u32)
-    }
-
-    /// Takes lines away from the reader's cache, so that writing them later does not wait for it.
-    pub fn warm(&self, lines: Range<u32>) {
-        prefetch_to_write(self.ring().line(lines.start), lines.len());
+        trays.count -= 1;
+        let tray = usize::from(trays.held[trays.count]);
+        Some((Loan { word: loan.word | OUTSIDE | ON_TRAY | (tray as u64) << TRAY_SHIFT, ..loan }, trays.room(tray)))
     }
 }
 
@@ -316,6 +337,14 @@ impl Reader {
         Self { ring: ring.into(), slot: ring.slot(0).into(), next: Position::default() }
     }
 
+    /// # Safety
+    /// As for `new`. The ring also outlives every use of `trays`, which are its writer's.
+    pub unsafe fn private(ring: &Ring, trays: &mut Trays) -> Self {
+        trays.rings[1] = Some(ring.into());
+        // SAFETY: the caller's promise.
+        unsafe { Self::new(ring) }
+    }
+
     /// The word of the next message, if it has come.
     #[inline(always)]
     fn word(&self) -> Option<u64> {
@@ -329,11 +358,30 @@ impl Reader {
         self.word().is_some()
     }
 
+    /// In a burst, starts to fetch a later slot, so that the reader does not wait for each line in turn.
+    #[inline(always)]
+    pub fn look_ahead(&self) {
+        // SAFETY: `new` was promised that the ring outlives this reader.
+        let later = unsafe { self.ring.as_ref() }.slot(self.next.slot.wrapping_add(BURST_AHEAD));
+        prefetch(std::ptr::from_ref(later).cast(), 64);
+    }
+
     /// Lends the next message of a private ring to `take`, then frees its room.
     #[inline(always)]
-    pub fn read<T>(&mut self, take: impl FnOnce(&[u8]) -> T) -> Option<T> {
+    pub fn read<T>(&mut self, trays: &mut Trays, take: impl FnOnce(&[u8]) -> T) -> Option<T> {
         let word = self.word()?;
-        let answer = take(self.bytes(word, INLINE));
+        let answer = if word & ON_TRAY == 0 {
+            take(self.bytes(word, INLINE))
+        } else {
+            // The writer's outbound ring is this side's inbound one.
+            let (tray, length) =
+                (((word >> TRAY_SHIFT) as usize + TRAYS) % (2 * TRAYS), (word >> LENGTH_SHIFT) as usize);
+            let start = trays.room(tray);
+            trays.push(tray);
+            prefetch(start.wrapping_sub(LEAD), (LEAD + length).min(AHEAD));
+            // SAFETY: the slot was committed with this length, and the tray is now this rank's.
+            take(unsafe { std::slice::from_raw_parts(start, length) })
+        };
         self.advance();
         Some(answer)
     }

@@ -87,6 +87,10 @@ pub struct Board {
     marks: [u64; DEPTH],
     /// Which half of its part of the express line this member wrote last.
     turn: usize,
+    /// Whether the collective is one in which a pair swap two areas in every step, so that each writes to the lines
+    /// that it has just read; and whether such steps have been odd in number.
+    swaps: bool,
+    swapped: usize,
     drowsy: bool,
     _segment: Segment,
 }
@@ -98,7 +102,7 @@ fn is_before(step: u32, other: u32) -> bool {
 
 impl Board {
     pub fn bytes(size: usize) -> usize {
-        size_of::<Header>() + size * (size_of::<Desk>() + DEPTH * STRIDE)
+        size_of::<Header>() + size * (size_of::<Desk>() + (DEPTH + 1) * STRIDE)
     }
 
     /// # Safety
@@ -121,6 +125,8 @@ impl Board {
             check,
             marks,
             turn,
+            swaps: false,
+            swapped: 0,
             drowsy,
             _segment: segment,
         }
@@ -149,14 +155,15 @@ impl Board {
     pub fn room(&self, member: usize, step: u32, length: usize) -> *mut u8 {
         match length {
             ..=IN_CELL => self.cell(member, step).bytes.get().cast(),
+            _ if self.swaps => self.areas.wrapping_add((2 * DEPTH + (member + self.swapped) % 2) * STRIDE),
             _ => self.areas.wrapping_add((member * DEPTH + step as usize % DEPTH) * STRIDE),
         }
     }
 
-    /// Names the collective to which the next steps belong.
+    /// Names the collective to which the next steps belong. It is `mutual` if in each step every member awaits all.
     #[inline(always)]
-    pub fn begin_collective(&mut self, check: u64) {
-        self.check = check;
+    pub fn begin_collective(&mut self, check: u64, mutual: bool) {
+        (self.check, self.swaps) = (check, mutual && self.size == 2);
         self.digest = (self.digest.rotate_left(31) ^ check).wrapping_add(1).wrapping_mul(0x9e37_79b9_7f4a_7c15);
     }
 
@@ -167,6 +174,7 @@ impl Board {
             self.reclaim()?;
         }
         self.step = self.step.wrapping_add(1);
+        self.swapped ^= usize::from(self.swaps);
         self.marks[self.step as usize % DEPTH] = self.digest & !0xffff_ffff | u64::from(self.step);
         Ok(())
     }

@@ -8,7 +8,7 @@ mod plan;
 mod run;
 
 use bytemuck::{Pod, Zeroable};
-use weft_backend::table::COLLECTIVE_BARRIER;
+use weft_backend::table::{COLLECTIVE_BARRIER, COLLECTIVE_BROADCAST, COLLECTIVE_REDUCE};
 use weft_backend::{Collective, Level, Outcome, Peer, Result};
 
 use self::board::{Board, Halt, ROOM, Side};
@@ -114,7 +114,8 @@ impl Team {
         let Some(plan) = Plan::choose(&call, board.size, self.access, &self.thresholds) else {
             return Ok(Outcome::Refused);
         };
-        board.begin_collective(call.check);
+        let one_way = matches!(call.operation, COLLECTIVE_BROADCAST | COLLECTIVE_REDUCE);
+        board.begin_collective(call.check, !one_way && plan.method != Method::Express);
         self.running = Some(Run::new(call, plan));
         Ok(match self.broken {
             Some(side) => self.fail(side),

@@ -33,16 +33,35 @@ fn messages_arrive_whole_and_in_order_through_private_and_shared_rings_while_all
 }
 
 #[test]
+fn traffic_in_both_directions_stays_whole_however_it_is_balanced() {
+    let (mut ranks, mut random) = (pair(&[]), Random(3));
+    let (mut sent, mut received) = ([0; 2], [0; 2]);
+    for _ in 0..1500 {
+        let own = random.below(2);
+        for _ in 0..random.below(12) {
+            sent[own] += usize::from(ranks[own].try_send(peer(1 - own), &message(own, sent[own])));
+        }
+        ranks[own].seen.hasty = random.below(2) == 0;
+        (0..random.below(4)).for_each(|_| ranks[own].poll());
+        for (_, bytes) in ranks[own].seen.messages.drain(..) {
+            assert!(bytes == message(1 - own, received[own]));
+            received[own] += 1;
+        }
+    }
+    assert!(received.iter().all(|count| *count > 2000), "{received:?}");
+}
+
+#[test]
 fn a_receiver_that_does_not_poll_blocks_no_other_and_wakes_its_sender_when_it_does() {
     for rings in ["0", "16"] {
         let mut ranks = job(3, &[("WEFT_SHM_RINGS", rings)]);
-        while ranks[0].try_send(peer(1), &[1; 5000]) {}
+        while ranks[0].try_send(peer(1), &[1; 20_000]) {}
         assert!(ranks[0].try_send(peer(2), &[2; 5000]));
         let descriptor = ranks[0].arm();
         assert!(!is_readable(descriptor, Duration::ZERO));
         (0..2).for_each(|_| ranks[1].poll());
         assert!(is_readable(descriptor, Duration::ZERO));
-        assert!(ranks[0].try_send(peer(1), &[1; 5000]));
+        assert!(ranks[0].try_send(peer(1), &[1; 20_000]));
     }
 }
 

@@ -11,6 +11,7 @@ mod machine {
 
     pub const SLOTS: usize = 2;
     pub const DATA: usize = 256;
+    pub const TRAYS: usize = 1;
     pub const WAITERS: usize = 2;
 
     std::thread_local! {
@@ -31,7 +32,6 @@ mod machine {
     }
 
     pub fn prefetch(_: *const u8, _: usize) {}
-    pub fn prefetch_to_write(_: *const u8, _: usize) {}
 }
 
 use std::array::from_fn;
@@ -44,14 +44,14 @@ use attention::Attention;
 use loom::cell::UnsafeCell;
 use loom::thread::{spawn, yield_now};
 use machine::fence;
-use ring::{Apart, Entry, Loan, Reader, Ring, Slot, Writer};
+use ring::{Apart, Entry, Loan, Reader, Ring, Slot, Tray, Trays, Writer};
 
 /// `loom` runs its threads on one real thread, one at a time, which makes `Rc` and `RefCell` sound here.
 struct World {
     rings: [Ring; 2],
     attention: Attention,
     /// A tracked stand-in for each line of payload, so that `loom` reports a race on it.
-    lines: HashMap<usize, UnsafeCell<()>>,
+    lines: RefCell<HashMap<usize, UnsafeCell<()>>>,
     rung: RefCell<Vec<u64>>,
 }
 
@@ -62,13 +62,11 @@ impl World {
             claimed: Apart(0.into()),
             slots: from_fn(|_| Slot { word: 0.into(), body: [0; 7].into() }),
             data: [0; machine::DATA].into(),
+            trays: from_fn(|_| Tray([0; _].into())),
         };
         let attention = Attention { word: Apart(0.into()), waiters: from_fn(|_| 0.into()) };
-        let mut world =
-            Rc::new(Self { rings: from_fn(ring), attention, lines: HashMap::new(), rung: RefCell::default() });
-        let inside = Rc::get_mut(&mut world).unwrap();
-        let first = inside.rings.as_ptr().addr() / 64;
-        inside.lines = (first..first + size_of::<[Ring; 2]>() / 64).map(|line| (line, UnsafeCell::new(()))).collect();
+        let world =
+            Rc::new(Self { rings: from_fn(ring), attention, lines: RefCell::default(), rung: RefCell::default() });
         world.attention.start();
         if machine::RELAXED.get() {
             world.attention.relax();
@@ -76,13 +74,15 @@ impl World {
         world
     }
 
-    fn lines(&self, start: *const u8, length: usize) -> impl Iterator<Item = &UnsafeCell<()>> {
-        (start.addr() / 64..=(start.addr() + length - 1) / 64).map(|line| &self.lines[&line])
+    fn touch(&self, start: *const u8, length: usize, access: impl Fn(&UnsafeCell<()>)) {
+        for line in start.addr() / 64..=(start.addr() + length - 1) / 64 {
+            access(self.lines.borrow_mut().entry(line).or_insert_with(|| UnsafeCell::new(())));
+        }
     }
 
     /// Sends `length` bytes, each of which is that length.
     fn send(&self, (loan, room): (Loan, *mut u8), length: usize) {
-        self.lines(room, length).for_each(|line| line.with_mut(|_| ()));
+        self.touch(room, length, |line| line.with_mut(|_| ()));
         // SAFETY: the ring has just lent that many bytes.
         unsafe {
             room.write_bytes(length as u8, length);
@@ -91,19 +91,19 @@ impl World {
     }
 
     fn take(&self, bytes: &[u8]) -> usize {
-        self.lines(bytes.as_ptr(), bytes.len()).for_each(|line| line.with(|_| ()));
+        self.touch(bytes.as_ptr(), bytes.len(), |line| line.with(|_| ()));
         assert!(bytes.iter().all(|byte| usize::from(*byte) == bytes.len()));
         bytes.len()
     }
 
-    fn reader(&self, ring: usize) -> Reader {
+    fn reader(&self, ring: usize, trays: &mut Trays) -> Reader {
         // SAFETY: each test makes one reader for a ring, and keeps the world.
-        unsafe { Reader::new(&self.rings[ring]) }
+        unsafe { Reader::private(&self.rings[ring], trays) }
     }
 
-    fn writer(&self, ring: usize) -> Writer {
+    fn writer(&self, ring: usize, trays: &mut Trays) -> Writer {
         // SAFETY: each test makes one writer for a ring, and keeps the world.
-        unsafe { Writer::new(&self.rings[ring]) }
+        unsafe { Writer::new(&self.rings[ring], trays) }
     }
 }
 
@@ -119,22 +119,48 @@ fn eventually<T>(mut attempt: impl FnMut() -> Option<T>) -> T {
 fn check(preemptions: usize, test: fn(Rc<World>)) {
     let mut builder = loom::model::Builder::new();
     builder.preemption_bound = Some(preemptions);
-    builder.check(move || test(World::new()));
+    // The world is too large for the stack that `loom` gives its first thread.
+    builder.check(move || {
+        let first = loom::thread::Builder::new().stack_size(1 << 17);
+        first.spawn(move || test(World::new())).unwrap().join().unwrap();
+    });
 }
 
 #[test]
 fn a_private_ring_reuses_slots_and_lines_without_a_race() {
-    const LENGTHS: [usize; 5] = [8, 90, 91, 92, 9];
+    const LENGTHS: [usize; 6] = [8, 89, 90, 91, 92, 9];
     check(2, |world| {
         let there = world.clone();
         spawn(move || {
-            let mut writer = there.writer(0);
+            let trays = &mut Trays::default();
+            let mut writer = there.writer(0, trays);
             for length in LENGTHS {
-                there.send(eventually(|| writer.reserve_short(length).or_else(|| writer.reserve(length))), length);
+                there.send(
+                    eventually(|| writer.reserve_short(length).or_else(|| writer.reserve(length, trays))),
+                    length,
+                );
             }
         });
-        let mut reader = world.reader(0);
-        assert_eq!(LENGTHS.map(|_| eventually(|| reader.read(|bytes| world.take(bytes)))), LENGTHS);
+        let trays = &mut Trays::default();
+        let mut reader = world.reader(0, trays);
+        assert_eq!(LENGTHS.map(|_| eventually(|| reader.read(trays, |bytes| world.take(bytes)))), LENGTHS);
+    });
+}
+
+#[test]
+fn two_ranks_pass_trays_back_and_forth_without_a_race() {
+    fn exchange(world: &World, own: usize) {
+        let trays = &mut Trays::default();
+        let (mut writer, mut reader) = (world.writer(own, trays), world.reader(1 - own, trays));
+        for length in [90, 92, 94] {
+            world.send(eventually(|| writer.reserve(length + own, trays)), length + own);
+            assert_eq!(eventually(|| reader.read(trays, |bytes| world.take(bytes))), length + 1 - own);
+        }
+    }
+    check(2, |world| {
+        let there = world.clone();
+        spawn(move || exchange(&there, 1));
+        exchange(&world, 0);
     });
 }
 
@@ -147,20 +173,22 @@ fn two_writers_share_a_ring_and_one_moves_to_its_own_without_losing_its_order() 
             lent.inspect(|lent| first.send(*lent, 90)).is_some()
         });
         spawn(move || {
+            let trays = &mut Trays::default();
             second.send(second.rings[0].reserve_shared(2, 8).unwrap(), 8);
             let (notice, _) = eventually(|| second.rings[0].reserve_shared(2, 1));
             // SAFETY: the loan is fresh.
             unsafe { Writer::announce(notice, 1) };
-            second.send(second.writer(1).reserve(9).unwrap(), 9);
+            second.send(second.writer(1, trays).reserve(9, trays).unwrap(), 9);
         });
-        let (mut shared, mut seen) = (world.reader(0), Vec::new());
+        let trays = &mut Trays::default();
+        let (mut shared, mut seen) = (world.reader(0, trays), Vec::new());
         let mut next = || {
             eventually(|| {
                 shared.read_shared(|writer, entry| match entry {
                     Entry::Message(bytes) => (writer, world.take(bytes)),
                     Entry::Moved(ring) => {
-                        let mut private = world.reader(ring);
-                        (writer, eventually(|| private.read(|bytes| world.take(bytes))))
+                        let mut private = world.reader(ring, trays);
+                        (writer, eventually(|| private.read(trays, |bytes| world.take(bytes))))
                     }
                 })
             })
@@ -184,14 +212,16 @@ fn a_receiver_either_sees_the_message_or_is_rung() {
     check_fenced_and_relaxed(|world| {
         let there = world.clone();
         let sender = spawn(move || {
-            there.send(there.writer(0).reserve(8).unwrap(), 8);
+            let trays = &mut Trays::default();
+            there.send(there.writer(0, trays).reserve(8, trays).unwrap(), 8);
             !there.attention.is_calm(0) && {
                 fence(SeqCst);
                 there.attention.claim_wake()
             }
         });
         assert!(world.attention.fall_asleep());
-        let seen = world.reader(0).is_ready();
+        let trays = &mut Trays::default();
+        let seen = world.reader(0, trays).is_ready();
         assert!(sender.join().unwrap() || seen);
     });
 }
@@ -199,11 +229,13 @@ fn a_receiver_either_sees_the_message_or_is_rung() {
 #[test]
 fn a_blocked_sender_either_sees_the_room_or_is_rung() {
     check_fenced_and_relaxed(|world| {
-        let mut writer = world.writer(0);
-        (0..2).for_each(|_| world.send(writer.reserve(8).unwrap(), 8));
+        let trays = &mut Trays::default();
+        let mut writer = world.writer(0, trays);
+        (0..2).for_each(|_| world.send(writer.reserve(8, trays).unwrap(), 8));
         let there = world.clone();
         let receiver = spawn(move || {
-            there.reader(0).read(|bytes| there.take(bytes)).unwrap();
+            let trays = &mut Trays::default();
+            there.reader(0, trays).read(trays, |bytes| there.take(bytes)).unwrap();
             if !there.attention.is_calm(0) {
                 there.attention.release_waiters(|bell| there.rung.borrow_mut().push(bell));
             }
