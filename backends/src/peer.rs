@@ -85,8 +85,18 @@ impl<T> PeerMap<T> {
     }
 
     /// The state of `peer`, which `make` supplies the first time.
-    #[inline]
+    #[inline(always)]
     pub fn get_or_insert_with(&mut self, peer: Peer, make: impl FnOnce() -> T) -> &mut T {
+        let place = self.place(peer);
+        if !matches!(self.job.get(place), Some(Some(_))) {
+            return self.find_or_insert(peer, make);
+        }
+        self.job[place].as_mut().expect("it was there just now")
+    }
+
+    #[cold]
+    #[inline(never)]
+    fn find_or_insert(&mut self, peer: Peer, make: impl FnOnce() -> T) -> &mut T {
         match self.job.get_mut(self.place(peer)) {
             Some(slot) => slot.get_or_insert_with(|| Box::new(make())),
             None => self.others.entry(peer).or_insert_with(|| Box::new(make())),

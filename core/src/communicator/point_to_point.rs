@@ -36,7 +36,7 @@ impl Comm {
         if let (Some(to), Mode::Standard, Some(_)) = (to, mode, buffer.contiguous())
             && to.0 < self.targets().size()
             && tag.0 >= 0
-            && let envelope = (Envelope { context: self.context(), source: self.rank(), tag, check: 0 })
+            && let envelope = (move || Envelope { context: self.context(), source: self.rank(), tag, check: 0 })
             && let peer = self.targets().peer(to)
             && let Some(mut engine) = self.process().own_engine()
             && let Some(send) = engine.send_express(peer, envelope, buffer, may_wait)
@@ -81,6 +81,23 @@ impl Comm {
 
     #[inline(always)]
     pub fn receive(&self, buffer: &Buffer, from: Source, tag: Option<Tag>) -> Completion {
+        self.receive_then(buffer, from, tag, |completion| completion)
+    }
+
+    /// Receives, and gives the completion to `then`. The fast path gets its own copy of that, and builds no completion.
+    #[inline(always)]
+    pub fn receive_then<T>(
+        &self,
+        buffer: &Buffer,
+        from: Source,
+        tag: Option<Tag>,
+        then: impl FnOnce(Completion) -> T,
+    ) -> T {
+        #[cold]
+        #[inline(never)]
+        fn slowly<T>(then: impl FnOnce(Completion) -> T, receive: impl FnOnce() -> Completion) -> T {
+            then(receive())
+        }
         let express = self.valid_pattern(from, tag).and_then(
             #[inline(always)]
             |pattern| {
@@ -89,10 +106,13 @@ impl Comm {
             },
         );
         match express {
-            Some(Express::Received(status)) => status.into(),
-            Some(Express::Posted(request)) => self.finish_posted(request),
-            // Passing a copy lets the fast path keep the buffer in registers.
-            None => self.receive_in_general(buffer.clone(), from, tag),
+            Some(Express::Received(status)) => then(status.into()),
+            Some(Express::Posted(request)) => slowly(then, move || self.finish_posted(request)),
+            None => {
+                // Passing a copy lets the fast path keep the buffer in registers.
+                let buffer = buffer.clone();
+                slowly(then, move || self.receive_in_general(buffer, from, tag))
+            }
         }
     }
 
@@ -136,8 +156,19 @@ impl Comm {
 
     /// `MPI_Sendrecv`; with `replace`, the buffers may be the same.
     pub fn exchange(&self, out: Outbound<'_>, inbound: Inbound<'_>, replace: bool) -> Completion {
-        let exchange = async { Ok(self.exchanging(out, inbound, replace).await) };
-        self.process().block_on(exchange).unwrap_or_else(Completion::from)
+        if replace {
+            let exchange = async { Ok(self.exchanging(out, inbound, true).await) };
+            return self.process().block_on(exchange).unwrap_or_else(Completion::from);
+        }
+        let ((sent, to, sent_tag), (received, from, tag)) = (out, inbound);
+        let send = match self.pattern(from, tag).and_then(|_| self.launch(sent, to, sent_tag, Mode::Standard, false)) {
+            Ok(Request::DONE) => return self.receive(received, from, tag),
+            Ok(send) => send,
+            Err(error) => return error.into(),
+        };
+        let completion = self.receive_in_general(received.clone(), from, tag);
+        let failure = self.finish(send).error;
+        Completion { error: completion.error.or(failure), ..completion }
     }
 
     /// `MPI_Isendrecv`; with `replace`, the buffers may be the same.

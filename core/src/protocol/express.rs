@@ -38,21 +38,30 @@ struct Waiting<'a> {
 impl Engine {
     /// Sends a message in one frame now, if it is short and nothing stands in its way.
     #[inline(always)]
-    pub fn send_express(&mut self, peer: Peer, envelope: Envelope, buffer: &Buffer, may_wait: bool) -> Option<Request> {
+    pub fn send_express(
+        &mut self,
+        peer: Peer,
+        envelope: impl FnOnce() -> Envelope,
+        buffer: &Buffer,
+        may_wait: bool,
+    ) -> Option<Request> {
         let (account, length) = (self.mail.outbox.sibling(peer)?, buffer.len());
         let credit = account.credit.checked_sub(cost(length))?;
         let held_back = may_wait && account.route.pack_limit != 0 && account.burst.0 == self.turns;
         if length >= account.route.short || !account.is_clear() || held_back {
             return None;
         }
+        // All that can be is done before the calls, so that little has to be kept across them.
+        (account.credit, account.burst.0) = (credit, self.turns);
         let backend = self.transport.backend(account.route.link);
         let frame = match backend.reserve(peer, HEADER + length) {
-            Ok(frame) => frame?,
+            Ok(Some(frame)) => frame,
+            Ok(None) => return self.mail.refund(peer, length),
             Err(failure) => return self.mail.failed_to_send(failure),
         };
-        (account.credit, account.burst.0) = (credit, self.turns);
         // The header goes last: it shares a cache line with the flag that the receiver is reading.
         buffer.pack(0, &mut frame[HEADER..]);
+        let envelope = envelope();
         Header::addressed(kind::EAGER, &envelope).write(frame);
         self.mail.outbox.sent += 1;
         match backend.commit(peer, HEADER + length) {
@@ -94,6 +103,13 @@ impl Engine {
 }
 
 impl Mail {
+    /// Gives back the credit of a message that the backend had no room for. The general path then queues it.
+    #[cold]
+    fn refund(&mut self, peer: Peer, length: usize) -> Option<Request> {
+        self.outbox.account(peer).credit += cost(length);
+        None
+    }
+
     /// The general path then reports the broken job.
     #[cold]
     fn failed_to_send(&mut self, failure: Failure) -> Option<Request> {
@@ -101,7 +117,7 @@ impl Mail {
         None
     }
 
-    #[inline(never)]
+    #[cold]
     fn await_drain(&mut self, peer: Peer, context: Context) -> Option<Request> {
         let send = self.requests.insert(context, Work::Other, Buffer::empty(), 1).map(|slot| slot.id());
         let send = send.map_err(|error| self.fail(error)).ok();

@@ -46,9 +46,10 @@ pub struct Outgoing {
 }
 
 impl Outgoing {
+    #[inline(always)]
     pub fn control(header: Header, parts: &[&[u8]]) -> Self {
-        let mut bytes = SmallVec::new();
-        parts.iter().for_each(|part| bytes.extend_from_slice(part));
+        let mut bytes = SmallVec::from_slice(parts.first().copied().unwrap_or_default());
+        parts.iter().skip(1).filter(|part| !part.is_empty()).for_each(|part| bytes.extend_from_slice(part));
         Self { header, body: Body::Bytes(bytes), settles: None }
     }
 
@@ -186,6 +187,7 @@ impl Outbox {
         Ok(account)
     }
 
+    #[inline]
     pub fn push(&mut self, peer: Peer, outgoing: Outgoing) {
         let account = self.account(peer);
         account.queue.push_back(outgoing);
@@ -264,13 +266,15 @@ impl Outbox {
     }
 
     /// Sends to every peer until its queue is empty or its backend is busy.
+    #[inline(always)]
     pub fn flush(&mut self, transport: &mut Transport, requests: &mut Requests) -> Result<()> {
+        if self.has_frames() { self.flush_listed(transport, requests) } else { Ok(()) }
+    }
+
+    fn flush_listed(&mut self, transport: &mut Transport, requests: &mut Requests) -> Result<()> {
         let mut place = 0;
         while let Some(&peer) = self.listed.get(place) {
-            self.flush_to(peer, transport, requests)?;
-            let account = self.account(peer);
-            account.listed = !account.is_clear();
-            if account.listed {
+            if self.flush_to(peer, transport, requests)? {
                 place += 1;
             } else {
                 self.listed.swap_remove(place);
@@ -279,7 +283,8 @@ impl Outbox {
         Ok(())
     }
 
-    fn flush_to(&mut self, peer: Peer, transport: &mut Transport, requests: &mut Requests) -> Result<()> {
+    /// Returns whether the peer stays listed.
+    fn flush_to(&mut self, peer: Peer, transport: &mut Transport, requests: &mut Requests) -> Result<bool> {
         /// A long stream pauses after this many messages, so that what comes the other way is read meanwhile.
         const TURN: usize = 32;
         let account = self.connected(peer, transport)?;
@@ -288,16 +293,40 @@ impl Outbox {
         while sent < TURN && send_next(account, peer, backend, requests)? {
             sent += 1;
         }
-        account.burst.1 = 0;
+        let listed = !account.is_clear();
+        (account.burst.1, account.listed) = (0, listed);
         let newly_undrained = account.undrained && !was_undrained;
         self.undrained += usize::from(newly_undrained);
         self.sent += sent as u64;
-        Ok(())
+        Ok(listed)
     }
+}
+
+/// Like `send_next`, for a backend whose messages hold one frame each.
+#[inline(always)]
+fn send_one(account: &mut Account, peer: Peer, backend: &mut Instance, requests: &mut Requests) -> Result<bool> {
+    let Some(outgoing) = account.queue.front_mut() else { return Ok(false) };
+    let (length, last) = outgoing.next_frame();
+    let Some(frame) = backend.reserve(peer, length)? else { return Ok(false) };
+    outgoing.write(frame);
+    let (gone, settles) = (backend.commit(peer, length)?, outgoing.settles.filter(|_| last));
+    if last {
+        account.queue.pop_front();
+    }
+    match settles {
+        Some((request, amount)) if gone => _ = requests.settle(request, amount),
+        Some(settles) => account.held.push(settles),
+        None => {}
+    }
+    account.undrained |= !gone;
+    Ok(true)
 }
 
 /// Sends one message of as many frames as may share it. False if there is none, or the backend is busy.
 fn send_next(account: &mut Account, peer: Peer, backend: &mut Instance, requests: &mut Requests) -> Result<bool> {
+    if account.route.pack_limit == 0 {
+        return send_one(account, peer, backend, requests);
+    }
     let mut length = 0;
     for (bytes, last) in account.queue.iter().map(Outgoing::next_frame) {
         if length > 0 && length + bytes > account.route.pack_limit {

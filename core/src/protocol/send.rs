@@ -24,7 +24,7 @@ impl Engine {
         synchronous: bool,
         may_wait: bool,
     ) -> Result<Request> {
-        if !synchronous && let Some(send) = self.send_express(peer, *envelope, buffer, may_wait) {
+        if !synchronous && let Some(send) = self.send_express(peer, || *envelope, buffer, may_wait) {
             return Ok(send);
         }
         self.queue_send(peer, envelope, buffer, synchronous, may_wait)

@@ -1,7 +1,5 @@
 //! The state of every request of one rank. Slots are reused oldest first, and a stale id finds nothing.
 
-use std::collections::VecDeque;
-
 use weft_backend::Peer;
 
 use super::{Completion, Request, State, Status};
@@ -44,6 +42,8 @@ pub enum Work {
 
 pub struct Slot {
     id: Request,
+    /// In a vacant slot but the last, the index of the next.
+    next_vacant: u32,
     pub work: Work,
     /// What must still happen, in bytes or events. The request completes when it is counted down to zero.
     pub remaining: usize,
@@ -59,7 +59,9 @@ pub struct Slot {
 #[derive(Default)]
 pub struct Requests {
     slots: Vec<Slot>,
-    vacant: VecDeque<Request>,
+    /// The ends of the list of vacant slots. Its last slot is never used, so it is empty only before there are any.
+    first_vacant: usize,
+    last_vacant: usize,
     /// Regions of completed requests, which only the transport can close.
     pub spent_regions: Vec<Region>,
     /// How many requests have completed.
@@ -69,7 +71,7 @@ pub struct Requests {
 impl Requests {
     #[inline]
     pub fn insert(&mut self, context: Context, work: Work, buffer: Buffer, remaining: usize) -> Result<&mut Slot> {
-        if self.vacant.is_empty() {
+        if self.first_vacant == self.last_vacant {
             self.grow()?;
         }
         Ok(self.occupy(context, work, buffer, remaining))
@@ -78,13 +80,14 @@ impl Requests {
     /// The id that `occupy` will use, if a slot is vacant.
     #[inline(always)]
     pub fn next_id(&self) -> Option<Request> {
-        self.vacant.front().copied()
+        (self.first_vacant != self.last_vacant).then(|| self.slots[self.first_vacant].id)
     }
 
     /// Like `insert`, where a slot is known to be vacant.
     #[inline(always)]
     pub fn occupy(&mut self, context: Context, work: Work, buffer: Buffer, remaining: usize) -> &mut Slot {
-        let slot = &mut self.slots[self.vacant.pop_front().expect("a slot is vacant").index()];
+        let slot = &mut self.slots[self.first_vacant];
+        self.first_vacant = slot.next_vacant as usize;
         // A vacant slot owns nothing, so there is nothing to drop.
         std::mem::forget((std::mem::replace(&mut slot.work, work), std::mem::replace(&mut slot.buffer, buffer)));
         (slot.completion.status, slot.completion.context) = (Status::EMPTY, context);
@@ -102,6 +105,7 @@ impl Requests {
         }
         self.slots.extend((first..first + STEP).map(|index| Slot {
             id: Request::first_of(index),
+            next_vacant: index as u32 + 1,
             work: Work::Vacant,
             remaining: 0,
             buffer: Buffer::empty(),
@@ -110,7 +114,10 @@ impl Requests {
             abandoned: false,
             keeps: None,
         }));
-        self.vacant.extend((first..first + STEP).map(Request::first_of));
+        if first > 0 {
+            self.slots[self.last_vacant].next_vacant = first as u32;
+        }
+        self.last_vacant = first + STEP - 1;
         Ok(())
     }
 
@@ -130,8 +137,14 @@ impl Requests {
     pub fn remove(&mut self, request: Request) -> Work {
         let slot = &mut self.slots[request.index()];
         (slot.id, slot.buffer, slot.completion.error) = (request.successor(), Buffer::empty(), None);
-        self.vacant.push_back(slot.id);
-        std::mem::replace(&mut slot.work, Work::Vacant)
+        let work = std::mem::replace(&mut slot.work, Work::Vacant);
+        self.list_as_vacant(request.index());
+        work
+    }
+
+    #[inline(always)]
+    fn list_as_vacant(&mut self, index: usize) {
+        self.slots[std::mem::replace(&mut self.last_vacant, index)].next_vacant = index as u32;
     }
 
     /// Counts down, and completes the request at zero. False if it has not that much outstanding.
@@ -251,8 +264,9 @@ impl Requests {
         // Neither the work nor such a buffer owns anything.
         std::mem::forget(std::mem::replace(&mut slot.work, Work::Vacant));
         slot.id = request.successor();
-        self.vacant.push_back(slot.id);
-        Some(slot.completion.status)
+        let status = slot.completion.status;
+        self.list_as_vacant(request.index());
+        Some(status)
     }
 
     #[inline(never)]

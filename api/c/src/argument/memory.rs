@@ -45,13 +45,38 @@ impl Address {
     /// standard has the program leave the memory alone.
     #[inline(always)]
     pub fn buffer(self, count: usize, datatype: &Type) -> Result<Buffer> {
-        match (u32::try_from(count), datatype.plain_size) {
-            (Ok(count), size @ 1..) if self.pointer.addr().cast_signed() >= NEAR_ZERO as isize || count == 0 => {
-                // SAFETY: this is the memory that the program described, which the standard has it lend.
-                Ok(unsafe { Buffer::from_raw(self.pointer, count as usize * usize::from(size)) })
-            }
-            _ => self.any_buffer(count, datatype),
+        self.plain(count, datatype).map_or_else(|| self.any_buffer(count, datatype), Ok)
+    }
+
+    /// Lends the [`buffer`](Self::buffer) to a fast path, which gets a copy of its code for the plain case.
+    #[inline(always)]
+    pub fn lend(self, count: usize, datatype: &Type, use_it: impl FnOnce(&Buffer) -> Result) -> Result {
+        #[cold]
+        #[inline(never)]
+        fn lend_any(
+            (pointer, count): (*mut u8, usize),
+            name: &'static str,
+            datatype: &Type,
+            use_it: impl FnOnce(&Buffer) -> Result,
+        ) -> Result {
+            use_it(&Address { pointer, name }.any_buffer(count, datatype)?)
         }
+        match self.plain(count, datatype) {
+            Some(buffer) => use_it(&buffer),
+            None => lend_any((self.pointer, count), self.name, datatype, use_it),
+        }
+    }
+
+    /// The buffer, if the address is an ordinary one and the type only a block of bytes.
+    #[inline(always)]
+    fn plain(self, count: usize, datatype: &Type) -> Option<Buffer> {
+        let bytes = u32::try_from(count).ok()? as usize * usize::from(datatype.plain_size);
+        let is_plain = self.pointer.addr().cast_signed() >= NEAR_ZERO as isize || {
+            rarely();
+            count == 0
+        };
+        // SAFETY: this is the memory that the program described, which the standard has it lend.
+        (is_plain && datatype.plain_size != 0).then(|| unsafe { Buffer::from_raw(self.pointer, bytes) })
     }
 
     #[cold]
@@ -95,6 +120,11 @@ impl Address {
         Ok(())
     }
 }
+
+/// Marks a branch as seldom taken.
+#[cold]
+#[inline(always)]
+fn rarely() {}
 
 #[cold]
 #[inline(never)]

@@ -1,8 +1,8 @@
 //! Communicators, as programs hold them.
 
-pub mod duplicate;
 pub mod cartesian;
 pub mod create;
+pub mod duplicate;
 pub mod graph;
 
 use weft_core::{Comm, Context};

@@ -13,7 +13,20 @@ pub fn MPI_Recv(
     comm: &Communicator,
     status: Status,
 ) -> Result {
-    status.conclude(comm.comm.receive(&buf.buffer(count, datatype)?, source(from)?, wanted_tag(tag)?))
+    buf.lend(
+        count,
+        datatype,
+        #[inline(always)]
+        move |buffer| {
+            comm.comm.receive_then(
+                buffer,
+                source(from)?,
+                wanted_tag(tag)?,
+                #[inline(always)]
+                move |end| status.conclude(end),
+            )
+        },
+    )
 }
 
 #[inline(always)]
@@ -26,7 +39,12 @@ pub fn MPI_Irecv(
     comm: &Communicator,
     request: Place<Request>,
 ) -> Result {
-    request.start(comm.comm.start_receive(&buf.buffer(count, datatype)?, source(from)?, wanted_tag(tag)?))
+    buf.lend(
+        count,
+        datatype,
+        #[inline(always)]
+        move |buffer| request.start(comm.comm.start_receive(buffer, source(from)?, wanted_tag(tag)?)),
+    )
 }
 
 pub fn MPI_Recv_init(

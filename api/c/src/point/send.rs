@@ -10,12 +10,22 @@ type Send<'call> = (Address, usize, &'call Type, i32, i32, &'call Communicator);
 
 #[inline(always)]
 fn send((buf, count, datatype, dest, tag, comm): Send, mode: Mode) -> Result {
-    Ok(comm.comm.send(&buf.buffer(count, datatype)?, destination(dest)?, sent_tag(tag)?, mode)?)
+    buf.lend(
+        count,
+        datatype,
+        #[inline(always)]
+        move |buffer| Ok(comm.comm.send(buffer, destination(dest)?, sent_tag(tag)?, mode)?),
+    )
 }
 
 #[inline(always)]
 fn start((buf, count, datatype, dest, tag, comm): Send, mode: Mode, request: Place<Request>) -> Result {
-    request.start(comm.comm.start_send(&buf.buffer(count, datatype)?, destination(dest)?, sent_tag(tag)?, mode))
+    buf.lend(
+        count,
+        datatype,
+        #[inline(always)]
+        move |buffer| request.start(comm.comm.start_send(buffer, destination(dest)?, sent_tag(tag)?, mode)),
+    )
 }
 
 fn prepare((buf, count, datatype, dest, tag, comm): Send, mode: Mode, request: Place<Request>) -> Result {
