@@ -181,18 +181,28 @@ fn linked() -> impl Iterator<Item = Plugin> {
     inventory::iter::<Linked>.into_iter().map(|linked| Plugin { table: linked.0, path: None })
 }
 
-/// Where an installation keeps its plugins: beside the library or program that holds this code, and, for a program
-/// that was built elsewhere, beside the launcher that started it or the `weft` on the `PATH`.
-fn installed_folders() -> Vec<PathBuf> {
+/// Folders that are part of an installation: that of the library or program that holds this code, and, for a program
+/// that was built elsewhere, that of the launcher that started it or of the `weft` on the `PATH`.
+fn anchors() -> impl Iterator<Item = PathBuf> {
     let on_path = || {
         let path = std::env::var_os("PATH")?;
         std::env::split_paths(&path).map(|folder| folder.join("weft")).find(|file| file.is_file())
     };
     let launcher = std::env::var("WEFT_JOB_LAUNCHER_PID").ok().map(|pid| PathBuf::from(format!("/proc/{pid}/exe")));
-    let files = [own_file(), launcher, on_path()].into_iter().flatten().filter_map(|file| file.canonicalize().ok());
+    let files = [own_file(), launcher].into_iter().chain(std::iter::once_with(on_path)).flatten();
+    files.filter_map(|file| Some(file.canonicalize().ok()?.parent()?.to_owned()))
+}
+
+/// One of Weft's own programs, which stands beside a `weft`, and not another MPI's of the same name.
+pub fn installed_program(name: &str) -> Option<PathBuf> {
+    let folders = anchors().flat_map(|anchor| [anchor.join("../bin"), anchor]);
+    folders.filter(|folder| folder.join("weft").is_file()).map(|folder| folder.join(name)).find(|file| file.is_file())
+}
+
+fn installed_folders() -> Vec<PathBuf> {
     let mut folders: Vec<PathBuf> = Vec::new();
-    for folder in files.filter_map(|file| Some(file.parent()?.to_owned())) {
-        let candidates = [folder.join("weft"), folder.join("../lib/weft")];
+    for anchor in anchors() {
+        let candidates = [anchor.join("weft"), anchor.join("../lib/weft")];
         let found = candidates.iter().filter(|folder| folder.is_dir()).find_map(|folder| folder.canonicalize().ok());
         folders.extend(found.filter(|folder| !folders.contains(folder)));
     }

@@ -32,6 +32,7 @@ settings! {
     EAGER_LIMIT: Kind::Size, "", "The longest message that leaves before its receive is posted. Each backend has its own default.";
     EAGER_MEMORY: Kind::Size, "32M",
         "The memory that a rank spends on messages whose receives are not posted, shared out among its peers.";
+    NAME_FOLDER: Kind::Text, "", "Where `MPI_Publish_name` keeps its names. The default is `~/.cache/weft/names`.";
     SHM_ONE_COPY: Kind::Switch, "on",
         "Whether long data is copied straight between ranks' buffers. `off` behaves as if the kernel denied that.";
     SHM_ATTACH: Kind::Keyword(&["auto", "socket"]), "auto",

@@ -4,6 +4,7 @@ pub mod collective;
 pub mod communicator;
 pub mod datatype;
 pub mod deadlock;
+pub mod dynamic;
 mod envelope;
 mod error;
 pub mod file;

@@ -12,6 +12,7 @@ pub mod attribute;
 pub mod collective;
 pub mod communicator;
 pub mod datatype;
+pub mod dynamic;
 pub mod environment;
 pub mod error;
 pub mod file;

@@ -25,6 +25,8 @@ pub struct Local {
     /// The error handler of `MPI_FILE_NULL`.
     pub file_handler: Handler,
     pub facts: Facts,
+    /// The value of the handle of the communicator with the job that spawned this one; stale once that is freed.
+    pub parent: usize,
 }
 
 /// The values of the predefined attributes. Programs are given the addresses of these fields.
@@ -129,7 +131,9 @@ impl Local {
             appnum: Some(process.launcher().program() as i32),
             universe_size: None,
         };
+        let parent = process.meet_parent()?.map(|comm| Handle::create(named(comm, "MPI_COMM_PARENT"))).transpose()?;
         Ok(Box::leak(Box::new(Self {
+            parent: parent.unwrap_or_else(Handle::null).value(),
             world: named(process.world(), "MPI_COMM_WORLD"),
             alone: named(process.alone(), "MPI_COMM_SELF"),
             file_handler: Handler::new(abi::ERRORS_RETURN.into(), crate::Kind::File)?,

@@ -1,7 +1,7 @@
 //! The command line. MPI's launchers spell long options with one dash and list programs between colons, so the words
 //! are first sorted into one list for the job and one for each program, which clap then reads.
 
-use std::ffi::OsString;
+use std::ffi::{OsStr, OsString};
 use std::os::unix::ffi::OsStrExt;
 use std::path::PathBuf;
 use std::time::Duration;
@@ -50,6 +50,9 @@ pub struct JobOptions {
     /// How long ranks have to end after Ctrl-C or SIGTERM, before they are killed
     #[arg(long, value_name = "SECONDS", default_value = "2", value_parser = seconds)]
     pub kill_after: Duration,
+    /// Each word of a program begins with a backslash that is no part of it, so that a lone colon can be one.
+    #[arg(long, hide = true)]
+    escaped: bool,
     /// Other launchers need these for what Weft does anyway.
     #[arg(long, hide = true, aliases = ["allow-run-as-root", "use-hwthread-cpus", "genvall", "envall"])]
     oversubscribe: bool,
@@ -109,8 +112,12 @@ pub fn parse(words: Vec<OsString>) -> Result<(JobOptions, Vec<ProgramOptions>), 
     let (shared, programs) = sort(&definition, words);
     let mut read = |words: Vec<OsString>| definition.try_get_matches_from_mut([&shared[..], &words[..]].concat());
     let matches = programs.into_iter().map(&mut read).collect::<Result<Vec<_>, _>>()?;
-    let programs = matches.iter().map(ProgramOptions::from_arg_matches).collect::<Result<_, _>>()?;
-    Ok((JobOptions::from_arg_matches(&matches[0])?, programs))
+    let mut programs: Vec<_> = matches.iter().map(ProgramOptions::from_arg_matches).collect::<Result<_, _>>()?;
+    let job = JobOptions::from_arg_matches(&matches[0])?;
+    for word in programs.iter_mut().filter(|_| job.escaped).flat_map(|program| &mut program.command) {
+        *word = OsStr::from_bytes(word.as_bytes().strip_prefix(b"\\").unwrap_or(word.as_bytes())).into();
+    }
+    Ok((job, programs))
 }
 
 /// Sorts the words into the job's options and each program's, in clap's spelling. There is at least one program.

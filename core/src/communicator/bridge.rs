@@ -62,10 +62,14 @@ impl Comm {
         };
 
         let own_context = process.block_on(self.agree_on_context(Operation::IntercommCreate))?;
-        let words: Vec<u64> = [own_context.0].into_iter().chain(self.group().peers().map(|peer| peer.0)).collect();
+        let own_leader = self.group().peer(leader);
+        let words: Vec<u64> =
+            [own_context.0, own_leader.0].into_iter().chain(self.group().peers().map(|peer| peer.0)).collect();
         let theirs: Vec<u64> = pod_collect_to_vec(&round(&|| Ok(cast_slice(&words).into()))?);
-        let [their_context, _, ..] = theirs[..] else { return Err(error!(Other, "the other leader named no group")) };
-        let remote: Group = theirs[1..].iter().map(|word| Peer(*word)).collect();
+        let [their_context, their_leader, _, ..] = theirs[..] else {
+            return Err(error!(Other, "the other leader named no group"));
+        };
+        let remote: Group = theirs[2..].iter().map(|word| Peer(*word)).collect();
         if let Some(rank) = remote.peers().find_map(|peer| self.group().rank_of(peer)) {
             return Err(error!(Comm, "the two groups overlap: both hold rank {rank} of the local one"));
         }
@@ -73,6 +77,9 @@ impl Comm {
         if !self.group().union(&remote).is_of_one_job() {
             let cards = round(&|| process.engine().transport.directory.cards_of(self.group().peers()))?;
             let introduced = process.engine().transport.introduce(remote.peers(), &cards);
+            let watches =
+                introduced.is_ok() && own_leader == process.own() && !own_leader.is_sibling_of(Peer(their_leader));
+            let introduced = if watches { process.engine().watch(Peer(their_leader)) } else { introduced };
             // No member may be sent to by a process that it could not answer.
             process.block_on(self.allgather_bytes(Operation::IntercommCreate, vec![0]))?;
             round(&|| Ok(Vec::new()))?;

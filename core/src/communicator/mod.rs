@@ -10,6 +10,7 @@ mod topology;
 use std::sync::Arc;
 use std::sync::atomic::AtomicU32;
 
+pub(crate) use bridge::Talk;
 pub use buffered::Attachment;
 pub(crate) use partitioned::Partitioned;
 pub use point_to_point::{Inbound, Outbound};

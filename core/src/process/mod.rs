@@ -15,6 +15,7 @@ use weft_backend::{Level, Peer};
 
 use crate::communicator::{Attachment, Partitioned};
 use crate::deadlock::threads;
+use crate::dynamic::Relations;
 use crate::launch::{self, Launcher};
 use crate::progress::{Guard, Lock, ProgressThread, Sleepers, Tasks};
 use crate::protocol::{Counts, Engine};
@@ -52,6 +53,7 @@ struct Shared {
     contexts_made: AtomicU64,
     attachment: Attachment,
     partitioned: Partitioned,
+    relations: Relations,
     /// The world and the rank alone, until the rank is finalized.
     predefined: Mutex<Option<[Comm; 2]>>,
     progress_thread: Mutex<Option<ProgressThread>>,
@@ -89,6 +91,7 @@ impl Process {
             contexts_made: AtomicU64::new(0),
             attachment: Attachment::default(),
             partitioned: Partitioned::default(),
+            relations: Relations::default(),
             predefined: Mutex::default(),
             progress_thread: Mutex::default(),
         }));
@@ -217,6 +220,10 @@ impl Process {
 
     pub(crate) fn partitioned(&self) -> &Partitioned {
         &self.0.partitioned
+    }
+
+    pub(crate) fn relations(&self) -> &Relations {
+        &self.0.relations
     }
 
     /// How long a wait keeps its core.

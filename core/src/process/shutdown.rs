@@ -34,7 +34,8 @@ impl Process {
         }
         drop(engine);
         left?;
-        self.launcher().finalize()
+        self.launcher().finalize()?;
+        self.end_relations()
     }
 
     /// Ends the whole job with this status. The caller has said why.
@@ -48,6 +49,7 @@ impl Process {
         world.conclude(Operation::Finalize).and_then(|()| collective::unreceived(self))?;
         self.report_leftovers();
         self.engine().mail.finalizing = true;
+        self.engine().mail.say_farewell();
         self.drain()?;
         if !self.engine().transport.has_netmod() {
             return self.launcher().fence();

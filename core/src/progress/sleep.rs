@@ -80,11 +80,17 @@ impl Process {
         let Some((_, watch)) = engine.sleepers.armed.clone().filter(|_| holds) else { return false };
         engine.witness.falling_asleep(*purpose);
         let questions = self.launcher().watcher().filter(|_| !engine.witness.unwatched);
+        // What lies outside the job has no descriptor here.
+        let outside = matches!(purpose, Purpose::Outside(_));
         let sleepers = &mut engine.sleepers;
         if std::mem::replace(&mut sleepers.polling, true) {
             sleepers.parked.push(std::thread::current());
             drop(engine);
-            std::thread::park();
+            if outside {
+                std::thread::park_timeout(nap)
+            } else {
+                std::thread::park()
+            }
             return false;
         }
         let watched = |fd: RawFd, events: i16| libc::pollfd { fd, events, revents: 0 };
@@ -96,7 +102,7 @@ impl Process {
         drop(engine);
 
         let limit = libc::timespec { tv_sec: nap.as_secs() as _, tv_nsec: nap.subsec_nanos().into() };
-        let limit = if watch.timed { &raw const limit } else { std::ptr::null() };
+        let limit = if watch.timed || outside { &raw const limit } else { std::ptr::null() };
         // SAFETY: the array and the limit outlive the call. A signal only ends the sleep early.
         unsafe { libc::ppoll(all.as_mut_ptr(), all.len() as _, limit, std::ptr::null()) };
 

@@ -52,11 +52,13 @@ impl Listener for Mail {
     }
 
     fn lost(&mut self, peer: Peer, cause: &str) {
-        if self.finalizing {
+        let (watched, foreign) = (self.neighbours.remove(peer), !peer.is_sibling_of(self.own));
+        if self.finalizing || (foreign && !watched) {
             self.events += 1;
             self.outbox.forget(peer, &mut self.requests);
         } else {
-            self.fail(error!(ProcAborted, "lost {peer}: {cause}"));
+            let job = if foreign { " of a connected job" } else { "" };
+            self.fail(error!(ProcAborted, "lost {peer}{job}: {cause}"));
         }
     }
 }
@@ -113,6 +115,7 @@ impl Mail {
                 slot.completion.status.cancelled = true;
                 self.requests.complete(request);
             }
+            kind::FAREWELL => _ = self.neighbours.remove(from),
             kind::CREDIT => {
                 let account = self.outbox.existing(from)?;
                 account.credit = account.credit.checked_add(word)?;

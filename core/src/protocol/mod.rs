@@ -11,6 +11,7 @@
 
 mod express;
 mod inbox;
+mod neighbours;
 mod outbox;
 mod receive;
 mod rendezvous;
@@ -22,6 +23,7 @@ use weft_backend::{Peer, PeerMap};
 
 pub use express::Express;
 use inbox::Assembly;
+use neighbours::Neighbours;
 use outbox::Outbox;
 pub use receive::Message;
 use rendezvous::Transfers;
@@ -45,11 +47,13 @@ pub struct Counts {
 
 /// Everything but the backends.
 pub struct Mail {
+    own: Peer,
     pub matching: Matching<Request, Message>,
     pub requests: Requests,
     pub outbox: Outbox,
     assemblies: PeerMap<Assembly>,
     transfers: Transfers,
+    pub neighbours: Neighbours,
     reuse: Reuse,
     /// Why the job cannot go on. Once it is set, no backend is polled and no buffer is touched.
     pub broken: Option<Error>,
@@ -79,11 +83,13 @@ impl Engine {
     pub fn new(transport: Transport, sleepers: Sleepers) -> Self {
         let (own, job_size) = (transport.identity.own, transport.identity.job_size);
         let mail = Mail {
+            own,
             matching: Matching::default(),
             requests: Requests::default(),
             outbox: Outbox::new(own, job_size, transport.directory.own_card().window),
             assemblies: PeerMap::new(own, job_size),
             transfers: Transfers::default(),
+            neighbours: Neighbours::default(),
             reuse: Reuse::default(),
             broken: None,
             finalizing: false,

@@ -26,6 +26,8 @@ pub mod kind {
     pub const CANCELLED: u32 = 8;
     /// Returns `word` bytes of credit.
     pub const CREDIT: u32 = 9;
+    /// The sender, who leads another job, is about to close in good order.
+    pub const FAREWELL: u32 = 20;
 }
 
 #[repr(C)]

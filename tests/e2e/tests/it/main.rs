@@ -4,6 +4,7 @@ mod c_api;
 mod cluster;
 mod datatypes;
 mod deadlock;
+mod dynamic;
 mod failures;
 mod files;
 mod hosts;

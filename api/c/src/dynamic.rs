@@ -1,0 +1,132 @@
+//! Dynamic processes: spawning, ports and published names.
+
+use std::os::fd::BorrowedFd;
+
+use weft_core::dynamic::Program;
+
+use crate::{
+    Communicator, Handle, Handles, Info, Numbers, Place, Result, Strings, Text, abi, communicator::create::member,
+    error, rank, rank::process,
+};
+
+/// Arguments that mean something only at the root are checked there, and the core tells the other ranks of a fault.
+fn at_root<T>(read: impl FnOnce() -> Result<T>) -> impl FnOnce() -> weft_core::Result<T> {
+    || read().map_err(|error| weft_core::error!(Arg, "{error}"))
+}
+
+fn program(command: String, argv: Strings, ranks: i64, info: Handle<Info>) -> Result<Program> {
+    let ranks = usize::try_from(ranks).map_err(|_| error!(Arg, "`maxprocs` is {ranks}, and must not be negative"))?;
+    Ok(Program {
+        command,
+        arguments: argv.until_null()?,
+        ranks,
+        hints: info.optional()?.map(Info::pairs).unwrap_or_default(),
+    })
+}
+
+fn spawn(
+    programs: impl FnOnce() -> Result<Vec<Program>>,
+    root: i32,
+    comm: &Communicator,
+    intercomm: Place<Communicator>,
+    errcodes: Numbers,
+) -> Result {
+    intercomm.set_null();
+    let children = comm.comm.spawn(member(root)?, at_root(programs))?;
+    if !errcodes.is_null() {
+        errcodes.write(children.targets().peers().map(|_| 0))?;
+    }
+    intercomm.descend(comm, Some(children))
+}
+
+pub fn MPI_Comm_spawn(
+    command: Text,
+    argv: Strings,
+    maxprocs: i64,
+    info: Handle<Info>,
+    root: i32,
+    comm: &Communicator,
+    intercomm: Place<Communicator>,
+    array_of_errcodes: Numbers,
+) -> Result {
+    spawn(|| Ok(vec![program(command.read()?, argv, maxprocs, info)?]), root, comm, intercomm, array_of_errcodes)
+}
+
+pub fn MPI_Comm_spawn_multiple(
+    count: i32,
+    commands: Strings,
+    argvs: Strings,
+    maxprocs: Numbers,
+    infos: Handles<Info>,
+    root: i32,
+    comm: &Communicator,
+    intercomm: Place<Communicator>,
+    array_of_errcodes: Numbers,
+) -> Result {
+    let programs = || {
+        let count = count.max(0) as usize;
+        let all = commands.read(count)?.into_iter().zip(maxprocs.read(count)?).zip(infos.places(count)?).enumerate();
+        all.map(|(place, ((command, ranks), info))| program(command, argvs.row(place), ranks, info.handle())).collect()
+    };
+    spawn(programs, root, comm, intercomm, array_of_errcodes)
+}
+
+pub fn MPI_Comm_get_parent(parent: Place<Communicator>) -> Result {
+    let handle = Handle::new(rank::current()?.parent);
+    parent.set(if handle.get().is_ok() { handle } else { Handle::null() });
+    Ok(())
+}
+
+pub fn MPI_Open_port(_info: Option<&Info>, port_name: Text) -> Result {
+    port_name.write(&process()?.open_port()?, abi::MAX_PORT_NAME.word()).map(drop)
+}
+
+pub fn MPI_Close_port(port_name: String) -> Result {
+    Ok(process()?.close_port(&port_name)?)
+}
+
+pub fn MPI_Comm_accept(
+    port: Text,
+    _info: Handle<Info>,
+    root: i32,
+    comm: &Communicator,
+    new: Place<Communicator>,
+) -> Result {
+    new.descend(comm, Some(comm.comm.accept(member(root)?, at_root(|| port.read()))?))
+}
+
+pub fn MPI_Comm_connect(
+    port: Text,
+    _info: Handle<Info>,
+    root: i32,
+    comm: &Communicator,
+    new: Place<Communicator>,
+) -> Result {
+    new.descend(comm, Some(comm.comm.connect(member(root)?, at_root(|| port.read()))?))
+}
+
+pub fn MPI_Comm_join(fd: usize, intercomm: Place<Communicator>) -> Result {
+    let local = rank::current()?;
+    // SAFETY: the program keeps its socket open during the call, which only duplicates the descriptor.
+    intercomm.descend(&local.alone, Some(local.process.join(unsafe { BorrowedFd::borrow_raw(fd as i32) })?))
+}
+
+pub fn MPI_Comm_disconnect(comm: Place<Communicator>) -> Result {
+    let handle = comm.handle();
+    if !handle.is_predefined() {
+        handle.get()?.attributes.clear(handle)?;
+    }
+    Ok(comm.free()?.comm.disconnect()?)
+}
+
+pub fn MPI_Publish_name(service_name: String, _info: Option<&Info>, port_name: String) -> Result {
+    Ok(process()?.publish_name(&service_name, &port_name)?)
+}
+
+pub fn MPI_Unpublish_name(service_name: String, _info: Option<&Info>, _port_name: Text) -> Result {
+    Ok(process()?.unpublish_name(&service_name)?)
+}
+
+pub fn MPI_Lookup_name(service_name: String, _info: Option<&Info>, port_name: Text) -> Result {
+    port_name.write(&process()?.look_up_name(&service_name)?, abi::MAX_PORT_NAME.word()).map(drop)
+}

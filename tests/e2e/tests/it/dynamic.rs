@@ -1,0 +1,21 @@
+use weft_e2e::*;
+
+#[test]
+fn jobs_spawn_connect_and_join() {
+    pass_all_cases("dynamic.c", &transports());
+}
+
+#[test]
+fn a_program_without_a_launcher_can_spawn() {
+    Job::new(&program("dynamic.c")).args(["alone"]).succeeds().finished(1);
+}
+
+#[test]
+fn a_parent_ends_only_after_its_children() {
+    case("dynamic.c", "a_job_outlasts_its_child_without_disconnecting").0.succeeds().prints("check: lingered");
+}
+
+#[test]
+fn the_death_of_a_child_ends_its_parent() {
+    mpiexec(["-n", "2", &program("dynamic.c"), "bereft"]).fails(&["SIGKILL", "of a connected job"]);
+}
