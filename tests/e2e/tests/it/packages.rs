@@ -4,13 +4,13 @@ use weft_e2e::{Job, installed, source};
 
 /// The .deb goes into overlays that only this test sees.
 const INSTALL_BOTH: &str = r#"
-    cp -a "$TREE" weft-1.2.3 && "$DIST" "$PWD/weft-1.2.3" 1.2.3 && rm -r weft-1.2.3
-    mkdir unpacked && tar -C unpacked -xf weft-1.2.3-*.tar.gz
+    cp -a "$TREE" weft-1.2.3; "$DIST" "$PWD/weft-1.2.3" 1.2.3; rm -r weft-1.2.3
+    mkdir unpacked; tar -C unpacked -xf weft-1.2.3-*.tar.gz
     unpacked/weft-1.2.3/bin/mpicc -o first unpacked/weft-1.2.3/share/doc/weft/examples/jacobi.c -lm
     unpacked/weft-1.2.3/bin/mpiexec -n 2 first 8 8
     rm -r unpacked
 
-    mkdir layers && mount -t tmpfs layers layers
+    mkdir layers; mount -t tmpfs layers layers
     for folder in usr etc var; do
         mkdir layers/$folder layers/$folder-work
         mount -t overlay weft -o lowerdir=/$folder,upperdir=layers/$folder,workdir=layers/$folder-work /$folder
