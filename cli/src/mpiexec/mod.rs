@@ -11,6 +11,7 @@ mod foreign;
 mod hosts;
 mod input;
 mod link;
+mod mapping;
 mod options;
 mod plan;
 mod pmi;

@@ -9,6 +9,7 @@ use std::time::Duration;
 use clap::{Arg, Args, Command, FromArgMatches, ValueHint};
 
 use super::foreign::Abi;
+use super::mapping::{self, Mapping};
 use super::protocol::Binding;
 
 /// The most ranks in one job. Beyond it a count is surely a slip, and would exhaust memory before anything started.
@@ -32,6 +33,9 @@ pub struct JobOptions {
     /// How many cores each rank is bound to [default: OMP_NUM_THREADS, or 1]
     #[arg(long, value_name = "N", alias = "cpus-per-proc", value_parser = count)]
     pub cpus_per_rank: Option<u32>,
+    /// `core` packs ranks, `socket` spreads them over a host's cores, and `node` deals them to the hosts in turn
+    #[arg(long, value_name = "PART", default_value = "core", value_parser = mapping::parse)]
+    pub map_by: Mapping,
     /// Print each rank's processors
     #[arg(long)]
     pub report_bindings: bool,
@@ -113,7 +117,8 @@ pub fn parse(words: Vec<OsString>) -> Result<(JobOptions, Vec<ProgramOptions>), 
     let mut read = |words: Vec<OsString>| definition.try_get_matches_from_mut([&shared[..], &words[..]].concat());
     let matches = programs.into_iter().map(&mut read).collect::<Result<Vec<_>, _>>()?;
     let mut programs: Vec<_> = matches.iter().map(ProgramOptions::from_arg_matches).collect::<Result<_, _>>()?;
-    let job = JobOptions::from_arg_matches(&matches[0])?;
+    let mut job = JobOptions::from_arg_matches(&matches[0])?;
+    (job.ppn, job.cpus_per_rank) = (job.ppn.or(job.map_by.ppn), job.cpus_per_rank.or(job.map_by.cpus_per_rank));
     for word in programs.iter_mut().filter(|_| job.escaped).flat_map(|program| &mut program.command) {
         *word = OsStr::from_bytes(word.as_bytes().strip_prefix(b"\\").unwrap_or(word.as_bytes())).into();
     }

@@ -59,7 +59,7 @@ pub fn make(job: &JobOptions, programs: Vec<ProgramOptions>) -> Result<Plan> {
             });
             plan.places.push(Place { host: host as u32, program });
             taken += 1;
-            if taken == *slots {
+            if taken == *slots || job.map_by.by_host {
                 (turn, taken) = ((turn + 1) % entries.len(), 0);
             }
         }
@@ -142,6 +142,8 @@ mod tests {
         assert_eq!(hosts_of("--hosts a,b:2 x"), "abb");
         assert_eq!(hosts_of("--hosts a,b:2,A -n 6 x"), "abbaab");
         assert_eq!(hosts_of("--hosts a,a,b:5 --ppn 2 x"), "aabb");
+        assert_eq!(hosts_of("--hosts a:2,b:2 --map-by node x"), "abab");
+        assert_eq!(hosts_of("--hosts a,b --map-by ppr:2:node:PE=4,OVERSUBSCRIBE x"), "aabb");
         assert_eq!(hosts_of("--hosts a:2,b -n 1 x : -n 2 y : -host c z"), "aabc");
     }
 }

@@ -52,6 +52,7 @@ pub struct Batch {
     pub environment: Vec<Variable>,
     pub binding: Binding,
     pub cpus_per_rank: Option<u32>,
+    pub spread: bool,
     pub report_bindings: bool,
     /// Rank 0 reads `Order::Input`, and not the agent's own standard input.
     pub relay_input: bool,

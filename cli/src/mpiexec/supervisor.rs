@@ -234,6 +234,7 @@ impl Supervisor<'_> {
                 environment: if linked { plan::portable_environment() } else { Vec::new() },
                 binding: self.options.bind_to,
                 cpus_per_rank: self.options.cpus_per_rank,
+                spread: self.options.map_by.spread,
                 report_bindings: self.options.report_bindings,
                 relay_input,
                 prompts: self.plan.places.len() == 1 || io::stdout().is_terminal(),

@@ -37,7 +37,7 @@ pub fn choose(batch: &Batch) -> Result<Option<Vec<Set>>> {
     parts.retain(|part| !part.is_empty());
     ensure!(!parts.is_empty(), "cannot bind to {name}: this host has none");
     let fits = batch.ranks.len() * width <= parts.len();
-    Ok((fits || batch.binding != Binding::Auto).then(|| deal(&parts, batch.ranks.len(), width)))
+    Ok((fits || batch.binding != Binding::Auto).then(|| deal(&parts, batch.ranks.len(), width, batch.spread)))
 }
 
 pub fn describe(processors: Option<&[usize]>) -> String {
@@ -61,10 +61,11 @@ fn width(batch: &Batch) -> usize {
 }
 
 /// Gives each rank `width` parts in a row. If parts are short, neighbouring ranks share them evenly.
-fn deal(parts: &[Set], ranks: usize, width: usize) -> Vec<Set> {
+fn deal(parts: &[Set], ranks: usize, width: usize, spread: bool) -> Vec<Set> {
     let width = width.min(parts.len());
     let places = parts.len() / width;
-    (0..ranks).map(|rank| parts[rank * places.min(ranks) / ranks * width..][..width].concat()).collect()
+    let used = if spread { places } else { places.min(ranks) };
+    (0..ranks).map(|rank| parts[rank * used / ranks * width..][..width].concat()).collect()
 }
 
 /// The cores, each with its hardware threads, socket by socket.
@@ -110,9 +111,10 @@ mod tests {
     #[test]
     fn ranks_take_parts_in_a_row_and_neighbours_share_when_they_must() {
         let cores = ["0,4", "1,5", "2-3", "6-7"].map(|list| parse_list(list).unwrap());
-        assert_eq!(deal(&cores, 2, 1), [[0, 4], [1, 5]]);
-        assert_eq!(deal(&cores, 2, 2), [[0, 4, 1, 5], [2, 3, 6, 7]]);
-        assert_eq!(deal(&cores[..2], 4, 1), [[0, 4], [0, 4], [1, 5], [1, 5]]);
-        assert_eq!(deal(&cores[..1], 2, 3), [[0, 4], [0, 4]]);
+        assert_eq!(deal(&cores, 2, 1, false), [[0, 4], [1, 5]]);
+        assert_eq!(deal(&cores, 2, 1, true), [[0, 4], [2, 3]]);
+        assert_eq!(deal(&cores, 2, 2, false), [[0, 4, 1, 5], [2, 3, 6, 7]]);
+        assert_eq!(deal(&cores[..2], 4, 1, false), [[0, 4], [0, 4], [1, 5], [1, 5]]);
+        assert_eq!(deal(&cores[..1], 2, 3, false), [[0, 4], [0, 4]]);
     }
 }

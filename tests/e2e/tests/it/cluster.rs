@@ -74,7 +74,9 @@ fn an_abort_ends_the_job_under_every_launcher() {
         for launcher in 'srun --mpi=pmi2 --overcommit -N 1' 'srun --mpi=pmix --overcommit -N 1' \
             $E2E_TOOLS/hydra/bin/mpiexec.hydra \"$E2E_TOOLS/prrte/bin/prterun --allow-run-as-root --map-by :oversubscribe\"
         do ./on one $launcher -n 3 $FAULTS rank_aborts >&2 || echo failed; done";
-    assert_eq!(on_cluster(script).succeeds().stdout, "failed\n".repeat(4));
+    let ending = on_cluster(script).succeeds();
+    assert_eq!(ending.stdout, "failed\n".repeat(4));
+    assert_eq!(ending.stderr.matches("rank 2: MPI_Abort").count(), 4, "{ending}");
 }
 
 #[test]
