@@ -88,6 +88,9 @@ impl Process {
     /// Reads the launcher's line and answers it, from a sleep whose arming holds.
     #[cold]
     pub(crate) fn testify(&self, engine: &mut Engine) {
+        if let Some(scheduler) = self.launcher().scheduler() {
+            return scheduler.answer(&self.snapshot(engine).to_line());
+        }
         let Some(socket) = self.launcher().watcher() else { return };
         // What is read past the line is lost, but only a verdict is ever followed by more, and it ends the job.
         let Some(Ok(line)) = BufReader::new(socket).lines().next() else { return engine.witness.unwatched = true };
@@ -106,7 +109,8 @@ impl Process {
         own_threads.sort_unstable();
         // A generalized request, or a transfer to a file, is completed by another thread at any thread level.
         let helped = mail.requests.pending().any(|slot| matches!(slot.work, Work::Other));
-        let all_threads = if witness.serial && !helped { Some(Vec::new()) } else { threads::all() };
+        let alone = witness.serial && !helped || transport.simulated;
+        let all_threads = if alone { Some(Vec::new()) } else { threads::all() };
         let foreign = |group: &Group| {
             !group.is_of_one_job() || group.peers().next().is_some_and(|peer| !peer.is_sibling_of(self.own()))
         };

@@ -3,6 +3,7 @@
 mod in_process;
 mod pmi;
 mod pmix;
+mod scheduler;
 pub mod wire;
 
 use std::env;
@@ -11,6 +12,7 @@ use std::os::fd::{FromRawFd, RawFd};
 use std::os::unix::net::UnixStream;
 
 pub use in_process::in_process;
+pub use scheduler::{Scheduler, Waking};
 
 use crate::{Result, error};
 
@@ -129,6 +131,11 @@ pub trait Launcher: Send + Sync {
 
     /// The socket on which the launcher asks what this rank waits for, if it does.
     fn watcher(&self) -> Option<&UnixStream> {
+        None
+    }
+
+    /// Present if the job is simulated.
+    fn scheduler(&self) -> Option<&dyn Scheduler> {
         None
     }
 

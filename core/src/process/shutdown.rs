@@ -55,6 +55,10 @@ impl Process {
             return self.launcher().fence();
         }
         // On a network a peer's last message may need this rank to acknowledge it, so progress goes on to the end.
+        if let Some(scheduler) = self.launcher().scheduler() {
+            scheduler.enter_fence();
+            return self.wait_for(|| Ok(scheduler.has_passed_fence()?.then_some(())));
+        }
         let passed = AtomicBool::new(false);
         std::thread::scope(|scope| {
             let fence = scope.spawn(|| {

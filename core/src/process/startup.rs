@@ -8,7 +8,7 @@ use weft_backend::instance::Identity;
 use weft_backend::settings::Settings;
 use weft_backend::{Key, Peer};
 
-use crate::launch::Launcher;
+use crate::launch::{Launcher, Scheduler};
 use crate::{Result, error};
 
 /// Every rank of the job calls this.
@@ -35,7 +35,7 @@ pub fn identify(launcher: &dyn Launcher, nodes: &[u32], settings: Arc<Settings>)
     let (number, bytes) = parts.ok_or_else(|| error!(Other, "rank 0 published a malformed key"))?;
     let neighbours: Vec<u32> = (0..job_size).filter(|other| nodes[*other as usize] == nodes[rank as usize]).collect();
     Ok(Identity {
-        own: Peer(u64::from_le_bytes(number)).sibling(rank),
+        own: Peer(launcher.scheduler().map_or(u64::from_le_bytes(number), Scheduler::job_number)).sibling(rank),
         job_size,
         node_size: neighbours.len() as u32,
         key: Key { bytes },
@@ -51,6 +51,9 @@ fn allowed_cores() -> Vec<u16> {
 
 /// Whether a machine's ranks outnumber the cores that their masks together, and the cgroup's quota, allow.
 fn is_crowded(launcher: &dyn Launcher, neighbours: &[u32], mut cores: Vec<u16>) -> Result<bool> {
+    if let Some(scheduler) = launcher.scheduler() {
+        return Ok(scheduler.is_crowded());
+    }
     // SAFETY: `sysconf` has no precondition.
     let online = unsafe { libc::sysconf(libc::_SC_NPROCESSORS_ONLN) };
     if neighbours.len() > quota().unwrap_or(usize::MAX).min(online.max(1) as usize) {

@@ -13,6 +13,7 @@ use smallvec::SmallVec;
 
 use super::lock::Guarded;
 use crate::deadlock::Purpose;
+use crate::launch::Waking;
 use crate::protocol::Engine;
 use crate::transport::Watch;
 use crate::{Process, Result, error};
@@ -101,24 +102,40 @@ impl Process {
         all.extend(watch.descriptors.iter().map(|descriptor| watched(*descriptor, libc::POLLIN)));
         drop(engine);
 
-        let limit = libc::timespec { tv_sec: nap.as_secs() as _, tv_nsec: nap.subsec_nanos().into() };
-        let limit = if watch.timed || outside { &raw const limit } else { std::ptr::null() };
-        // SAFETY: the array and the limit outlive the call. A signal only ends the sleep early.
-        unsafe { libc::ppoll(all.as_mut_ptr(), all.len() as _, limit, std::ptr::null()) };
+        let waking = match self.launcher().scheduler() {
+            Some(scheduler) => scheduler.sleep(watch.timed || outside),
+            None => poll(&mut all, (watch.timed || outside).then_some(nap)),
+        };
 
         let mut engine = self.engine();
-        let woken = all[3..].iter().any(|descriptor| descriptor.revents != 0);
-        engine.witness.stirrings += u64::from(woken);
-        if all[0].revents != 0 {
-            engine.mail.fail(error!(ProcAborted, "the launcher is gone"));
-        } else if all[2].revents != 0 && !woken && engine.arming() == Some(arming) {
-            self.testify(&mut engine);
+        match waking {
+            Waking::Backend => engine.witness.stirrings += 1,
+            Waking::LauncherGone => engine.mail.fail(error!(ProcAborted, "the launcher is gone")),
+            Waking::Question if engine.arming() == Some(arming) => self.testify(&mut engine),
+            Waking::Question | Waking::Otherwise => {}
         }
         let sleepers = &mut engine.sleepers;
         (sleepers.armed, sleepers.polling) = (None, false);
         if std::mem::take(&mut sleepers.rung) {
             let _ = rustix::io::read(&sleepers.bell, &mut [0; 8]);
         }
-        woken
+        waking == Waking::Backend
+    }
+}
+
+/// Waits on the lifeline, the bell, the launcher's questions and the backends' descriptors, in that order.
+fn poll(all: &mut [libc::pollfd], nap: Option<Duration>) -> Waking {
+    let limit = nap.map(|nap| libc::timespec { tv_sec: nap.as_secs() as _, tv_nsec: nap.subsec_nanos().into() });
+    let limit = limit.as_ref().map_or(std::ptr::null(), std::ptr::from_ref);
+    // SAFETY: the array and the limit outlive the call. A signal only ends the sleep early.
+    unsafe { libc::ppoll(all.as_mut_ptr(), all.len() as _, limit, std::ptr::null()) };
+    if all[0].revents != 0 {
+        Waking::LauncherGone
+    } else if all[3..].iter().any(|descriptor| descriptor.revents != 0) {
+        Waking::Backend
+    } else if all[2].revents != 0 {
+        Waking::Question
+    } else {
+        Waking::Otherwise
     }
 }

@@ -124,7 +124,8 @@ fn choose(mail: &mut Mail, transport: &mut Transport, id: usize) -> Result<()> {
     let (split_from, length) = (transport.backend(link).capabilities().split_from, part.rest.end);
     if slot.region.is_some() && split_from != 0 && length >= split_from.max(2 * PAGE) {
         let address = slot.buffer.base() as usize;
-        let middle = (address + length / 2) / PAGE * PAGE - address;
+        let start = if transport.simulated { length } else { address };
+        let middle = (start + length / 2) / PAGE * PAGE - start;
         // Each rank of a pair takes the same half in both directions, so data that goes back and forth stays in a cache.
         let (own, theirs) =
             if transport.identity.own < part.peer { (0..middle, middle..length) } else { (middle..length, 0..middle) };

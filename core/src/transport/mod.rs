@@ -52,6 +52,8 @@ pub struct Transport {
     far: Option<Link>,
     closed: bool,
     met_other_jobs: bool,
+    /// No choice may depend on where a buffer lies, since that differs from run to run.
+    pub simulated: bool,
     pub identity: Identity,
     pub directory: Directory,
     /// Overrides every backend's own.
@@ -78,6 +80,7 @@ impl Transport {
         let settings = &identity.settings;
         let window = (settings.number(&EAGER_MEMORY).unwrap_or(0) / nodes.len().max(2)).max(LEAST_WINDOW);
         let card = Card { key: identity.key, machine: machine(), window, near: listing(near)?, far: listing(far)? };
+        let simulated = launcher.scheduler().is_some();
         let directory = Directory::exchange(identity.own, card, launcher, nodes)?;
         let transport = Self {
             backends,
@@ -86,6 +89,7 @@ impl Transport {
             closed: false,
             met_other_jobs: false,
             eager_limit: settings.number(&EAGER_LIMIT),
+            simulated,
             identity,
             directory,
         };

@@ -1,0 +1,191 @@
+//! The required calls: messages that take time, fill their channel, and may need their sender to poll.
+
+use std::collections::{BTreeMap, VecDeque};
+
+use weft_backend::table::FEATURE_DEATH_NOTICE;
+use weft_backend::{Events, Outcome, Result, Sleep};
+
+use crate::world::{Place, World};
+
+/// What `poll` has to do.
+pub enum Work {
+    Message {
+        from: u32,
+        bytes: Vec<u8>,
+    },
+    /// Send the oldest message that is held for this rank.
+    Release(u32),
+    Completed(u64),
+    Lost(u32),
+}
+
+/// One backend's dealings with one connected peer.
+#[derive(Default)]
+pub struct Channel {
+    /// Committed, and not yet delivered.
+    unread: usize,
+    /// `reserve` was busy for that reason.
+    full: bool,
+    /// Committed with `Started`. They are lost if the sender stops polling.
+    held: VecDeque<Vec<u8>>,
+    /// When the last message arrives.
+    last_arrival: u64,
+    /// When the last put becomes visible.
+    pub last_put: u64,
+    /// Whether the peer's memory is out of reach.
+    pub refuses: bool,
+}
+
+/// One backend of one rank.
+#[derive(Default)]
+pub struct Port {
+    pub open: bool,
+    work: VecDeque<Work>,
+    channels: BTreeMap<u32, Channel>,
+    /// Between `arm` and the next `poll`.
+    armed: bool,
+    /// Its descriptor is readable.
+    pub rung: bool,
+}
+
+impl World {
+    pub fn channel(&mut self, own: Place, peer: u32) -> Result<&mut Channel> {
+        self.port(own).channels.get_mut(&peer).ok_or_else(|| format!("rank {peer} was never connected").into())
+    }
+
+    pub fn connect(&mut self, own: Place, peer: u32) -> Result<()> {
+        let refuses = self.chance(self.fabric(own).refused);
+        if self.port(own).channels.insert(peer, Channel { refuses, ..Channel::default() }).is_some() {
+            return Err(format!("rank {peer} was connected twice").into());
+        }
+        if self.seat(peer).dead {
+            self.notify_of_death(own, peer);
+        }
+        Ok(())
+    }
+
+    pub fn ring(&mut self, place: Place) {
+        self.port(place).rung = true;
+        self.unblock(place.rank);
+    }
+
+    /// Rings only a rank that has armed, which is all that `wake` promises.
+    pub fn wake(&mut self, place: Place) {
+        if self.port(place).armed {
+            self.ring(place);
+        }
+    }
+
+    pub fn give(&mut self, place: Place, work: Work) {
+        if self.port(place).open {
+            self.port(place).work.push_back(work);
+            self.ring(place);
+        }
+    }
+
+    /// Whether a call is busy for no reason, which soon clears.
+    pub fn is_busy(&mut self, own: Place) -> bool {
+        let busy = self.chance(self.fabric(own).busy);
+        if busy {
+            self.soon(own, move |world| world.ring(own));
+        }
+        busy
+    }
+
+    pub fn has_room(&mut self, own: Place, peer: u32, length: usize) -> Result<bool> {
+        let (depth, longest) = (self.fabric(own).depth, self.fabric(own).can.max_message);
+        if !(1..=longest).contains(&length) {
+            return Err(format!("`reserve` was asked for {length} bytes, and max_message is {longest}").into());
+        }
+        let channel = self.channel(own, peer)?;
+        channel.full = channel.unread >= depth;
+        Ok(!channel.full && !self.is_busy(own))
+    }
+
+    pub fn commit(&mut self, own: Place, peer: u32, bytes: Vec<u8>) -> Result<Outcome> {
+        self.note((bytes.len() as u64) << 32 | u64::from(peer));
+        let started = self.chance(self.fabric(own).started);
+        let channel = self.channel(own, peer)?;
+        channel.unread += 1;
+        if started || !channel.held.is_empty() {
+            channel.held.push_back(bytes);
+            self.soon(own, move |world| world.give(own, Work::Release(peer)));
+            return Ok(Outcome::Started);
+        }
+        self.transmit(own, peer, bytes).map(|()| Outcome::Done)
+    }
+
+    fn transmit(&mut self, own: Place, peer: u32, bytes: Vec<u8>) -> Result<()> {
+        let arrival = self.arrival(own).max(self.channel(own, peer)?.last_arrival);
+        self.channel(own, peer)?.last_arrival = arrival;
+        self.at(arrival, move |world| world.give(own.of(peer), Work::Message { from: own.rank, bytes }));
+        Ok(())
+    }
+
+    /// True if it did anything.
+    pub fn poll(&mut self, own: Place, events: &mut Events<'_>) -> Result<bool> {
+        let port = self.port(own);
+        (port.armed, port.rung) = (false, false);
+        let waiting = port.work.len();
+        if waiting == 0 {
+            return Ok(false);
+        }
+        for _ in 0..self.rng.usize(1..=waiting) {
+            match self.port(own).work.pop_front().expect("it was counted") {
+                Work::Message { from, bytes } => {
+                    let channel = self.channel(own.of(from), own.rank)?;
+                    channel.unread -= 1;
+                    if std::mem::take(&mut channel.full) {
+                        self.ring(own.of(from));
+                    }
+                    if !events.message(self.first.sibling(from), &bytes) && self.rng.bool() {
+                        break;
+                    }
+                }
+                Work::Release(peer) => {
+                    let held = &mut self.channel(own, peer)?.held;
+                    let (bytes, last) = (held.pop_front().expect("each has one release"), held.is_empty());
+                    self.transmit(own, peer, bytes)?;
+                    if last {
+                        events.drained(self.first.sibling(peer));
+                    }
+                }
+                Work::Completed(token) => events.completed(token),
+                Work::Lost(peer) => events.lost(self.first.sibling(peer), "it died"),
+            }
+        }
+        Ok(true)
+    }
+
+    pub fn arm(&mut self, own: Place) -> Sleep {
+        let wakes = self.fabric(own).wakes;
+        let port = self.port(own);
+        if port.rung || !port.work.is_empty() {
+            return Sleep::Pending;
+        }
+        port.armed = true;
+        // The scheduler stands in for the descriptor.
+        if wakes { Sleep::On(-1) } else { Sleep::Unsupported }
+    }
+
+    pub fn close(&mut self, own: Place) {
+        let port = self.port(own);
+        (port.open, port.armed, port.rung) = (false, false, false);
+        port.work.clear();
+        self.memory.forget(own);
+    }
+
+    pub fn announce_death(&mut self, dead: Place) {
+        for rank in 0..self.seats.len() as u32 {
+            if self.port(dead.of(rank)).channels.contains_key(&dead.rank) {
+                self.notify_of_death(dead.of(rank), dead.rank);
+            }
+        }
+    }
+
+    fn notify_of_death(&mut self, own: Place, dead: u32) {
+        if self.fabric(own).can.has(FEATURE_DEATH_NOTICE) {
+            self.soon(own, move |world| world.give(own, Work::Lost(dead)));
+        }
+    }
+}
