@@ -56,6 +56,7 @@ const REDUCER: u32 = 6;
 const ROOT: u32 = 10;
 const BYTES: u32 = 26;
 
+/// A call in brief. It displays as `MPI_Reduce (root 0, MPI_SUM, 8 bytes)`.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub struct Check(pub u64);
 
@@ -88,7 +89,7 @@ impl Check {
     /// What a report of a deadlock says of a rank that waits in this call.
     #[inline]
     pub fn purpose(self, comm: &Comm) -> Purpose {
-        Purpose::Call(self.name(), comm.context())
+        Purpose::Collective(self, comm.context())
     }
 
     pub fn is(self, operation: Operation) -> bool {

@@ -151,9 +151,15 @@ impl Reduction {
         self.send.as_ref().unwrap_or(&self.receive)
     }
 
+    #[inline(always)]
+    pub(super) fn as_work(&self, operation: u32, root: usize) -> Option<Work<'_>> {
+        let (send, receive) = (View::contiguous(self.input())?, View::contiguous(&self.receive)?);
+        self.reducer.is_builtin().then(|| Work::reduction(operation, send, receive, &self.reducer, root))
+    }
+
     /// For a rank that gives a vector and, if it `receives`, gets one like it.
     #[inline(always)]
-    fn check(&self, comm: &Comm, operation: Operation, root: Option<Rank>, receives: bool) -> Result<Check> {
+    pub(super) fn check(&self, comm: &Comm, operation: Operation, root: Option<Rank>, receives: bool) -> Result<Check> {
         match &self.send {
             Some(send) if receives => {
                 same_size(comm, send.len(), self.receive.len())?;
@@ -251,17 +257,29 @@ impl Collective {
     /// The call as a team takes it, if it is of a kind that needs no staging.
     #[inline(always)]
     pub(super) fn as_work(&self, comm: &Comm) -> Option<Work<'_>> {
-        let (operation, reduction, root) = match self {
-            Self::Barrier => return Some(Work::BARRIER),
-            Self::Broadcast { data, root } => {
-                return Some(Work::broadcast(View::contiguous(data)?, root.rank(comm).0 as usize));
+        let place = |root: &Root| root.rank(comm).0 as usize;
+        match self {
+            Self::Barrier => Some(Work::BARRIER),
+            Self::Broadcast { data, root } => Some(Work::broadcast(View::contiguous(data)?, place(root))),
+            Self::Allreduce(reduction) => reduction.as_work(entry::COLLECTIVE_ALLREDUCE, 0),
+            Self::Reduce { reduction, root } => reduction.as_work(entry::COLLECTIVE_REDUCE, place(root)),
+            Self::Allgather { send, receive: Blocks::Even(all) } => {
+                let all = View::contiguous(all)?;
+                let in_place = || Some(Parts::even(all, comm.size() as usize).get(comm.rank().0 as usize));
+                let own = send.as_ref().map_or_else(in_place, View::contiguous)?;
+                Some(Work::blocks(entry::COLLECTIVE_ALLGATHER, own, all, own.len()))
             }
-            Self::Allreduce(reduction) => (entry::COLLECTIVE_ALLREDUCE, reduction, 0),
-            Self::Reduce { reduction, root } => (entry::COLLECTIVE_REDUCE, reduction, root.rank(comm).0 as usize),
-            _ => return None,
-        };
-        let (send, receive) = (View::contiguous(reduction.input())?, View::contiguous(&reduction.receive)?);
-        reduction.reducer.is_builtin().then(|| Work::reduction(operation, send, receive, &reduction.reducer, root))
+            Self::Alltoall { send: Some(Blocks::Even(send)), receive: Blocks::Even(receive) } => {
+                let each = receive.len() / comm.size() as usize;
+                Some(Work::blocks(
+                    entry::COLLECTIVE_ALLTOALL,
+                    View::contiguous(send)?,
+                    View::contiguous(receive)?,
+                    each,
+                ))
+            }
+            _ => None,
+        }
     }
 }
 

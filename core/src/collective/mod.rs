@@ -31,17 +31,19 @@ mod team;
 use std::pin::{Pin, pin};
 use std::sync::{Arc, OnceLock};
 
-pub use check::Operation;
+use weft_backend::table::COLLECTIVE_ALLREDUCE;
+
+pub use check::{Check, Operation};
 pub use description::{Blocks, Collective, Reduction, Root};
 pub(crate) use sequence::unreceived;
 
 use crate::{Comm, Rank, Request, Result};
-use check::Check;
 use hook::{Hook, Turn};
 use layout::Layout;
 use memory::{Parts, View};
 use party::{Lanes, Party};
 use sequence::{Sequence, Ticket, Unfinished};
+use team::Work;
 
 /// A collective that has its place in line, and runs as it is polled.
 pub type Schedule = Pin<Box<dyn Future<Output = Result<()>> + Send>>;
@@ -73,6 +75,29 @@ impl Comm {
             return Ok(());
         }
         self.run_schedule(collective, check)
+    }
+
+    /// [`Comm::run`] for a barrier, in fewer instructions.
+    #[inline(always)]
+    pub fn barrier(&self) -> Result<()> {
+        let check = Collective::Barrier.check(self)?;
+        match self.collectives().hook.idle_team() {
+            Some(team) if team.run_now(self, &Work::BARRIER, check)? => Ok(()),
+            _ => self.run_schedule(&Collective::Barrier, check),
+        }
+    }
+
+    /// [`Comm::run`] for an allreduce, in fewer instructions.
+    #[inline(always)]
+    pub fn allreduce(&self, reduction: Reduction) -> Result<()> {
+        let check = reduction.check(self, Operation::Allreduce, None, true)?;
+        if let Some(team) = self.collectives().hook.idle_team()
+            && let Some(work) = reduction.as_work(COLLECTIVE_ALLREDUCE, 0)
+            && team.run_now(self, &work, check)?
+        {
+            return Ok(());
+        }
+        self.run_schedule(&Collective::Allreduce(reduction), check)
     }
 
     #[inline(never)]
@@ -139,10 +164,6 @@ impl Comm {
 
     fn layout(&self) -> &Layout {
         self.collectives().layout.get_or_init(|| Box::new(Layout::of(self)))
-    }
-
-    pub fn barrier(&self) -> Result<()> {
-        self.run(&Collective::Barrier)
     }
 
     /// The table of collectives that is in use now, in words: `node`, or `node, replaced by shm`.

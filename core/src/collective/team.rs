@@ -268,7 +268,11 @@ impl Team {
         if self.released.swap(true, Relaxed) || engine.mail.broken.is_some() {
             return Ok(());
         }
-        engine.transport.backend(self.link).team_destroy(self.number).map_err(|cause| error!(NotSame, "{cause}"))
+        engine
+            .transport
+            .backend(self.link)
+            .team_destroy(self.number)
+            .map_err(|failure| error!(NotSame, "{}", failure.cause()))
     }
 }
 

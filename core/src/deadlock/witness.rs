@@ -9,6 +9,7 @@ use weft_backend::settings::DEADLOCK;
 use super::snapshot::PEER;
 use super::threads::{self, VERDICT};
 use super::{Snapshot, Wait};
+use crate::collective::Check;
 use crate::process::shutdown::FAREWELL;
 use crate::protocol::Engine;
 use crate::request::table::Work;
@@ -28,6 +29,8 @@ pub enum Purpose {
     Probe(Pattern),
     /// Within this MPI function, on the communicator or window of this context.
     Call(&'static str, Context),
+    /// Within this collective, on the communicator of this context.
+    Collective(Check, Context),
     /// For something that is no rank of this job, such as a client or a disk. This is never a deadlock.
     Outside(&'static str),
     /// The progress thread, which waits for nothing.
@@ -158,6 +161,9 @@ fn waits(engine: &Engine, own: Peer) -> Vec<Wait> {
         match purpose {
             Purpose::Call(name, context) => {
                 calls.push(Wait { text: format!("in {name} {}", witness.place(*context)), peer: None })
+            }
+            Purpose::Collective(call, context) => {
+                calls.push(Wait { text: format!("in {call} {}", witness.place(*context)), peer: None })
             }
             Purpose::Outside(what) => calls.push(Wait { text: format!("for {what}"), peer: None }),
             _ => {}

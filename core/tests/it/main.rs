@@ -1,7 +1,7 @@
 //! The core over real shared memory, with ranks as threads.
 
-mod communicators;
 mod collective;
+mod communicators;
 mod deadlock;
 mod job;
 mod migration;

@@ -1,5 +1,5 @@
 /* Each collective's C functions take their arguments as the standard says. The algorithms have a model test. */
-#include "check.h"
+#include "require.h"
 
 enum { RANKS = 3, ROOT = 1, ROOM = 32, FORMS = 3 };
 static const MPI_Datatype NO_TYPE = MPI_DATATYPE_NULL;
@@ -126,12 +126,6 @@ static void intercommunicator(void) {
         CALL(Reduce, reduce, , rank ? NULL : out, in, 2, rank == 1 ? NO_TYPE : MPI_INT, MPI_SUM, root, inter);
         expect(in[1], rank == 2 ? pattern(0, 1) : UNTOUCHED);
     }
-}
-
-static int class_of(int code) {
-    int class;
-    MPI_Error_class(code, &class);
-    return class;
 }
 
 /* A call that is refused takes no place in the order, so only one rank makes them. */

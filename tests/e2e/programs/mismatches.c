@@ -63,6 +63,9 @@ static void roots_of_long_data(void) {
     MPI_Bcast(blank(MiB), MiB, MPI_INT, rank, WORLD);
 }
 
+/* Nobody sends, so only the deadlock detector can tell. */
+static void no_root(void) { MPI_Bcast(in, 4, MPI_INT, 1 - rank, WORLD); }
+
 static void listed_count(void) {
     MPI_Gatherv(out, 1 + rank, MPI_INT, in, (int[]){1, 3}, (int[]){0, 1}, MPI_INT, 0, WORLD);
 }
@@ -91,7 +94,7 @@ int main(int argc, char **argv) {
         CASE(operations, 2),       CASE(team_and_messages, 2),  CASE(reductions, 2),          CASE(sizes, 2),
         CASE(nonblocking, 2),      CASE(roots_then_barrier, 2), CASE(roots_then_finalize, 2), CASE(roots_then_free, 2),
         CASE(listed_count, 2),     CASE(roots_of_long_data, 2), CASE(unexpected_block, 2),    CASE(constructor, 2),
-        CASE(finalize_early, 2),   CASE(overlap, 2),
+        CASE(finalize_early, 2),   CASE(overlap, 2),            CASE(no_root, 2),
     };
     return check_main(argc, argv, cases, LENGTH(cases));
 }

@@ -8,10 +8,8 @@ macro_rules! forms {
         pub fn $blocking:ident();
         pub fn $nonblocking:ident();
         pub fn $persistent:ident();
-        $(#[$attribute:meta])*
         fn $describe:ident($($name:ident: $type:ty),*; $comm:ident) $body:block
     ) => {
-        #[inline]
         pub fn $blocking($($name: $type,)* comm: &Communicator) -> Result {
             Ok(comm.comm.run(&$describe($($name,)* &comm.comm)?)?)
         }
@@ -24,13 +22,13 @@ macro_rules! forms {
             request.start(comm.comm.persistent($describe($($name,)* &comm.comm)?))
         }
 
-        $(#[$attribute])*
         fn $describe($($name: $type,)* $comm: &Comm) -> Result<Collective> $body
     };
 }
 
 mod blocks;
 pub mod exchange;
+pub mod express;
 pub mod neighbour;
 pub mod reduce;
 pub mod rooted;

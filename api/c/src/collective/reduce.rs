@@ -25,16 +25,6 @@ pub fn MPI_Reduce_init();
 }
 
 forms! {
-pub fn MPI_Allreduce();
-pub fn MPI_Iallreduce();
-pub fn MPI_Allreduce_init();
-    #[inline(always)]
-    fn allreduce(send: Address, receive: Address, count: usize, datatype: &Type, op: &Operation; _comm) {
-        Ok(Collective::Allreduce(reduction((send, count), (receive, count), datatype, op)?))
-    }
-}
-
-forms! {
 pub fn MPI_Scan();
 pub fn MPI_Iscan();
 pub fn MPI_Scan_init();
@@ -79,7 +69,7 @@ pub fn MPI_Reduce_scatter_init();
 
 /// Each buffer comes with its count. In place, the receive buffer holds the input.
 #[inline(always)]
-fn reduction(
+pub(super) fn reduction(
     (send, sent): (Address, usize),
     (receive, received): (Address, usize),
     datatype: &Type,

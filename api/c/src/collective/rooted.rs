@@ -1,22 +1,11 @@
-//! Barriers, and the collectives that move data from or to a root.
+//! The collectives that move data from or to a root.
 
 use super::prelude::*;
-
-forms! {
-pub fn MPI_Barrier();
-pub fn MPI_Ibarrier();
-pub fn MPI_Barrier_init();
-    #[inline(always)]
-    fn barrier(; _comm) {
-        Ok(Collective::Barrier)
-    }
-}
 
 forms! {
 pub fn MPI_Bcast();
 pub fn MPI_Ibcast();
 pub fn MPI_Bcast_init();
-    #[inline(always)]
     fn broadcast(buffer: Address, count: i64, datatype: Handle<Type>, from: i32; _comm) {
         let Some(root) = root(from)? else { return Ok(Collective::Aside) };
         Ok(Collective::Broadcast { data: one(buffer, count, datatype)?, root })

@@ -25,7 +25,10 @@ fn run(nodes: &[u32], settings: &[(&str, &str)], body: impl Fn(&Comm) + Copy + S
         });
     }
     for _ in nodes {
-        assert!(reports.recv_timeout(Duration::from_secs(60)).expect("a rank hangs"), "a rank failed: {nodes:?} {settings:?}");
+        assert!(
+            reports.recv_timeout(Duration::from_secs(60)).expect("a rank hangs"),
+            "a rank failed: {nodes:?} {settings:?}"
+        );
     }
 }
 
@@ -49,7 +52,9 @@ fn all(comm: &Comm) {
     let mut n = 0;
     for count in [0, 1, 37, 3000] {
         for variant in 0..8 {
-            if count == 3000 && comm.size() > 5 { continue; }
+            if count == 3000 && comm.size() > 5 {
+                continue;
+            }
             for kind in ROOTLESS {
                 n += 1;
                 check(comm, Case::new(kind, count, 0, variant), n);
@@ -61,19 +66,25 @@ fn all(comm: &Comm) {
         }
     }
     if comm.size() == 3 {
-        for kind in [Kind::Broadcast, Kind::Scan, Kind::Exscan, Kind::Reduce, Kind::Allreduce] { for v in [0, 1] {
-            check(comm, Case::new(kind, 70000, 1, v), 0);
-        }}
+        for kind in [Kind::Broadcast, Kind::Scan, Kind::Exscan, Kind::Reduce, Kind::Allreduce] {
+            for v in [0, 1] {
+                check(comm, Case::new(kind, 70000, 1, v), 0);
+            }
+        }
     }
 }
 
 #[test]
 fn algorithms() {
     for k in 0..4 {
-        let settings: Vec<_> = weft_backend::settings::ALL.iter().filter(|s| s.help.starts_with("Forces")).map(|s| {
-            let weft_backend::settings::Kind::Keyword(words) = s.kind else { panic!() };
-            (s.name, words[1 + k % (words.len() - 1)])
-        }).collect();
+        let settings: Vec<_> = weft_backend::settings::ALL
+            .iter()
+            .filter(|s| s.help.starts_with("Forces"))
+            .map(|s| {
+                let weft_backend::settings::Kind::Keyword(words) = s.kind else { panic!() };
+                (s.name, words[1 + k % (words.len() - 1)])
+            })
+            .collect();
         for size in [1, 2, 3, 6, 7] {
             run(&vec![0; size], &settings, all);
         }

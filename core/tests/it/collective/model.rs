@@ -168,7 +168,8 @@ impl Trial {
         let (rooted, is_root) = (ROOTED.contains(&kind), own == root);
         let in_place = case.in_place && !inter && (is_root || !rooted);
         let message = |from, to| block(from, to, case.between(from, to));
-        let (incoming, outgoing) = (others.iter().map(|from| message(*from, own)), others.iter().map(|to| message(own, *to)));
+        let (incoming, outgoing) =
+            (others.iter().map(|from| message(*from, own)), others.iter().map(|to| message(own, *to)));
         let vector = |count| Side::kept([block(own, 0, count)]);
         let shares: Vec<_> = match inter {
             true => vec![count * others.len(); local.len()],
@@ -183,7 +184,9 @@ impl Trial {
             Gather | Gatherv => (Side::kept([message(own, root)]), Side::filled(incoming.filter(|_| is_root))),
             Scatter | Scatterv if is_root && (in_place || inter) => (Side::kept(outgoing), Side::default()),
             Scatter | Scatterv => (Side::kept(outgoing.filter(|_| is_root)), Side::filled([message(root, own)])),
-            Allgather | Allgatherv => (Side::kept([message(own, 0)]), Side::filled(others.iter().map(|from| message(*from, 0)))),
+            Allgather | Allgatherv => {
+                (Side::kept([message(own, 0)]), Side::filled(others.iter().map(|from| message(*from, 0))))
+            }
             Alltoall | Alltoallv => (Side::kept(outgoing), Side::filled(incoming)),
             Reduce if !is_root => (vector(count), Side::default()),
             Reduce | Allreduce => (vector(count), Side::filled([case.reduced(&others, 0..count)])),

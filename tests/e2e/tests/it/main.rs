@@ -2,6 +2,7 @@
 
 mod c_api;
 mod cluster;
+mod collectives;
 mod datatypes;
 mod deadlock;
 mod dynamic;
