@@ -53,8 +53,8 @@ settings! {
         "When a backend may replace a communicator's collectives. `auto` waits until they are used enough to repay the set-up.";
     BARRIER: Kind::Keyword(&["auto", "dissemination", "binomial"]), "auto", "Forces the algorithm of `MPI_Barrier`.";
     BCAST: Kind::Keyword(&["auto", "binomial", "linear", "ring", "chain"]), "auto", "Forces the algorithm of `MPI_Bcast`.";
-    REDUCE: Kind::Keyword(&["auto", "binomial", "halving"]), "auto", "Forces the algorithm of `MPI_Reduce`.";
-    ALLREDUCE: Kind::Keyword(&["auto", "doubling", "halving", "ring", "binomial"]), "auto",
+    REDUCE: Kind::Keyword(&["auto", "binomial", "halving", "linear", "pairwise"]), "auto", "Forces the algorithm of `MPI_Reduce`.";
+    ALLREDUCE: Kind::Keyword(&["auto", "doubling", "halving", "ring", "binomial", "linear", "pairwise"]), "auto",
         "Forces the algorithm of `MPI_Allreduce`.";
     ALLGATHER: Kind::Keyword(&["auto", "bruck", "ring", "linear"]), "auto",
         "Forces the algorithm of `MPI_Allgather` and `MPI_Allgatherv`.";

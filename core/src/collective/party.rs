@@ -9,7 +9,7 @@ use super::memory::View;
 use super::sequence::Ticket;
 use super::table::{Algorithm, Family, Shape, Table};
 use super::team::{Team, Work};
-use crate::reduction::Reducer;
+use crate::reduction::{Builtin, Reducer};
 use crate::{Comm, Completion, Context, Envelope, Error, Mode, Pattern, Pending, Rank, Result, error};
 
 /// Which form a call has. The ordered forms share two lanes, and persistent ones have two of their own: one within the
@@ -88,7 +88,13 @@ impl<'a> Party<'a> {
     /// The algorithm that a setting forces, if it can do this call, and else the table's choice.
     #[inline]
     pub fn choose(&self, family: Family, bytes: usize, reducer: Option<&Reducer>) -> Algorithm {
-        let shape = Shape { ranks: self.size, bytes, commutative: reducer.is_none_or(Reducer::is_commutative) };
+        let rounds = |reducer: &Reducer| [Builtin::Sum as u8, Builtin::Prod as u8].contains(&reducer.code());
+        let shape = Shape {
+            ranks: self.size,
+            bytes,
+            commutative: reducer.is_none_or(Reducer::is_commutative),
+            rounds_like_a_team: reducer.is_some_and(rounds) && self.layout.teams_from.is_some(),
+        };
         let forced = self.layout.forced(family).filter(|forced| shape.commutative || forced.keeps_order(family));
         forced.unwrap_or_else(|| (self.table.choose)(family, &shape))
     }

@@ -67,6 +67,8 @@ pub struct Shape {
     /// Of the whole vector; of one block in a gather, a scatter or an all-to-all.
     pub bytes: usize,
     pub commutative: bool,
+    /// The operation may round, and a team may come to do such calls.
+    pub rounds_like_a_team: bool,
 }
 
 pub struct Table {
@@ -88,7 +90,7 @@ pub static INTER: Table = Table { name: "intercommunicator", choose: across_a_ne
 const KIB: usize = 1024;
 
 /// A message costs as much as tens of kilobytes: few steps win until the vector is long, and then few bytes.
-fn across_a_network(family: Family, &Shape { ranks, bytes, commutative }: &Shape) -> Algorithm {
+fn across_a_network(family: Family, &Shape { ranks, bytes, commutative, .. }: &Shape) -> Algorithm {
     let share = bytes / ranks;
     match family {
         Family::Barrier => Dissemination,
@@ -118,8 +120,11 @@ fn across_a_network(family: Family, &Shape { ranks, bytes, commutative }: &Shape
 /// Messages are cheap, all ranks can read one rank's buffer at once, and ranks may be taking turns on the cores: so
 /// copies and long chains of waits count for more.
 fn within_a_node(family: Family, shape: &Shape) -> Algorithm {
-    let &Shape { ranks, bytes, commutative } = shape;
+    let &Shape { ranks, bytes, commutative, rounds_like_a_team } = shape;
     match family {
+        Family::Reduce | Family::Allreduce if rounds_like_a_team && ranks > 2 => {
+            if bytes / ranks < 8 * KIB { Linear } else { Pairwise }
+        }
         Family::Barrier if ranks > 8 => Binomial,
         Family::Broadcast if ranks <= 8 && bytes >= 32 * KIB => Linear,
         Family::Broadcast => Binomial,

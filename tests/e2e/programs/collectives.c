@@ -171,11 +171,30 @@ static void legal_differences(void) {
     }
 }
 
+/* Sums that round differently in every order keep their bits: on each rank, and before and after a team is set up. */
+static void same_bits(void) {
+    for (int count = 7; count < 100000; count *= 5000) {
+        MPI_Comm fresh;
+        MPI_Comm_dup(WORLD, &fresh);
+        size_t bytes = count * sizeof(double);
+        double *terms = malloc(bytes), *first = malloc(bytes), *sum = malloc(bytes);
+        srand48(rank);
+        for (int i = 0; i < count; i++) terms[i] = drand48() / (1 + lrand48() % 1000);
+        MPI_Reduce(terms, first, count, MPI_DOUBLE, MPI_SUM, ROOT, fresh);
+        MPI_Bcast(first, count, MPI_DOUBLE, ROOT, fresh);
+        for (int round = 0; round < (count == 7 ? 30 : 8); round++) {
+            MPI_Allreduce(terms, sum, count, MPI_DOUBLE, MPI_SUM, fresh);
+            expect(memcmp(sum, first, bytes), 0);
+        }
+        MPI_Comm_free(&fresh);
+    }
+}
+
 int main(int argc, char **argv) {
     const Case cases[] = {
         CASE(rooted, RANKS),     CASE(exchanges, RANKS),         CASE(reductions, RANKS),
         CASE(neighbours, RANKS), CASE(intercommunicator, RANKS), CASE(bad_arguments, RANKS),
-        CASE(legal_differences, RANKS),
+        CASE(legal_differences, RANKS), CASE(same_bits, 5),
     };
     return check_main(argc, argv, cases, LENGTH(cases));
 }

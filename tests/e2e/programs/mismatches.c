@@ -6,6 +6,15 @@ static int out[8], in[8];
 /* Both ranks first agree on a barrier, in which teams are set up if they are to be. */
 static void agree(MPI_Comm comm) { MPI_Barrier(comm); }
 
+/* Each rank has then taken in all that the other sent before. */
+static void meet(void) { MPI_Sendrecv(NULL, 0, MPI_INT, right, 0, NULL, 0, MPI_INT, left, 0, WORLD, MPI_STATUS_IGNORE); }
+
+/* Ends the job, with no word of a mismatch, if neither rank has failed by now. */
+static void too_late(void) {
+    meet();
+    MPI_Abort(WORLD, 1);
+}
+
 static void operations(void) {
     agree(WORLD);
     if (rank == 0) MPI_Barrier(WORLD);
@@ -41,6 +50,7 @@ static void roots_then_barrier(void) {
     agree(WORLD);
     MPI_Bcast(out, 4, MPI_INT, rank, WORLD);
     MPI_Barrier(WORLD);
+    too_late();
 }
 
 static void roots_then_finalize(void) {
@@ -53,8 +63,9 @@ static void roots_then_free(void) {
     MPI_Comm_dup(WORLD, &copy);
     agree(copy);
     MPI_Bcast(out, 4, MPI_INT, rank, copy);
-    MPI_Sendrecv(NULL, 0, MPI_INT, right, 0, NULL, 0, MPI_INT, left, 0, WORLD, MPI_STATUS_IGNORE);
+    meet();
     MPI_Comm_free(&copy);
+    too_late();
 }
 
 /* Neither send can complete. */
@@ -73,8 +84,9 @@ static void listed_count(void) {
 /* Rank 1 expects nothing of rank 0, which sends an int. */
 static void unexpected_block(void) {
     MPI_Alltoallv(out, (int[]){0, !rank}, (int[]){0, 0}, MPI_INT, in, (int[]){0, 0}, (int[]){0, 0}, MPI_INT, WORLD);
-    MPI_Sendrecv(NULL, 0, MPI_INT, right, 0, NULL, 0, MPI_INT, left, 0, WORLD, MPI_STATUS_IGNORE);
+    meet();
     MPI_Barrier(WORLD);
+    too_late();
 }
 
 static void constructor(void) {

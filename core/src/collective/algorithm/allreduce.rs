@@ -7,7 +7,7 @@ use weft_backend::table::COLLECTIVE_ALLREDUCE;
 
 use super::butterfly::{Butterfly, share};
 use super::sum::Sum;
-use super::{allgather, broadcast, powers_below, reduce};
+use super::{allgather, broadcast, fold, powers_below, reduce};
 use crate::Result;
 use crate::collective::memory::{Parts, Scratch, View};
 use crate::collective::party::Party;
@@ -26,6 +26,11 @@ pub async fn allreduce(party: &Party<'_>, input: View<'_>, output: View<'_>, red
     match party.choose(Family::Allreduce, input.len(), Some(reducer)) {
         Algorithm::Halving => Box::pin(halving(party, input, output, reducer)).await,
         Algorithm::Ring => Box::pin(ring(party, input, output, reducer)).await,
+        Algorithm::Pairwise => Box::pin(pairwise(party, input, output, reducer)).await,
+        Algorithm::Linear => {
+            fold::at_root(party, input, output, reducer, 0).await?;
+            broadcast::binomial(party, output, 0).await
+        }
         Algorithm::Binomial => {
             reduce::binomial(party, input, Some(output), reducer, 0).await?;
             broadcast::binomial(party, output, 0).await
@@ -84,4 +89,11 @@ async fn ring(party: &Party<'_>, input: View<'_>, output: View<'_>, reducer: &Re
         passed = sum;
     }
     allgather::ring(party, &outputs).await
+}
+
+/// Every rank adds up a part, which it gets directly from each of the others, and then shares it.
+async fn pairwise(party: &Party<'_>, input: View<'_>, output: View<'_>, reducer: &Reducer) -> Result<()> {
+    let [inputs, outputs] = [input, output].map(|whole| Parts::split(whole, party.size, reducer.element_size()));
+    fold::in_parts(party, &inputs, outputs.get(party.rank), reducer).await?;
+    allgather::by_messages(party, outputs.get(party.rank), &outputs).await
 }

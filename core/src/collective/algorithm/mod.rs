@@ -9,6 +9,7 @@ pub mod alltoall;
 pub mod barrier;
 pub mod broadcast;
 mod butterfly;
+mod fold;
 pub mod gather;
 pub mod neighbour;
 pub mod reduce;

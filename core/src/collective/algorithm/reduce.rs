@@ -5,8 +5,9 @@ use weft_backend::table::COLLECTIVE_REDUCE;
 use super::butterfly::{Butterfly, share};
 use super::sum::Sum;
 use super::tree::Tree;
+use super::{fold, gather};
 use crate::Result;
-use crate::collective::memory::{Scratch, View};
+use crate::collective::memory::{Parts, Scratch, View};
 use crate::collective::party::{Party, Transfers, finish};
 use crate::collective::table::{Algorithm, Family};
 use crate::collective::team::Work;
@@ -24,6 +25,8 @@ pub async fn reduce(
     }
     match party.choose(Family::Reduce, input.len(), Some(reducer)) {
         Algorithm::Halving if party.size > 1 => Box::pin(halving(party, input, output, reducer, root)).await,
+        Algorithm::Linear => fold::at_root(party, input, output, reducer, root).await,
+        Algorithm::Pairwise => Box::pin(pairwise(party, input, output, reducer, root)).await,
         _ => binomial(party, input, (party.rank == root).then_some(output), reducer, root).await,
     }
 }
@@ -66,4 +69,13 @@ async fn halving(party: &Party<'_>, input: View<'_>, output: View<'_>, reducer: 
         butterfly.seat.map(|seat| party.send(root, part(seat))).into_iter().collect()
     };
     finish(&mut transfers).await
+}
+
+/// Every rank adds up a part, and the root gathers them.
+async fn pairwise(party: &Party<'_>, input: View<'_>, output: View<'_>, reducer: &Reducer, root: usize) -> Result<()> {
+    let [inputs, outputs] = [input, output].map(|whole| Parts::split(whole, party.size, reducer.element_size()));
+    let scratch = Scratch::new(if party.rank == root { 0 } else { inputs.get(party.rank).len() })?;
+    let own = if party.rank == root { outputs.get(root) } else { scratch.view() };
+    fold::in_parts(party, &inputs, own, reducer).await?;
+    gather::linear_gather(party, own, &outputs, root).await
 }
