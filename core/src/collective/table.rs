@@ -123,7 +123,11 @@ fn within_a_node(family: Family, shape: &Shape) -> Algorithm {
     let &Shape { ranks, bytes, commutative, rounds_like_a_team } = shape;
     match family {
         Family::Reduce | Family::Allreduce if rounds_like_a_team && ranks > 2 => {
-            if bytes / ranks < 8 * KIB { Linear } else { Pairwise }
+            if bytes / ranks < 8 * KIB {
+                Linear
+            } else {
+                Pairwise
+            }
         }
         Family::Barrier if ranks > 8 => Binomial,
         Family::Broadcast if ranks <= 8 && bytes >= 32 * KIB => Linear,

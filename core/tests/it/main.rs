@@ -1,6 +1,5 @@
 //! The core over real shared memory, with ranks as threads.
 
-mod collective;
 mod communicators;
 mod deadlock;
 mod job;

@@ -7,7 +7,13 @@ use crate::collective::party::{Party, Transfers, finish};
 use crate::reduction::Reducer;
 
 /// The root adds all the vectors.
-pub async fn at_root(party: &Party<'_>, input: View<'_>, output: View<'_>, reducer: &Reducer, root: usize) -> Result<()> {
+pub async fn at_root(
+    party: &Party<'_>,
+    input: View<'_>,
+    output: View<'_>,
+    reducer: &Reducer,
+    root: usize,
+) -> Result<()> {
     if party.rank == root { fold(party, input, output, reducer).await } else { party.send(root, input).await }
 }
 
