@@ -295,12 +295,12 @@ impl Instance {
 
     /// # Safety
     /// See [`Backend::team_start`](crate::Backend::team_start).
-    #[inline]
+    #[inline(always)]
     pub unsafe fn team_start(&mut self, team: u64, collective: &Collective) -> Result<Outcome> {
         call!(self.team_start(team, collective))
     }
 
-    #[inline]
+    #[inline(always)]
     pub fn team_test(&mut self, team: u64) -> Result<Outcome> {
         call!(self.team_test(team))
     }
