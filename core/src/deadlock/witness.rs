@@ -191,15 +191,18 @@ fn waits(engine: &Engine, own: Peer) -> Vec<Wait> {
         let peer = peer.is_sibling_of(own).then_some(peer.index());
         Some(Wait { text: if is_users(context) { told() } else { internal(context) }, peer })
     });
-    let mut all: Vec<Wait> = receives.chain(sends).take(MOST_SEARCHED).collect();
+    let others = engine.mail.requests.pending().filter(|slot| matches!(slot.work, Work::Other)).map(|slot| {
+        let text =
+            format!("for a nonblocking collective or a generalized request {}", witness.place(slot.completion.context));
+        Wait { text, peer: None }
+    });
+    let mut all: Vec<Wait> = receives.chain(sends).chain(others).take(MOST_SEARCHED).collect();
     all.sort();
     all.dedup();
     calls.sort();
     let (mut silent, mut told): (Vec<_>, Vec<_>) = calls.into_iter().chain(all).partition(|wait| wait.text.is_empty());
     match told.len() {
-        0 => {
-            told.push(Wait { text: "in a collective, a window operation or a generalized request".into(), peer: None })
-        }
+        0 => told.push(Wait { text: "in a collective or window operation".into(), peer: None }),
         count if count > MOST_WAITS => {
             told.truncate(MOST_WAITS);
             told.push(Wait { text: "and for more".into(), peer: None });

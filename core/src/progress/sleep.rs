@@ -102,18 +102,27 @@ impl Process {
         all.extend(watch.descriptors.iter().map(|descriptor| watched(*descriptor, libc::POLLIN)));
         drop(engine);
 
-        let waking = match self.launcher().scheduler() {
-            Some(scheduler) => scheduler.sleep(watch.timed || outside),
-            None => poll(&mut all, (watch.timed || outside).then_some(nap)),
+        let timed = watch.timed || outside;
+        let (waking, mut engine) = loop {
+            let waking = match self.launcher().scheduler() {
+                Some(scheduler) => scheduler.sleep(timed),
+                None => poll(&mut all, timed.then_some(nap)),
+            };
+            let mut engine = self.engine();
+            match waking {
+                Waking::Backend => engine.witness.stirrings += 1,
+                Waking::LauncherGone => engine.mail.fail(error!(ProcAborted, "the launcher is gone")),
+                Waking::Question if engine.arming() == Some(arming) => {
+                    self.testify(&mut engine);
+                    // Sleep on: awake, the rank could take steps in shared memory that its next answer would not show.
+                    if !timed && !engine.witness.unwatched && engine.arming() == Some(arming) {
+                        continue;
+                    }
+                }
+                Waking::Question | Waking::Otherwise => {}
+            }
+            break (waking, engine);
         };
-
-        let mut engine = self.engine();
-        match waking {
-            Waking::Backend => engine.witness.stirrings += 1,
-            Waking::LauncherGone => engine.mail.fail(error!(ProcAborted, "the launcher is gone")),
-            Waking::Question if engine.arming() == Some(arming) => self.testify(&mut engine),
-            Waking::Question | Waking::Otherwise => {}
-        }
         let sleepers = &mut engine.sleepers;
         (sleepers.armed, sleepers.polling) = (None, false);
         if std::mem::take(&mut sleepers.rung) {
@@ -127,8 +136,11 @@ impl Process {
 fn poll(all: &mut [libc::pollfd], nap: Option<Duration>) -> Waking {
     let limit = nap.map(|nap| libc::timespec { tv_sec: nap.as_secs() as _, tv_nsec: nap.subsec_nanos().into() });
     let limit = limit.as_ref().map_or(std::ptr::null(), std::ptr::from_ref);
-    // SAFETY: the array and the limit outlive the call. A signal only ends the sleep early.
-    unsafe { libc::ppoll(all.as_mut_ptr(), all.len() as _, limit, std::ptr::null()) };
+    // SAFETY: the array and the limit outlive the call.
+    while unsafe { libc::ppoll(all.as_mut_ptr(), all.len() as _, limit, std::ptr::null()) } < 0
+        && nap.is_none()
+        && std::io::Error::last_os_error().kind() == std::io::ErrorKind::Interrupted
+    {}
     if all[0].revents != 0 {
         Waking::LauncherGone
     } else if all[3..].iter().any(|descriptor| descriptor.revents != 0) {

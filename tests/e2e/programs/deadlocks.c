@@ -115,6 +115,16 @@ static void slow_barriers(void) {
     }
 }
 
+/* One wait of many steps, none of which is a message. */
+static void long_reductions(void) {
+    int *data = blank(4 * MiB);
+    puts("reducing");
+    for (double began = MPI_Wtime(); data[0];) {
+        data[0] = MPI_Wtime() - began < 1.2;
+        MPI_Allreduce(MPI_IN_PLACE, data, 4 * MiB, MPI_INT, MPI_MIN, WORLD);
+    }
+}
+
 static const Case CASES[] = {
     CASE(ring, .ranks = 6),
     CASE(all_connected, .ranks = 12),
@@ -129,6 +139,7 @@ static const Case CASES[] = {
     CASE(one_polls, .ranks = 2),
     CASE(a_thread_sends_later, .ranks = 2, .threads = true),
     CASE(one_is_stopped, .ranks = 2),
+    CASE(long_reductions, .ranks = 2),
     CASE(slow_rally, .ranks = 2),
     CASE(slow_barriers, .ranks = 2),
 };

@@ -66,6 +66,19 @@ fn a_job_that_is_only_slow_raises_no_alarm() {
 }
 
 #[test]
+fn rounds_without_a_pause_between_them_raise_no_alarm_in_a_busy_job() {
+    let job = mpiexec(["-n", "2", &program("deadlocks.c"), "long_reductions"]);
+    let running = job.env("WEFT_SPIN_MICROSECONDS", "0").env("WEFT_TEAMS", "always").start();
+    running.await_output("reducing", 2);
+    // Each signal begins a round at once.
+    for _ in 0..2000 {
+        running.signal(Signal::QUIT);
+        std::thread::sleep(std::time::Duration::from_micros(500));
+    }
+    running.wait().finished(2);
+}
+
+#[test]
 fn with_the_detector_off_a_time_limit_still_shows_the_waits() {
     let ending = job("wrong_tag").env("WEFT_DEADLOCK", "off").env("MPIEXEC_TIMEOUT", "3").run().exits(124);
     assert!(!ending.stderr.contains("mpiexec: deadlock"), "{ending}");
