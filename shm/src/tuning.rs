@@ -5,6 +5,9 @@ use weft_backend::Services;
 use crate::ring::MAX_MESSAGE;
 use crate::team::Thresholds;
 
+/// Looks at a cached line that take about as long as two lines take to cross between cores.
+const GLANCES: usize = 256;
+
 #[derive(Clone, Copy)]
 pub struct Tuning {
     pub rings: usize,
@@ -44,7 +47,7 @@ impl Tuning {
                 slice_from: or("WEFT_SHM_SLICE_FROM", first / 2),
                 threads_from: or("WEFT_SHM_DIRECT_FROM", piece),
                 kernel_from: or("WEFT_SHM_DIRECT_FROM", eager_limit),
-                crowded: services.crowded().into(),
+                glances: if services.crowded() { 0 } else { GLANCES },
             },
         }
     }

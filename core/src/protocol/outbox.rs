@@ -219,10 +219,11 @@ impl Outbox {
     pub fn release_quietly(&mut self, peer: Peer, length: usize) -> bool {
         let Some(account) = self.accounts.get_in_job(peer) else { return false };
         let owed = account.owed + cost(length);
-        if owed < self.instalment {
-            account.owed = owed;
+        if owed >= self.instalment {
+            return false;
         }
-        owed < self.instalment
+        account.owed = owed;
+        true
     }
 
     #[cold]

@@ -170,13 +170,25 @@ impl Board {
     /// Enters the next step, once everyone has left the one whose cell it reuses.
     #[inline(always)]
     pub fn begin_step(&mut self) -> Result<(), Halt> {
-        if self.step == self.free_until {
+        if !self.is_clear() {
             self.reclaim()?;
         }
+        self.enter_step();
+        Ok(())
+    }
+
+    /// Whether the next step's cell is known to be free.
+    #[inline(always)]
+    pub fn is_clear(&self) -> bool {
+        self.step != self.free_until
+    }
+
+    /// Enters the next step, whose cell is free.
+    #[inline(always)]
+    pub fn enter_step(&mut self) {
         self.step = self.step.wrapping_add(1);
         self.swapped ^= usize::from(self.swaps);
         self.marks[self.step as usize % DEPTH] = self.digest & !0xffff_ffff | u64::from(self.step);
-        Ok(())
     }
 
     #[inline(never)]
@@ -220,6 +232,23 @@ impl Board {
         self.judge(self.cell(member, step).mark.load(Acquire), member, step)
     }
 
+    /// Whether a member has published this step, or does so within so many further looks.
+    #[inline(always)]
+    pub fn has_arrived(&self, member: usize, glances: usize) -> Result<(), Halt> {
+        self.judge(self.watch(&self.cell(member, self.step).mark, glances), member, self.step)
+    }
+
+    #[inline(always)]
+    fn watch(&self, mark: &AtomicU64, mut glances: usize) -> u64 {
+        loop {
+            let seen = mark.load(Acquire);
+            if seen as u32 == self.step || glances == 0 {
+                return seen;
+            }
+            glances -= 1;
+        }
+    }
+
     #[inline(always)]
     fn judge(&self, mark: u64, member: usize, step: u32) -> Result<(), Halt> {
         match mark {
@@ -255,11 +284,11 @@ impl Board {
 
     /// What the other member of a pair gave to `publish_express` in this step.
     #[inline(always)]
-    pub fn read_express(&self) -> Result<[u8; EXPRESS], Halt> {
+    pub fn read_express(&self, glances: usize) -> Result<[u8; EXPRESS], Halt> {
         let other = (self.own + 1) % 2;
         let half = &self.header().express.0[other][self.turn % 2];
         // A half may be of any age, so only this very step's number means anything.
-        let mark = half.mark.load(Acquire);
+        let mark = self.watch(&half.mark, glances);
         if mark as u32 != self.step {
             return Err(Halt::Early);
         }

@@ -53,6 +53,13 @@ pub struct Team {
     scratch: Vec<u8>,
 }
 
+/// Follows a store to the board, if any member may be asleep.
+#[cold]
+fn wake(board: &Board, members: &[Peer], endpoint: &Endpoint) {
+    let drowsy = board.others().filter(|member| board.is_drowsy(*member));
+    endpoint.wake(drowsy.filter_map(|member| endpoint.outbox.links.get(members[member])));
+}
+
 impl Team {
     pub fn create(endpoint: &mut Endpoint, members: &[Peer], setup: &mut Vec<u8>) -> Option<Self> {
         if members.len() > MAX_MEMBERS {
@@ -107,8 +114,43 @@ impl Team {
 
     /// # Safety
     /// As for [`weft_backend::Backend::team_start`].
-    #[inline]
+    #[inline(always)]
     pub unsafe fn start(&mut self, endpoint: &Endpoint, call: &Collective) -> Result<Outcome> {
+        let length = if call.operation == COLLECTIVE_BARRIER { 0 } else { call.bytes };
+        match &mut self.board {
+            Some(board)
+                if Plan::is_express(call.operation, length, board.size)
+                    && board.is_clear()
+                    && self.broken.is_none() =>
+            {
+                board.begin_collective(call.check, false);
+                board.enter_step();
+                // SAFETY: the caller's promise.
+                if unsafe { run::write_express(board, call.send, length) } {
+                    wake(board, &self.members, endpoint);
+                }
+                // SAFETY: the caller's promise.
+                match unsafe { run::read_express(board, call, length, self.thresholds.glances) } {
+                    Ok(()) => Ok(Outcome::Done),
+                    Err(_) => Ok(self.continue_express(endpoint, call, length)),
+                }
+            }
+            // SAFETY: the caller's promise.
+            _ => unsafe { self.start_in_general(endpoint, call) },
+        }
+    }
+
+    #[inline(never)]
+    fn continue_express(&mut self, endpoint: &Endpoint, call: &Collective, bytes: usize) -> Outcome {
+        let run = Run::new(Collective { bytes, ..*call }, Plan { method: Method::Express, piece: bytes });
+        self.running.insert(run).published = true;
+        self.test(endpoint)
+    }
+
+    /// # Safety
+    /// As for `start`.
+    #[inline(never)]
+    unsafe fn start_in_general(&mut self, endpoint: &Endpoint, call: &Collective) -> Result<Outcome> {
         let board = self.board.as_mut().ok_or("a collective on a team that was not joined")?;
         let call = if call.operation == COLLECTIVE_BARRIER { Collective { bytes: 0, ..*call } } else { *call };
         let Some(plan) = Plan::choose(&call, board.size, self.access, &self.thresholds) else {
@@ -126,24 +168,22 @@ impl Team {
     pub fn test(&mut self, endpoint: &Endpoint) -> Outcome {
         let (Some(board), Some(run)) = (&mut self.board, &mut self.running) else { return Outcome::Done };
         let members = &self.members[..];
-        let wake = |board: &Board| {
-            let drowsy = board.others().filter(|member| board.is_drowsy(*member));
-            endpoint.wake(drowsy.filter_map(|member| endpoint.outbox.links.get(members[member])));
-        };
         loop {
             // SAFETY: `start` was promised that the buffers stay valid. Members whose marks agree were given the same
             // operation and sizes, from which they chose the same plan.
             let mut step = || unsafe {
+                let mut glances = 0;
                 if !run.published {
+                    glances = self.thresholds.glances;
                     board.begin_step()?;
                     if run.write(
                         board,
                         &mut Direct { members, links: &endpoint.outbox.links, scratch: &mut self.scratch },
                     ) {
-                        wake(board);
+                        wake(board, members, endpoint);
                     }
                 }
-                run.read(board)
+                run.read(board, glances)
             };
             let differing = match step() {
                 Ok(Next::Step) => continue,
@@ -175,7 +215,7 @@ impl Team {
                 }
             };
             let side = board.blame(differing);
-            wake(board);
+            wake(board, members, endpoint);
             return self.fail(side);
         }
     }

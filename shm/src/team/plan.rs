@@ -22,8 +22,9 @@ pub struct Thresholds {
     pub threads_from: usize,
     /// The same, if they are processes.
     pub kernel_from: usize,
-    /// Whether a wait costs a change of process, so that steps should be few.
-    pub crowded: usize,
+    /// How often a member that has just published looks for the others before it returns. 0 where a wait costs a change
+    /// of process; steps should then also be few.
+    pub glances: usize,
 }
 
 /// How members can touch each other's buffers.
@@ -56,14 +57,19 @@ pub struct Plan {
 }
 
 impl Plan {
+    #[inline(always)]
+    pub fn is_express(operation: u32, bytes: usize, size: usize) -> bool {
+        matches!(operation, COLLECTIVE_BARRIER | COLLECTIVE_ALLREDUCE) && size == 2 && bytes <= EXPRESS
+    }
+
     /// `None` if one element is more than a step can hold.
     #[inline]
     pub fn choose(call: &Collective, size: usize, access: Access, limits: &Thresholds) -> Option<Self> {
-        let (bytes, crowded) = (call.bytes, limits.crowded != 0);
+        let (bytes, crowded) = (call.bytes, limits.glances == 0);
         let everyone_combines = matches!(call.operation, COLLECTIVE_BARRIER | COLLECTIVE_ALLREDUCE);
         let reduces = matches!(call.operation, COLLECTIVE_REDUCE | COLLECTIVE_ALLREDUCE);
         let whole = |method| Some(Self { method, piece: bytes });
-        if everyone_combines && size == 2 && bytes <= EXPRESS {
+        if Self::is_express(call.operation, bytes, size) {
             return whole(Method::Express);
         }
         if everyone_combines && size > FLAT && !crowded && bytes * 2 * size.isqrt() <= limits.slice_from.min(ROOM) {

@@ -66,6 +66,38 @@ pub unsafe fn copy(from: *const u8, to: *mut u8, bytes: usize) {
     }
 }
 
+/// Publishes an express step. Returns whether the other member may be asleep.
+///
+/// # Safety
+/// The step has begun, and `send` has `length` bytes, which fit the express line.
+#[inline(always)]
+pub unsafe fn write_express(board: &mut Board, send: *const u8, length: usize) -> bool {
+    let mut bytes = [0; EXPRESS];
+    // SAFETY: the caller's promise.
+    unsafe {
+        match length {
+            EXPRESS => bytes = send.cast::<[u8; EXPRESS]>().read(),
+            4 => copy(send, bytes.as_mut_ptr(), 4),
+            _ => copy(send, bytes.as_mut_ptr(), length),
+        }
+    }
+    board.publish_express(bytes)
+}
+
+/// Ends an express step, if the other member has published it.
+///
+/// # Safety
+/// This member has published the step for this call, whose buffers have `length` bytes.
+#[inline(always)]
+pub unsafe fn read_express(board: &mut Board, call: &Collective, length: usize, glances: usize) -> Result<(), Halt> {
+    let other = board.read_express(glances)?;
+    board.all_have_arrived();
+    let input = |member| if member == board.own { call.send } else { other.as_ptr() };
+    // SAFETY: both inputs and the output have `length` bytes.
+    unsafe { fold(call, 2, input, call.receive, length) };
+    Ok(())
+}
+
 impl Run {
     #[inline(always)]
     pub fn new(call: Collective, plan: Plan) -> Self {
@@ -103,14 +135,7 @@ impl Run {
         // read of the previous step was awaited in that step.
         unsafe {
             match (self.plan.method, self.second, call.operation) {
-                (Method::Express, ..) => {
-                    let mut bytes = [0; EXPRESS];
-                    match length {
-                        EXPRESS => bytes = send.cast::<[u8; EXPRESS]>().read(),
-                        _ => copy(send, bytes.as_mut_ptr(), length),
-                    }
-                    return board.publish_express(bytes);
-                }
+                (Method::Express, ..) => return write_express(board, send, length),
                 (Method::Staged, _, COLLECTIVE_BROADCAST) if is_root => copy(receive, room, length),
                 (Method::Staged, _, COLLECTIVE_BROADCAST) => {}
                 (Method::Staged, _, COLLECTIVE_REDUCE) if is_root && !self.is_in_the_way(board) => {}
@@ -144,7 +169,7 @@ impl Run {
 
     /// Whether all whom this member needs in this step have published it.
     #[inline(always)]
-    fn have_arrived(&mut self, board: &mut Board) -> Result<(), Halt> {
+    fn have_arrived(&mut self, board: &mut Board, glances: usize) -> Result<(), Halt> {
         let (own, size, root) = (board.own, board.size, self.call.root as usize);
         let (first, stride, count) = match (self.plan.method, self.second, self.call.operation) {
             (Method::Staged, _, COLLECTIVE_BROADCAST) => (root, 1, usize::from(own != root)),
@@ -157,7 +182,7 @@ impl Run {
             _ => (0, 1, size),
         };
         while self.seen < count {
-            board.has_reached(first + self.seen * stride, board.step)?;
+            board.has_arrived(first + self.seen * stride, glances)?;
             self.seen += 1;
         }
         if count == size {
@@ -173,17 +198,13 @@ impl Run {
     /// # Safety
     /// As for `write`.
     #[inline(always)]
-    pub unsafe fn read(&mut self, board: &mut Board) -> Result<Next, Halt> {
+    pub unsafe fn read(&mut self, board: &mut Board, glances: usize) -> Result<Next, Halt> {
         let (length, send, receive) = self.piece();
         if self.plan.method == Method::Express {
-            let other = board.read_express()?;
-            board.all_have_arrived();
-            let input = |member| if member == board.own { send } else { other.as_ptr() };
-            // SAFETY: both inputs and the output have `length` bytes.
-            unsafe { fold(&self.call, 2, input, receive, length) };
-            return Ok(Next::Done);
+            // SAFETY: the caller's promise.
+            return unsafe { read_express(board, &self.call, length, glances) }.map(|()| Next::Done);
         }
-        self.have_arrived(board)?;
+        self.have_arrived(board, glances)?;
         let (call, own, size) = (&self.call, board.own, board.size);
         let room = |member| board.room(member, board.step, length).cast_const();
         let block = |member| receive.wrapping_add(member * call.bytes);

@@ -62,7 +62,8 @@ impl Address {
             use_it(&Address { pointer, name }.any_buffer(count, datatype)?)
         }
         match self.plain(count, datatype) {
-            Some(buffer) => use_it(&buffer),
+            // It owns nothing, and a destructor would keep it out of registers.
+            Some(buffer) => use_it(&std::mem::ManuallyDrop::new(buffer)),
             None => lend_any((self.pointer, count), self.name, datatype, use_it),
         }
     }
