@@ -12,6 +12,9 @@ mod contract;
 pub mod export;
 #[doc(hidden)]
 pub mod instance;
+#[doc(hidden)]
+pub mod network;
+mod order;
 mod peer;
 #[doc(hidden)]
 pub mod registry;
@@ -21,6 +24,7 @@ pub mod settings;
 pub mod table;
 
 pub use contract::{Backend, Error, Events, Outcome, Result, Sleep};
+pub use order::Order;
 pub use peer::{Peer, PeerMap};
 pub use services::Services;
 pub use table::{Atomic, Capabilities, Collective, Key, Level, Transfer};

@@ -33,6 +33,8 @@ settings! {
     EAGER_MEMORY: Kind::Size, "32M",
         "The memory that a rank spends on messages whose receives are not posted, shared out among its peers.";
     NAME_FOLDER: Kind::Text, "", "Where `MPI_Publish_name` keeps its names. The default is `~/.cache/weft/names`.";
+    NET_TIMEOUT: Kind::Number, "30",
+        "Over TCP or UDP: the seconds after which a peer whose host does not answer is lost. 0: never.";
     SHM_ONE_COPY: Kind::Switch, "on",
         "Whether long data is copied straight between ranks' buffers. `off` behaves as if the kernel denied that.";
     SHM_ATTACH: Kind::Keyword(&["auto", "socket"]), "auto",

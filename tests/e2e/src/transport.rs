@@ -8,7 +8,23 @@ pub struct Transport {
 
 pub const SHM: Transport = Transport { name: "shm", environment: &[] };
 
-const ALL: &[Transport] = &[SHM];
+/// Through a netmod alone, with the variables that choose its provider.
+macro_rules! netmod {
+    ($name:literal, $netmod:literal, $variable:literal = $value:literal) => {
+        Transport { name: $name, environment: &[("WEFT_SHM", "off"), ("WEFT_NETMOD", $netmod), ($variable, $value)] }
+    };
+}
+
+pub const OFI: Transport = netmod!("ofi-tcp", "ofi", "FI_PROVIDER" = "tcp");
+pub const UCX: Transport = netmod!("ucx", "ucx", "UCX_TLS" = "tcp,self");
+
+const ALL: &[Transport] = &[
+    SHM,
+    OFI,
+    netmod!("ofi-sockets", "ofi", "FI_PROVIDER" = "sockets"),
+    netmod!("ofi-udp", "ofi", "FI_PROVIDER" = "udp"),
+    UCX,
+];
 
 /// Every transport, or those that `E2E_TRANSPORTS` names, with commas between.
 pub fn transports() -> Vec<Transport> {

@@ -1,0 +1,11 @@
+PACKAGES += libfabric-dev libclang-dev
+INSTALL_STEPS += install-ofi
+
+ifeq ($(shell pkg-config --atleast-version=1.17 libfabric && echo found),found)
+CRATES += weft-ofi
+install-ofi:
+	install -D -t "$(DEST)/lib/weft" "$(OUT)/libweft_ofi.so"
+else
+install-ofi:
+	@echo "The ofi netmod is left out: it needs the headers of libfabric 1.17 or later. Install libfabric-dev and libclang-dev."
+endif

@@ -1,0 +1,172 @@
+//! Puts, gets and atomics.
+//!
+//! Every put asks for a completion on delivery, so a flush sends nothing: it only waits for the puts to end.
+
+use std::ffi::c_void;
+use std::ptr::null_mut;
+
+use libfabric_sys::*;
+use slab::Slab;
+use weft_backend::table::*;
+use weft_backend::{Outcome, Peer, Result};
+
+use crate::endpoint::{Endpoint, Region};
+use crate::library::posted;
+use crate::operation::{Buffer, Work};
+use crate::port::Port;
+
+/// A region's key and its origin.
+pub const KEY_BYTES: usize = 16;
+/// The most transfers in flight, which keeps the completion queue from overflowing.
+const MOST: usize = 256;
+/// Where an atomic's words lie in its buffer.
+const OPERAND: usize = 0;
+const EXPECTED: usize = 8;
+const RESULT: usize = 16;
+/// In the order of the `ATOMIC_` numbers.
+const OPERATIONS: [fi_op; 7] = [FI_ATOMIC_READ, FI_ATOMIC_WRITE, FI_SUM, FI_BAND, FI_BOR, FI_BXOR, FI_CSWAP];
+
+#[derive(Default)]
+pub struct Memory {
+    regions: Slab<Region>,
+    /// A call has answered "busy", and no descriptor will announce the end of that.
+    pub was_busy: bool,
+}
+
+/// The operations that the endpoint really has, which may be fewer than the provider claims.
+pub fn atomics(endpoint: &Endpoint) -> u32 {
+    let works = |op: fi_op, datatype: fi_datatype| {
+        let (valid, mut count) = (if op == FI_CSWAP { fi_compare_atomicvalid } else { fi_fetch_atomicvalid }, 0);
+        // SAFETY: an endpoint with this capability has a table of atomic calls, or none.
+        unsafe {
+            !(*endpoint.ep.0).atomic.is_null() && valid(endpoint.ep.0, datatype, op, &mut count) == 0 && count > 0
+        }
+    };
+    let claimed = endpoint.info.get().caps & FI_ATOMIC != 0;
+    let working = (0..).zip(OPERATIONS).filter(|(_, op)| claimed && works(*op, FI_UINT32) && works(*op, FI_UINT64));
+    working.map(|(number, _)| 1 << number).sum()
+}
+
+/// What an atomic has fetched into its buffer.
+pub fn former_value(buffer: &Buffer, width: u32) -> u64 {
+    let word = &buffer.bytes[RESULT..];
+    let narrow = || word.first_chunk().map(|word| u32::from_ne_bytes(*word).into());
+    if width == 4 { narrow() } else { word.first_chunk().map(|word| u64::from_ne_bytes(*word)) }.unwrap_or(0)
+}
+
+/// The key and the address that the provider wants for an address in the peer's process.
+fn target(key: &[u8], address: u64) -> Result<(u64, u64)> {
+    let ([key, origin], []) = key.as_chunks() else { return Err("a peer's memory key is malformed".into()) };
+    Ok((u64::from_ne_bytes(*key), address.wrapping_sub(u64::from_ne_bytes(*origin))))
+}
+
+impl Memory {
+    /// # Safety
+    /// The memory stays valid until `deregister`.
+    pub unsafe fn register(
+        &mut self,
+        port: &mut Port,
+        base: *mut u8,
+        length: usize,
+        writable: bool,
+        key: &mut Vec<u8>,
+    ) -> Result<u64> {
+        let access = FI_WRITE | FI_REMOTE_READ | if writable { FI_READ | FI_REMOTE_WRITE } else { 0 };
+        // SAFETY: the caller's promise; regions are dropped before the port.
+        let region = unsafe { port.endpoint.register(base, length, access) }?;
+        key.extend([region.key, region.origin].map(u64::to_ne_bytes).as_flattened());
+        Ok(self.regions.insert(region) as u64)
+    }
+
+    pub fn deregister(&mut self, region: u64) -> Result<()> {
+        self.regions.try_remove(region as usize).map(drop).ok_or_else(|| "no such region".into())
+    }
+
+    /// # Safety
+    /// As for `Backend::put`.
+    pub unsafe fn transfer(&mut self, port: &mut Port, transfer: &Transfer, is_put: bool) -> Result<Outcome> {
+        let &Transfer { peer, token, length, .. } = transfer;
+        // SAFETY: this is the call that was given the transfer.
+        let (key, addr) = target(unsafe { transfer.key() }, transfer.remote)?;
+        let mut descriptor =
+            self.regions.get(transfer.local_region as usize).map_or(null_mut(), |region| region.descriptor);
+        let injected = is_put && length <= port.endpoint.info.inject_size();
+        let work = if is_put { Work::Put(peer, (!injected).then_some(token)) } else { Work::Get(peer, token) };
+        let (local, remote) =
+            (iovec { iov_base: transfer.local.cast(), iov_len: length }, fi_rma_iov { addr, len: length, key });
+        let posted = self.post(port, peer, work, |ep, addr, context| {
+            let (msg_iov, desc, rma_iov) = (&raw const local, &raw mut descriptor, &raw const remote);
+            let message = fi_msg_rma { msg_iov, desc, iov_count: 1, addr, rma_iov, rma_iov_count: 1, context, data: 0 };
+            let put_flags = FI_COMPLETION | FI_DELIVERY_COMPLETE | if injected { FI_INJECT } else { 0 };
+            // SAFETY: the caller keeps both ranges registered until the transfer has ended.
+            unsafe {
+                match is_put {
+                    true => posted("fi_writemsg", fi_writemsg(ep, &message, put_flags)),
+                    false => posted("fi_readmsg", fi_readmsg(ep, &message, FI_COMPLETION)),
+                }
+            }
+        })?;
+        Ok(if posted == Outcome::Started && injected { Outcome::Done } else { posted })
+    }
+
+    pub fn flush(port: &mut Port, peer: Peer, token: u64) -> Result<Outcome> {
+        let link = port.link(peer)?;
+        if link.puts == 0 {
+            return Ok(Outcome::Done);
+        }
+        link.flushes.push(token);
+        Ok(Outcome::Started)
+    }
+
+    /// # Safety
+    /// As for `Backend::fetch_and_op`.
+    pub unsafe fn atomic(&mut self, port: &mut Port, atomic: &Atomic) -> Result<Outcome> {
+        let &Atomic { peer, token, width, before, .. } = atomic;
+        // SAFETY: this is the call that was given the operation.
+        let (key, address) = target(unsafe { atomic.key() }, atomic.remote)?;
+        let (op, datatype) = (OPERATIONS[atomic.op as usize], if width == 4 { FI_UINT32 } else { FI_UINT64 });
+        let mut buffer = port.take_buffer()?;
+        for (place, value) in [(OPERAND, atomic.operand), (EXPECTED, atomic.expected)] {
+            let (narrow, wide) = ((value as u32).to_ne_bytes(), value.to_ne_bytes());
+            let word = if width == 4 { &narrow[..] } else { &wide };
+            buffer.bytes[place..][..word.len()].copy_from_slice(word);
+        }
+        let (base, desc) = (buffer.bytes.as_mut_ptr(), buffer.descriptor());
+        let [operand, expected, result] =
+            [OPERAND, EXPECTED, RESULT].map(|place| base.wrapping_add(place).cast::<c_void>());
+        self.post(port, peer, Work::Atomic { peer, token, buffer, width, before }, |ep, to, context| {
+            // SAFETY: the operation keeps the buffer until its completion, and the caller vouches for the target.
+            let result = unsafe {
+                match op {
+                    FI_CSWAP => fi_compare_atomic(
+                        ep, operand, 1, desc, expected, desc, result, desc, to, address, key, datatype, op, context,
+                    ),
+                    _ => fi_fetch_atomic(ep, operand, 1, desc, result, desc, to, address, key, datatype, op, context),
+                }
+            };
+            posted("an atomic operation", result)
+        })
+    }
+
+    fn post(
+        &mut self,
+        port: &mut Port,
+        peer: Peer,
+        work: Work,
+        call: impl FnOnce(*mut fid_ep, fi_addr_t, *mut c_void) -> Result<bool>,
+    ) -> Result<Outcome> {
+        let (address, is_put) = (port.link(peer)?.address, matches!(work, Work::Put(..)));
+        let context = port.operations.begin(work);
+        if port.operations.in_flight() <= MOST && call(port.endpoint.ep.0, address, context)? {
+            let link = port.link(peer)?;
+            *(if is_put { &mut link.puts } else { &mut link.reads }) += 1;
+            return Ok(Outcome::Started);
+        }
+        // SAFETY: the provider did not take the context.
+        if let Some(Work::Atomic { buffer, .. }) = unsafe { port.operations.end(context) } {
+            port.spare.push(buffer);
+        }
+        self.was_busy = true;
+        Ok(Outcome::Busy)
+    }
+}

@@ -1,0 +1,277 @@
+//! Messages over the endpoint, and the completions of all that is posted on it.
+//!
+//! A message counts as gone when its completion comes, never when it is posted: a provider may keep even an injected
+//! one until it is polled again. One that the provider has no room for waits here, and its peer is busy meanwhile.
+
+use std::ffi::c_void;
+
+use libfabric_sys::*;
+use weft_backend::network::{Gate, STAMP, Stamp};
+use weft_backend::{Events, Key, Peer, PeerMap, Result, Services};
+
+use crate::endpoint::{Completions, Endpoint};
+use crate::library::posted;
+use crate::operation::{Buffer, Operations, Work};
+
+/// How many receives are posted. The provider holds back what comes beyond them.
+const RECEIVES: usize = 32;
+/// The most messages in flight to one peer, and in all. Past the second, each peer may still have one.
+const SENDS: (usize, usize) = (16, 128);
+
+/// This rank's dealings with a peer that it has connected.
+pub struct Link {
+    pub address: fi_addr_t,
+    stamp: Stamp,
+    /// Messages that are committed and not complete.
+    sends: usize,
+    /// The one among them that the provider has not taken, and its length.
+    stalled: Option<(Buffer, usize)>,
+    /// Gets and atomics in flight.
+    pub reads: usize,
+    /// Puts that are not known to be visible, and the flushes that wait for them.
+    pub puts: usize,
+    pub flushes: Vec<u64>,
+    has_closed: bool,
+    is_lost: bool,
+}
+
+pub struct Port {
+    pub operations: Operations,
+    pub links: PeerMap<Link>,
+    own: Peer,
+    gate: Gate,
+    buffer_length: usize,
+    /// The last one is lent by `reserve`.
+    pub spare: Vec<Buffer>,
+    /// Receive buffers that the provider had no room for.
+    unposted: Vec<Buffer>,
+    stalled: Vec<Peer>,
+    sends: usize,
+    pub endpoint: Endpoint,
+}
+
+impl Port {
+    pub fn new(endpoint: Endpoint, services: &Services, max_message: usize) -> Result<Self> {
+        let mut port = Self {
+            operations: Operations::default(),
+            links: PeerMap::new(services.own(), services.job_size()),
+            own: services.own(),
+            gate: Gate::new(services),
+            buffer_length: STAMP + max_message,
+            spare: Vec::new(),
+            unposted: Vec::new(),
+            stalled: Vec::new(),
+            sends: 0,
+            endpoint,
+        };
+        for _ in 0..RECEIVES.min(port.endpoint.info.receive_depth().max(1)) {
+            let buffer = port.take_buffer()?;
+            port.receive(buffer)?;
+        }
+        Ok(port)
+    }
+
+    pub fn connect(&mut self, peer: Peer, name: &[u8], key: Key) -> Result<()> {
+        let (address, stamp) = (self.endpoint.insert(name)?, Stamp::new(self.own, key));
+        self.links.get_or_insert_with(peer, || Link {
+            address,
+            stamp,
+            sends: 0,
+            stalled: None,
+            reads: 0,
+            puts: 0,
+            flushes: Vec::new(),
+            has_closed: false,
+            is_lost: false,
+        });
+        Ok(())
+    }
+
+    #[inline]
+    pub fn link(&mut self, peer: Peer) -> Result<&mut Link> {
+        self.links.get_mut(peer).ok_or_else(|| format!("{peer} is not connected").into())
+    }
+
+    pub fn take_buffer(&mut self) -> Result<Buffer> {
+        self.spare.pop().map_or_else(|| Buffer::new(&mut self.endpoint, self.buffer_length), Ok)
+    }
+
+    #[inline]
+    pub fn reserve(&mut self, peer: Peer, length: usize) -> Result<Option<&mut [u8]>> {
+        let most = if self.sends < SENDS.1 { SENDS.0 } else { 1 };
+        let link = self.link(peer)?;
+        if link.stalled.is_some() || link.sends >= most {
+            return Ok(None);
+        }
+        if self.spare.is_empty() {
+            self.spare.push(Buffer::new(&mut self.endpoint, self.buffer_length)?);
+        }
+        Ok(self.spare.last_mut().map(|buffer| &mut buffer.bytes[STAMP..STAMP + length]))
+    }
+
+    #[inline]
+    pub fn commit(&mut self, peer: Peer, length: usize) -> Result<()> {
+        let mut buffer = self.spare.pop().ok_or("commit without reserve")?;
+        let link = self.link(peer)?;
+        link.stamp.press(&mut buffer.bytes);
+        link.sends += 1;
+        self.sends += 1;
+        self.send(peer, buffer, STAMP + length)
+    }
+
+    fn send(&mut self, peer: Peer, mut buffer: Buffer, length: usize) -> Result<()> {
+        let &mut Link { address, has_closed, is_lost, .. } = self.link(peer)?;
+        if !has_closed && !is_lost {
+            let part = iovec { iov_base: buffer.bytes.as_mut_ptr().cast(), iov_len: length };
+            let (mut descriptor, context) = (buffer.descriptor(), self.operations.begin(Work::Send(peer, buffer)));
+            let message =
+                fi_msg { msg_iov: &part, desc: &mut descriptor, iov_count: 1, addr: address, context, data: 0 };
+            // SAFETY: the operation keeps the buffer until its completion.
+            let result = unsafe { fi_sendmsg(self.endpoint.ep.0, &message, FI_COMPLETION) };
+            if posted("fi_sendmsg", result).map_err(|cause| format!("cannot reach {peer}: {cause}"))? {
+                return Ok(());
+            }
+            // SAFETY: the provider did not take the context.
+            let Some(Work::Send(_, back)) = (unsafe { self.operations.end(context) }) else { unreachable!() };
+            buffer = back;
+        }
+        self.link(peer)?.stalled = Some((buffer, length));
+        self.stalled.push(peer);
+        Ok(())
+    }
+
+    fn receive(&mut self, mut buffer: Buffer) -> Result<()> {
+        let (base, length, descriptor) = (buffer.bytes.as_mut_ptr(), buffer.bytes.len(), buffer.descriptor());
+        let context = self.operations.begin(Work::Receive(buffer));
+        // SAFETY: the operation keeps the buffer until its completion, unless the provider does not take it.
+        unsafe {
+            if !posted(
+                "fi_recv",
+                fi_recv(self.endpoint.ep.0, base.cast(), length, descriptor, FI_ADDR_UNSPEC, context),
+            )? && let Some(Work::Receive(buffer)) = self.operations.end(context)
+            {
+                self.unposted.push(buffer);
+            }
+        }
+        Ok(())
+    }
+
+    #[inline]
+    pub fn poll(&mut self, events: &mut Events<'_>) -> Result<()> {
+        let mut entries = [fi_cq_msg_entry::default(); 16];
+        match self.endpoint.read(&mut entries)? {
+            Completions::Ended(entries) => {
+                entries.iter().try_for_each(|entry| self.complete(entry.op_context, Ok(entry.len), events))?;
+            }
+            Completions::Failed { context, cause } => self.complete(context, Err(&cause), events)?,
+        }
+        if self.is_stalled() { self.retry(events) } else { Ok(()) }
+    }
+
+    /// Whether something waits for room in the provider, which no descriptor announces.
+    #[inline]
+    pub fn is_stalled(&self) -> bool {
+        !self.stalled.is_empty() || !self.unposted.is_empty()
+    }
+
+    pub fn is_sending(&self) -> bool {
+        self.operations.in_flight() > RECEIVES
+    }
+
+    #[cold]
+    fn retry(&mut self, events: &mut Events<'_>) -> Result<()> {
+        std::mem::take(&mut self.unposted).into_iter().try_for_each(|buffer| self.receive(buffer))?;
+        for peer in std::mem::take(&mut self.stalled) {
+            let link = self.link(peer)?;
+            let Some((buffer, length)) = link.stalled.take() else { continue };
+            if link.has_closed || link.is_lost {
+                self.lose(peer, "it has ended while this rank was still sending to it", events);
+                self.sent(peer, buffer, events)?;
+            } else {
+                self.send(peer, buffer, length)?;
+            }
+        }
+        Ok(())
+    }
+
+    fn complete(
+        &mut self,
+        context: *mut c_void,
+        length: std::result::Result<usize, &str>,
+        events: &mut Events<'_>,
+    ) -> Result<()> {
+        // SAFETY: the provider returns each context once.
+        let Some(work) = (unsafe { self.operations.end(context) }) else { return Ok(()) };
+        match (work, length) {
+            // A receive fails for a stranger's long message or a sender that died, and neither has a name here.
+            (Work::Receive(buffer), length) => {
+                if let Some(message) = length.ok().and_then(|length| buffer.bytes.get(..length)) {
+                    self.gate.admit(message, |from, body| _ = events.message(from, body));
+                }
+                self.receive(buffer)?;
+            }
+            (Work::Send(peer, buffer), result) => {
+                if let Err(cause) = result {
+                    self.lose(peer, &format!("a message to it failed: {cause}"), events);
+                }
+                self.sent(peer, buffer, events)?;
+            }
+            (Work::Put(peer, _) | Work::Get(peer, _) | Work::Atomic { peer, .. }, Err(cause)) => {
+                self.lose(peer, &format!("an access to its memory failed: {cause}"), events);
+            }
+            (Work::Put(peer, token), Ok(_)) => {
+                let link = self.link(peer)?;
+                link.puts -= 1;
+                let flushed = if link.puts == 0 { link.flushes.len() } else { 0 };
+                token.into_iter().chain(link.flushes.drain(..flushed)).for_each(|token| events.completed(token));
+            }
+            (Work::Get(peer, token), Ok(_)) => {
+                self.link(peer)?.reads -= 1;
+                events.completed(token);
+            }
+            (Work::Atomic { peer, token, buffer, width, before }, Ok(_)) => {
+                self.link(peer)?.reads -= 1;
+                // SAFETY: the core keeps `before` valid until the operation has ended.
+                unsafe { before.write(crate::memory::former_value(&buffer, width)) };
+                self.spare.push(buffer);
+                events.completed(token);
+            }
+        }
+        Ok(())
+    }
+
+    fn sent(&mut self, peer: Peer, buffer: Buffer, events: &mut Events<'_>) -> Result<()> {
+        self.spare.push(buffer);
+        self.sends -= 1;
+        let link = self.link(peer)?;
+        link.sends -= 1;
+        if link.sends == 0 {
+            events.drained(peer);
+        }
+        Ok(())
+    }
+
+    #[cold]
+    pub fn lose(&mut self, peer: Peer, cause: &str, events: &mut Events<'_>) {
+        if self.links.get_mut(peer).is_some_and(|link| !std::mem::replace(&mut link.is_lost, true)) {
+            events.lost(peer, cause);
+        }
+    }
+
+    /// An orderly end is a loss only to a rank that still needs the peer.
+    pub fn part_from(&mut self, peer: Peer, events: &mut Events<'_>) -> Result<()> {
+        let link = self.link(peer)?;
+        link.has_closed = true;
+        if link.sends + link.reads + link.puts > 0 {
+            self.lose(peer, "it has ended while this rank was still sending to it", events);
+        }
+        Ok(())
+    }
+}
+
+impl Drop for Port {
+    /// The provider must let go of the buffers before they are freed, and they of the domain before it closes.
+    fn drop(&mut self) {
+        self.endpoint.ep.close();
+    }
+}

@@ -1,0 +1,179 @@
+//! Chooses the provider and the network card. libfabric's own variables, such as `FI_PROVIDER`, narrow the choice.
+
+use std::net::IpAddr;
+use std::path::PathBuf;
+use std::ptr::{null, null_mut};
+
+use libfabric_sys::*;
+use weft_backend::network::nearest;
+use weft_backend::{Level, Result, Services};
+
+use crate::library::{Library, library, text};
+
+const VERSION: u32 = 1 << 16 | 17;
+/// Every demand that this netmod meets. A provider keeps those that it makes.
+const MODES: u64 = FI_CONTEXT | FI_CONTEXT2 | FI_RX_CQ_DATA;
+const MEMORY_MODES: i32 = FI_MR_LOCAL | FI_MR_VIRT_ADDR | FI_MR_ALLOCATED | FI_MR_PROV_KEY | FI_MR_ENDPOINT;
+/// The providers that use the kernel's sockets, best first. Any other is better than all of them.
+const ON_SOCKETS: [&str; 6] = ["tcp", "net", "tcp;ofi_rxm", "net;ofi_rxm", "sockets", "udp;ofi_rxd"];
+
+/// One way to open an endpoint. All its attribute structures exist.
+pub struct Info {
+    pub raw: *mut fi_info,
+    library: &'static Library,
+}
+
+impl Info {
+    pub fn choose(services: &Services) -> Result<Self> {
+        let library = library()?;
+        let reach = if services.node_size() < services.job_size() { FI_REMOTE_COMM } else { 0 };
+        let mut caps = FI_MSG | FI_RMA | reach;
+        let mut all = Self::query(library, caps, None);
+        if all.is_empty() {
+            caps &= !FI_RMA;
+            all = Self::query(library, caps, None);
+        }
+        // `shm` cannot reach processes that join later, so it is taken only where there is nothing else.
+        let rank = |name: String| (name == "shm" || name == "sm2", ON_SOCKETS.iter().position(|known| *known == name));
+        let best = all.iter().min_by_key(|info| rank(info.provider())).map(Self::provider).ok_or_else(|| {
+            let narrowing = std::env::vars_os().filter(|(name, _)| name.as_encoded_bytes().starts_with(b"FI_"));
+            let narrowing: String =
+                narrowing.map(|(name, value)| format!(" {}={}", name.display(), value.display())).collect();
+            let (reach, with) =
+                (if reach == 0 { "" } else { " to other hosts" }, if narrowing.is_empty() { "" } else { ", with" });
+            format!("libfabric has no provider for reliable messages{reach}{with}{narrowing}")
+        })?;
+        all.retain(|info| info.provider() == best);
+        let chosen = Self::nearest(all, services.own().index() as usize);
+        services.log(Level::Debug, &format!("chose {best} on {}", chosen.device()));
+        // Asking for atomics at once would trade the best provider for a layer that emulates them.
+        let with_atomics = Self::query(library, caps | FI_ATOMIC, Some(&chosen));
+        Ok(with_atomics.into_iter().find(|info| info.is_like(&chosen)).unwrap_or(chosen))
+    }
+
+    /// Ranks share out the cards that are equally near. Without cards, the provider's own first choice stands.
+    fn nearest(mut all: Vec<Self>, rank: usize) -> Self {
+        let (mut places, mut cards) = (Vec::new(), Vec::new());
+        for (place, info) in all.iter().enumerate().filter(|(_, info)| !info.is_on_sockets()) {
+            if let Some(card) = info.card().filter(|card| !cards.contains(card)) {
+                places.push(place);
+                cards.push(card);
+            }
+        }
+        let near = nearest(&cards);
+        all.swap_remove(if near.is_empty() { 0 } else { places[near[rank % near.len()]] })
+    }
+
+    fn query(library: &'static Library, caps: u64, like: Option<&Self>) -> Vec<Self> {
+        let (mut list, mut all) = (null_mut(), Vec::new());
+        // SAFETY: a copy of nothing has every attribute structure, zeroed. It owns the names that are put into it.
+        unsafe {
+            let hints = Self { raw: (library.dupinfo)(null()), library };
+            let Some(raw) = hints.raw.as_mut() else { return all };
+            (raw.caps, raw.mode, (*raw.ep_attr).type_) = (caps, MODES, FI_EP_RDM);
+            (*raw.tx_attr).op_flags = if caps & FI_RMA == 0 { 0 } else { FI_DELIVERY_COMPLETE };
+            let domain = &mut *raw.domain_attr;
+            (domain.mr_mode, domain.threading, domain.resource_mgmt) = (MEMORY_MODES, FI_THREAD_DOMAIN, FI_RM_ENABLED);
+            domain.data_progress = FI_PROGRESS_MANUAL;
+            if let Some(like) = like {
+                (*raw.fabric_attr).prov_name = libc::strdup((*like.get().fabric_attr).prov_name);
+            }
+            if (library.getinfo)(VERSION, null(), null(), 0, raw, &mut list) != 0 {
+                return all;
+            }
+            while let Some(info) = list.as_mut() {
+                list = std::mem::take(&mut info.next);
+                // Only puts ask for delivery; as the default it would make every message wait for an answer.
+                (*info.tx_attr).op_flags = 0;
+                all.push(Self { raw: info, library });
+            }
+            all.retain(|info| {
+                info.nic().and_then(|nic| nic.link_attr.as_ref()).is_none_or(|link| link.state != FI_LINK_DOWN)
+            });
+        }
+        all
+    }
+
+    pub fn get(&self) -> &fi_info {
+        // SAFETY: this value owns the structure.
+        unsafe { &*self.raw }
+    }
+
+    pub fn domain(&self) -> &fi_domain_attr {
+        // SAFETY: the attribute structures exist.
+        unsafe { &*self.get().domain_attr }
+    }
+
+    pub fn max_message(&self) -> usize {
+        // SAFETY: as in `domain`.
+        unsafe { (*self.get().ep_attr).max_msg_size }
+    }
+
+    pub fn inject_size(&self) -> usize {
+        // SAFETY: as in `domain`.
+        unsafe { (*self.get().tx_attr).inject_size }
+    }
+
+    pub fn receive_depth(&self) -> usize {
+        // SAFETY: as in `domain`.
+        unsafe { (*self.get().rx_attr).size }
+    }
+
+    pub fn provider(&self) -> String {
+        // SAFETY: as in `domain`; a name is null or text.
+        unsafe { text((*self.get().fabric_attr).prov_name) }
+    }
+
+    pub fn device(&self) -> String {
+        // SAFETY: a name is null or text.
+        unsafe { text(self.domain().name) }
+    }
+
+    /// For people.
+    pub fn title(&self) -> String {
+        // SAFETY: the call has no conditions.
+        let version = unsafe { (self.library.version)() };
+        format!("{} on {}, libfabric {}.{}", self.provider(), self.device(), version >> 16, version & 0xffff)
+    }
+
+    pub fn is_on_sockets(&self) -> bool {
+        ON_SOCKETS.contains(&self.provider().as_str())
+    }
+
+    fn is_like(&self, other: &Self) -> bool {
+        (self.provider(), self.device(), self.get().addr_format)
+            == (other.provider(), other.device(), other.get().addr_format)
+    }
+
+    fn nic(&self) -> Option<&fid_nic> {
+        // SAFETY: it is null, or part of the structure.
+        unsafe { self.get().nic.as_ref() }
+    }
+
+    /// The card's folder in sysfs.
+    fn card(&self) -> Option<PathBuf> {
+        // SAFETY: the attributes are null or part of the structure, and the bus's type selects the union's field.
+        let pci = unsafe { self.nic()?.bus_attr.as_ref().filter(|bus| bus.bus_type == FI_BUS_PCI)?.attr.pci };
+        let fi_pci_attr { domain_id, bus_id, device_id, function_id } = pci;
+        Some(format!("/sys/bus/pci/devices/{domain_id:04x}:{bus_id:02x}:{device_id:02x}.{function_id:x}").into())
+    }
+
+    /// The IP address in an endpoint's name, if the provider uses the kernel's sockets.
+    pub fn ip(&self, name: &[u8]) -> Option<IpAddr> {
+        match i32::from(u16::from_ne_bytes(*name.first_chunk().filter(|_| self.is_on_sockets())?)) {
+            libc::AF_INET => Some((*name.get(4..)?.first_chunk::<4>()?).into()),
+            libc::AF_INET6 => {
+                let ip = std::net::Ipv6Addr::from(*name.get(8..)?.first_chunk::<16>()?);
+                (!ip.is_unicast_link_local()).then_some(ip.into())
+            }
+            _ => None,
+        }
+    }
+}
+
+impl Drop for Info {
+    fn drop(&mut self) {
+        // SAFETY: this value owns the structure, which is no part of a list.
+        unsafe { (self.library.freeinfo)(self.raw) }
+    }
+}

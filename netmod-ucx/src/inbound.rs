@@ -1,0 +1,95 @@
+//! What UCX's callbacks reach. They run inside a call of this backend, and call nothing of UCX.
+
+use std::cell::{Cell, RefCell};
+use std::ffi::c_void;
+use std::ptr::null_mut;
+
+use ucx_sys::*;
+use weft_backend::network::Gate;
+use weft_backend::{Events, PeerMap, Services};
+
+/// The number of the one kind of active message.
+pub const MESSAGE: u32 = 0;
+
+/// Counts of bytes, wrapping around.
+#[derive(Clone, Copy, Default)]
+pub struct Receipts {
+    /// What has come from the peer.
+    pub ours: u32,
+    /// What the peer last said it has had from this rank.
+    pub theirs: u32,
+}
+
+pub struct Inbound {
+    /// Set while `poll` makes progress.
+    events: Cell<*mut c_void>,
+    gate: RefCell<Gate>,
+    /// Messages that came during another call.
+    kept: RefCell<Vec<Vec<u8>>>,
+    pub receipts: RefCell<PeerMap<Receipts>>,
+    pub failures: RefCell<Vec<(ucp_ep_h, ucs_status_t)>>,
+}
+
+impl Inbound {
+    pub fn new(services: &Services) -> Self {
+        Self {
+            events: Cell::new(null_mut()),
+            gate: Gate::new(services).into(),
+            kept: RefCell::default(),
+            receipts: PeerMap::new(services.own(), services.job_size()).into(),
+            failures: RefCell::default(),
+        }
+    }
+
+    /// Runs `progress`, with messages going straight to the core.
+    #[inline]
+    pub fn deliver(&self, events: &mut Events<'_>, progress: impl FnOnce()) {
+        if !self.kept.borrow().is_empty() {
+            self.kept.take().iter().for_each(|message| self.admit(message, events));
+        }
+        self.events.set(std::ptr::from_mut(events).cast());
+        progress();
+        self.events.set(null_mut());
+    }
+
+    pub fn has_news(&self) -> bool {
+        !self.kept.borrow().is_empty() || !self.failures.borrow().is_empty()
+    }
+
+    fn admit(&self, message: &[u8], events: &mut Events<'_>) {
+        if let Some((from, theirs)) = self.gate.borrow_mut().admit(message, |from, body| _ = events.message(from, body))
+        {
+            let mut all = self.receipts.borrow_mut();
+            let receipts = all.get_or_insert_with(from, Receipts::default);
+            *receipts = Receipts { ours: receipts.ours.wrapping_add(message.len() as u32), theirs };
+        }
+    }
+}
+
+pub unsafe extern "C" fn on_message(
+    inbound: *mut c_void,
+    _header: *const c_void,
+    _header_length: usize,
+    data: *mut c_void,
+    length: usize,
+    details: *const ucp_am_recv_param_t,
+) -> ucs_status_t {
+    // SAFETY: the argument is the `Inbound`, which outlives the worker. UCX lends the data for this call, unless it is
+    // only an offer, which no rank makes. `events` is null or borrowed by `deliver`.
+    unsafe {
+        let inbound = &*inbound.cast::<Inbound>();
+        if length > 0 && (*details).recv_attr & u64::from(UCP_AM_RECV_ATTR_FLAG_RNDV) == 0 {
+            let message = std::slice::from_raw_parts(data.cast::<u8>(), length);
+            match inbound.events.get().cast::<Events<'_>>().as_mut() {
+                Some(events) => inbound.admit(message, events),
+                None => inbound.kept.borrow_mut().push(message.to_vec()),
+            }
+        }
+    }
+    UCS_OK
+}
+
+pub unsafe extern "C" fn on_failure(inbound: *mut c_void, ep: ucp_ep_h, status: ucs_status_t) {
+    // SAFETY: the argument is the `Inbound`, which outlives the worker.
+    unsafe { &*inbound.cast::<Inbound>() }.failures.borrow_mut().push((ep, status));
+}

@@ -1,0 +1,158 @@
+//! The netmod on UCX: one worker for each rank, and active messages between them.
+//!
+//! Loading this plugin loads nothing else; UCX is loaded by `open`. Remote memory and atomics always work, since UCX
+//! emulates what a transport lacks.
+
+mod inbound;
+mod library;
+mod memory;
+mod port;
+
+use std::ffi::CStr;
+use std::os::fd::RawFd;
+
+use ucx_sys::{UCS_ERR_BUSY, UCS_OK};
+use weft_backend::network::{Fate, RELEASE, Watch};
+use weft_backend::table::*;
+use weft_backend::{Backend, Events, Outcome, Peer, Result, Services, Sleep};
+
+use library::{Worker, ip_of};
+use memory::Regions;
+use port::Port;
+
+weft_backend::export_backend!(Ucx);
+
+/// The longest message. Over sockets each send is a system call, so long ones pay; a card is better at transfers.
+const MESSAGE_ON_SOCKETS: usize = 63 << 10;
+const MESSAGE_ON_CARDS: usize = 16 << 10;
+/// The transports that never leave the machine.
+const LOCAL: [&str; 10] =
+    ["self", "posix", "sysv", "cma", "knem", "xpmem", "cuda_copy", "cuda_ipc", "rocm_copy", "rocm_ipc"];
+
+/// The fields close in this order.
+struct Ucx {
+    regions: Regions,
+    port: Port,
+    watch: Watch,
+    services: Services,
+    descriptor: Option<RawFd>,
+    has_network: bool,
+}
+
+// SAFETY: the worker is made for one thread at a time, and every `Rc` is shared only within this value.
+unsafe impl Send for Ucx {}
+
+impl Backend for Ucx {
+    const NAME: &'static CStr = c"ucx";
+    const RELEASE: &'static CStr = RELEASE;
+    const PRIORITY: i32 = 10;
+
+    fn open(services: Services) -> Result<(Self, Capabilities)> {
+        let worker = Worker::open(services.job_size() as usize)?;
+        let resources = worker.resources();
+        let all = resources.iter().filter_map(|resource| resource.split_once('/'));
+        let mut network: Vec<_> = all.filter(|(transport, _)| !LOCAL.contains(transport)).collect();
+        if network.len() > 1 {
+            network.retain(|(_, device)| *device != "lo");
+        }
+        // With a choice of interfaces, only UCX knows which one leads to a peer.
+        let watch =
+            Watch::new(&services, if let [("tcp", interface)] = network[..] { ip_of(interface) } else { None })?;
+        let on_sockets = network.iter().all(|(transport, _)| *transport == "tcp");
+
+        let mut can = Capabilities::new(if on_sockets { MESSAGE_ON_SOCKETS } else { MESSAGE_ON_CARDS });
+        can.set_provider(&format!("UCX {}: {}", worker.version(), resources.join(" ")));
+        (can.pack_limit, can.max_key, can.atomics) = (can.max_message, MAX_KEY, memory::ATOMICS);
+        can.features = FEATURE_REMOTE_MEMORY | FEATURE_ATOMICS | if watch.is_on() { FEATURE_DEATH_NOTICE } else { 0 };
+
+        let (descriptor, has_network) = (worker.descriptor(), !network.is_empty());
+        let port = Port::new(worker, &services, can.max_message)?;
+        Ok((Self { regions: Regions::default(), port, watch, services, descriptor, has_network }, can))
+    }
+
+    fn address(&mut self) -> Result<Vec<u8>> {
+        Ok([self.watch.address().into_bytes(), self.port.worker.address()?].join(&0))
+    }
+
+    fn connect(&mut self, peer: Peer, address: &[u8], key: Key) -> Result<()> {
+        let watched = CStr::from_bytes_until_nul(address)?.to_str()?;
+        self.watch.follow(peer, watched)?;
+        self.port.connect(peer, &address[watched.len() + 1..], key, self.has_network)
+    }
+
+    fn reserve(&mut self, peer: Peer, length: usize) -> Result<Option<&mut [u8]>> {
+        self.port.reserve(peer, length)
+    }
+
+    fn commit(&mut self, peer: Peer, length: usize) -> Result<Outcome> {
+        self.port.commit(peer, length)
+    }
+
+    fn poll(&mut self, events: &mut Events<'_>) -> Result<()> {
+        // UCX itself reports a peer that has closed.
+        if let Some((peer, Fate::Lost(cause))) = self.watch.poll() {
+            self.port.lose(peer, &cause, events);
+        }
+        self.port.poll(events)
+    }
+
+    fn arm(&mut self) -> Result<Sleep> {
+        if self.port.has_news() {
+            return Ok(Sleep::Pending);
+        }
+        // A full queue in shared memory wakes nobody when it has room again.
+        let timed = !self.has_network && self.port.is_sending();
+        let Some(descriptor) = self.descriptor.filter(|_| !timed) else { return Ok(Sleep::Unsupported) };
+        // SAFETY: the worker is open.
+        match unsafe { self.port.worker.ucp.ucp_worker_arm(self.port.worker.handle) } {
+            UCS_OK => self.watch.arm(descriptor),
+            UCS_ERR_BUSY => Ok(Sleep::Pending),
+            _ => Ok(Sleep::Unsupported),
+        }
+    }
+
+    fn close(self) {}
+
+    unsafe fn register(
+        &mut self,
+        base: *mut u8,
+        length: usize,
+        writable: bool,
+        key: &mut Vec<u8>,
+    ) -> Result<Option<u64>> {
+        // SAFETY: the same contract.
+        let region = unsafe { self.regions.register(&self.port.worker, base, length, writable, key) };
+        // A card cannot pin every kind of memory, or any amount of it.
+        Ok(region
+            .map_err(|cause| self.services.log(Level::Debug, &format!("{length} bytes go as messages: {cause}")))
+            .ok())
+    }
+
+    fn deregister(&mut self, region: u64) -> Result<()> {
+        self.regions.deregister(region)
+    }
+
+    unsafe fn put(&mut self, transfer: &Transfer) -> Result<Outcome> {
+        // SAFETY: the same contract.
+        unsafe { memory::transfer(&mut self.port, transfer, true) }
+    }
+
+    unsafe fn get(&mut self, transfer: &Transfer) -> Result<Outcome> {
+        // SAFETY: the same contract.
+        unsafe { memory::transfer(&mut self.port, transfer, false) }
+    }
+
+    fn flush(&mut self, peer: Peer, token: u64) -> Result<Outcome> {
+        memory::flush(&mut self.port, peer, token)
+    }
+
+    unsafe fn fetch_and_op(&mut self, atomic: &Atomic) -> Result<Outcome> {
+        // SAFETY: the same contract.
+        unsafe { memory::atomic(&mut self.port, atomic) }
+    }
+
+    unsafe fn compare_and_swap(&mut self, atomic: &Atomic) -> Result<Outcome> {
+        // SAFETY: the same contract.
+        unsafe { memory::atomic(&mut self.port, &Atomic { op: ATOMIC_COMPARE_AND_SWAP, ..*atomic }) }
+    }
+}

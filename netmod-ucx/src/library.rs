@@ -1,0 +1,189 @@
+//! Loads UCX, once, and opens a context and a worker. The library is never unloaded.
+//!
+//! UCX's own variables, such as `UCX_TLS` and `UCX_NET_DEVICES`, keep their meaning; only some defaults differ.
+
+use std::ffi::{CStr, CString};
+use std::net::{IpAddr, Ipv4Addr};
+use std::os::fd::RawFd;
+use std::path::PathBuf;
+use std::ptr::{null, null_mut};
+use std::sync::OnceLock;
+
+use ucx_sys::*;
+use weft_backend::Result;
+use weft_backend::network::{nearest, preset};
+
+const DEFAULTS: &[(&str, &str)] = &[
+    // Signals belong to the program.
+    ("UCX_HANDLE_ERRORS", "none"),
+    ("UCX_ERROR_SIGNALS", ""),
+    ("UCX_DEBUG_SIGNO", "0"),
+    // A blocking `connect` to a host that does not answer would stop the rank for minutes.
+    ("UCX_TCP_CONN_NB", "y"),
+    // Some of these go unused, depending on the transports.
+    ("UCX_WARN_UNUSED_ENV_VARS", "n"),
+];
+const CARDS: &str = "/sys/class/infiniband";
+
+static LIBRARY: OnceLock<std::result::Result<Ucp, String>> = OnceLock::new();
+
+fn library() -> Result<&'static Ucp> {
+    // SAFETY: this runs while a rank starts, and the bindings are those of the library's headers.
+    let load = || unsafe {
+        preset(DEFAULTS);
+        // Memory events patch `munmap`. Only a card's cache of registrations is worth that.
+        if cards().is_empty() {
+            preset(&[("UCX_MEM_EVENTS", "no")]);
+        }
+        Ucp::new("libucp.so.0").map_err(|cause| format!("{cause}; install libucx0, or add it to LD_LIBRARY_PATH"))
+    };
+    Ok(LIBRARY.get_or_init(load).as_ref().map_err(String::as_str)?)
+}
+
+fn cards() -> Vec<PathBuf> {
+    std::fs::read_dir(CARDS).into_iter().flatten().flatten().map(|entry| entry.path()).collect()
+}
+
+/// The active ports of the nearest cards, unless the user has chosen or all cards are equally near.
+fn nearest_ports() -> Option<CString> {
+    let active = |card: &PathBuf| -> Vec<String> {
+        let ports = std::fs::read_dir(card.join("ports")).into_iter().flatten().flatten();
+        let up = ports.filter(|port| {
+            std::fs::read_to_string(port.path().join("state")).is_ok_and(|state| state.contains(" ACTIVE"))
+        });
+        up.filter_map(|port| Some(format!("{}:{}", card.file_name()?.display(), port.file_name().display()))).collect()
+    };
+    let cards: Vec<_> = cards().into_iter().filter(|card| !active(card).is_empty()).collect();
+    let near = nearest(&cards.iter().map(|card| card.join("device")).collect::<Vec<_>>());
+    let is_free = ["UCX_NET_DEVICES", "UCX_TLS"].iter().all(|name| std::env::var_os(name).is_none());
+    let ports: Vec<_> = near.iter().flat_map(|place| active(&cards[*place])).collect();
+    CString::new(ports.join(",")).ok().filter(|_| is_free && near.len() < cards.len())
+}
+
+pub struct Worker {
+    pub ucp: &'static Ucp,
+    pub context: ucp_context_h,
+    pub handle: ucp_worker_h,
+}
+
+impl Worker {
+    pub fn open(peers: usize) -> Result<Self> {
+        let ucp = library()?;
+        let mut worker = Self { ucp, context: null_mut(), handle: null_mut() };
+        let wishes = ucp_params_t {
+            field_mask: (UCP_PARAM_FIELD_FEATURES | UCP_PARAM_FIELD_ESTIMATED_NUM_EPS).into(),
+            features: (UCP_FEATURE_AM | UCP_FEATURE_RMA | UCP_FEATURE_AMO32 | UCP_FEATURE_AMO64 | UCP_FEATURE_WAKEUP)
+                .into(),
+            estimated_num_eps: peers,
+            ..Default::default()
+        };
+        let threads = ucp_worker_params_t {
+            field_mask: UCP_WORKER_PARAM_FIELD_THREAD_MODE.into(),
+            thread_mode: UCS_THREAD_MODE_SERIALIZED,
+            ..Default::default()
+        };
+        // SAFETY: each call gets what the one before has opened, and parameters that outlive it.
+        unsafe {
+            let mut config = null_mut();
+            worker.check("a UCX_ variable is not valid", ucp.ucp_config_read(null(), null(), &mut config))?;
+            if let Some(ports) = nearest_ports() {
+                ucp.ucp_config_modify(config, c"NET_DEVICES".as_ptr(), ports.as_ptr());
+            }
+            let status = ucp.ucp_init_version(UCP_API_MAJOR, UCP_API_MINOR, &wishes, config, &mut worker.context);
+            ucp.ucp_config_release(config);
+            worker.check("UCX found no transport (see UCX_TLS and UCX_NET_DEVICES)", status)?;
+            let status = ucp.ucp_worker_create(worker.context, &threads, &mut worker.handle);
+            worker.check("ucp_worker_create", status)?;
+        }
+        Ok(worker)
+    }
+
+    #[cold]
+    pub fn describe(&self, status: ucs_status_t) -> String {
+        // SAFETY: any status has a static text.
+        unsafe { CStr::from_ptr(self.ucp.ucs_status_string(status)) }.to_string_lossy().into_owned()
+    }
+
+    #[inline]
+    pub fn check(&self, what: &str, status: ucs_status_t) -> Result<()> {
+        if status == UCS_OK { Ok(()) } else { Err(format!("{what}: {}", self.describe(status)).into()) }
+    }
+
+    pub fn address(&self) -> Result<Vec<u8>> {
+        let (mut address, mut length) = (null_mut(), 0);
+        // SAFETY: the worker is open, and the address has that length until it is released.
+        unsafe {
+            self.check(
+                "ucp_worker_get_address",
+                self.ucp.ucp_worker_get_address(self.handle, &mut address, &mut length),
+            )?;
+            let bytes = std::slice::from_raw_parts(address.cast::<u8>(), length).to_vec();
+            self.ucp.ucp_worker_release_address(self.handle, address);
+            Ok(bytes)
+        }
+    }
+
+    pub fn descriptor(&self) -> Option<RawFd> {
+        let mut descriptor = -1;
+        // SAFETY: the worker is open.
+        (unsafe { self.ucp.ucp_worker_get_efd(self.handle, &mut descriptor) } == UCS_OK).then_some(descriptor)
+    }
+
+    pub fn version(&self) -> String {
+        // SAFETY: the text is static.
+        unsafe { CStr::from_ptr(self.ucp.ucp_get_version_string()) }.to_string_lossy().into_owned()
+    }
+
+    /// The transports with their devices, such as `tcp/eth0`. UCP tells them only in its printed report.
+    pub fn resources(&self) -> Vec<String> {
+        let (mut text, mut length) = (null_mut(), 0);
+        // SAFETY: once the stream is closed, `text` is a C string from `malloc`.
+        let report = unsafe {
+            let stream = libc::open_memstream(&mut text, &mut length);
+            if stream.is_null() {
+                return Vec::new();
+            }
+            self.ucp.ucp_context_print_info(self.context, stream.cast());
+            libc::fclose(stream);
+            let report = CStr::from_ptr(text).to_string_lossy().into_owned();
+            libc::free(text.cast());
+            report
+        };
+        let lines = report.lines().filter(|line| line.split_whitespace().nth(1) == Some("resource"));
+        lines.filter_map(|line| line.split_whitespace().last()).map(String::from).collect()
+    }
+}
+
+impl Drop for Worker {
+    fn drop(&mut self) {
+        // SAFETY: each is open unless it is null. Destroying the worker ends its endpoints without waiting for peers.
+        unsafe {
+            if !self.handle.is_null() {
+                self.ucp.ucp_worker_destroy(self.handle);
+            }
+            if !self.context.is_null() {
+                self.ucp.ucp_cleanup(self.context);
+            }
+        }
+    }
+}
+
+/// The IPv4 address of a network interface.
+pub fn ip_of(interface: &str) -> Option<IpAddr> {
+    let (mut list, mut found) = (null_mut(), None);
+    // SAFETY: the list is valid until it is freed, and an address's family gives its type.
+    unsafe {
+        if libc::getifaddrs(&mut list) != 0 {
+            return None;
+        }
+        for entry in std::iter::successors(list.as_ref(), |entry| entry.ifa_next.as_ref()) {
+            let is_ipv4 = entry.ifa_addr.as_ref().is_some_and(|address| i32::from(address.sa_family) == libc::AF_INET);
+            if is_ipv4 && CStr::from_ptr(entry.ifa_name).to_bytes() == interface.as_bytes() {
+                let address = entry.ifa_addr.cast::<libc::sockaddr_in>().read_unaligned().sin_addr.s_addr;
+                found = found.or(Some(Ipv4Addr::from(address.to_ne_bytes()).into()));
+            }
+        }
+        libc::freeifaddrs(list);
+    }
+    found
+}

@@ -1,0 +1,300 @@
+//! Active messages over UCP's endpoints, and the ends of all requests.
+//!
+//! UCX calls a send complete once it has the bytes. If a socket is full it keeps the last of them until it is polled
+//! again, and only a flush, which takes a round trip, proves that they have left. So each message carries a receipt for
+//! what its sender has had, and a flush is needed only when more is unconfirmed than a socket surely holds.
+
+use std::ffi::c_void;
+use std::ptr::{null, null_mut};
+use std::rc::Rc;
+
+use ucx_sys::*;
+use weft_backend::network::{STAMP, Stamp};
+use weft_backend::{Events, Key, Outcome, Peer, PeerMap, Result, Services};
+
+use crate::inbound::{Inbound, MESSAGE, on_failure, on_message};
+use crate::library::Worker;
+use crate::memory::{RemoteKey, Words};
+
+/// The most messages in flight to one peer, and the most requests in all, past which each peer may have one message.
+const SENDS: usize = 16;
+const REQUESTS: usize = 256;
+/// What the two kernels take of a connection's data, with Linux's default buffers, while neither rank runs.
+const SURELY_BUFFERED: u32 = 80 << 10;
+
+/// What a request of UCX stands for, with all that must outlive it.
+pub enum Work {
+    Send(Vec<u8>),
+    /// Confirms the bytes that were sent up to this count.
+    Drain(u32),
+    Access {
+        token: u64,
+        _key: Option<Rc<RemoteKey>>,
+        words: Option<Words>,
+    },
+}
+
+/// This rank's dealings with a peer that it has connected.
+pub struct Link {
+    pub ep: ucp_ep_h,
+    /// The peer's memory keys that were used last, newest at the end.
+    pub keys: Vec<Rc<RemoteKey>>,
+    stamp: Stamp,
+    /// Requests for messages, and for a drain.
+    requests: usize,
+    sent: u32,
+    flushed: u32,
+    is_lost: bool,
+}
+
+/// The fields close in this order.
+pub struct Port {
+    pending: Vec<(*mut c_void, Peer, Work)>,
+    links: PeerMap<Link>,
+    pub worker: Worker,
+    inbound: Rc<Inbound>,
+    own: Peer,
+    buffer_length: usize,
+    /// The last one is lent by `reserve`.
+    spare: Vec<Vec<u8>>,
+}
+
+impl Port {
+    pub fn new(worker: Worker, services: &Services, max_message: usize) -> Result<Self> {
+        let inbound = Rc::new(Inbound::new(services));
+        let fields = UCP_AM_HANDLER_PARAM_FIELD_ID | UCP_AM_HANDLER_PARAM_FIELD_FLAGS | UCP_AM_HANDLER_PARAM_FIELD_CB;
+        let handler = ucp_am_handler_param_t {
+            field_mask: (fields | UCP_AM_HANDLER_PARAM_FIELD_ARG).into(),
+            id: MESSAGE,
+            flags: UCP_AM_FLAG_WHOLE_MSG,
+            cb: Some(on_message),
+            arg: Rc::as_ptr(&inbound).cast_mut().cast(),
+        };
+        // SAFETY: the argument outlives the worker.
+        worker.check("ucp_worker_set_am_recv_handler", unsafe {
+            worker.ucp.ucp_worker_set_am_recv_handler(worker.handle, &handler)
+        })?;
+        let (own, buffer_length) = (services.own(), STAMP + max_message);
+        let links = PeerMap::new(own, services.job_size());
+        Ok(Self { pending: Vec::new(), links, worker, inbound, own, buffer_length, spare: Vec::new() })
+    }
+
+    /// With `reports`, UCX reports the peer's failure. It then leaves out its transports through shared memory.
+    pub fn connect(&mut self, peer: Peer, address: &[u8], key: Key, reports: bool) -> Result<()> {
+        let errors = UCP_EP_PARAM_FIELD_ERR_HANDLING_MODE | UCP_EP_PARAM_FIELD_ERR_HANDLER;
+        let wishes = ucp_ep_params_t {
+            field_mask: (UCP_EP_PARAM_FIELD_REMOTE_ADDRESS | if reports { errors } else { 0 }).into(),
+            address: address.as_ptr().cast(),
+            err_mode: UCP_ERR_HANDLING_MODE_PEER,
+            err_handler: ucp_err_handler_t { cb: Some(on_failure), arg: Rc::as_ptr(&self.inbound).cast_mut().cast() },
+            ..Default::default()
+        };
+        let mut ep = null_mut();
+        // SAFETY: the address is one that UCX wrote, and the handler's argument outlives the worker.
+        let status = unsafe { self.worker.ucp.ucp_ep_create(self.worker.handle, &wishes, &mut ep) };
+        self.worker.check("no transport of UCX leads there (see UCX_TLS and UCX_NET_DEVICES)", status)?;
+        let (stamp, keys) = (Stamp::new(self.own, key), Vec::new());
+        self.links.get_or_insert_with(peer, || Link {
+            ep,
+            keys,
+            stamp,
+            requests: 0,
+            sent: 0,
+            flushed: 0,
+            is_lost: false,
+        });
+        Ok(())
+    }
+
+    #[inline]
+    pub fn link(&mut self, peer: Peer) -> Result<&mut Link> {
+        self.links.get_mut(peer).ok_or_else(|| format!("{peer} is not connected").into())
+    }
+
+    pub fn is_full(&self) -> bool {
+        self.pending.len() >= REQUESTS
+    }
+
+    #[inline]
+    pub fn reserve(&mut self, peer: Peer, length: usize) -> Result<Option<&mut [u8]>> {
+        let most = if self.is_full() { 1 } else { SENDS };
+        if self.link(peer)?.requests >= most {
+            return Ok(None);
+        }
+        if self.spare.is_empty() {
+            self.spare.push(vec![0; self.buffer_length]);
+        }
+        Ok(self.spare.last_mut().map(|buffer| &mut buffer[STAMP..STAMP + length]))
+    }
+
+    #[inline]
+    pub fn commit(&mut self, peer: Peer, length: usize) -> Result<Outcome> {
+        let mut buffer = self.spare.pop().ok_or("commit without reserve")?;
+        let (had, length) =
+            (self.inbound.receipts.borrow().get(peer).map_or(0, |receipts| receipts.ours), STAMP + length);
+        let link = self.link(peer)?;
+        (link.stamp.note, link.sent) = (had, link.sent.wrapping_add(length as u32));
+        link.stamp.press(&mut buffer);
+        let ep = link.ep;
+        let wishes = ucp_request_param_t {
+            op_attr_mask: UCP_OP_ATTR_FIELD_FLAGS,
+            flags: UCP_AM_SEND_FLAG_EAGER,
+            ..Default::default()
+        };
+        // SAFETY: the buffer is kept until the request has ended.
+        let request =
+            unsafe { self.worker.ucp.ucp_am_send_nbx(ep, MESSAGE, null(), 0, buffer.as_ptr().cast(), length, &wishes) };
+        if self.is_request(request, peer) {
+            self.link(peer)?.requests += 1;
+            self.pending.push((request, peer, Work::Send(buffer)));
+            return Ok(Outcome::Started);
+        }
+        self.spare.push(buffer);
+        Ok(if self.drain(peer)? { Outcome::Done } else { Outcome::Started })
+    }
+
+    /// Whether all that was sent to the peer has left. If not, a request is under way whose end asks again.
+    fn drain(&mut self, peer: Peer) -> Result<bool> {
+        let receipt = self.inbound.receipts.borrow().get(peer).map_or(0, |receipts| receipts.theirs);
+        let link = self.link(peer)?;
+        let &mut Link { ep, sent, requests, .. } = link;
+        if sent.wrapping_sub(receipt) < sent.wrapping_sub(link.flushed) {
+            link.flushed = receipt;
+        }
+        if requests > 0 || link.is_lost || sent.wrapping_sub(link.flushed) <= SURELY_BUFFERED {
+            return Ok(requests == 0);
+        }
+        // SAFETY: the endpoint is open.
+        let request = unsafe { self.worker.ucp.ucp_ep_flush_nbx(ep, &ucp_request_param_t::default()) };
+        if !self.is_request(request, peer) {
+            self.link(peer)?.flushed = sent;
+            return Ok(true);
+        }
+        self.link(peer)?.requests += 1;
+        self.pending.push((request, peer, Work::Drain(sent)));
+        Ok(false)
+    }
+
+    /// A call's result is null if it is done, a status if it failed, or a request. A failure is left for `poll`.
+    #[inline]
+    fn is_request(&self, result: *mut c_void, peer: Peer) -> bool {
+        let failed = (UCS_ERR_LAST as isize..0).contains(&(result as isize));
+        if failed && let Some(link) = self.links.get(peer) {
+            self.inbound.failures.borrow_mut().push((link.ep, result as ucs_status_t));
+        }
+        !result.is_null() && !failed
+    }
+
+    /// Follows up a put, get, atomic or flush. One that has failed never completes: its peer is lost instead.
+    pub fn access(&mut self, result: *mut c_void, peer: Peer, work: Work) -> Outcome {
+        if self.is_request(result, peer) {
+            self.pending.push((result, peer, work));
+        } else if result.is_null() {
+            if let Work::Access { words: Some(words), .. } = work {
+                words.hand_over();
+            }
+            return Outcome::Done;
+        }
+        Outcome::Started
+    }
+
+    #[inline]
+    pub fn poll(&mut self, events: &mut Events<'_>) -> Result<()> {
+        // SAFETY: the worker is open.
+        self.inbound.deliver(events, || _ = unsafe { self.worker.ucp.ucp_worker_progress(self.worker.handle) });
+        let mut place = 0;
+        while let Some(&(request, ..)) = self.pending.get(place) {
+            match self.status(request) {
+                UCS_INPROGRESS => place += 1,
+                status => self.complete(place, status, events)?,
+            }
+        }
+        if self.inbound.has_news() {
+            self.report_failures(events);
+        }
+        Ok(())
+    }
+
+    fn status(&self, request: *mut c_void) -> ucs_status_t {
+        // SAFETY: a pending request has not been freed.
+        unsafe { self.worker.ucp.ucp_request_check_status(request) }
+    }
+
+    /// Whether `poll` has work of which UCX's descriptor will not tell.
+    pub fn has_news(&self) -> bool {
+        self.inbound.has_news() || self.pending.iter().any(|(request, ..)| self.status(*request) != UCS_INPROGRESS)
+    }
+
+    pub fn is_sending(&self) -> bool {
+        !self.pending.is_empty()
+    }
+
+    fn complete(&mut self, place: usize, status: ucs_status_t, events: &mut Events<'_>) -> Result<()> {
+        let (request, peer, work) = self.pending.remove(place);
+        // SAFETY: the request has ended, and is forgotten here.
+        unsafe { self.worker.ucp.ucp_request_free(request) };
+        if status != UCS_OK {
+            self.lose(peer, &format!("its connection has failed: {}", self.worker.describe(status)), events);
+        }
+        match work {
+            Work::Send(buffer) => self.spare.push(buffer),
+            Work::Drain(sent) => self.link(peer)?.flushed = sent,
+            Work::Access { token, words, .. } => {
+                if status == UCS_OK {
+                    words.inspect(Words::hand_over);
+                    events.completed(token);
+                }
+                return Ok(());
+            }
+        }
+        self.link(peer)?.requests -= 1;
+        if self.drain(peer)? {
+            events.drained(peer);
+        }
+        Ok(())
+    }
+
+    #[cold]
+    fn report_failures(&mut self, events: &mut Events<'_>) {
+        for (ep, status) in self.inbound.failures.take() {
+            let peer = self.links.iter().find(|(_, link)| link.ep == ep).map(|(peer, _)| peer);
+            if let Some(peer) = peer {
+                self.lose(peer, &format!("its connection has failed: {}", self.worker.describe(status)), events);
+            }
+        }
+    }
+
+    #[cold]
+    pub fn lose(&mut self, peer: Peer, cause: &str, events: &mut Events<'_>) {
+        if self.links.get_mut(peer).is_some_and(|link| !std::mem::replace(&mut link.is_lost, true)) {
+            events.lost(peer, cause);
+        }
+    }
+}
+
+impl Drop for Port {
+    /// Cancels what is in flight, while its buffers still exist.
+    fn drop(&mut self) {
+        let ucp = self.worker.ucp;
+        let force = ucp_request_param_t {
+            op_attr_mask: UCP_OP_ATTR_FIELD_FLAGS,
+            flags: UCP_EP_CLOSE_FLAG_FORCE,
+            ..Default::default()
+        };
+        let mut stuck: Vec<_> = self.pending.iter().map(|(_, peer, _)| *peer).collect();
+        stuck.sort_unstable();
+        stuck.dedup();
+        // SAFETY: each endpoint is closed once, and each request freed once. UCX keeps one that has not ended.
+        unsafe {
+            for peer in stuck {
+                let Some(link) = self.links.get(peer) else { continue };
+                let request = ucp.ucp_ep_close_nbx(link.ep, &force);
+                if self.is_request(request, peer) {
+                    ucp.ucp_request_free(request);
+                }
+                ucp.ucp_worker_progress(self.worker.handle);
+            }
+            self.pending.iter().for_each(|(request, ..)| ucp.ucp_request_free(*request));
+        }
+    }
+}
