@@ -1,8 +1,9 @@
+NETMODS ?= ofi ucx
 PACKAGES += libfabric-dev libclang-dev
-INSTALL_STEPS += install-ofi
+INSTALL_STEPS += $(addprefix install-,$(filter ofi,$(NETMODS)))
 
 ifeq ($(shell pkg-config --atleast-version=1.17 libfabric && echo found),found)
-CRATES += weft-ofi
+CRATES += $(addprefix weft-,$(filter ofi,$(NETMODS)))
 install-ofi:
 	install -D -t "$(DEST)/lib/weft" "$(OUT)/libweft_ofi.so"
 else

@@ -1,8 +1,9 @@
+NETMODS ?= ofi ucx
 PACKAGES += libucx-dev libclang-dev
-INSTALL_STEPS += install-ucx
+INSTALL_STEPS += $(addprefix install-,$(filter ucx,$(NETMODS)))
 
 ifeq ($(shell pkg-config --atleast-version=1.13 ucx && echo found),found)
-CRATES += weft-ucx
+CRATES += $(addprefix weft-,$(filter ucx,$(NETMODS)))
 install-ucx:
 	install -D -t "$(DEST)/lib/weft" "$(OUT)/libweft_ucx.so"
 else
