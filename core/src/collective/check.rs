@@ -37,6 +37,7 @@ operations! {
     Exscan "MPI_Exscan",
     Aside "a collective with the root MPI_PROC_NULL",
     CommDup "MPI_Comm_dup",
+    CommIdup "MPI_Comm_idup",
     CommSplit "MPI_Comm_split",
     CommCreate "MPI_Comm_create",
     CommFree "MPI_Comm_free",

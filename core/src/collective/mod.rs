@@ -41,8 +41,8 @@ use crate::{Comm, Rank, Request, Result};
 use hook::{Hook, Turn};
 use layout::Layout;
 use memory::{Parts, View};
-use party::{Lanes, Party};
-use sequence::{Sequence, Ticket, Unfinished};
+use party::Party;
+use sequence::{Form, Sequence, Ticket, Unfinished};
 use team::Work;
 
 /// A collective that has its place in line, and runs as it is polled.
@@ -51,9 +51,11 @@ pub type Schedule = Pin<Box<dyn Future<Output = Result<()>> + Send>>;
 /// A communicator's part in collectives. It allocates nothing until the first one.
 #[derive(Default)]
 pub struct State {
-    sequence: Sequence,
+    /// One for each [`Form`].
+    sequences: [Sequence; 3],
     layout: OnceLock<Box<Layout>>,
-    hook: Hook,
+    blocking: Hook,
+    nonblocking: Hook,
 }
 
 /// A persistent collective. Ranks may start theirs in any order, so each keeps its tag and has teams of its own.
@@ -68,7 +70,7 @@ impl Comm {
     /// The blocking form.
     pub fn run(&self, collective: &Collective) -> Result<()> {
         let check = collective.check(self)?;
-        if let Some(team) = self.collectives().hook.idle_team()
+        if let Some(team) = self.collectives().blocking.idle_team()
             && let Some(work) = collective.as_work(self)
             && team.run_now(self, &work, check)?
         {
@@ -81,7 +83,7 @@ impl Comm {
     #[inline(always)]
     pub fn barrier(&self) -> Result<()> {
         let check = Collective::Barrier.check(self)?;
-        match self.collectives().hook.idle_team() {
+        match self.collectives().blocking.idle_team() {
             Some(team) if team.run_now(self, &Work::BARRIER, check)? => Ok(()),
             _ => self.run_schedule(&Collective::Barrier, check),
         }
@@ -91,7 +93,7 @@ impl Comm {
     #[inline(always)]
     pub fn allreduce(&self, reduction: Reduction) -> Result<()> {
         let check = reduction.check(self, Operation::Allreduce, None, true)?;
-        if let Some(team) = self.collectives().hook.idle_team()
+        if let Some(team) = self.collectives().blocking.idle_team()
             && let Some(work) = reduction.as_work(COLLECTIVE_ALLREDUCE, 0)
             && team.run_now(self, &work, check)?
         {
@@ -102,9 +104,9 @@ impl Comm {
 
     #[inline(never)]
     fn run_schedule(&self, collective: &Collective, check: Check) -> Result<()> {
-        let State { sequence, hook, .. } = self.collectives();
-        let (ticket, turn) = (sequence.take(check), hook.enter(self, collective, check));
-        self.process().block_in(&check.purpose(self), self.carry_out(collective, ticket, Lanes::Blocking, hook, turn))
+        let hook = &self.collectives().blocking;
+        let (ticket, turn) = (Ticket::take(self, Form::Blocking, check), hook.enter(self, collective, check));
+        self.process().block_in(&check.purpose(self), self.carry_out(collective, ticket, hook, turn))
     }
 
     /// The nonblocking form.
@@ -115,39 +117,29 @@ impl Comm {
     /// The nonblocking form, as a step of a larger schedule. It must be polled to its end.
     pub fn schedule(&self, collective: Collective) -> Result<Schedule> {
         let check = collective.check(self)?;
-        let State { sequence, hook, .. } = self.collectives();
-        let (ticket, turn) = (sequence.take(check), hook.enter(self, &collective, check));
-        let comm = Unfinished::new(self);
-        Ok(Box::pin(async move {
-            comm.carry_out(&collective, ticket, Lanes::Nonblocking, &comm.collectives().hook, turn).await
-        }))
+        let (comm, ticket) = Unfinished::take(self, Form::Nonblocking, check);
+        let turn = self.collectives().nonblocking.enter(self, &collective, check);
+        Ok(Box::pin(async move { comm.carry_out(&collective, ticket, &comm.collectives().nonblocking, turn).await }))
     }
 
     /// The persistent form.
     pub fn persistent(&self, collective: Collective) -> Result<Request> {
-        let ticket = self.collectives().sequence.take(collective.check(self)?);
+        let ticket = Ticket::take(self, Form::Persistent, collective.check(self)?);
         let standing = Arc::new(Standing { comm: self.clone(), collective, ticket, hook: Hook::default() });
         let starter = move || {
             let round = standing.clone();
             let schedule: Schedule = Box::pin(async move {
                 let Standing { comm, collective, ticket, hook } = &*round;
                 let turn = hook.enter(comm, collective, ticket.check);
-                comm.carry_out(collective, *ticket, Lanes::Persistent, hook, turn).await
+                comm.carry_out(collective, *ticket, hook, turn).await
             });
             standing.comm.process().spawn(standing.comm.context(), schedule)
         };
         self.process().persistent(self.context(), Box::new(starter))
     }
 
-    async fn carry_out(
-        &self,
-        collective: &Collective,
-        ticket: Ticket,
-        lanes: Lanes,
-        hook: &Hook,
-        turn: Option<Turn>,
-    ) -> Result<()> {
-        let party = Party::new(self, ticket, lanes, self.layout());
+    async fn carry_out(&self, collective: &Collective, ticket: Ticket, hook: &Hook, turn: Option<Turn>) -> Result<()> {
+        let party = Party::new(self, ticket, self.layout());
         let held = match turn {
             Some(turn) => Some(hook.wait_for(turn, self.process()).await),
             None => None,
@@ -159,16 +151,16 @@ impl Comm {
             };
             perform::perform(&party.with_team(&teams.whole), teams, collective).await
         });
-        ticket.watch(self, lanes, work).await
+        ticket.watch(self, work).await
     }
 
     fn layout(&self) -> &Layout {
         self.collectives().layout.get_or_init(|| Box::new(Layout::of(self)))
     }
 
-    /// The table of collectives that is in use now, in words: `node`, or `node, replaced by shm`.
+    /// The table of collectives that blocking calls use now, in words: `node`, or `node, replaced by shm`.
     pub fn collective_table(&self) -> String {
-        format!("{}{}", self.layout().table.name, self.collectives().hook.replacements())
+        format!("{}{}", self.layout().table.name, self.collectives().blocking.replacements())
     }
 
     /// Gives the local group the root's bytes; all pass as many. It uses messages alone, and takes its place in line
@@ -179,12 +171,12 @@ impl Comm {
         root: Rank,
         mut bytes: Vec<u8>,
     ) -> impl Future<Output = Result<Vec<u8>>> + Send + use<> {
-        let ticket = self.collectives().sequence.take(Check::new(operation, Some(root), None, bytes.len()));
-        let comm = Unfinished::new(self);
+        let (comm, ticket) =
+            Unfinished::take(self, Form::of(operation), Check::new(operation, Some(root), None, bytes.len()));
         async move {
-            let party = Party::new(&comm, ticket, Lanes::Nonblocking, &layout::PLAIN);
+            let party = Party::new(&comm, ticket, &layout::PLAIN);
             let sharing = algorithm::broadcast::binomial(&party, View::of_bytes(&mut bytes), root.0 as usize);
-            ticket.watch(&comm, Lanes::Nonblocking, pin!(sharing)).await?;
+            ticket.watch(&comm, pin!(sharing)).await?;
             Ok(bytes)
         }
     }
@@ -195,18 +187,18 @@ impl Comm {
         operation: Operation,
         bytes: Vec<u8>,
     ) -> impl Future<Output = Result<Vec<u8>>> + Send + use<> {
-        let ticket = self.collectives().sequence.take(Check::new(operation, None, None, bytes.len()));
-        let comm = Unfinished::new(self);
+        let (comm, ticket) =
+            Unfinished::take(self, Form::of(operation), Check::new(operation, None, None, bytes.len()));
         async move {
-            let party = Party::new(&comm, ticket, Lanes::Nonblocking, &layout::PLAIN);
-            ticket.watch(&comm, Lanes::Nonblocking, pin!(share(&party, &bytes))).await
+            let party = Party::new(&comm, ticket, &layout::PLAIN);
+            ticket.watch(&comm, pin!(share(&party, &bytes))).await
         }
     }
 
     /// For the call that frees a communicator: reports a collective that this rank did not match, and releases teams.
     pub fn conclude(&self, operation: Operation) -> Result<()> {
-        let State { sequence, hook, .. } = self.collectives();
-        sequence.conclude(self, operation).and(hook.release())
+        let State { blocking, nonblocking, .. } = self.collectives();
+        sequence::conclude(self, operation).and(blocking.release()).and(nonblocking.release())
     }
 
     /// Runs `wait`, and fails if some rank calls a collective while this one is in `operation`, which is its last.
@@ -215,8 +207,8 @@ impl Comm {
         operation: Operation,
         wait: impl Future<Output = Result<()>>,
     ) -> Result<()> {
-        let ticket = self.collectives().sequence.take(Check::new(operation, None, None, 0));
-        ticket.watch(self, Lanes::Blocking, pin!(wait)).await
+        let ticket = Ticket::take(self, Form::Blocking, Check::new(operation, None, None, 0));
+        ticket.watch(self, pin!(wait)).await
     }
 }
 

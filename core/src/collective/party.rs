@@ -12,24 +12,6 @@ use super::team::{Team, Work};
 use crate::reduction::{Builtin, Reducer};
 use crate::{Comm, Completion, Context, Envelope, Error, Mode, Pattern, Pending, Rank, Result, error};
 
-/// Which form a call has. The ordered forms share two lanes, and persistent ones have two of their own: one within the
-/// local group, and one between the groups of an intercommunicator.
-#[derive(Clone, Copy, PartialEq, Eq)]
-pub enum Lanes {
-    Blocking,
-    Nonblocking,
-    Persistent,
-}
-
-impl Lanes {
-    pub const ORDERED: [u8; 2] = [1, 2];
-    pub const PERSISTENT: [u8; 2] = [3, 4];
-
-    pub fn is_remote(context: Context) -> bool {
-        [Self::ORDERED[1], Self::PERSISTENT[1]].contains(&context.lane_number())
-    }
-}
-
 /// The local group, some of it, or the remote group, for the length of one call.
 #[derive(Clone, Copy)]
 pub struct Party<'a> {
@@ -43,16 +25,14 @@ pub struct Party<'a> {
     team: Option<&'a Team>,
     /// The communicator's rank for each place, unless they are the same.
     members: Option<&'a [Rank]>,
-    lanes: [u8; 2],
     remote: bool,
 }
 
 impl<'a> Party<'a> {
     #[inline]
-    pub fn new(comm: &'a Comm, ticket: Ticket, lanes: Lanes, layout: &'a Layout) -> Self {
+    pub fn new(comm: &'a Comm, ticket: Ticket, layout: &'a Layout) -> Self {
         let (rank, size) = (comm.rank().0 as usize, comm.size() as usize);
-        let lanes = if lanes == Lanes::Persistent { Lanes::PERSISTENT } else { Lanes::ORDERED };
-        Self { comm, layout, rank, size, ticket, table: layout.table, team: None, members: None, lanes, remote: false }
+        Self { comm, layout, rank, size, ticket, table: layout.table, team: None, members: None, remote: false }
     }
 
     /// Some of the local group, among which this rank has place `rank`.
@@ -117,7 +97,7 @@ impl<'a> Party<'a> {
     fn address(&self, bytes: usize) -> (Context, Check) {
         let check = self.ticket.check;
         let check = if self.remote || check.is_pairwise() { check.with_bytes(bytes) } else { check };
-        (self.comm.context().lane(self.lanes[usize::from(self.remote)]), check)
+        (self.comm.context().lane(self.ticket.form.lane(self.remote)), check)
     }
 
     pub fn send<'t>(&'t self, to: usize, data: View<'t>) -> Transfer<'t> {

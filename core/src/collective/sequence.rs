@@ -1,5 +1,8 @@
 //! The order of a communicator's collectives, and the messages that do not fit it.
 //!
+//! Each of the three forms has an order of its own. The standard wants one order for all, but other libraries do not,
+//! and programs have come to rely on that.
+//!
 //! A received message is checked by its receive. One that no receive takes is evidence too: it belongs to a call that
 //! differs from this rank's, or to one that this rank has finished. Such strays are looked for while a collective waits
 //! and when it ends, when the communicator is freed, and when the rank is finalized.
@@ -11,9 +14,8 @@ use std::sync::atomic::{AtomicU32, AtomicU64};
 use std::task::Poll;
 
 use super::check::{Check, Operation, Other};
-use super::party::Lanes;
 use crate::datatype::Buffer;
-use crate::{Comm, Envelope, Error, Pattern, Process, Result, Tag, error};
+use crate::{Comm, Context, Envelope, Error, Pattern, Process, Result, Tag, error};
 
 /// How many of its latest calls a communicator can name.
 const REMEMBERED: usize = 4;
@@ -24,16 +26,48 @@ const INSPECTED: usize = 16;
 #[derive(Default)]
 pub struct Sequence {
     next: AtomicU32,
-    /// The nonblocking calls that have not ended.
+    /// The calls that have not ended, of those that can outlast their caller.
     unfinished: AtomicU32,
     recent: [AtomicU64; REMEMBERED],
+}
+
+#[derive(Clone, Copy, PartialEq, Eq)]
+pub enum Form {
+    Blocking,
+    Nonblocking,
+    Persistent,
 }
 
 /// One call's place in the order.
 #[derive(Clone, Copy)]
 pub struct Ticket {
+    pub form: Form,
     pub tag: Tag,
     pub check: Check,
+}
+
+impl Form {
+    /// The form of a call that makes a communicator, a window or a file.
+    pub fn of(operation: Operation) -> Self {
+        if operation == Operation::CommIdup { Self::Nonblocking } else { Self::Blocking }
+    }
+
+    /// Each form has one lane within the local group, and one to the remote group.
+    #[inline]
+    pub fn lane(self, remote: bool) -> u8 {
+        1 + 2 * self as u8 + u8::from(remote)
+    }
+
+    /// Undoes [`Form::lane`]. `None` for a lane that carries no collectives.
+    fn in_lane(context: Context) -> Option<(Self, bool)> {
+        let lane = context.lane_number().checked_sub(1)?;
+        Some((*[Self::Blocking, Self::Nonblocking, Self::Persistent].get(usize::from(lane / 2))?, lane % 2 == 1))
+    }
+
+    #[inline]
+    fn sequence(self, comm: &Comm) -> &Sequence {
+        &comm.collectives().sequences[self as usize]
+    }
 }
 
 /// How many calls ago `earlier` was taken, when `now` was. Tags wrap, and one that is yet to come has a negative age.
@@ -47,42 +81,49 @@ impl Sequence {
         Tag(self.next.load(Relaxed) as i32 & i32::MAX)
     }
 
-    #[inline]
-    pub fn take(&self, check: Check) -> Ticket {
-        let tag = self.next_tag();
-        self.recent[tag.0 as usize % REMEMBERED].store(check.0, Relaxed);
-        self.next.store(tag.0 as u32 + 1, Relaxed);
-        Ticket { tag, check }
-    }
-
     /// This rank's call with that tag, if it was a recent one.
-    pub fn recall(&self, tag: Tag) -> Option<Check> {
+    fn recall(&self, tag: Tag) -> Option<Check> {
         let known = (1..=REMEMBERED as i32).contains(&age(tag, self.next_tag()));
         known.then(|| Check(self.recent[tag.0 as usize % REMEMBERED].load(Relaxed))).filter(|check| check.0 != 0)
     }
+}
 
-    /// Fails if a message has come for a collective that this rank will not call, or has finished.
-    pub fn conclude(&self, comm: &Comm, operation: Operation) -> Result<()> {
-        let ticket = Ticket { tag: self.next_tag(), check: Check::new(operation, None, None, 0) };
-        ticket.inspect(comm, Lanes::Blocking, true, usize::MAX)
-    }
+/// Fails if a message has come for a collective that this rank will not call, or has finished.
+pub fn conclude(comm: &Comm, operation: Operation) -> Result<()> {
+    let check = Check::new(operation, None, None, 0);
+    [Form::Blocking, Form::Nonblocking].into_iter().try_for_each(|form| {
+        Ticket { form, tag: form.sequence(comm).next_tag(), check }.inspect(comm, true, usize::MAX)
+    })
 }
 
 impl Ticket {
+    #[inline]
+    pub fn take(comm: &Comm, form: Form, check: Check) -> Self {
+        let sequence = form.sequence(comm);
+        let tag = sequence.next_tag();
+        sequence.recent[tag.0 as usize % REMEMBERED].store(check.0, Relaxed);
+        sequence.next.store(tag.0 as u32 + 1, Relaxed);
+        Self { form, tag, check }
+    }
+
+    /// The call before this one, if it is known.
+    pub fn previous(self, comm: &Comm) -> Option<Check> {
+        self.form.sequence(comm).recall(Tag(self.tag.0.wrapping_sub(1) & i32::MAX))
+    }
+
     /// Runs the call's work, and fails as soon as a stray shows that the ranks disagree.
     pub fn watch<'a, T, F: Future<Output = Result<T>>>(
         self,
         comm: &'a Comm,
-        lanes: Lanes,
         mut work: Pin<&'a mut F>,
     ) -> impl Future<Output = Result<T>> + use<'a, T, F> {
         let mut seen = None;
         std::future::poll_fn(move |context| match work.as_mut().poll(context) {
-            Poll::Ready(Ok(output)) => Poll::Ready(self.inspect(comm, lanes, true, INSPECTED).map(|()| output)),
+            Poll::Ready(Ok(output)) => Poll::Ready(self.inspect(comm, true, INSPECTED).map(|()| output)),
             Poll::Pending => {
                 let arrived = Some(comm.process().counts().unexpected);
                 if std::mem::replace(&mut seen, arrived) != arrived {
-                    self.inspect(comm, lanes, false, INSPECTED)?;
+                    self.inspect(comm, false, INSPECTED)?;
                 }
                 Poll::Pending
             }
@@ -92,22 +133,24 @@ impl Ticket {
 
     /// Looks for strays after a call that was not watched.
     pub fn inspect_after(self, comm: &Comm) -> Result<()> {
-        self.inspect(comm, Lanes::Blocking, true, INSPECTED)
+        self.inspect(comm, true, INSPECTED)
     }
 
-    fn inspect(self, comm: &Comm, lanes: Lanes, ended: bool, most: usize) -> Result<()> {
+    fn inspect(self, comm: &Comm, ended: bool, most: usize) -> Result<()> {
         let mut engine = comm.process().engine();
-        if lanes == Lanes::Persistent || engine.mail.matching.is_idle(comm.context()) {
+        if self.form == Form::Persistent || engine.mail.matching.is_idle(comm.context()) {
             return Ok(());
         }
-        let unfinished = comm.collectives().sequence.unfinished.load(Acquire);
-        let earlier_ones_ended = unfinished == u32::from(lanes == Lanes::Nonblocking);
-        let is_stray = |envelope: &Envelope| {
-            Lanes::ORDERED.contains(&envelope.context.lane_number())
-                && match age(envelope.tag, self.tag) {
-                    0 => ended || differs(self.check, envelope),
-                    age => age > 0 && earlier_ones_ended,
-                }
+        // A nonblocking call is itself among the unfinished ones.
+        let nonblocking = Form::Nonblocking.sequence(comm);
+        let all_ended = nonblocking.unfinished.load(Acquire) == u32::from(self.form == Form::Nonblocking);
+        let is_stray = |envelope: &Envelope| match Form::in_lane(envelope.context) {
+            Some((form, _)) if form == self.form => match age(envelope.tag, self.tag) {
+                0 => ended || differs(self.check, envelope),
+                age => age > 0 && (form == Form::Blocking || all_ended),
+            },
+            Some((Form::Nonblocking, _)) => all_ended && age(envelope.tag, nonblocking.next_tag()) > 0,
+            _ => false,
         };
         let found =
             engine.mail.matching.messages_in(comm.context()).take(most).find(|(envelope, _)| is_stray(envelope));
@@ -115,7 +158,9 @@ impl Ticket {
             return Ok(());
         };
         drop(engine);
-        let ours = if stray.tag == self.tag { Some(self.check) } else { comm.collectives().sequence.recall(stray.tag) };
+        let form = Form::in_lane(stray.context).map_or(self.form, |(form, _)| form);
+        let is_this_call = (form, stray.tag) == (self.form, self.tag);
+        let ours = if is_this_call { Some(self.check) } else { form.sequence(comm).recall(stray.tag) };
         discard(comm.process(), &stray)?;
         Err(match ours {
             Some(ours) if differs(ours, &stray) => ours.mismatch(comm.rank(), sender(&stray), Check(stray.check)),
@@ -127,12 +172,12 @@ impl Ticket {
 /// Whether a message cannot belong to the call `ours`.
 fn differs(ours: Check, envelope: &Envelope) -> bool {
     let theirs = Check(envelope.check);
-    let own_size = ours.is_pairwise() || Lanes::is_remote(envelope.context);
+    let own_size = ours.is_pairwise() || sender(envelope).remote;
     if own_size { ours.with_bytes(0) != theirs.with_bytes(0) } else { ours != theirs }
 }
 
 fn sender(envelope: &Envelope) -> Other {
-    Other { rank: envelope.source, remote: Lanes::is_remote(envelope.context) }
+    Other { rank: envelope.source, remote: Form::in_lane(envelope.context).is_some_and(|(_, remote)| remote) }
 }
 
 /// Takes a stray out of its queue, so that it is reported once and its sender goes on.
@@ -152,19 +197,17 @@ fn never_received(stray: &Envelope, length: usize, own: &str) -> Error {
 
 /// At the end of a rank: fails if any communicator, even a freed one, holds a message of a collective.
 pub fn unreceived(process: &Process) -> Result<()> {
-    let lanes = [Lanes::ORDERED, Lanes::PERSISTENT].concat();
-    let stray =
-        process.unreceived(None).into_iter().find(|(envelope, _)| lanes.contains(&envelope.context.lane_number()));
+    let stray = process.unreceived(None).into_iter().find(|(envelope, _)| Form::in_lane(envelope.context).is_some());
     stray.map_or(Ok(()), |(stray, length)| Err(never_received(&stray, length, "this rank")))
 }
 
-/// The communicator of a nonblocking call, which counts as unfinished for as long as this lives.
-pub struct Unfinished(Comm);
+/// The communicator of a call, which counts as unfinished for as long as this lives.
+pub struct Unfinished(Comm, Form);
 
 impl Unfinished {
-    pub fn new(comm: &Comm) -> Self {
-        comm.collectives().sequence.unfinished.fetch_add(1, Relaxed);
-        Self(comm.clone())
+    pub fn take(comm: &Comm, form: Form, check: Check) -> (Self, Ticket) {
+        form.sequence(comm).unfinished.fetch_add(1, Relaxed);
+        (Self(comm.clone(), form), Ticket::take(comm, form, check))
     }
 }
 
@@ -178,6 +221,6 @@ impl Deref for Unfinished {
 
 impl Drop for Unfinished {
     fn drop(&mut self) {
-        self.0.collectives().sequence.unfinished.fetch_sub(1, Release);
+        self.1.sequence(&self.0).unfinished.fetch_sub(1, Release);
     }
 }

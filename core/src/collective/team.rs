@@ -12,12 +12,12 @@ use weft_backend::{Level, Outcome, Peer};
 
 use super::check::{Check, Operation, Other};
 use super::memory::View;
-use super::party::{Lanes, Party};
-use super::sequence::Ticket;
+use super::party::Party;
+use super::sequence::{Form, Ticket};
 use super::share;
 use super::table::Table;
 use crate::reduction::Reducer;
-use crate::{Comm, Error, Link, Process, Rank, Result, Tag, error};
+use crate::{Comm, Error, Link, Process, Rank, Result, error};
 
 /// How often a blocking call tests its team before it waits in the ordinary way, where no other thread needs the lock.
 const EXPRESS_SPINS: u32 = 256;
@@ -185,7 +185,7 @@ impl Team {
         if matches!(outcome, Outcome::Refused | Outcome::Busy) {
             return Ok(false);
         }
-        let ticket = comm.collectives().sequence.take(check);
+        let ticket = Ticket::take(comm, Form::Blocking, check);
         let mut failure = None;
         while outcome != Outcome::Done && spins > 0 {
             spins -= 1;
@@ -211,7 +211,7 @@ impl Team {
         outcome?;
         self.process.block_in(
             &ticket.check.purpose(comm),
-            ticket.watch(comm, Lanes::Blocking, pin!(self.finish(running, comm, ticket, mismatch))),
+            ticket.watch(comm, pin!(self.finish(running, comm, ticket, mismatch))),
         )
     }
 
@@ -248,13 +248,13 @@ impl Team {
         self.verdict(comm, ticket, mismatch)
     }
 
-    fn verdict(&self, comm: &Comm, Ticket { tag, check }: Ticket, mismatch: &Mismatch) -> Result<()> {
+    fn verdict(&self, comm: &Comm, ticket: Ticket, mismatch: &Mismatch) -> Result<()> {
         let [place, theirs] = mismatch.0.get();
         let Some(&rank) = self.members.get(place as usize) else { return Ok(()) };
-        let error = check.mismatch(comm.rank(), Other { rank, remote: false }, Check(theirs));
+        let error = ticket.check.mismatch(comm.rank(), Other { rank, remote: false }, Check(theirs));
         // A member can leave these two before it has heard from the others, so the difference may lie that far back.
         let may_leave_early = |before: &Check| before.is(Operation::Broadcast) || before.is(Operation::Reduce);
-        Err(match comm.collectives().sequence.recall(Tag(tag.0.wrapping_sub(1) & i32::MAX)).filter(may_leave_early) {
+        Err(match ticket.previous(comm).filter(may_leave_early) {
             Some(before) if before.0 != theirs => {
                 Error::new(error.class(), format!("{error}, and before that {before}"))
             }

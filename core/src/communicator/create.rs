@@ -24,17 +24,17 @@ struct Wish {
 
 impl Comm {
     pub fn dup(&self) -> Result<Self> {
-        self.process().block_on(self.duplicating())
+        self.process().block_on(self.duplicating(Operation::CommDup))
     }
 
     /// `MPI_Comm_idup`. The copy is handed to `made` before the request completes.
     pub fn start_dup(&self, made: impl FnOnce(Self) + Send + 'static) -> Result<Request> {
-        let duplicating = self.duplicating();
+        let duplicating = self.duplicating(Operation::CommIdup);
         self.process().spawn(self.context(), async { duplicating.await.map(made) })
     }
 
-    fn duplicating(&self) -> impl Future<Output = Result<Self>> + Send + use<> {
-        let (comm, context) = (self.clone(), self.agree_on_context(Operation::CommDup));
+    fn duplicating(&self, operation: Operation) -> impl Future<Output = Result<Self>> + Send + use<> {
+        let (comm, context) = (self.clone(), self.agree_on_context(operation));
         async move {
             let (group, remote) = (comm.group().clone(), comm.remote_group().cloned());
             Ok(Self::new(comm.process(), context.await?, group, remote, comm.0.topology.clone()))

@@ -25,3 +25,4 @@ mod world;
 pub use fabric::Fabric;
 pub use job::{Job, seeds};
 pub use schedule::{End, Run};
+pub use team::live_teams;

@@ -37,6 +37,11 @@ pub struct Teams {
     made: u64,
 }
 
+/// For a simulated rank: how many teams all the ranks have now, each member's counted on its own.
+pub fn live_teams() -> usize {
+    crate::world::with(|world| world.teams.members.len())
+}
+
 impl World {
     pub fn team_create(&mut self, own: Place, members: &[Peer], setup: &mut Vec<u8>) -> Result<Option<u64>> {
         let ranks: Rc<[u32]> = members.iter().map(|member| member.index()).collect();

@@ -1,1 +1,2 @@
+mod collective;
 mod simulator;
