@@ -22,7 +22,7 @@ pub use communicator::Comm;
 pub use envelope::{Context, Envelope, Mode, Pattern, Rank, Source, Tag};
 pub use error::{Class, Error, Result};
 pub use group::{Group, Likeness};
-pub use process::{Config, Process};
+pub use process::{Config, Crew, Process};
 pub use protocol::Counts;
 pub use request::{Completion, Pending, Request, State, Status};
 pub use transport::{Backends, Link};

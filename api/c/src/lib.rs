@@ -26,6 +26,7 @@ pub mod reduction;
 pub mod request;
 pub mod session;
 pub mod status;
+pub mod threads;
 pub mod window;
 
 use std::sync::{Mutex, MutexGuard, PoisonError};

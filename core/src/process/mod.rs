@@ -1,5 +1,6 @@
 //! A rank, as a value: one process may hold many. It owns the engine behind its lock, and the facts of its job.
 
+mod crew;
 pub(crate) mod shutdown;
 mod startup;
 
@@ -12,6 +13,8 @@ use std::time::Duration;
 use weft_backend::instance::Instance;
 use weft_backend::settings::{self, Settings};
 use weft_backend::{Level, Peer};
+
+pub use crew::Crew;
 
 use crate::communicator::{Attachment, Partitioned};
 use crate::deadlock::threads;
@@ -135,6 +138,11 @@ impl Process {
 
     pub fn log(&self, level: Level, text: fmt::Arguments<'_>) {
         self.0.settings.log(level, self.own(), text);
+    }
+
+    /// Whether the job has failed or ended, so that every wait fails at once.
+    pub fn is_broken(&self) -> bool {
+        self.engine().mail.broken.is_some()
     }
 
     /// Whether this machine's ranks outnumber its cores.

@@ -12,4 +12,6 @@ mod hosts;
 mod installation;
 mod launching;
 mod packages;
+mod rust;
 mod scale;
+mod threads;

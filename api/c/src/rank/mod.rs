@@ -1,19 +1,20 @@
 //! The current rank, and its life: started by the first `MPI_Init` or session, ended when the last of them is over.
 //!
-//! Everything that belongs to one rank hangs from its [`Life`]. The table of handles is the whole process's.
+//! Everything that belongs to one rank hangs from its `Life`. The table of handles is the whole process's.
+
+mod life;
 
 use std::{
     env,
     ffi::c_char,
     io::{self, Write},
     ptr,
-    sync::{
-        Mutex, Once,
-        atomic::{AtomicBool, AtomicPtr, Ordering::*},
-    },
+    sync::{Once, atomic::Ordering::*},
 };
 
-use weft_core::{Config, Process, Tag, launch};
+use life::{Users, life};
+pub(crate) use life::{among_threads, as_thread, running};
+use weft_core::{Config, Crew, Process, Tag, launch};
 
 use crate::{Communicator, Error, Handle, Handler, Name, Out, Result, abi, datatype, error, lock, reduction};
 
@@ -39,38 +40,6 @@ pub struct Facts {
     pub universe_size: Option<i32>,
 }
 
-struct Life {
-    /// Set exactly while `MPI_Init` or a session is in force. It points at `users.local`.
-    running: AtomicPtr<Local>,
-    initialized: AtomicBool,
-    finalized: AtomicBool,
-    users: Mutex<Users>,
-}
-
-struct Users {
-    /// The rank, once it has started. It is never freed, so a late call finds an error and not a dangling pointer.
-    local: Option<&'static Local>,
-    /// The open sessions, and one more between `MPI_Init` and `MPI_Finalize`.
-    count: usize,
-    /// Whether the rank has left its job. It cannot join again.
-    ended: bool,
-    /// The thread that called `MPI_Init`, and the level that it was given.
-    main: Option<(libc::pthread_t, i32)>,
-}
-
-static LIFE: Life = Life {
-    running: AtomicPtr::new(ptr::null_mut()),
-    initialized: AtomicBool::new(false),
-    finalized: AtomicBool::new(false),
-    users: Mutex::new(Users { local: None, count: 0, ended: false, main: None }),
-};
-
-#[inline(always)]
-pub(crate) fn running() -> Option<&'static Local> {
-    // SAFETY: the pointer is null, or came from a leaked box.
-    unsafe { LIFE.running.load(Acquire).as_ref() }
-}
-
 /// The calling rank, or the error for a call before `MPI_Init` or after `MPI_Finalize`.
 #[inline(always)]
 pub fn current() -> Result<&'static Local> {
@@ -85,7 +54,7 @@ pub fn process() -> Result<&'static Process> {
 #[cold]
 #[inline(never)]
 fn not_running() -> Error {
-    match LIFE.finalized.load(Acquire) {
+    match life().finalized.load(Acquire) {
         true => error!(Other, "called after MPI_Finalize"),
         false => error!(Other, "called before MPI_Init, with no session open"),
     }
@@ -93,12 +62,13 @@ fn not_running() -> Error {
 
 /// The rank, even after it has ended, unless another call is starting or ending it.
 fn last_known() -> Option<&'static Local> {
-    running().or_else(|| LIFE.users.try_lock().ok()?.local)
+    running().or_else(|| life().users.try_lock().ok()?.local)
 }
 
 /// What a message about this rank starts with.
 pub(crate) fn label() -> String {
     let from_launcher = || ["PMI_RANK", "PMIX_RANK"].iter().find_map(|name| env::var(name).ok());
+    let from_launcher = || life::thread_rank().map(|rank| rank.to_string()).or_else(from_launcher);
     let rank = last_known().map(|local| local.world.comm.rank().to_string()).or_else(from_launcher);
     format!("rank {}: ", rank.as_deref().unwrap_or("0"))
 }
@@ -118,10 +88,14 @@ pub(crate) fn abort(code: i32, message: &str) -> ! {
 }
 
 impl Local {
-    fn start() -> Result<&'static Self> {
+    /// A rank that is a thread brings its `seat`.
+    fn start(seat: Option<(Crew, Config)>) -> Result<&'static Self> {
         static PREPARE: Once = Once::new();
         PREPARE.call_once(prepare_process);
-        let process = Process::start(Config::from_environment()?)?;
+        let (process, parent) = match seat {
+            Some((crew, config)) => (crew.start(config)?, None),
+            None => Process::start(Config::from_environment()?).and_then(|it| Ok((it.clone(), it.meet_parent()?)))?,
+        };
         let named = |comm, name| Communicator { name: Name::new(name), ..Communicator::new(comm, Handler::default()) };
         let facts = Facts {
             tag_ub: Tag::MAX.0,
@@ -131,7 +105,7 @@ impl Local {
             appnum: Some(process.launcher().program() as i32),
             universe_size: None,
         };
-        let parent = process.meet_parent()?.map(|comm| Handle::create(named(comm, "MPI_COMM_PARENT"))).transpose()?;
+        let parent = parent.map(|comm| Handle::create(named(comm, "MPI_COMM_PARENT"))).transpose()?;
         Ok(Box::leak(Box::new(Self {
             parent: parent.unwrap_or_else(Handle::null).value(),
             world: named(process.world(), "MPI_COMM_WORLD"),
@@ -161,28 +135,31 @@ fn prepare_process() {
 
 /// Counts one more user of the rank, and starts it for the first.
 pub(crate) fn enter() -> Result {
-    let mut users = lock(&LIFE.users);
+    let mut users = lock(&life().users);
     if users.ended {
         return Err(error!(Other, "this rank left its job in MPI_Finalize; open the session before that call"));
     }
-    let local = users.local.map_or_else(Local::start, Ok)?;
+    let local = users.local.map_or_else(|| Local::start(users.seat.take()), Ok)?;
     users.local = Some(local);
     users.count += 1;
     // A session has a thread level of its own.
     local.process.set_serial_calls(false);
-    LIFE.running.store(ptr::from_ref(local).cast_mut(), Release);
+    life().set_running(Some(local));
     Ok(())
 }
 
 /// Counts one user less. The rank stays in its job while `MPI_Init` may still come.
 pub(crate) fn leave() -> Result {
-    let mut users = lock(&LIFE.users);
+    let mut users = lock(&life().users);
     users.count -= 1;
     if users.count > 0 {
         return Ok(());
     }
-    let ended = if LIFE.initialized.load(Acquire) { users.end() } else { Ok(end_at_exit()) };
-    LIFE.running.store(ptr::null_mut(), Release);
+    let ended = if life().initialized.load(Acquire) { users.end() } else { Ok(()) };
+    if !users.ended && life::thread_rank().is_none() {
+        end_at_exit();
+    }
+    life().set_running(None);
     ended
 }
 
@@ -201,7 +178,7 @@ fn end_at_exit() {
     static RANK_PID: std::sync::OnceLock<u32> = std::sync::OnceLock::new();
     extern "C" fn end() {
         // A forked child inherits this handler, and is no rank.
-        if let Ok(mut users) = LIFE.users.try_lock()
+        if let Ok(mut users) = life().users.try_lock()
             && users.count == 0
             && RANK_PID.get() == Some(&std::process::id())
             && let Err(error) = users.end()
@@ -225,19 +202,20 @@ type Arguments = *mut *mut *mut c_char;
 
 /// The core is safe for any number of threads, so a program gets the level that it asks for.
 fn initialize(required: i32) -> Result<i32> {
-    if LIFE.finalized.load(Acquire) {
+    if life().finalized.load(Acquire) {
         return Err(error!(Other, "MPI cannot be initialised again after MPI_Finalize"));
     }
-    if LIFE.initialized.load(Acquire) {
+    if life().initialized.load(Acquire) {
         return Err(error!(Other, "MPI is initialised already"));
     }
     let levels = [abi::THREAD_SINGLE, abi::THREAD_FUNNELED, abi::THREAD_SERIALIZED].map(abi::Constant::get);
     let provided = levels.into_iter().find(|level| *level >= required).unwrap_or(abi::THREAD_MULTIPLE.get());
+    let provided = if life::thread_rank().is_some() { provided.min(abi::THREAD_FUNNELED.get()) } else { provided };
     enter()?;
-    let mut users = lock(&LIFE.users);
+    let mut users = lock(&life().users);
     users.main = Some((this_thread(), provided));
     current()?.process.set_serial_calls(users.count == 1 && levels.contains(&provided));
-    LIFE.initialized.store(true, Release);
+    life().initialized.store(true, Release);
     Ok(provided)
 }
 
@@ -250,7 +228,7 @@ pub fn MPI_Init_thread(_argc: *mut i32, _argv: Arguments, required: i32, provide
 }
 
 pub fn MPI_Finalize() -> Result {
-    if !LIFE.initialized.load(Acquire) || LIFE.finalized.load(Acquire) {
+    if !life().initialized.load(Acquire) || life().finalized.load(Acquire) {
         return Err(not_running());
     }
     // Libraries hang their own finalization on these attributes, and may still use all of MPI in it.
@@ -258,27 +236,27 @@ pub fn MPI_Finalize() -> Result {
     local.alone.attributes.clear(Handle::<Communicator>::from(abi::COMM_SELF))?;
     local.world.attributes.clear(Handle::<Communicator>::from(abi::COMM_WORLD))?;
     let left = leave();
-    LIFE.finalized.store(true, Release);
+    life().finalized.store(true, Release);
     left
 }
 
 pub fn MPI_Initialized(flag: Out) -> Result {
-    flag.set(LIFE.initialized.load(Acquire));
+    flag.set(life().initialized.load(Acquire));
     Ok(())
 }
 
 pub fn MPI_Finalized(flag: Out) -> Result {
-    flag.set(LIFE.finalized.load(Acquire));
+    flag.set(life().finalized.load(Acquire));
     Ok(())
 }
 
 pub fn MPI_Query_thread(provided: Out) -> Result {
-    provided.set(lock(&LIFE.users).main.map_or(abi::THREAD_MULTIPLE.get(), |(_, level)| level));
+    provided.set(lock(&life().users).main.map_or(abi::THREAD_MULTIPLE.get(), |(_, level)| level));
     Ok(())
 }
 
 pub fn MPI_Is_thread_main(flag: Out) -> Result {
-    flag.set(lock(&LIFE.users).main.is_some_and(|(main, _)| main == this_thread()));
+    flag.set(lock(&life().users).main.is_some_and(|(main, _)| main == this_thread()));
     Ok(())
 }
 

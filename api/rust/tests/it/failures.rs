@@ -1,0 +1,64 @@
+use std::panic::catch_unwind;
+
+fn panic_of(program: impl Fn(&weft::Comm) -> weft::Result<()> + Sync + std::panic::UnwindSafe) -> String {
+    let panic = catch_unwind(|| weft::threads(3, program)).unwrap_err();
+    panic
+        .downcast_ref::<&str>()
+        .map_or_else(|| panic.downcast_ref::<String>().unwrap().clone(), |text| text.to_string())
+}
+
+#[test]
+fn the_first_panic_ends_the_job_and_continues_in_the_caller() {
+    let message = panic_of(|world| {
+        assert!(world.rank() != 1, "the mesh is torn");
+        world.barrier().unwrap();
+        Ok(())
+    });
+    assert_eq!(message, "the mesh is torn");
+}
+
+#[test]
+fn a_panic_within_a_scope_or_a_reduction_does_not_wait_for_its_operations() {
+    let in_scope = panic_of(|world| {
+        let data = vec![0u8; 1 << 20];
+        world.scope(|scope| {
+            scope.send(&data, (world.rank() + 1) % 3, 0)?;
+            assert!(world.rank() != 2, "in a scope");
+            Ok(())
+        })
+    });
+    assert_eq!(in_scope, "in a scope");
+    let combine = weft::Combine::new(|_: u64, _| panic!("in a reduction"));
+    assert_eq!(panic_of(move |world| world.allreduce_in_place(&mut vec![0; 100_000], combine)), "in a reduction");
+}
+
+#[test]
+fn a_deadlock_is_an_error_that_says_who_waits() {
+    let error = weft::threads(2, |world| world.receive_value::<u8>(1 - world.rank(), 4)).unwrap_err().to_string();
+    assert!(error.contains("deadlock") && error.contains("tag 4"), "{error}");
+}
+
+#[test]
+fn ranks_that_call_different_collectives_get_an_error() {
+    let ended = weft::threads(2, |world| match world.rank() {
+        0 => world.barrier(),
+        _ => world.allreduce_value(1, weft::Sum).map(drop),
+    });
+    let error = ended.unwrap_err().to_string();
+    assert!(error.contains("MPI_Barrier") && error.contains("MPI_Allreduce"), "{error}");
+}
+
+#[test]
+fn several_jobs_run_at_once_and_zero_means_a_rank_for_each_core() {
+    std::thread::scope(|scope| {
+        for ranks in 0..5 {
+            scope.spawn(move || {
+                let expected = if ranks == 0 { std::thread::available_parallelism().unwrap().get() } else { ranks };
+                assert_eq!(
+                    weft::threads(ranks, |world| world.allreduce_value(1, weft::Sum)).unwrap(),
+                    vec![expected; expected]
+                );
+            });
+        }
+    });
+}

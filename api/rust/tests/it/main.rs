@@ -1,0 +1,5 @@
+//! The safe API, with ranks as threads.
+
+mod collectives;
+mod failures;
+mod messages;
