@@ -1,7 +1,7 @@
 //! The one operation that every constructor comes down to: laying out copies of older types, one after another.
 //!
-//! Bounds follow the standard to the letter. Markers, once set by resizing, are inherited and override the data; without
-//! an upper one, the extent is padded to the strictest alignment in the type.
+//! Markers, once set by resizing, are inherited and override the data. Without an upper one, the extent covers every
+//! element with its own padding, and is then padded to the strictest alignment in the type.
 
 use std::sync::Arc;
 
@@ -18,6 +18,8 @@ pub(super) struct Composer {
     size: usize,
     /// The lowest byte of data and the end of the highest.
     data: Option<(i128, i128)>,
+    /// The end of the highest element, with its padding.
+    padded_end: Option<i128>,
     lower_marker: Option<i128>,
     upper_marker: Option<i128>,
     alignment: u8,
@@ -68,9 +70,9 @@ impl Composer {
             let bound = lowest + old.lower_bound as i128;
             self.lower_marker = Some(self.lower_marker.map_or(bound, |known| known.min(bound)));
         }
+        let upper_bound = Some(highest + old.lower_bound as i128 + old.extent as i128);
         if old.marked[1] {
-            let bound = highest + old.lower_bound as i128 + old.extent as i128;
-            self.upper_marker = Some(self.upper_marker.map_or(bound, |known| known.max(bound)));
+            self.upper_marker = self.upper_marker.max(upper_bound);
         }
         let Some(element) = Run::of(old.plan()) else { return Ok(()) };
 
@@ -79,6 +81,7 @@ impl Composer {
         let start = lowest + old.true_lower_bound as i128;
         let end = highest + old.true_lower_bound as i128 + old.true_extent as i128;
         self.data = Some(self.data.map_or((start, end), |known| (known.0.min(start), known.1.max(end))));
+        self.padded_end = self.padded_end.max(upper_bound);
         self.alignment = self.alignment.max(old.alignment);
         self.sign(elements, old);
         let run = element.repeated(len, old.extent).repeated(count, stride);
@@ -112,9 +115,9 @@ impl Composer {
         let alignment = self.alignment.max(1);
         let (start, end) = self.data.unwrap_or((0, 0));
         let lower = self.lower_marker.or(self.data.map(|data| data.0)).or(self.upper_marker).unwrap_or(0);
-        let upper = match (self.upper_marker, self.data) {
+        let upper = match (self.upper_marker, self.padded_end) {
             (Some(marker), _) => marker,
-            (None, Some(_)) => end + (lower - end).rem_euclid(alignment.into()),
+            (None, Some(end)) => end + (lower - end).rem_euclid(alignment.into()),
             (None, None) => lower,
         };
         fit(upper).and(fit(end))?;

@@ -12,7 +12,7 @@ use super::plan::Plan;
 use super::{Basic, Datatype};
 use crate::{Result, error};
 
-fn put(out: &mut Vec<u8>, value: isize) {
+pub(super) fn put(out: &mut Vec<u8>, value: isize) {
     let mut bits = ((value << 1) ^ (value >> (isize::BITS - 1))) as usize;
     while bits >= 0x80 {
         out.push(bits as u8 | 0x80);

@@ -201,6 +201,13 @@ fn absolute_addresses_count_from_a_null_base() {
 }
 
 #[test]
+fn a_misaligned_element_keeps_its_padding() {
+    let inner = Datatype::new(Recipe::Hvector { count: 3, len: 4, stride: 25, old: INT.clone() }).unwrap();
+    let outer = Datatype::new(Recipe::Hvector { count: 2, len: 3, stride: 273, old: inner.clone() }).unwrap();
+    assert_eq!((inner.extent(), outer.true_extent(), outer.extent()), (68, 475, 480));
+}
+
+#[test]
 fn markers_set_the_bounds_of_a_struct() {
     let datatype = structure(&[(1, -3, &Datatype::LOWER_MARKER), (1, 0, INT), (1, 6, &Datatype::UPPER_MARKER)]);
     let twice = Datatype::contiguous(2, &datatype).unwrap();
@@ -239,4 +246,21 @@ fn a_portable_type_scales_with_its_representation() {
     let vector = Datatype::vector(3, 1, 2, Datatype::basic(Basic::Long)).unwrap();
     let scaled = vector.scaled(&|basic| Ok(basic.external_size())).unwrap();
     assert_eq!(scaled.blocks(0..12).collect::<Vec<_>>(), [(0, 4), (8, 4), (16, 4)]);
+}
+
+proptest! {
+    #![proptest_config(Config { rng_seed: RngSeed::Fixed(1), failure_persistence: None, ..Config::default() })]
+
+    /// Small numbers make layouts that parse, and huge ones try the checks for overflow.
+    #[test]
+    fn fuzz_a_layout_from_the_wire_is_refused_or_stays_within_its_span(
+        numbers in prop::collection::vec(prop_oneof![20 => -1..4isize, 1 => any::<isize>()], 0..24),
+    ) {
+        let mut bytes = Vec::new();
+        numbers.into_iter().for_each(|number| wire::put(&mut bytes, number));
+        if let Ok(datatype) = Datatype::deserialise(&bytes) && let Ok(span) = datatype.span(2) {
+            let mut blocks = datatype.blocks(0..2 * datatype.size()).take(100);
+            prop_assert!(blocks.all(|(at, len)| span.start <= at && at + len as isize <= span.end));
+        }
+    }
 }

@@ -10,6 +10,8 @@ pub struct Model {
     pub entries: Vec<(Basic, isize)>,
     lower: Option<isize>,
     upper: Option<isize>,
+    /// Where the last padding of any older type ends.
+    padded: Option<isize>,
 }
 
 impl Model {
@@ -66,7 +68,12 @@ impl Model {
                 });
             }
             Recipe::Resized { lower_bound, extent, .. } => {
-                new = Self { entries: old.entries, lower: Some(*lower_bound), upper: Some(lower_bound + extent) };
+                new = Self {
+                    entries: old.entries,
+                    lower: Some(*lower_bound),
+                    upper: Some(lower_bound + extent),
+                    padded: None,
+                };
             }
             other => panic!("no model of {other:?}"),
         }
@@ -77,6 +84,7 @@ impl Model {
         for at in (0..len as isize).map(|i| displacement + i * old.extent()) {
             self.entries.extend(old.entries.iter().map(|&(basic, offset)| (basic, at + offset)));
             self.lower = self.lower.into_iter().chain(old.lower.map(|bound| at + bound)).min();
+            self.padded = self.padded.max(old.entries.first().map(|_| at + old.lower_bound() + old.extent()));
             self.upper = self.upper.into_iter().chain(old.upper.map(|bound| at + bound)).max();
         }
     }
@@ -111,7 +119,8 @@ impl Model {
 
     pub fn extent(&self) -> isize {
         let alignment = self.entries.iter().map(|entry| entry.0.size()).max().unwrap_or(1);
-        let padded = || ((self.true_bounds().1 - self.lower_bound()) as usize).next_multiple_of(alignment) as isize;
+        let end = self.padded.unwrap_or(self.true_bounds().1);
+        let padded = || ((end - self.lower_bound()) as usize).next_multiple_of(alignment) as isize;
         self.upper.map_or_else(padded, |upper| upper - self.lower_bound())
     }
 }
