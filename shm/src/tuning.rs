@@ -5,8 +5,8 @@ use weft_backend::Services;
 use crate::ring::MAX_MESSAGE;
 use crate::team::Thresholds;
 
-/// Looks at a cached line that take about as long as two lines take to cross between cores.
-const GLANCES: usize = 256;
+/// With a pause after each, these last about as long as a few lines take to cross between cores.
+const GLANCES: usize = 16;
 
 #[derive(Clone, Copy)]
 pub struct Tuning {
@@ -37,7 +37,7 @@ impl Tuning {
             rings: or("WEFT_SHM_RINGS", 16).min(1024),
             piece,
             eager_limit,
-            split_from: or("WEFT_SHM_SPLIT_FROM", eager_limit),
+            split_from: or("WEFT_SHM_SPLIT_FROM", 2 * eager_limit),
             stream_limit: or("WEFT_SHM_STREAM_LIMIT", second / 2),
             one_copy: services.setting("WEFT_SHM_ONE_COPY").as_deref() != Some("off"),
             through_proc: services.setting("WEFT_SHM_ATTACH").as_deref() != Some("socket"),

@@ -94,6 +94,7 @@ pub struct Route {
     pub short: usize,
     pub eager_limit: usize,
     pub stream_limit: usize,
+    pub split_from: usize,
     pub pack_limit: usize,
     piece: usize,
     largest_piece: usize,
@@ -175,8 +176,9 @@ impl Outbox {
             let largest_piece = can.max_message.min(u32::MAX as usize) - HEADER;
             let piece = can.piece.min(largest_piece);
             let short = piece.min(eager_limit) + 1;
-            let (stream_limit, pack_limit) = (can.stream_limit, can.pack_limit);
-            account.route = Route { link, short, eager_limit, stream_limit, pack_limit, piece, largest_piece };
+            let (stream_limit, split_from, pack_limit) = (can.stream_limit, can.split_from, can.pack_limit);
+            account.route =
+                Route { link, short, eager_limit, stream_limit, split_from, pack_limit, piece, largest_piece };
             account.credit += window;
             Ok(())
         }

@@ -13,10 +13,21 @@ const SAMPLES: usize = 4;
 #[derive(Default)]
 pub struct Reuse([(usize, u64); REMEMBERED]);
 
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub enum History {
+    /// Not sent lately.
+    Unknown,
+    Unchanged,
+    /// It held something else when it was last sent. So, in effect, does scattered data, which is packed anew.
+    Rewritten,
+}
+
 impl Reuse {
-    /// Whether this buffer was sent lately, and held something else then.
-    pub fn is_rewritten(&mut self, buffer: &Buffer) -> bool {
-        let (Some(base), Some(last)) = (buffer.contiguous(), buffer.len().checked_sub(8)) else { return false };
+    /// Notes that this buffer is being sent.
+    pub fn history(&mut self, buffer: &Buffer) -> History {
+        let (Some(base), Some(last)) = (buffer.contiguous(), buffer.len().checked_sub(8)) else {
+            return History::Rewritten;
+        };
         let digest = (0..SAMPLES).fold(0u64, |digest, sample| {
             let mut word = [0; 8];
             buffer.pack(last * sample / (SAMPLES - 1), &mut word);
@@ -24,7 +35,11 @@ impl Reuse {
         });
         let place = ((base.addr() as u64).wrapping_mul(MIXER) >> 32) as usize % REMEMBERED;
         let (address, before) = std::mem::replace(&mut self.0[place], (base.addr(), digest));
-        address == base.addr() && before != digest
+        match (address == base.addr(), before == digest) {
+            (false, _) => History::Unknown,
+            (true, true) => History::Unchanged,
+            (true, false) => History::Rewritten,
+        }
     }
 }
 
@@ -40,8 +55,9 @@ mod tests {
         let answers = [0, 0, 1, 2, 2].map(|value| {
             bytes.fill(value);
             // SAFETY: the vector outlives the buffer.
-            reuse.is_rewritten(&unsafe { Buffer::from_raw(bytes.as_mut_ptr(), bytes.len()) })
+            reuse.history(&unsafe { Buffer::from_raw(bytes.as_mut_ptr(), bytes.len()) })
         });
-        assert_eq!(answers, [false, false, true, true, false]);
+        use History::*;
+        assert_eq!(answers, [Unknown, Unchanged, Rewritten, Rewritten, Unchanged]);
     }
 }

@@ -5,6 +5,7 @@ use weft_backend::Peer;
 
 use super::Engine;
 use super::outbox::{Outgoing, cost};
+use super::reuse::History;
 use super::wire::{CONFIRM, FOLLOWS, HEADER, Header, Offer, kind};
 use crate::datatype::Buffer;
 use crate::request::table::Work;
@@ -52,8 +53,15 @@ impl Engine {
         };
         let route = account.route;
         let long = length > route.eager_limit;
-        let mut is_rewritten = || if transport.simulated { length % 2 == 1 } else { mail.reuse.is_rewritten(buffer) };
-        let streamed = long && length <= route.stream_limit && is_rewritten();
+        let streamed = long && length <= route.stream_limit && {
+            let made_up = [History::Unknown, History::Unchanged, History::Rewritten][length % 3];
+            match if transport.simulated { made_up } else { mail.reuse.history(buffer) } {
+                // Two cores that stream it beat one that gets it from memory.
+                History::Unknown => length < route.split_from,
+                History::Unchanged => false,
+                History::Rewritten => true,
+            }
+        };
         let eager = (!long || streamed && length <= UNASKED) && account.credit >= cost(length);
         // Whether a send waits for its receive must not depend on what its buffer holds.
         let synchronous = synchronous || long;

@@ -246,6 +246,8 @@ impl Board {
                 return seen;
             }
             glances -= 1;
+            // Looking too often would take the line away from its writer.
+            std::hint::spin_loop();
         }
     }
 
