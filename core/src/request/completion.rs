@@ -98,7 +98,11 @@ impl Process {
     pub fn cancel(&self, request: Request) -> Result<()> {
         let mut engine = self.engine();
         let round = engine.mail.requests.current(request)?;
-        engine.cancel(round)
+        let to_itself = |work: &Work| matches!(work, Work::Sending { peer, .. } if *peer == self.own());
+        let is_local = engine.mail.requests.get(round).is_some_and(|slot| to_itself(&slot.work));
+        engine.cancel(round)?;
+        // Programs count on knowing the fate of a send to their own rank at once: pass the question, then the answer.
+        (0..2 * u8::from(is_local)).try_for_each(|_| engine.progress().map(drop))
     }
 
     /// `MPI_Request_free`: the operation goes on to its end, unobserved.

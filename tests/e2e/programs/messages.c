@@ -145,6 +145,17 @@ static void lists_skip_null_and_inactive_requests(void) {
     MPI_Request_free(&list[1]);
 }
 
+static void a_send_to_oneself_is_cancelled_at_once(void) {
+    int done, cancelled;
+    MPI_Request request;
+    MPI_Status status;
+    MPI_Issend(&rank, 1, MPI_INT, 0, 0, WORLD, &request);
+    MPI_Cancel(&request);
+    MPI_Test(&request, &done, &status);
+    MPI_Test_cancelled(&status, &cancelled);
+    expect(done && cancelled, true);
+}
+
 static void split_orders_ranks_by_key(void) {
     MPI_Comm half;
     int mine, members;
@@ -163,6 +174,7 @@ static const Case CASES[] = {
     CASE(the_null_process_answers_at_once, .ranks = 1),
     CASE(probes_see_and_take_messages, .ranks = 2),
     CASE(lists_skip_null_and_inactive_requests, .ranks = 1),
+    CASE(a_send_to_oneself_is_cancelled_at_once, .ranks = 1),
     CASE(split_orders_ranks_by_key, .ranks = 3),
 };
 
