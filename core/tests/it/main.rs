@@ -2,6 +2,7 @@
 
 mod communicators;
 mod deadlock;
+mod files;
 mod job;
 mod migration;
 mod point_to_point;

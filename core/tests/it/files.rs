@@ -1,0 +1,77 @@
+//! Gathered file access on the simulator, where messages take every legal order and sends may wait for their receives.
+
+use std::os::unix::fs::FileExt;
+
+use weft_core::datatype::{Basic, Buffer, Datatype};
+use weft_core::file::{Data, Direction, File, Mode, Position, Representation, View};
+use weft_core::{Comm, Result};
+use weft_sim::{Job, seeds};
+
+const BYTE: &Datatype = Datatype::basic(Basic::Byte);
+const BLOCKS: usize = 6;
+/// Each rank's blocks share their last byte with the next rank's.
+const BLOCK: usize = 5;
+/// The distance between tiles. An access spans two, so it ends only if its rounds skip the hole.
+const TILE: usize = 1 << 36;
+
+fn content(offset: usize) -> u8 {
+    (offset % 251 + 1) as u8
+}
+
+/// Where a byte of a rank's view lies. The last place in each cycle belongs to nobody.
+fn offset(rank: usize, ranks: usize, position: usize) -> usize {
+    let (tile, block) = (position / (BLOCKS * BLOCK), position / BLOCK % BLOCKS);
+    tile * TILE + (block * (ranks + 1) + rank) * (BLOCK - 1) + position % BLOCK
+}
+
+fn data(bytes: &mut [u8]) -> Data {
+    // SAFETY: the test waits for each access before it touches the bytes again.
+    Data { buffer: unsafe { Buffer::from_raw(bytes.as_mut_ptr(), bytes.len()) }, datatype: BYTE.clone(), address: 0 }
+}
+
+/// Two writes under way at once, then one read.
+fn write_and_read(world: &Comm, path: &std::path::Path, seed: u64) -> Result<()> {
+    let (rank, ranks) = (world.rank().0 as usize, world.size() as usize);
+    let hints = |key: &str| match key {
+        "cb_buffer_size" => Some((7 + seed * 13 % 90).to_string()),
+        "cb_nodes" => Some((1 + seed % 5).to_string()),
+        _ => None,
+    };
+    let file = File::open(world, path, Mode { read: true, write: true, create: true, ..Mode::default() }, &hints)?;
+    let tile =
+        Datatype::vector(BLOCKS, BLOCK, ((ranks + 1) * (BLOCK - 1)) as isize, BYTE)?.resized(0, TILE as isize)?;
+    file.set_view(View::new(offset(rank, ranks, 0) as u64, BYTE, &tile, Representation::Native), false, &|_| None)?;
+
+    let mut mine: Vec<u8> = (0..2 * BLOCKS * BLOCK).map(|position| content(offset(rank, ranks, position))).collect();
+    let (first, second) = mine.split_at_mut((seed as usize + 11 * rank) % (2 * BLOCKS * BLOCK));
+    let start = |part| file.start_all(Direction::Write, Position::Individual, data(part));
+    for request in [start(first)?, start(second)?].into_iter().rev() {
+        world.process().wait(request)?.into_result()?;
+    }
+    file.set_atomic(false)?;
+
+    let mut back = vec![0; mine.len() + 3];
+    assert_eq!(file.access_all(Direction::Read, Position::At(0), data(&mut back))?, mine.len());
+    assert_eq!(back[..mine.len()], mine);
+    file.close()
+}
+
+#[test]
+fn gathered_accesses_that_overlap_and_leave_holes_reach_their_places() {
+    for seed in seeds(24) {
+        let ranks = [2, 3, 4, 7, 8, 17][seed as usize % 6];
+        let file = tempfile::NamedTempFile::new().unwrap();
+        Job::random(seed, ranks as u32).run(|world| write_and_read(world, file.path(), seed));
+
+        for tile in 0..2 {
+            let mut expected = vec![0; offset(ranks - 1, ranks, BLOCKS * BLOCK - 1) + 1];
+            for (rank, position) in (0..ranks).flat_map(|rank| (0..BLOCKS * BLOCK).map(move |at| (rank, at))) {
+                let at = offset(rank, ranks, position);
+                expected[at] = content(tile * TILE + at);
+            }
+            let mut actual = vec![0; expected.len()];
+            file.as_file().read_exact_at(&mut actual, (tile * TILE) as u64).unwrap();
+            assert_eq!(actual, expected, "seed {seed}, tile {tile}");
+        }
+    }
+}
