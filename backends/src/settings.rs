@@ -67,6 +67,9 @@ settings! {
     REDUCE_SCATTER: Kind::Keyword(&["auto", "halving", "pairwise"]), "auto",
         "Forces the algorithm of `MPI_Reduce_scatter` and `MPI_Reduce_scatter_block`.";
     SCAN: Kind::Keyword(&["auto", "doubling", "chain"]), "auto", "Forces the algorithm of `MPI_Scan` and `MPI_Exscan`.";
+    PROFILE: Kind::Switch, "off", "Whether a table of the job's calls, bytes and waits is printed at its end.";
+    TRACE: Kind::Text, "", "A file to write the job's timeline to, in the Trace Event JSON format that Perfetto opens.";
+    TRACE_EVENTS: Kind::Number, "500000", "How many events each rank keeps for the timeline, at 64 bytes each.";
     DEADLOCK: Kind::Switch, "on",
         "Whether a job in which every rank waits in vain is ended with a report. Needs Weft's `mpiexec`, or ranks as threads.";
     CC: Kind::Text, "cc", "The compiler that `mpicc` runs.";

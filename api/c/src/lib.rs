@@ -20,6 +20,7 @@ pub mod group;
 pub mod handle;
 pub mod info;
 pub mod name;
+mod observed;
 pub mod point;
 pub mod rank;
 pub mod reduction;
@@ -57,6 +58,7 @@ pub mod export {
         argument::{Argument, RawStatus},
         error::{raise, unsupported, unsupported_tool},
         handle::RawHandles,
+        observed::{is_recorded, observe, stated},
         rank::current as running,
     };
 }

@@ -28,6 +28,7 @@ impl Comm {
     /// Every call into the core goes through here.
     #[inline(always)]
     pub(crate) fn call<T>(&self, name: &'static str, body: impl FnOnce() -> weft_core::Result<T>) -> Result<T> {
+        let _span = self.job.process.observe(name, None);
         body().map_err(|error| self.job.failed(name, error))
     }
 

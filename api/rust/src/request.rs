@@ -17,6 +17,7 @@ pub(crate) struct Flight {
 
 impl Flight {
     pub fn is_done(&self, job: &Job) -> Result<bool> {
+        let _span = job.process.observe("is_done", Some(0));
         let state =
             job.process.test_for(|| Ok(Some(job.process.state(self.id)?).filter(|state| *state != State::Pending)));
         Ok(state.map_err(|error| job.failed(self.call, error))?.is_some())
@@ -24,6 +25,7 @@ impl Flight {
 
     /// Afterwards the operation is over or the job has ended, whatever the result.
     pub fn wait(&mut self, job: &Job) -> Result<Status> {
+        let _span = job.process.observe("wait", Some(0));
         let completion = job.process.wait(std::mem::replace(&mut self.id, Id::NULL));
         let status = completion.and_then(|completion| Status::new(completion.into_result()?, self.element));
         status.map_err(|error| job.failed(self.call, error))
@@ -115,6 +117,8 @@ impl<T: Pod> Request<T> {
         if requests.iter().any(|request| request.job.process.own() != job.process.own()) {
             return Err(job.failed("wait_any", weft_core::error!(Arg, "the requests belong to different ranks")));
         }
+        let process = job.process.clone();
+        let _span = process.observe("wait_any", Some(0));
         let ids: Vec<Id> = requests.iter().map(|request| request.flight.id).collect();
         let done = job.process.wait_some(&ids, 1).map_err(|error| job.failed("wait_any", error))?;
         done.first().map(|place| requests.remove(*place).wait()).transpose()

@@ -173,6 +173,29 @@ impl Reduction {
 }
 
 impl Collective {
+    /// For a profile: the bytes that this rank puts in; for a broadcast or a scatter, those that it ends with.
+    pub(super) fn own_bytes(&self, comm: &Comm) -> usize {
+        let all = |blocks: &Blocks| blocks.buffers().iter().map(Buffer::len).sum();
+        let own = |block: &Option<Buffer>, blocks: &Blocks| match (block, blocks) {
+            (Some(block), _) => block.len(),
+            (None, Blocks::Even(whole)) => whole.len() / comm.size() as usize,
+            (None, Blocks::Listed(blocks)) => blocks.get(comm.rank().0 as usize).map_or(0, Buffer::len),
+        };
+        match self {
+            Self::Barrier | Self::Aside => 0,
+            Self::Broadcast { data, .. } | Self::NeighbourAllgather { send: data, .. } => data.len(),
+            Self::Gather { send, receive, .. } | Self::Allgather { send, receive } => own(send, receive),
+            Self::Scatter { send, receive, .. } => own(receive, send),
+            Self::Alltoall { send, receive } => all(send.as_ref().unwrap_or(receive)),
+            Self::NeighbourAlltoall { send, .. } => all(send),
+            Self::Reduce { reduction, .. }
+            | Self::ReduceScatter { reduction, .. }
+            | Self::Allreduce(reduction)
+            | Self::Scan(reduction)
+            | Self::Exscan(reduction) => reduction.send.as_ref().unwrap_or(&reduction.receive).len(),
+        }
+    }
+
     #[inline(always)]
     pub(super) fn check(&self, comm: &Comm) -> Result<Check> {
         match self {

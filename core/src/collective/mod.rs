@@ -139,6 +139,7 @@ impl Comm {
     }
 
     async fn carry_out(&self, collective: &Collective, ticket: Ticket, hook: &Hook, turn: Option<Turn>) -> Result<()> {
+        self.process().recorder().inspect(|recorder| recorder.collective(collective.own_bytes(self)));
         let party = Party::new(self, ticket, self.layout());
         let held = match turn {
             Some(turn) => Some(hook.wait_for(turn, self.process()).await),

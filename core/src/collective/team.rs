@@ -176,6 +176,7 @@ impl Team {
         let call = work.for_backend(check, &mismatch);
         let (mut engine, mut spins) = match self.process.own_engine() {
             Some(engine) => (engine, if self.process.is_crowded() { 0 } else { EXPRESS_SPINS }),
+            None if self.process.is_recorded() => return Ok(false),
             None => (self.process.engine(), 0),
         };
         engine.answer()?;

@@ -22,6 +22,7 @@ use crate::dynamic::Relations;
 use crate::launch::{self, Launcher};
 use crate::progress::{Guard, Lock, ProgressThread, Sleepers, Tasks};
 use crate::protocol::{Counts, Engine};
+use crate::recording::Recorder;
 use crate::transport::{Backends, Link, Transport};
 use crate::{Comm, Context, Envelope, Group, Result, error};
 
@@ -46,6 +47,7 @@ pub struct Process(Arc<Shared>);
 
 struct Shared {
     engine: Lock<Engine>,
+    recorder: Option<Arc<Recorder>>,
     tasks: Tasks,
     launcher: Arc<dyn Launcher>,
     settings: Arc<Settings>,
@@ -67,7 +69,7 @@ impl Process {
     pub fn start(Config { launcher, settings, backends }: Config) -> Result<Self> {
         let (launcher, settings) = (Arc::<dyn Launcher>::from(launcher), Arc::new(settings));
         let nodes: Arc<[u32]> = launcher.nodes()?.into();
-        let identity = startup::identify(&*launcher, &nodes, settings.clone())?;
+        let (identity, wishes) = startup::identify(&*launcher, &nodes, settings.clone())?;
         let (own, crowded) = (identity.own, identity.crowded);
         if own.index() == 0 {
             settings.warnings().iter().for_each(|warning| settings.log(Level::Warn, own, format_args!("{warning}")));
@@ -78,12 +80,16 @@ impl Process {
         let threaded = settings.is(&settings::PROGRESS, "thread");
         let mut engine = Engine::new(transport, Sleepers::new()?);
         engine.open(Context::RESERVED);
+        let recorder = Recorder::new(own, wishes, &settings)?;
+        engine.mail.recorder = recorder.clone();
         if alone {
             engine.witness.library_threads = threads::all().unwrap_or_default();
             engine.witness.library_threads.retain(|thread| *thread != threads::own());
         }
         let process = Self(Arc::new(Shared {
-            engine: Lock::new(engine, !threaded),
+            // The express paths need the bias, and have no hooks for a recorder.
+            engine: Lock::new(engine, !threaded && recorder.is_none()),
+            recorder,
             tasks: Tasks::default(),
             patience: Duration::from_micros(settings.number(&settings::SPIN_MICROSECONDS).unwrap_or(0) as u64),
             launcher,
@@ -232,6 +238,11 @@ impl Process {
 
     pub(crate) fn relations(&self) -> &Relations {
         &self.0.relations
+    }
+
+    #[inline(always)]
+    pub(crate) fn recorder(&self) -> Option<&Recorder> {
+        self.0.recorder.as_deref()
     }
 
     /// How long a wait keeps its core.

@@ -48,6 +48,7 @@ impl Process {
         self.block_on(world.while_leaving(Operation::Finalize, self.barrier()))?;
         world.conclude(Operation::Finalize).and_then(|()| collective::unreceived(self))?;
         self.report_leftovers();
+        self.publish_record()?;
         self.engine().mail.finalizing = true;
         self.engine().mail.say_farewell();
         self.drain()?;

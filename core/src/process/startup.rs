@@ -9,10 +9,11 @@ use weft_backend::settings::Settings;
 use weft_backend::{Key, Peer};
 
 use crate::launch::{Launcher, Scheduler};
+use crate::recording::Wishes;
 use crate::{Result, error};
 
 /// Every rank of the job calls this.
-pub fn identify(launcher: &dyn Launcher, nodes: &[u32], settings: Arc<Settings>) -> Result<Identity> {
+pub fn identify(launcher: &dyn Launcher, nodes: &[u32], settings: Arc<Settings>) -> Result<(Identity, Wishes)> {
     let (rank, job_size) = (launcher.rank(), launcher.size());
     if job_size > Peer::MAX_RANKS || rank >= job_size || nodes.len() != job_size as usize {
         let (places, most) = (nodes.len(), Peer::MAX_RANKS);
@@ -24,24 +25,26 @@ pub fn identify(launcher: &dyn Launcher, nodes: &[u32], settings: Arc<Settings>)
     if rank == 0 {
         let mut secret = [0; 24];
         getrandom(&mut secret, GetRandomFlags::empty()).map_err(|cause| error!(Other, "no random key: {cause}"))?;
-        launcher.put("job", &secret)?;
+        launcher.put("job", &[&[Wishes::of(&settings).to_byte()], &secret[..]].concat())?;
     }
     let own_cores = allowed_cores();
     launcher.put("cores", &own_cores.iter().flat_map(|core| core.to_le_bytes()).collect::<Vec<u8>>())?;
     launcher.fence()?;
 
-    let secret = launcher.get(0, "job")?;
+    let published = launcher.get(0, "job")?;
+    let (wishes, secret) = published.split_first().unwrap_or((&0, &[]));
     let parts = secret.split_first_chunk().and_then(|(number, key)| Some((*number, key.try_into().ok()?)));
     let (number, bytes) = parts.ok_or_else(|| error!(Other, "rank 0 published a malformed key"))?;
     let neighbours: Vec<u32> = (0..job_size).filter(|other| nodes[*other as usize] == nodes[rank as usize]).collect();
-    Ok(Identity {
+    let identity = Identity {
         own: Peer(launcher.scheduler().map_or(u64::from_le_bytes(number), Scheduler::job_number)).sibling(rank),
         job_size,
         node_size: neighbours.len() as u32,
         key: Key { bytes },
         crowded: is_crowded(launcher, &neighbours, own_cores)?,
         settings,
-    })
+    };
+    Ok((identity, Wishes::from_byte(*wishes)))
 }
 
 fn allowed_cores() -> Vec<u16> {

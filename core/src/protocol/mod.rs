@@ -19,6 +19,8 @@ mod reuse;
 mod send;
 mod wire;
 
+use std::sync::Arc;
+
 use weft_backend::{Peer, PeerMap};
 
 pub use express::Express;
@@ -32,6 +34,7 @@ use reuse::Reuse;
 use crate::deadlock::Witness;
 use crate::matching::Matching;
 use crate::progress::Sleepers;
+use crate::recording::Recorder;
 use crate::request::table::Requests;
 use crate::transport::{Link, Transport};
 use crate::{Error, Request, Result};
@@ -68,6 +71,7 @@ pub struct Mail {
     /// Warnings for the log.
     pub warnings: Vec<String>,
     pub counts: Counts,
+    pub recorder: Option<Arc<Recorder>>,
 }
 
 pub struct Engine {
@@ -98,6 +102,7 @@ impl Engine {
             events: 0,
             warnings: Vec::new(),
             counts: Counts::default(),
+            recorder: None,
         };
         Self { transport, mail, sleepers, witness: Witness::default(), turns: 1 }
     }

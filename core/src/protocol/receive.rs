@@ -82,13 +82,18 @@ impl Engine {
         };
         let (envelope, message) = *probed;
         let receive = requests.insert(envelope.context, Work::Receiving, buffer.clone(), 0)?.id();
+        self.mail.recorder.iter().for_each(|recorder| recorder.receiving(receive));
         self.mail.join(receive, &envelope, message);
         self.answer().map(|()| receive)
     }
 
     /// Makes a communicator visible, with the messages that came for it early.
     pub fn open(&mut self, context: Context) {
-        self.mail.counts.migrated += self.mail.matching.open(context) as u64;
+        let Mail { counts, matching, recorder, .. } = &mut self.mail;
+        counts.migrated += matching.open(context) as u64;
+        if let Some(recorder) = recorder {
+            matching.messages_in(context).for_each(|(envelope, message)| recorder.migrated(envelope, message.length()));
+        }
     }
 
     /// Ends a communicator. Receives that are posted on it still match.
@@ -104,6 +109,9 @@ impl Mail {
     pub(super) fn receive(&mut self, pattern: &Pattern, buffer: &Buffer) -> Result<Request> {
         let slot = self.requests.insert(pattern.context, Work::Receiving, buffer.clone(), 0)?;
         let receive = slot.id();
+        if let Some(recorder) = self.recorder.as_ref().filter(|_| pattern.context.lane_number() == 0) {
+            recorder.receiving(receive);
+        }
         match self.matching.take_message(pattern) {
             None => slot.work = Work::Posted { pattern: *pattern, place: self.matching.post(pattern, receive) },
             Some((envelope, message)) => self.join(receive, &envelope, message),
@@ -134,6 +142,7 @@ impl Mail {
             ));
         }
         self.counts.unexpected += 1;
+        self.recorder.iter().for_each(|recorder| recorder.unexpected(&envelope, message.length()));
         self.matching.keep(envelope, message);
     }
 
@@ -164,6 +173,7 @@ impl Mail {
     ) -> usize {
         let slot = self.requests.get(receive).expect("a matched receive is alive");
         let wanted = length.min(slot.buffer.len());
+        self.recorder.iter().for_each(|recorder| recorder.matched(receive, from, envelope, wanted));
         // What a posted receive was doing owns nothing.
         std::mem::forget(std::mem::replace(&mut slot.work, Work::Receiving));
         slot.remaining = length;

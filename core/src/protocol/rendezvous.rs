@@ -14,8 +14,9 @@ use weft_backend::{Outcome, Peer, Transfer};
 use super::Mail;
 use super::outbox::Outgoing;
 use super::wire::{Accept, Header, Offer, kind};
+use crate::request::table::Slot;
 use crate::transport::{MemoryKey, Region, Transport};
-use crate::{Request, Result, error};
+use crate::{Envelope, Request, Result, error};
 
 /// Marks the tokens of this module. Any other token is a request, which its completion counts down by one.
 const TOKEN: u64 = 1 << 63;
@@ -198,6 +199,14 @@ fn step(mail: &mut Mail, transport: &mut Transport, id: usize) -> Result<Outcome
 /// Tells the peer what has moved, and has the rest streamed.
 fn finish(mail: &mut Mail, transport: &mut Transport, id: usize) -> Result<()> {
     let part = mail.transfers.parts.remove(id);
+    if let Some(recorder) = &mail.recorder
+        && part.stage == Stage::Getting
+        && part.rest.is_empty()
+        && let Some(Slot { completion, region: Some(_), .. }) = mail.requests.get(part.local)
+    {
+        let envelope = Envelope { context: completion.context, check: completion.status.check, ..Envelope::default() };
+        recorder.copied_once(&envelope, completion.status.bytes);
+    }
     if part.moved > 0 || part.rest.is_empty() {
         mail.settle_remote(part.peer, part.remote, part.moved, part.local);
         mail.requests.settle(part.local, part.moved);

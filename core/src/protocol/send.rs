@@ -25,7 +25,10 @@ impl Engine {
         synchronous: bool,
         may_wait: bool,
     ) -> Result<Request> {
-        if !synchronous && let Some(send) = self.send_express(peer, || *envelope, buffer, may_wait) {
+        if !synchronous
+            && self.mail.recorder.is_none()
+            && let Some(send) = self.send_express(peer, || *envelope, buffer, may_wait)
+        {
             return Ok(send);
         }
         self.queue_send(peer, envelope, buffer, synchronous, may_wait)
@@ -63,6 +66,10 @@ impl Engine {
             }
         };
         let eager = (!long || streamed && length <= UNASKED) && account.credit >= cost(length);
+        let recorded = mail.recorder.as_ref().map(|recorder| {
+            recorder.sending(peer, envelope, length, eager && !long, transport.backend(route.link).name())
+        });
+        let envelope = recorded.as_ref().unwrap_or(envelope);
         // Whether a send waits for its receive must not depend on what its buffer holds.
         let synchronous = synchronous || long;
         let work = Work::Sending { peer, envelope: *envelope, revocable: synchronous || !eager };
@@ -108,6 +115,7 @@ impl Engine {
             Work::Posted { pattern, place } => {
                 slot.completion.status.cancelled = true;
                 mail.matching.unpost(pattern.context, place);
+                mail.recorder.iter().for_each(|recorder| recorder.cancelled(request));
                 mail.requests.complete(request);
             }
             Work::Sending { peer, envelope, revocable: true } => {

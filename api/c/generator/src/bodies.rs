@@ -1,14 +1,23 @@
 //! Finds the functions that `weft-c` has: each line of its sources that starts with `pub fn MPI`.
 
-use std::{collections::BTreeMap, fs, io, path::Path};
+use std::{
+    collections::{BTreeMap, BTreeSet},
+    fs, io,
+    path::Path,
+};
 
 use crate::function::Function;
 
-/// The Rust path of each body, by its MPI name.
-pub struct Bodies(BTreeMap<String, String>);
+#[derive(Default)]
+pub struct Bodies {
+    /// The Rust path of each body, by its MPI name.
+    paths: BTreeMap<String, String>,
+    /// The names of those that are marked `#[inline(always)]`.
+    inlined: BTreeSet<String>,
+}
 
 pub fn find(sources: &Path) -> io::Result<Bodies> {
-    let mut bodies = Bodies(BTreeMap::new());
+    let mut bodies = Bodies::default();
     bodies.search(sources, "weft_c")?;
     Ok(bodies)
 }
@@ -22,9 +31,13 @@ impl Bodies {
             if path.is_dir() {
                 self.search(&path, &module)?;
             } else if path.extension().is_some_and(|extension| extension == "rs") {
-                for line in fs::read_to_string(&path)?.lines().filter(|line| line.starts_with("pub fn MPI")) {
+                let text = fs::read_to_string(&path)?;
+                for (above, line) in
+                    text.lines().zip(text.lines().skip(1)).filter(|(_, line)| line.starts_with("pub fn MPI"))
+                {
                     let name = line["pub fn ".len()..].split(['(', '<']).next().unwrap_or_default();
-                    if let Some(other) = self.0.insert(name.to_owned(), format!("{module}::{name}")) {
+                    self.inlined.extend((above == "#[inline(always)]").then(|| name.to_owned()));
+                    if let Some(other) = self.paths.insert(name.to_owned(), format!("{module}::{name}")) {
                         return Err(io::Error::other(format!("{name} is written twice: {other}, and in {module}")));
                     }
                 }
@@ -35,10 +48,15 @@ impl Bodies {
 
     /// A large-count form shares the body of the small one, unless it has its own.
     pub fn of(&self, function: &Function) -> Option<&str> {
-        self.0.get(&function.name).or_else(|| self.0.get(function.stem)).map(String::as_str)
+        self.paths.get(&function.name).or_else(|| self.paths.get(function.stem)).map(String::as_str)
+    }
+
+    /// Whether it is on a fast path, where even a jump counts.
+    pub fn is_inlined(&self, function: &Function) -> bool {
+        self.inlined.contains(&function.name)
     }
 
     pub fn names(&self) -> impl Iterator<Item = &str> {
-        self.0.keys().map(String::as_str)
+        self.paths.keys().map(String::as_str)
     }
 }

@@ -7,6 +7,7 @@ use crate::{
     bodies::Bodies,
     constant::{self, Value},
     function::{self, Function, Parameter},
+    observed,
 };
 
 pub fn rust(abi: Abi, bodies: &Bodies) -> String {
@@ -25,7 +26,18 @@ pub fn rust(abi: Abi, bodies: &Bodies) -> String {
         let declare = |parameter: &Parameter| format!("r#{}: {}", parameter.name, raw_type(abi, parameter));
         let parameters = function.parameters.iter().map(declare).collect::<Vec<_>>().join(", ");
         let returns = value_type(abi, function.returns.unwrap_or("int"));
-        let (name, body) = (&function.name, body(&function, bodies.of(&function)));
+        let (name, mut body) = (&function.name, body(&function, bodies.of(&function)));
+        if let Some(bytes) = observed::bytes(&function) {
+            let names: Vec<_> = function.parameters.iter().map(|parameter| format!("r#{}", parameter.name)).collect();
+            let (names, stem) = (names.join(", "), function.stem);
+            let inline = if bodies.is_inlined(&function) { "always" } else { "never" };
+            text += &format!(
+                "#[inline({inline})]\nunsafe extern \"C\" fn plain_{name}({parameters}) -> i32 {{\n{body}\n}}\n\
+                 #[cold]\n#[inline(never)]\nunsafe extern \"C\" fn observed_{name}({parameters}) -> i32 {{\n    \
+                 let _span = observe({stem:?}, {bytes});\n    plain_{name}({names})\n}}\n"
+            );
+            body = format!("    if is_recorded() {{ observed_{name}({names}) }} else {{ plain_{name}({names}) }}");
+        }
         text += &format!(
             "#[unsafe(no_mangle)]\nunsafe extern \"C\" fn P{name}({parameters}) -> {returns} {{\n{body}\n}}\n"
         );

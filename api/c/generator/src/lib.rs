@@ -10,6 +10,7 @@ mod function;
 mod header;
 mod linker;
 mod missing;
+mod observed;
 
 use std::{env, fs, io, path::Path};
 

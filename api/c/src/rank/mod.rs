@@ -96,6 +96,7 @@ impl Local {
             Some((crew, config)) => (crew.start(config)?, None),
             None => Process::start(Config::from_environment()?).and_then(|it| Ok((it.clone(), it.meet_parent()?)))?,
         };
+        crate::observed::note(&process);
         let named = |comm, name| Communicator { name: Name::new(name), ..Communicator::new(comm, Handler::default()) };
         let facts = Facts {
             tag_ub: Tag::MAX.0,

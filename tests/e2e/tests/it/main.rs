@@ -12,6 +12,7 @@ mod hosts;
 mod installation;
 mod launching;
 mod packages;
+mod recording;
 mod rust;
 mod scale;
 mod threads;

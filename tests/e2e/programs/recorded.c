@@ -1,0 +1,49 @@
+/* A program whose profile and trace are known exactly. See check.h for usage. */
+#include "check.h"
+
+enum { LARGE = MiB };
+
+static void known(void) {
+    int *data = blank(LARGE), *more = blank(LARGE), flag;
+    MPI_Request request;
+    if (rank == 0) {
+        /* Five that come before their receives, and three that find theirs posted. */
+        for (int i = 0; i < 5; i++) MPI_Send(data, 10, MPI_INT, 1, 1, WORLD);
+        MPI_Irecv(NULL, 0, MPI_INT, 1, 2, WORLD, &request);
+        MPI_Barrier(WORLD);
+        MPI_Wait(&request, MPI_STATUS_IGNORE);
+        nap(200);
+        for (int i = 0; i < 3; i++) MPI_Send(data, LARGE, MPI_INT, 1, 3, WORLD);
+    } else {
+        MPI_Request large[3];
+        MPI_Barrier(WORLD);
+        if (rank == 1) {
+            for (int i = 0; i < 5; i++) MPI_Recv(data, 1000, MPI_INT, MPI_ANY_SOURCE, 1, WORLD, MPI_STATUS_IGNORE);
+            for (int i = 0; i < 3; i++) MPI_Irecv(blank(LARGE), LARGE, MPI_INT, 0, 3, WORLD, &large[i]);
+            MPI_Ssend(NULL, 0, MPI_INT, 0, 2, WORLD);
+            MPI_Waitall(3, large, MPI_STATUSES_IGNORE);
+        }
+    }
+    for (int i = 0; i < 40; i++) MPI_Allreduce(data, more, 2, MPI_INT, MPI_SUM, WORLD);
+    for (int i = 0; i < 1000; i++) MPI_Iprobe(MPI_ANY_SOURCE, 9, WORLD, &flag, MPI_STATUS_IGNORE);
+
+    MPI_File file;
+    MPI_File_open(WORLD, "data", MPI_MODE_CREATE | MPI_MODE_WRONLY, MPI_INFO_NULL, &file);
+    MPI_File_write_at_all(file, rank * 100, data, 25, MPI_INT, MPI_STATUS_IGNORE);
+    MPI_File_close(&file);
+}
+
+/* Rank 1 finishes making the communicator only after a message on it has come. */
+static void early(void) {
+    MPI_Comm comm;
+    MPI_Request request;
+    if (rank == 1) nap(300);
+    MPI_Comm_idup(WORLD, &comm, &request);
+    MPI_Wait(&request, MPI_STATUS_IGNORE);
+    if (rank == 0) MPI_Send(&rank, 1, MPI_INT, 1, 0, comm);
+    if (rank == 1) MPI_Recv(blank(1), 1, MPI_INT, 0, 0, comm, MPI_STATUS_IGNORE);
+}
+
+static const Case CASES[] = {CASE(known, .ranks = 3), CASE(early, .ranks = 2)};
+
+int main(int argc, char **argv) { return check_main(argc, argv, CASES, LENGTH(CASES)); }
