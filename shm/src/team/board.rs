@@ -19,9 +19,7 @@ const DEPTH: usize = 8;
 /// The bytes that a member can publish in one step.
 pub const ROOM: usize = 128 << 10;
 /// Up to this many lie in the cell itself.
-const IN_CELL: usize = 48;
-/// Up to this many fit the express line.
-pub const EXPRESS: usize = 8;
+pub const IN_CELL: usize = 48;
 /// A little more than `ROOM`, so that the starts of the areas do not compete for one set of the cache.
 const STRIDE: usize = ROOM + 512;
 
@@ -40,16 +38,8 @@ struct Desk {
     drowsy: Apart<AtomicBool>,
 }
 
-#[repr(C)]
-struct Half {
-    mark: AtomicU64,
-    bytes: UnsafeCell<[u8; EXPRESS]>,
-}
-
-#[repr(C)]
+#[repr(C, align(128))]
 struct Header {
-    /// One line for both members of a pair, by member and turn. Taking it to write also brings the other's news.
-    express: Apart<[[Half; 2]; 2]>,
     /// How many members are drowsy.
     sleepers: AtomicU32,
     /// Taken by the first member to find a mismatch, who then fills in `sides` and `broken`.
@@ -85,8 +75,6 @@ pub struct Board {
     check: u64,
     /// This member's latest marks, by cell.
     marks: [u64; DEPTH],
-    /// Which half of its part of the express line this member wrote last.
-    turn: usize,
     /// Whether the collective is one in which a pair swap two areas in every step, so that each writes to the lines
     /// that it has just read; and whether such steps have been odd in number.
     swaps: bool,
@@ -112,7 +100,7 @@ impl Board {
         // SAFETY: the caller's promise.
         let (desks, areas) = unsafe { (header.add(1).cast::<Desk>(), header.add(1).cast::<Desk>().add(size)) };
         let (areas, free_until, marks) = (areas.as_ptr().cast(), DEPTH as u32, [0; DEPTH]);
-        let (step, digest, check, turn, drowsy) = (0, 0, 0, 0, false);
+        let (step, digest, check, drowsy) = (0, 0, 0, false);
         Self {
             header,
             desks,
@@ -124,7 +112,6 @@ impl Board {
             digest,
             check,
             marks,
-            turn,
             swaps: false,
             swapped: 0,
             drowsy,
@@ -154,10 +141,15 @@ impl Board {
     #[inline(always)]
     pub fn room(&self, member: usize, step: u32, length: usize) -> *mut u8 {
         match length {
-            ..=IN_CELL => self.cell(member, step).bytes.get().cast(),
+            ..=IN_CELL => self.cell_room(member, step),
             _ if self.swaps => self.areas.wrapping_add((2 * DEPTH + (member + self.swapped) % 2) * STRIDE),
             _ => self.areas.wrapping_add((member * DEPTH + step as usize % DEPTH) * STRIDE),
         }
+    }
+
+    #[inline(always)]
+    pub fn cell_room(&self, member: usize, step: u32) -> *mut u8 {
+        self.cell(member, step).bytes.get().cast()
     }
 
     /// Names the collective to which the next steps belong. It is `mutual` if in each step every member awaits all.
@@ -205,19 +197,9 @@ impl Board {
     /// Ends this member's writing in this step. Returns whether any member may be asleep.
     #[inline(always)]
     pub fn publish(&self) -> bool {
-        self.mark_cell();
-        self.has_sleepers()
-    }
-
-    #[inline(always)]
-    fn mark_cell(&self) {
         let cell = self.cell(self.own, self.step);
         cell.check.store(self.check, Relaxed);
         cell.mark.store(self.marks[self.step as usize % DEPTH], Release);
-    }
-
-    #[inline(always)]
-    fn has_sleepers(&self) -> bool {
         fence(SeqCst);
         self.header().sleepers.load(Relaxed) != 0
     }
@@ -229,35 +211,25 @@ impl Board {
     /// Whether a member has published `step`, which is one of this member's last `DEPTH`.
     #[inline(always)]
     pub fn has_reached(&self, member: usize, step: u32) -> Result<(), Halt> {
-        self.judge(self.cell(member, step).mark.load(Acquire), member, step)
+        let mark = self.cell(member, step).mark.load(Acquire);
+        match mark as u32 {
+            _ if mark == self.marks[step as usize % DEPTH] => Ok(()),
+            published if published == step => Err(Halt::Mismatch(member)),
+            published if is_before(published, step) => Err(Halt::Early),
+            _ => Ok(()),
+        }
     }
 
     /// Whether a member has published this step, or does so within so many further looks.
     #[inline(always)]
-    pub fn has_arrived(&self, member: usize, glances: usize) -> Result<(), Halt> {
-        self.judge(self.watch(&self.cell(member, self.step).mark, glances), member, self.step)
-    }
-
-    #[inline(always)]
-    fn watch(&self, mark: &AtomicU64, mut glances: usize) -> u64 {
+    pub fn has_arrived(&self, member: usize, mut glances: usize) -> Result<(), Halt> {
         loop {
-            let seen = mark.load(Acquire);
-            if seen as u32 == self.step || glances == 0 {
-                return seen;
+            match self.has_reached(member, self.step) {
+                // Looking too often would take the line away from its writer.
+                Err(Halt::Early) if glances > 0 => std::hint::spin_loop(),
+                answer => return answer,
             }
             glances -= 1;
-            // Looking too often would take the line away from its writer.
-            std::hint::spin_loop();
-        }
-    }
-
-    #[inline(always)]
-    fn judge(&self, mark: u64, member: usize, step: u32) -> Result<(), Halt> {
-        match mark {
-            _ if mark == self.marks[step as usize % DEPTH] => Ok(()),
-            _ if mark as u32 == step => Err(Halt::Mismatch(member)),
-            _ if is_before(mark as u32, step) => Err(Halt::Early),
-            _ => Ok(()),
         }
     }
 
@@ -270,32 +242,6 @@ impl Board {
     /// Notes that every member has published the step before this one.
     pub fn all_have_arrived_before(&mut self) {
         self.free_until = self.step.wrapping_add(DEPTH as u32 - 2);
-    }
-
-    /// Like `publish`, for a pair that both wait for each other in this step, with bytes for the express line.
-    #[inline(always)]
-    pub fn publish_express(&mut self, bytes: [u8; EXPRESS]) -> bool {
-        self.mark_cell();
-        self.turn ^= 1;
-        let half = &self.header().express.0[self.own % 2][self.turn % 2];
-        // SAFETY: the other member has read this half, since it has published the express step after that one.
-        unsafe { half.bytes.get().write(bytes) };
-        half.mark.store(self.marks[self.step as usize % DEPTH], Release);
-        self.has_sleepers()
-    }
-
-    /// What the other member of a pair gave to `publish_express` in this step.
-    #[inline(always)]
-    pub fn read_express(&self, glances: usize) -> Result<[u8; EXPRESS], Halt> {
-        let other = (self.own + 1) % 2;
-        let half = &self.header().express.0[other][self.turn % 2];
-        // A half may be of any age, so only this very step's number means anything.
-        let mark = self.watch(&half.mark, glances);
-        if mark as u32 != self.step {
-            return Err(Halt::Early);
-        }
-        // SAFETY: the half is published, and stays until this member's next express step.
-        self.judge(mark, other, self.step).map(|()| unsafe { half.bytes.get().read() })
     }
 
     /// Says whether this member may fall asleep in the current collective. Returns whether that is news.

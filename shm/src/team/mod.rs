@@ -23,8 +23,6 @@ use crate::endpoint::Endpoint;
 pub const MAX_TEAMS: usize = 1024;
 /// The most members: an all-to-all needs a line for each in one step.
 const MAX_MEMBERS: usize = ROOM / 64;
-/// A pair's express step looks this seldom at whether the other member is in another collective.
-const PATIENCE: u32 = 256;
 
 /// What a member tells the others.
 #[derive(Clone, Copy, Pod, Zeroable)]
@@ -47,7 +45,6 @@ pub struct Team {
     members: Box<[Peer]>,
     /// The first member's segment, until it has joined.
     made: Option<Segment>,
-    attempts: u32,
     /// Set once this member has reported a mismatch.
     broken: Option<Side>,
     scratch: Vec<u8>,
@@ -81,7 +78,6 @@ impl Team {
             thresholds,
             members: members.into(),
             made,
-            attempts: 0,
             broken: None,
             scratch: Vec::new(),
         })
@@ -119,20 +115,15 @@ impl Team {
         let length = if call.operation == COLLECTIVE_BARRIER { 0 } else { call.bytes };
         match &mut self.board {
             Some(board)
-                if Plan::is_express(call.operation, length, board.size)
-                    && board.is_clear()
-                    && self.broken.is_none() =>
+                if Plan::is_brief(call.operation, length, board.size) && board.is_clear() && self.broken.is_none() =>
             {
                 board.begin_collective(call.check, false);
                 board.enter_step();
+                let wake = |board: &Board| wake(board, &self.members, endpoint);
                 // SAFETY: the caller's promise.
-                if unsafe { run::write_express(board, call.send, length) } {
-                    wake(board, &self.members, endpoint);
-                }
-                // SAFETY: the caller's promise.
-                match unsafe { run::read_express(board, call, length, self.thresholds.glances) } {
+                match unsafe { run::brief(board, call, length, self.thresholds.glances, wake) } {
                     Ok(()) => Ok(Outcome::Done),
-                    Err(_) => Ok(self.continue_express(endpoint, call, length)),
+                    Err(_) => Ok(self.continue_brief(endpoint, call, length)),
                 }
             }
             // SAFETY: the caller's promise.
@@ -141,8 +132,8 @@ impl Team {
     }
 
     #[inline(never)]
-    fn continue_express(&mut self, endpoint: &Endpoint, call: &Collective, bytes: usize) -> Outcome {
-        let run = Run::new(Collective { bytes, ..*call }, Plan { method: Method::Express, piece: bytes });
+    fn continue_brief(&mut self, endpoint: &Endpoint, call: &Collective, bytes: usize) -> Outcome {
+        let run = Run::new(Collective { bytes, ..*call }, Plan { method: Method::Staged, piece: bytes });
         self.running.insert(run).published = true;
         self.test(endpoint)
     }
@@ -157,7 +148,7 @@ impl Team {
             return Ok(Outcome::Refused);
         };
         let one_way = matches!(call.operation, COLLECTIVE_BROADCAST | COLLECTIVE_REDUCE);
-        board.begin_collective(call.check, !one_way && plan.method != Method::Express);
+        board.begin_collective(call.check, !one_way && !Plan::is_brief(call.operation, call.bytes, board.size));
         self.running = Some(Run::new(call, plan));
         Ok(match self.broken {
             Some(side) => self.fail(side),
@@ -202,16 +193,8 @@ impl Team {
                 Err(Halt::Mismatch(member)) => member,
                 Err(Halt::Early) if endpoint.is_armed() && board.set_drowsy(true) => continue,
                 Err(Halt::Early) => {
-                    if let Some(side) = board.broken_by(board.step.wrapping_add(u32::from(!run.published))) {
-                        return self.fail(side);
-                    }
-                    self.attempts = self.attempts.wrapping_add(1);
-                    let is_time = self.attempts.is_multiple_of(PATIENCE) || endpoint.is_armed();
-                    let other = board.own ^ 1;
-                    if !(run.plan.method == Method::Express && is_time && board.difference(other).is_some()) {
-                        return Outcome::Started;
-                    }
-                    other
+                    let broken = board.broken_by(board.step.wrapping_add(u32::from(!run.published)));
+                    return broken.map_or(Outcome::Started, |side| self.fail(side));
                 }
             };
             let side = board.blame(differing);

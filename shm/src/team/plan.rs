@@ -4,7 +4,7 @@ use bytemuck::{Pod, Zeroable};
 use weft_backend::Collective;
 use weft_backend::table::*;
 
-use super::board::{EXPRESS, ROOM};
+use super::board::{IN_CELL, ROOM};
 
 /// Up to this many members, everyone reads everyone.
 const FLAT: usize = 16;
@@ -37,8 +37,6 @@ pub enum Access {
 
 #[derive(Clone, Copy, PartialEq, Eq)]
 pub enum Method {
-    /// A barrier or a tiny allreduce of two members, in one line.
-    Express,
     /// One step for each piece: writers copy it to the board, and readers copy or combine it from there.
     Staged,
     /// A barrier or a small allreduce of many. Leaders combine groups of this size, and then all combine the leaders'.
@@ -57,9 +55,10 @@ pub struct Plan {
 }
 
 impl Plan {
+    /// Whether this is a barrier or an allreduce that is staged in the cells of one step.
     #[inline(always)]
-    pub fn is_express(operation: u32, bytes: usize, size: usize) -> bool {
-        matches!(operation, COLLECTIVE_BARRIER | COLLECTIVE_ALLREDUCE) && size == 2 && bytes <= EXPRESS
+    pub fn is_brief(operation: u32, bytes: usize, size: usize) -> bool {
+        matches!(operation, COLLECTIVE_BARRIER | COLLECTIVE_ALLREDUCE) && size <= FLAT && bytes <= IN_CELL
     }
 
     /// `None` if one element is more than a step can hold.
@@ -69,8 +68,8 @@ impl Plan {
         let everyone_combines = matches!(call.operation, COLLECTIVE_BARRIER | COLLECTIVE_ALLREDUCE);
         let reduces = matches!(call.operation, COLLECTIVE_REDUCE | COLLECTIVE_ALLREDUCE);
         let whole = |method| Some(Self { method, piece: bytes });
-        if Self::is_express(call.operation, bytes, size) {
-            return whole(Method::Express);
+        if Self::is_brief(call.operation, bytes, size) {
+            return whole(Method::Staged);
         }
         if everyone_combines && size > FLAT && !crowded && bytes * 2 * size.isqrt() <= limits.slice_from.min(ROOM) {
             return whole(Method::Grouped((size - 1).isqrt() + 1));

@@ -8,7 +8,7 @@ use std::ops::Range;
 use weft_backend::Collective;
 use weft_backend::table::*;
 
-use super::board::{Board, EXPRESS, Halt};
+use super::board::{Board, Halt};
 use super::direct::Direct;
 use super::plan::{Method, Plan};
 
@@ -66,35 +66,42 @@ pub unsafe fn copy(from: *const u8, to: *mut u8, bytes: usize) {
     }
 }
 
-/// Publishes an express step. Returns whether the other member may be asleep.
+/// The fast path of a brief collective, in a step that has begun: the same as a staged run's, without its state.
+/// Unless it ends, that run takes over. `wake` follows the publishing if any member may be asleep.
 ///
 /// # Safety
-/// The step has begun, and `send` has `length` bytes, which fit the express line.
+/// The call's buffers have `length` bytes, which fit a cell.
 #[inline(always)]
-pub unsafe fn write_express(board: &mut Board, send: *const u8, length: usize) -> bool {
-    let mut bytes = [0; EXPRESS];
-    // SAFETY: the caller's promise.
+pub unsafe fn brief(
+    board: &mut Board,
+    call: &Collective,
+    length: usize,
+    glances: usize,
+    wake: impl FnOnce(&Board),
+) -> Result<(), Halt> {
+    let room = board.cell_room(board.own, board.step);
+    // SAFETY: the caller's promise; the cell is this member's until it publishes. A copy of a known size is no call.
     unsafe {
         match length {
-            EXPRESS => bytes = send.cast::<[u8; EXPRESS]>().read(),
-            4 => copy(send, bytes.as_mut_ptr(), 4),
-            _ => copy(send, bytes.as_mut_ptr(), length),
+            0 => {}
+            4 => room.copy_from_nonoverlapping(call.send, 4),
+            8 => room.copy_from_nonoverlapping(call.send, 8),
+            _ => room.copy_from_nonoverlapping(call.send, length),
         }
     }
-    board.publish_express(bytes)
-}
-
-/// Ends an express step, if the other member has published it.
-///
-/// # Safety
-/// This member has published the step for this call, whose buffers have `length` bytes.
-#[inline(always)]
-pub unsafe fn read_express(board: &mut Board, call: &Collective, length: usize, glances: usize) -> Result<(), Halt> {
-    let other = board.read_express(glances)?;
+    if board.publish() {
+        wake(board);
+    }
+    for member in 0..board.size {
+        if member != board.own {
+            board.has_arrived(member, glances)?;
+        }
+    }
     board.all_have_arrived();
-    let input = |member| if member == board.own { call.send } else { other.as_ptr() };
-    // SAFETY: both inputs and the output have `length` bytes.
-    unsafe { fold(call, 2, input, call.receive, length) };
+    let input =
+        |member| if member == board.own && member < 2 { call.send } else { board.cell_room(member, board.step) };
+    // SAFETY: every member has published `length` bytes in its cell.
+    unsafe { fold(call, board.size, input, call.receive, length) };
     Ok(())
 }
 
@@ -135,7 +142,6 @@ impl Run {
         // read of the previous step was awaited in that step.
         unsafe {
             match (self.plan.method, self.second, call.operation) {
-                (Method::Express, ..) => return write_express(board, send, length),
                 (Method::Staged, _, COLLECTIVE_BROADCAST) if is_root => copy(receive, room, length),
                 (Method::Staged, _, COLLECTIVE_BROADCAST) => {}
                 (Method::Staged, _, COLLECTIVE_REDUCE) if is_root && !self.is_in_the_way(board) => {}
@@ -200,10 +206,6 @@ impl Run {
     #[inline(always)]
     pub unsafe fn read(&mut self, board: &mut Board, glances: usize) -> Result<Next, Halt> {
         let (length, send, receive) = self.piece();
-        if self.plan.method == Method::Express {
-            // SAFETY: the caller's promise.
-            return unsafe { read_express(board, &self.call, length, glances) }.map(|()| Next::Done);
-        }
         self.have_arrived(board, glances)?;
         let (call, own, size) = (&self.call, board.own, board.size);
         let room = |member| board.room(member, board.step, length).cast_const();
