@@ -83,7 +83,7 @@ pub trait Backend: Sized + Send + 'static {
     /// "busy" has cleared, and when a peer calls `wake`.
     fn arm(&mut self) -> Result<Sleep>;
 
-    /// Ends this rank's use of the transport, without waiting for any peer.
+    /// Ends this rank's use of the transport, without waiting for any peer. Segments that are still mapped stay so.
     fn close(self);
 
     /// Opens memory to peers and to this rank's own transfers. Returns the region's number, and writes the key that

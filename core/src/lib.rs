@@ -11,6 +11,7 @@ pub mod file;
 mod group;
 pub mod launch;
 mod matching;
+pub mod memory;
 mod process;
 mod progress;
 mod protocol;
@@ -18,6 +19,7 @@ mod recording;
 pub mod reduction;
 mod request;
 mod transport;
+pub mod window;
 
 pub use communicator::Comm;
 pub use envelope::{Context, Envelope, Mode, Pattern, Rank, Source, Tag};

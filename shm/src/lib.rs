@@ -145,6 +145,8 @@ impl Backend for Shm {
 
     fn close(self) {
         self.endpoint.close();
+        // What the core has not unmapped is memory that the program may still read.
+        std::mem::forget(self.segments);
     }
 
     unsafe fn register(&mut self, _: *mut u8, _: usize, _: bool, _: &mut Vec<u8>) -> Result<Option<u64>> {

@@ -1,6 +1,6 @@
 //! What a program can ask about the library and the machine, and the calls that involve no other rank.
 
-use std::{ffi::CStr, ptr};
+use std::ffi::CStr;
 
 use crate::{Address, Info, Out, Place, Result, Text, abi, error};
 
@@ -53,25 +53,6 @@ pub fn MPI_Get_hw_resource_info(hw_info: Place<Info>) -> Result {
 
 /// The standard has the library itself do nothing here; a profiler overrides it.
 pub fn MPI_Pcontrol(_level: i32) -> Result {
-    Ok(())
-}
-
-pub fn MPI_Alloc_mem(size: usize, info: Option<&Info>, baseptr: Address) -> Result {
-    const CACHE_LINE: usize = 64;
-    let asked = info.and_then(|info| info.get("mpi_minimum_memory_alignment")?.trim().parse::<usize>().ok());
-    let alignment = asked.filter(|bytes| bytes.is_power_of_two()).unwrap_or(1).max(CACHE_LINE);
-    baseptr.store(0)?;
-    let mut memory = ptr::null_mut();
-    // SAFETY: the alignment is a power of two and a multiple of a pointer's size.
-    if unsafe { libc::posix_memalign(&mut memory, alignment, size) } != 0 {
-        return Err(error!(NoMem, "cannot allocate {size} bytes"));
-    }
-    baseptr.store(memory.expose_provenance())
-}
-
-pub fn MPI_Free_mem(base: Address) -> Result {
-    // SAFETY: the program passed what `MPI_Alloc_mem` gave it.
-    unsafe { libc::free(base.pointer().cast()) };
     Ok(())
 }
 

@@ -46,6 +46,8 @@ operations! {
     TopologyCreate "a constructor of a topology",
     CommSpawn "MPI_Comm_spawn",
     WinCreate "a constructor of a window",
+    WinFence "MPI_Win_fence",
+    WinFree "MPI_Win_free",
     FileOpen "MPI_File_open",
     Finalize "MPI_Finalize",
 }

@@ -20,6 +20,7 @@ use crate::communicator::{Attachment, Partitioned};
 use crate::deadlock::threads;
 use crate::dynamic::Relations;
 use crate::launch::{self, Launcher};
+use crate::memory::Heap;
 use crate::progress::{Guard, Lock, ProgressThread, Sleepers, Tasks};
 use crate::protocol::{Counts, Engine};
 use crate::recording::Recorder;
@@ -58,6 +59,7 @@ struct Shared {
     contexts_made: AtomicU64,
     attachment: Attachment,
     partitioned: Partitioned,
+    heap: Heap,
     relations: Relations,
     /// The world and the rank alone, until the rank is finalized.
     predefined: Mutex<Option<[Comm; 2]>>,
@@ -100,6 +102,7 @@ impl Process {
             contexts_made: AtomicU64::new(0),
             attachment: Attachment::default(),
             partitioned: Partitioned::default(),
+            heap: Heap::default(),
             relations: Relations::default(),
             predefined: Mutex::default(),
             progress_thread: Mutex::default(),
@@ -230,6 +233,10 @@ impl Process {
     #[inline]
     pub(crate) fn tasks(&self) -> &Tasks {
         &self.0.tasks
+    }
+
+    pub(crate) fn heap(&self) -> &Heap {
+        &self.0.heap
     }
 
     pub(crate) fn partitioned(&self) -> &Partitioned {

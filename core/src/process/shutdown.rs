@@ -20,6 +20,7 @@ impl Process {
         if let Some(thread) = lock(&self.0.progress_thread).take() {
             thread.stop(self);
         }
+        self.release_empty_arenas();
         self.engine().mail.fail(error!(Other, "MPI has been finalized"));
         // These hold communicators, which hold the rank.
         self.tasks().clear();

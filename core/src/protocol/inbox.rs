@@ -120,6 +120,7 @@ impl Mail {
                 let account = self.outbox.existing(from)?;
                 account.credit = account.credit.checked_add(word)?;
             }
+            kind::ORDER | kind::ORDER_MORE => self.ordered(from, header, body)?,
             _ => return None,
         }
         Some(())

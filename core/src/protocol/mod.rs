@@ -12,6 +12,7 @@
 mod express;
 mod inbox;
 mod neighbours;
+mod orders;
 mod outbox;
 mod receive;
 mod rendezvous;
@@ -26,6 +27,7 @@ use weft_backend::{Peer, PeerMap};
 pub use express::Express;
 use inbox::Assembly;
 use neighbours::Neighbours;
+pub use orders::{Answers, Order, verb};
 use outbox::Outbox;
 pub use receive::Message;
 use rendezvous::Transfers;
@@ -37,6 +39,7 @@ use crate::progress::Sleepers;
 use crate::recording::Recorder;
 use crate::request::table::Requests;
 use crate::transport::{Link, Transport};
+use crate::window::Exposures;
 use crate::{Error, Request, Result};
 
 /// How many messages went each way.
@@ -58,6 +61,7 @@ pub struct Mail {
     transfers: Transfers,
     pub neighbours: Neighbours,
     reuse: Reuse,
+    pub windows: Exposures,
     /// Why the job cannot go on. Once it is set, no backend is polled and no buffer is touched.
     pub broken: Option<Error>,
     /// Set when peers may close.
@@ -95,6 +99,7 @@ impl Engine {
             transfers: Transfers::default(),
             neighbours: Neighbours::default(),
             reuse: Reuse::default(),
+            windows: Exposures::default(),
             broken: None,
             finalizing: false,
             delivered: 0,

@@ -97,7 +97,7 @@ pub struct Route {
     pub split_from: usize,
     pub pack_limit: usize,
     piece: usize,
-    largest_piece: usize,
+    pub largest_piece: usize,
 }
 
 /// This rank's dealings with one peer.
@@ -122,6 +122,11 @@ impl Account {
     #[inline]
     pub fn is_clear(&self) -> bool {
         self.queue.is_empty()
+    }
+
+    /// How many frames, or runs of frames, wait to leave.
+    pub fn backlog(&self) -> usize {
+        self.queue.len()
     }
 }
 
@@ -180,6 +185,12 @@ impl Outbox {
             account.route =
                 Route { link, short, eager_limit, stream_limit, split_from, pack_limit, piece, largest_piece };
             account.credit += window;
+            // An answer to an order may have been queued before there was a route to size its pieces.
+            for outgoing in &mut account.queue {
+                if let Body::Data { piece: unsized_piece @ 0, .. } = &mut outgoing.body {
+                    *unsized_piece = piece;
+                }
+            }
             Ok(())
         }
         let account = self.account(peer);

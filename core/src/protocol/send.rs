@@ -117,6 +117,9 @@ impl Engine {
                 mail.matching.unpost(pattern.context, place);
                 mail.recorder.iter().for_each(|recorder| recorder.cancelled(request));
                 mail.requests.complete(request);
+                if pattern.context.lane_number() == crate::window::lane::NOTICES {
+                    self.cancel_earlier_notices(request)?;
+                }
             }
             Work::Sending { peer, envelope, revocable: true } => {
                 slot.work = Work::Sending { peer, envelope, revocable: false };

@@ -26,6 +26,10 @@ pub mod kind {
     pub const CANCELLED: u32 = 8;
     /// Returns `word` bytes of credit.
     pub const CREDIT: u32 = 9;
+    /// A one-sided access or its synchronisation; `orders` describes it.
+    pub const ORDER: u32 = 16;
+    /// The next piece of the last order.
+    pub const ORDER_MORE: u32 = 17;
     /// The sender, who leads another job, is about to close in good order.
     pub const FAREWELL: u32 = 20;
 }

@@ -9,7 +9,7 @@ use super::wide::{Half, LongDouble, Quad};
 use crate::datatype::{Basic, Family, Repr};
 
 /// `(earlier, later, out, bytes)`, with the requirements of [`super::Reducer::combine`].
-pub(super) type Kernel = unsafe fn(*const u8, *const u8, *mut u8, usize);
+pub(crate) type Kernel = unsafe fn(*const u8, *const u8, *mut u8, usize);
 
 #[inline(always)]
 unsafe fn scalar<R: Rule>(earlier: *const u8, later: *const u8, out: *mut u8, bytes: usize) {

@@ -65,6 +65,12 @@ impl Builtin {
         }
     }
 
+    /// The loop alone, for where there is no time to make a [`Reducer`].
+    #[inline(always)]
+    pub(crate) fn kernel(self, datatype: &Datatype) -> Option<Kernel> {
+        kernel::find(self, datatype.homogeneous()).map(|(kernel, _)| kernel)
+    }
+
     const fn is_commutative(self) -> bool {
         !matches!(self, Self::Replace | Self::NoOp)
     }

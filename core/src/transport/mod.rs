@@ -11,7 +11,7 @@ use smallvec::SmallVec;
 use weft_backend::instance::{Failure, Identity, Instance, Listener};
 use weft_backend::registry::Plugin;
 use weft_backend::settings::{EAGER_LIMIT, EAGER_MEMORY};
-use weft_backend::table::FEATURE_REMOTE_MEMORY;
+use weft_backend::table::{FEATURE_MAPPED_MEMORY, FEATURE_REMOTE_MEMORY};
 use weft_backend::{Level, Peer, Sleep};
 
 use directory::{Card, Directory};
@@ -205,6 +205,17 @@ impl Transport {
     /// How many puts, gets, atomics and flushes were left to complete through `poll`.
     pub fn transfers_started(&self) -> u64 {
         self.backends.iter().map(Instance::transfers_started).sum()
+    }
+
+    /// The backend for this machine and the netmod, where they are open.
+    pub fn links(&self) -> [Option<Link>; 2] {
+        [self.near, self.far].map(|link| link.filter(|_| !self.closed))
+    }
+
+    /// The backend that serves this machine's ranks, if it lets them map each other's memory.
+    pub fn mapping_link(&self) -> Option<Link> {
+        let [near, far] = self.links();
+        near.or(far).filter(|link| self.backends[usize::from(link.0)].capabilities().has(FEATURE_MAPPED_MEMORY))
     }
 
     pub fn shares_memory(&self) -> bool {

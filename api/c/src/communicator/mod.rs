@@ -73,7 +73,11 @@ impl Communicator {
         let predefined = [(abi::COMM_WORLD, &local.world), (abi::COMM_SELF, &local.alone)];
         let predefined = predefined.into_iter().map(|(handle, it)| (handle.into(), it.comm.context()));
         let found = predefined.chain(Self::made_by(local)).find(|(_, known)| *known == context.communicator());
-        found.map(|(handle, _)| Scope::Comm(handle)).or_else(|| crate::File::scope_of(context)).unwrap_or(Scope::None)
+        found
+            .map(|(handle, _)| Scope::Comm(handle))
+            .or_else(|| crate::File::scope_of(context))
+            .or_else(|| crate::Window::scope_of(context))
+            .unwrap_or(Scope::None)
     }
 }
 

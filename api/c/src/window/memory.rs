@@ -1,0 +1,23 @@
+//! `MPI_Alloc_mem` and `MPI_Free_mem`.
+
+use crate::{Address, Info, Result, rank::process};
+
+/// What `mpi_minimum_memory_alignment` asks for; 1 unless that is a power of two.
+pub(super) fn alignment(info: Option<&Info>) -> usize {
+    let asked = info.and_then(|info| info.get("mpi_minimum_memory_alignment")?.trim().parse::<usize>().ok());
+    asked.filter(|bytes| bytes.is_power_of_two()).unwrap_or(1)
+}
+
+pub fn MPI_Alloc_mem(size: usize, info: Option<&Info>, baseptr: Address) -> Result {
+    baseptr.store(0)?;
+    baseptr.store(process()?.allocate(size, alignment(info), None)?.expose_provenance())
+}
+
+/// Like `free`, it takes a null pointer.
+pub fn MPI_Free_mem(base: Address) -> Result {
+    if base.pointer().is_null() {
+        return Ok(());
+    }
+    // SAFETY: the program has finished with the memory.
+    Ok(unsafe { process()?.deallocate(base.pointer()) }?)
+}

@@ -1,0 +1,82 @@
+//! Whole pages of zeroed memory: private ones, or a segment that the ranks of a node can map.
+
+use std::io;
+use std::ptr::{NonNull, null_mut};
+
+use rustix::mm::{self, Advice, MapFlags, ProtFlags};
+use rustix::param::page_size;
+
+use crate::{Level, Link, Peer, Process};
+
+/// Dropping it leaves the memory mapped; [`Block::release`] does not.
+pub struct Block {
+    base: NonNull<u8>,
+    length: usize,
+    /// The backend whose segment it is.
+    link: Option<Link>,
+}
+
+// SAFETY: it is only an address and a length.
+unsafe impl Send for Block {}
+
+impl Block {
+    pub fn private(length: usize) -> io::Result<Self> {
+        let access = ProtFlags::READ | ProtFlags::WRITE;
+        // SAFETY: the kernel chooses the address, so nothing is replaced.
+        let base = unsafe { mm::mmap_anonymous(null_mut(), length, access, MapFlags::PRIVATE) }?;
+        Ok(Self { base: NonNull::new(base.cast()).ok_or(io::ErrorKind::OutOfMemory)?, length, link: None })
+    }
+
+    /// A new segment, whose name is appended. `None` if no backend can make one.
+    pub fn segment(process: &Process, length: usize, name: &mut Vec<u8>) -> Option<Self> {
+        let link = process.engine().transport.mapping_link().filter(|_| length < isize::MAX as usize)?;
+        Self::of(process, link, length, process.with_backend(link, |backend| backend.create_segment(length, name)))
+    }
+
+    /// A neighbour's segment. `None` if it cannot be mapped.
+    pub fn map(process: &Process, peer: Peer, name: &[u8], length: usize) -> Option<Self> {
+        let link = process.engine().transport.mapping_link()?;
+        process.link_to(peer).ok().filter(|serving| *serving == link)?;
+        Self::of(process, link, length, process.with_backend(link, |backend| backend.map_segment(peer, name, length)))
+    }
+
+    fn of(process: &Process, link: Link, length: usize, base: crate::Result<Option<NonNull<u8>>>) -> Option<Self> {
+        let log = |error: &_| process.log(Level::Info, format_args!("cannot share {length} bytes: {error}"));
+        Some(Self { base: base.inspect_err(log).ok()??, length, link: Some(link) })
+    }
+
+    #[inline]
+    pub fn base(&self) -> *mut u8 {
+        self.base.as_ptr()
+    }
+
+    #[inline]
+    pub fn len(&self) -> usize {
+        self.length
+    }
+
+    /// Gives the system the whole pages among these bytes, which stay mapped.
+    ///
+    /// # Safety
+    /// The bytes are within the block, and their contents are not needed.
+    pub unsafe fn discard(&self, offset: usize, length: usize) {
+        let (start, end) = (offset.next_multiple_of(page_size()), (offset + length) / page_size() * page_size());
+        let advice = if self.link.is_some() { Advice::LinuxRemove } else { Advice::LinuxDontNeed };
+        if start < end {
+            // SAFETY: the caller's promise. If the kernel declines, the pages merely stay.
+            let _ = unsafe { mm::madvise(self.base().add(start).cast(), end - start, advice) };
+        }
+    }
+
+    /// # Safety
+    /// The memory is no longer used in this rank.
+    pub unsafe fn release(self, process: &Process) {
+        // SAFETY: this is the mapping that was made. It fails only in a broken job, where the memory may as well stay.
+        unsafe {
+            match self.link {
+                Some(link) => drop(process.with_backend(link, |backend| backend.unmap_segment(self.base, self.length))),
+                None => drop(mm::munmap(self.base().cast(), self.length)),
+            }
+        }
+    }
+}

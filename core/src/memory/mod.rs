@@ -1,0 +1,150 @@
+//! `MPI_Alloc_mem`: memory that the other ranks of a node can map, so that a window on it is as fast as an allocated one.
+//!
+//! It is carved from arenas, each twice the size of the last, so a rank has few and a neighbour maps few. An arena's
+//! pages cost nothing until they are touched. Memory that is bound to a kind has an arena to itself.
+
+mod block;
+mod space;
+
+use std::collections::BTreeMap;
+use std::sync::Mutex;
+
+pub(crate) use block::Block;
+use rustix::param::page_size;
+use space::Space;
+
+use crate::process::lock;
+use crate::{Process, Result, error};
+
+/// Every allocation begins a cache line and has its last one to itself.
+const LINE: usize = 64;
+const FIRST_ARENA: usize = 16 << 20;
+/// Arenas stop doubling here.
+const LARGEST_STEP: usize = 4 << 30;
+/// The pages of a freed allocation of this size go back to the system. Smaller ones are kept for the next.
+const DISCARD_FROM: usize = 32 << 20;
+
+/// How a neighbour finds memory of this rank's.
+#[derive(Clone)]
+pub(crate) struct Shareable {
+    pub segment: Box<[u8]>,
+    pub segment_length: usize,
+    pub offset: usize,
+}
+
+/// Places pages that nobody has touched yet, or says why it cannot.
+pub type Binder<'a> = &'a dyn Fn(*mut u8, usize) -> Result<()>;
+
+#[derive(Default)]
+pub(crate) struct Heap(Mutex<Books>);
+
+#[derive(Default)]
+struct Books {
+    /// By address.
+    arenas: BTreeMap<usize, Arena>,
+    /// The size of the last arena that is not bound.
+    step: usize,
+}
+
+struct Arena {
+    block: Block,
+    /// Absent if the arena is private.
+    name: Option<Box<[u8]>>,
+    space: Space,
+    /// The length of each allocation, by address.
+    live: BTreeMap<usize, usize>,
+    bound: bool,
+}
+
+impl Arena {
+    fn new(process: &Process, length: usize, bound: bool) -> std::io::Result<Self> {
+        let mut name = Vec::new();
+        let segment = Block::segment(process, length, &mut name);
+        let name = segment.is_some().then(|| name.into());
+        let (block, mut space) = (segment.map_or_else(|| Block::private(length), Ok)?, Space::default());
+        space.give(block.base().addr()..block.base().addr() + length);
+        Ok(Self { block, name, space, live: BTreeMap::new(), bound })
+    }
+
+    fn take(&mut self, length: usize, alignment: usize) -> Option<*mut u8> {
+        let address = self.space.take(length, alignment)?;
+        self.live.insert(address, length);
+        Some(self.block.base().with_addr(address))
+    }
+}
+
+impl Heap {
+    /// Where these bytes are, if they lie in an arena that neighbours can map.
+    pub fn shareable(&self, base: *const u8, length: usize) -> Option<Shareable> {
+        let books = lock(&self.0);
+        let (start, arena) = books.arenas.range(..=base.addr()).next_back()?;
+        let (offset, segment_length) = (base.addr() - start, arena.block.len());
+        segment_length.checked_sub(offset)?.checked_sub(length)?;
+        Some(Shareable { segment: arena.name.clone()?, segment_length, offset })
+    }
+}
+
+impl Process {
+    /// `MPI_Alloc_mem`. `alignment` is a power of two. Even no bytes have an address of their own.
+    pub fn allocate(&self, size: usize, alignment: usize, binder: Option<Binder<'_>>) -> Result<*mut u8> {
+        let refused = |cause: &dyn std::fmt::Display| error!(NoMem, "cannot allocate {size} bytes: {cause}");
+        let alignment = alignment.max(LINE);
+        let sizes = size.max(1).checked_next_multiple_of(LINE).and_then(|length| {
+            let least = length.checked_add(alignment.saturating_sub(page_size()))?;
+            Some((length, least.checked_next_multiple_of(page_size())?))
+        });
+        let (length, least) = sizes.ok_or_else(|| refused(&"the address space is smaller"))?;
+        let mut books = lock(&self.heap().0);
+        let mut ordinary = books.arenas.values_mut().filter(|arena| !arena.bound && binder.is_none());
+        if let Some(memory) = ordinary.find_map(|arena| arena.take(length, alignment)) {
+            return Ok(memory);
+        }
+        let step = (2 * books.step).clamp(FIRST_ARENA, LARGEST_STEP);
+        let roomy = (binder.is_none() && step > least).then(|| Arena::new(self, step, false).ok()).flatten();
+        let mut arena =
+            roomy.map_or_else(|| Arena::new(self, least, binder.is_some()), Ok).map_err(|cause| refused(&cause))?;
+        match binder.map(|bind| bind(arena.block.base(), least)) {
+            Some(Err(error)) => {
+                // SAFETY: nothing has been carved from it.
+                unsafe { arena.block.release(self) };
+                return Err(error);
+            }
+            Some(Ok(())) => {}
+            None => books.step = step,
+        }
+        let memory = arena.take(length, alignment).expect("a new arena has room");
+        books.arenas.insert(arena.block.base().addr(), arena);
+        Ok(memory)
+    }
+
+    /// `MPI_Free_mem`. Anything but a live result of [`Process::allocate`] is an error.
+    ///
+    /// # Safety
+    /// The memory is no longer used.
+    pub unsafe fn deallocate(&self, base: *mut u8) -> Result<()> {
+        let foreign = || error!(Base, "{base:p} did not come from MPI_Alloc_mem, or has been freed already");
+        let mut books = lock(&self.heap().0);
+        let (&start, arena) = books.arenas.range_mut(..=base.addr()).next_back().ok_or_else(foreign)?;
+        let length = arena.live.remove(&base.addr()).ok_or_else(foreign)?;
+        arena.space.give(base.addr()..base.addr() + length);
+        // SAFETY: the caller's promise; a bound arena holds nothing else.
+        unsafe {
+            if arena.bound {
+                books.arenas.remove(&start).into_iter().for_each(|arena| arena.block.release(self));
+            } else if length >= DISCARD_FROM {
+                arena.block.discard(base.addr() - start, length);
+            }
+        }
+        Ok(())
+    }
+
+    /// For the end of the rank. Memory that the program never freed stays, for it may still be read.
+    pub(crate) fn release_empty_arenas(&self) {
+        let arenas = std::mem::take(&mut lock(&self.heap().0).arenas);
+        // SAFETY: nothing in these arenas is allocated.
+        arenas
+            .into_values()
+            .filter(|arena| arena.live.is_empty())
+            .for_each(|arena| unsafe { arena.block.release(self) });
+    }
+}

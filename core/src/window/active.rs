@@ -1,0 +1,161 @@
+//! Active-target epochs: fences, and post, start, complete and wait.
+//!
+//! "Posted" and "completed" are empty messages on a lane of the window's context. They follow this origin's orders in
+//! the same queue, so the end of an access epoch waits for no answer to those.
+
+use std::sync::atomic::Ordering::Relaxed;
+
+use super::remote::PUTS;
+use super::{Window, epoch, lane};
+use crate::datatype::Buffer;
+use crate::deadlock::Purpose;
+use crate::process::lock;
+use crate::{Envelope, Group, Pattern, Rank, Request, Result, Tag, error};
+
+const POSTED: Tag = Tag(0);
+const COMPLETED: Tag = Tag(1);
+
+/// The assertions that Weft makes use of.
+#[derive(Clone, Copy, Default)]
+pub struct Assertions {
+    /// `MPI_MODE_NOCHECK`.
+    pub no_check: bool,
+    /// `MPI_MODE_NOSUCCEED`.
+    pub no_succeed: bool,
+}
+
+#[derive(Default)]
+pub(super) struct Epochs {
+    /// The targets of `MPI_Win_start`.
+    started: Option<Vec<Rank>>,
+    /// After `MPI_Win_post`: the sends and receives that must end before the exposure does.
+    posted: Option<Vec<Request>>,
+}
+
+impl Window {
+    /// `MPI_Win_fence`.
+    pub fn fence(&self, assertions: Assertions) -> Result<()> {
+        self.check_no_epoch()?;
+        // A failed access must not leave the other ranks waiting.
+        let finished = self.finish_all("MPI_Win_fence");
+        self.comm.barrier()?;
+        self.epoch.store(if assertions.no_succeed { 0 } else { epoch::FENCE }, Relaxed);
+        finished
+    }
+
+    /// `MPI_Win_post`.
+    pub fn post(&self, origins: &Group, assertions: Assertions) -> Result<()> {
+        let (origins, mut epochs) = (self.ranks_of(origins)?, lock(&self.active));
+        if epochs.posted.is_some() {
+            return Err(error!(RmaSync, "the window is already posted: call MPI_Win_wait first"));
+        }
+        let requests = epochs.posted.insert(Vec::new());
+        for origin in origins {
+            requests.push(self.expect(origin, COMPLETED)?);
+            if !assertions.no_check {
+                requests.push(self.announce(origin, POSTED)?);
+            }
+        }
+        Ok(())
+    }
+
+    /// `MPI_Win_start`. It returns once every target has posted.
+    pub fn start(&self, targets: &Group, assertions: Assertions) -> Result<()> {
+        let targets = self.ranks_of(targets)?;
+        self.check_not_started()?;
+        if self.is_passive() {
+            return Err(error!(RmaSync, "this rank still holds a lock on the window"));
+        }
+        if !assertions.no_check {
+            let posts = targets.iter().map(|rank| self.expect(*rank, POSTED)).collect::<Result<_>>()?;
+            self.await_all("MPI_Win_start", posts)?;
+        }
+        self.epoch.store(0, Relaxed);
+        targets.iter().for_each(|rank| self.targets[rank.0 as usize].epoch.store(epoch::STARTED, Relaxed));
+        lock(&self.active).started = Some(targets);
+        Ok(())
+    }
+
+    /// `MPI_Win_complete`.
+    pub fn complete(&self) -> Result<()> {
+        let call = "MPI_Win_complete";
+        let targets = lock(&self.active).started.take();
+        let targets = targets.ok_or_else(|| error!(RmaSync, "no epoch of MPI_Win_start is open"))?;
+        targets.iter().for_each(|rank| self.targets[rank.0 as usize].epoch.store(0, Relaxed));
+        // Only on a dynamic window can a target have refused an order, and that must be known before this returns.
+        let confirm = if self.flavor == super::Flavor::Dynamic { PUTS | super::remote::ORDERS } else { PUTS };
+        let finished = self.finish(call, targets.iter().copied(), confirm);
+        let sends = targets.iter().map(|rank| self.announce(*rank, COMPLETED)).collect::<Result<_>>()?;
+        finished.and(self.await_all(call, sends))
+    }
+
+    /// `MPI_Win_wait`.
+    pub fn wait(&self) -> Result<()> {
+        self.process().wait_in(&Purpose::Call("MPI_Win_wait", self.comm.context()), || self.end_exposure())
+    }
+
+    /// `MPI_Win_test`.
+    pub fn test(&self) -> Result<bool> {
+        Ok(self.process().test_for(|| self.end_exposure())?.is_some())
+    }
+
+    fn end_exposure(&self) -> Result<Option<()>> {
+        let posted = &mut lock(&self.active).posted;
+        let requests =
+            posted.as_mut().ok_or_else(|| error!(RmaSync, "the window is not posted: call MPI_Win_post first"))?;
+        Ok(self.collect(requests)?.inspect(|()| *posted = None))
+    }
+
+    pub(super) fn check_not_started(&self) -> Result<()> {
+        match lock(&self.active).started {
+            Some(_) => Err(error!(RmaSync, "an epoch of MPI_Win_start is open: call MPI_Win_complete first")),
+            None => Ok(()),
+        }
+    }
+
+    /// Fails if any epoch is open but a fence's.
+    pub fn check_no_epoch(&self) -> Result<()> {
+        self.check_not_started()?;
+        if self.is_passive() {
+            Err(error!(RmaSync, "this rank still holds a lock on the window"))
+        } else if lock(&self.active).posted.is_some() {
+            Err(error!(RmaSync, "the window is still posted: call MPI_Win_wait first"))
+        } else {
+            Ok(())
+        }
+    }
+
+    fn ranks_of(&self, group: &Group) -> Result<Vec<Rank>> {
+        let stranger = |place: usize| error!(Group, "rank {place} of the group is not in the window's group");
+        group
+            .peers()
+            .enumerate()
+            .map(|(place, peer)| self.comm.group().rank_of(peer).ok_or_else(|| stranger(place)))
+            .collect()
+    }
+
+    fn announce(&self, to: Rank, tag: Tag) -> Result<Request> {
+        let envelope =
+            Envelope { context: self.comm.context().lane(lane::EPOCHS), source: self.comm.rank(), tag, check: 0 };
+        self.process().engine().send(self.targets[to.0 as usize].peer, &envelope, &Buffer::empty(), false, false)
+    }
+
+    fn expect(&self, from: Rank, tag: Tag) -> Result<Request> {
+        let pattern = Pattern { context: self.comm.context().lane(lane::EPOCHS), source: Some(from), tag: Some(tag) };
+        self.process().engine().receive(&pattern, &Buffer::empty())
+    }
+
+    /// Takes out the requests that have ended, and answers once all have.
+    fn collect(&self, requests: &mut Vec<Request>) -> Result<Option<()>> {
+        while let Some(last) = requests.last() {
+            let Some(completion) = self.process().take(*last)? else { return Ok(None) };
+            requests.pop();
+            completion.into_result()?;
+        }
+        Ok(Some(()))
+    }
+
+    fn await_all(&self, call: &'static str, mut requests: Vec<Request>) -> Result<()> {
+        self.process().wait_in(&Purpose::Call(call, self.comm.context()), || self.collect(&mut requests))
+    }
+}

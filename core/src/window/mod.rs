@@ -1,0 +1,209 @@
+//! One-sided communication: windows, notified access and channels. `docs/one-sided.md` gives the design.
+//!
+//! | The target's memory | A put or get is | An accumulate is |
+//! |---|---|---|
+//! | is mapped here | a copy | a loop under the target's lock in shared memory |
+//! | is not | the backend's put or get, or else an order | an order, which the target applies under that same lock |
+//!
+//! An access is checked against its epoch and the target's bounds before anything is written. Accesses to mapped memory
+//! never take the rank's lock.
+
+mod access;
+mod active;
+mod control;
+mod create;
+mod dynamic;
+mod exposure;
+mod notify;
+mod passive;
+mod region;
+mod remote;
+mod update;
+
+use std::ops::Deref;
+use std::ptr::NonNull;
+use std::sync::atomic::{AtomicBool, AtomicU8, AtomicU32};
+use std::sync::{Arc, Mutex};
+
+pub use access::{Action, Form, Place, check_operand};
+pub use active::Assertions;
+use control::Control;
+pub use create::Placement;
+pub(crate) use exposure::Exposures;
+use region::Keys;
+
+use crate::deadlock::Purpose;
+use crate::{Comm, Error, Peer, Process, Rank, Result, error};
+
+/// The lanes of a window's context.
+pub(crate) mod lane {
+    pub const NOTICES: u8 = 12;
+    pub const EPOCHS: u8 = 13;
+}
+
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub enum Flavor {
+    Created,
+    Allocated,
+    Shared,
+    Dynamic,
+}
+
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub enum LockKind {
+    Shared,
+    Exclusive,
+}
+
+/// Why a target may be accessed. `Window::epoch` holds those that cover all targets, and `Target::epoch` the others.
+mod epoch {
+    pub const FENCE: u8 = 1;
+    pub const STARTED: u8 = 2;
+    pub const SHARED: u8 = 4;
+    pub const EXCLUSIVE: u8 = 8;
+    pub const LOCKED: u8 = SHARED | EXCLUSIVE;
+    /// With a lock: it was not really taken.
+    pub const UNCHECKED: u8 = 16;
+}
+
+/// A window. Any thread may use it.
+///
+/// While a rank holds a checked exclusive lock on itself, every access of a passive epoch that others have begun is
+/// complete and no other can begin, so its memory may be lent. A window that is dropped without [`Window::free`] keeps
+/// its memory and goes on serving its peers.
+pub struct Window {
+    comm: Comm,
+    flavor: Flavor,
+    targets: Box<[Target]>,
+    epoch: AtomicU8,
+    /// How many targets are locked one by one.
+    locks: AtomicU32,
+    /// Counts the calls that made no progress.
+    idle_calls: AtomicU8,
+    /// Some target `has_traffic`.
+    has_traffic: AtomicBool,
+    /// For each target, how many requests of this window are pending.
+    pending: Arc<[AtomicU32]>,
+    active: Mutex<active::Epochs>,
+    catalogues: Mutex<dynamic::Catalogues>,
+    holdings: Mutex<create::Holdings>,
+}
+
+/// One rank's part of a window, as this origin sees it.
+struct Target {
+    /// Where its memory is here, and how many bytes are; null and 0 unless it is mapped.
+    mapped: *mut u8,
+    mapped_size: usize,
+    unit: usize,
+    /// Present on this node. Memory is mapped only where this is.
+    control: Option<Pointer<Control>>,
+    epoch: AtomicU8,
+    /// Something has gone to it through the engine, ever.
+    has_traffic: AtomicBool,
+    /// What a flush has to confirm. It changes under the rank's lock.
+    unconfirmed: AtomicU8,
+    peer: Peer,
+    base: u64,
+    size: usize,
+    keys: Keys,
+}
+
+// SAFETY: the pointer leads to window memory, which any thread may access within an epoch.
+unsafe impl Send for Target {}
+// SAFETY: as above.
+unsafe impl Sync for Target {}
+
+/// A value in memory that its window holds until it is freed.
+struct Pointer<T>(NonNull<T>);
+
+// SAFETY: it is a shared reference.
+unsafe impl<T: Sync> Send for Pointer<T> {}
+// SAFETY: as above.
+unsafe impl<T: Sync> Sync for Pointer<T> {}
+
+impl<T> Clone for Pointer<T> {
+    fn clone(&self) -> Self {
+        *self
+    }
+}
+
+impl<T> Copy for Pointer<T> {}
+
+impl<T> Deref for Pointer<T> {
+    type Target = T;
+
+    #[inline(always)]
+    fn deref(&self) -> &T {
+        // SAFETY: the memory is released only by `Window::free`, after which the window is not used.
+        unsafe { self.0.as_ref() }
+    }
+}
+
+/// One rank's part of a window, as this process can address it.
+#[derive(Clone, Copy, Debug)]
+pub struct Part {
+    pub base: *mut u8,
+    pub size: usize,
+    pub unit: usize,
+}
+
+impl Window {
+    /// The window's own communicator, which has the group that it was made on.
+    #[inline]
+    pub fn comm(&self) -> &Comm {
+        &self.comm
+    }
+
+    pub fn flavor(&self) -> Flavor {
+        self.flavor
+    }
+
+    /// This rank's memory.
+    pub fn own_part(&self) -> Part {
+        self.targets[self.comm.rank().0 as usize].part()
+    }
+
+    /// `MPI_Win_shared_query`: a rank's memory, with a size of 0 if it is not mapped here. `None` names the first rank
+    /// that has any.
+    pub fn part(&self, rank: Option<Rank>) -> Result<Part> {
+        if self.flavor == Flavor::Dynamic {
+            return Err(error!(RmaFlavor, "a dynamic window has no memory of its own"));
+        }
+        let first = || self.targets.iter().find(|target| target.mapped_size > 0).unwrap_or(&self.targets[0]);
+        Ok(rank.map_or_else(|| Ok(first()), |rank| self.target(rank))?.part())
+    }
+
+    /// The bytes that a rank has in the window, mapped or not.
+    pub fn size_of(&self, rank: Rank) -> Result<usize> {
+        Ok(self.target(rank)?.size)
+    }
+
+    #[inline(always)]
+    fn process(&self) -> &Process {
+        self.comm.process()
+    }
+
+    #[inline]
+    fn target(&self, rank: Rank) -> Result<&Target> {
+        self.targets.get(rank.0 as usize).ok_or_else(|| self.no_such_rank(rank))
+    }
+
+    #[cold]
+    fn no_such_rank(&self, rank: Rank) -> Error {
+        error!(Rank, "rank {rank} does not exist: the window has {} ranks", self.targets.len())
+    }
+
+    fn ranks(&self) -> impl Iterator<Item = Rank> + Clone + use<> {
+        (0..self.targets.len() as u32).map(Rank)
+    }
+
+    fn wait_until(&self, call: &'static str, mut ready: impl FnMut() -> bool) -> Result<()> {
+        self.process().wait_in(&Purpose::Call(call, self.comm.context()), || Ok(ready().then_some(())))
+    }
+}
+
+impl Target {
+    fn part(&self) -> Part {
+        Part { base: self.mapped, size: self.mapped_size, unit: self.unit }
+    }
+}
