@@ -38,7 +38,8 @@
 //! # Soundness
 //!
 //! Safe code cannot touch or free a buffer in flight, even by leaking. A nonblocking call either owns its buffer
-//! ([`Comm::start_send`]), or borrows it for the whole of a [`Comm::scope`], which waits before it returns.
+//! ([`Comm::start_send`]), or borrows it for the whole of a [`Comm::scope`], which waits before it returns. Nor can it
+//! race on a [`Window`], which lends its memory only under an exclusive lock.
 //!
 //! # Errors
 //!
@@ -56,15 +57,17 @@ mod reduction;
 mod request;
 mod scope;
 mod topology;
+mod window;
 
 pub use bytemuck::{Pod, Zeroable};
 pub use comm::Comm;
 pub use error::{Error, ErrorKind, Result};
 pub use job::{run, threads};
 pub use message::{Any, Source, Status, Tags};
-pub use reduction::{BitAnd, BitOr, BitXor, Combine, Integer, Max, Min, Number, Product, Reduction, Sum};
+pub use reduction::{BitAnd, BitOr, BitXor, Combine, Integer, Max, Min, Number, Product, Reduction, Sum, Update};
 pub use request::Request;
 pub use scope::{Scope, Scoped};
 pub use topology::{Grid, Neighbours};
 #[cfg(feature = "shm")]
 use weft_shm as _;
+pub use window::{Exclusive, Shared, Window};

@@ -13,10 +13,11 @@ pub(crate) mod sealed {
         const BASIC: super::Basic;
     }
 
-    pub trait Bind<T> {
-        /// `None` for a function of the program's.
-        const BUILTIN: Option<super::Builtin>;
+    pub trait Named<T> {
+        const BUILTIN: super::Builtin;
+    }
 
+    pub trait Bind<T> {
         fn bind(self, comm: &crate::Comm) -> weft_core::Result<super::Reducer>;
     }
 }
@@ -31,6 +32,11 @@ pub trait Integer: Number {}
 pub trait Reduction<T>: sealed::Bind<T> {}
 
 impl<T, R: sealed::Bind<T>> Reduction<T> for R {}
+
+/// A built-in [`Reduction`], which a window's target can apply.
+pub trait Update<T>: sealed::Named<T> {}
+
+impl<T, U: sealed::Named<T>> Update<T> for U {}
 
 macro_rules! numbers {
     ($($type:ty: $basic:ident $($integer:ident)?,)*) => {$(
@@ -54,9 +60,11 @@ macro_rules! builtins {
         #[derive(Clone, Copy, Debug)]
         pub struct $name;
 
-        impl<T: $bound> sealed::Bind<T> for $name {
-            const BUILTIN: Option<Builtin> = Some(Builtin::$builtin);
+        impl<T: $bound> sealed::Named<T> for $name {
+            const BUILTIN: Builtin = Builtin::$builtin;
+        }
 
+        impl<T: $bound> sealed::Bind<T> for $name {
             #[inline]
             fn bind(self, _: &Comm) -> weft_core::Result<Reducer> {
                 Op::builtin(Builtin::$builtin).bind(Datatype::basic(T::BASIC))
@@ -96,8 +104,6 @@ impl<T: Pod, F: Fn(T, T) -> T + Send + Sync + 'static> Combine<T, F> {
 }
 
 impl<T: Pod, F: Fn(T, T) -> T + Send + Sync + 'static> sealed::Bind<T> for Combine<T, F> {
-    const BUILTIN: Option<Builtin> = None;
-
     fn bind(self, comm: &Comm) -> weft_core::Result<Reducer> {
         let (Self(function, _), job) = (self, comm.job.clone());
         let each = move |earlier: *const u8, later: *mut u8, count: usize, _: &Datatype| {

@@ -3,3 +3,4 @@
 mod collectives;
 mod failures;
 mod messages;
+mod windows;

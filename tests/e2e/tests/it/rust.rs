@@ -2,7 +2,7 @@ use weft_e2e::*;
 
 /// The crate depends on the repository's last commit, as a user's would.
 #[test]
-fn a_crate_outside_the_tree_runs_as_threads_and_under_mpiexec() {
+fn a_crate_outside_the_tree_runs_as_threads_and_under_mpiexec_and_cannot_misuse_a_buffer() {
     const BUILD: &str = r#"
         set -e
         mkdir -p src/bin
@@ -10,11 +10,25 @@ fn a_crate_outside_the_tree_runs_as_threads_and_under_mpiexec() {
         cp "$1/Cargo.lock" .
         printf '[package]\nname = "outside"\nedition = "2024"\n[profile.dev]\ndebug = false\n' > Cargo.toml
         cargo add --quiet weft-mpi --git "file://$(realpath "$1")" --rev "$(git -C "$1" rev-parse HEAD)"
+        rm -f "$2"/debug/deps/libweft-*
         cargo build --quiet --target-dir "$2"
     "#;
     let target = format!("{}/outside", env!("CARGO_TARGET_TMPDIR"));
     Job::new("sh").args(["-c", BUILD, "sh", &source("."), &target]).seconds(600).succeeds();
     let [outside, jacobi, threads] = ["outside", "jacobi", "threads"].map(|name| format!("{target}/debug/{name}"));
+
+    // The examples in the docs only have to fail; here each must fail for its own reason.
+    let check = ["--edition=2024", "--crate-type=lib", "--emit=metadata", "--error-format=short", "--extern=weft"];
+    let folder = format!("-L{target}/debug/deps");
+    let misuse = source("tests/e2e/programs/misuse.rs");
+    let refusals = Job::new("rustc").args(check).args([folder.as_str(), &misuse]).run().exits(1).stderr;
+    for (line, text) in (1..).zip(std::fs::read_to_string(&misuse).unwrap().lines()) {
+        let found = refusals.lines().find(|refusal| refusal.contains(&format!("misuse.rs:{line}:")));
+        match text.split_once("// refused: ") {
+            Some((_, reason)) => assert!(found.is_some_and(|found| found.contains(reason)), "{text}\n{refusals}"),
+            None => assert_eq!(found, None),
+        }
+    }
 
     Job::new(&outside).args(["threads"]).succeeds().prints("sums [10, 10, 10, 10]");
     Job::new(&outside).succeeds().prints("sum 1");
