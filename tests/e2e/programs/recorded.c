@@ -12,13 +12,15 @@ static void known(void) {
         MPI_Irecv(NULL, 0, MPI_INT, 1, 2, WORLD, &request);
         MPI_Barrier(WORLD);
         MPI_Wait(&request, MPI_STATUS_IGNORE);
-        nap(200);
         for (int i = 0; i < 3; i++) MPI_Send(data, LARGE, MPI_INT, 1, 3, WORLD);
     } else {
         MPI_Request large[3];
         MPI_Barrier(WORLD);
         if (rank == 1) {
-            for (int i = 0; i < 5; i++) MPI_Recv(data, 1000, MPI_INT, MPI_ANY_SOURCE, 1, WORLD, MPI_STATUS_IGNORE);
+            for (int i = 0; i < 5; i++) {
+                MPI_Probe(0, 1, WORLD, MPI_STATUS_IGNORE);
+                MPI_Recv(data, 1000, MPI_INT, MPI_ANY_SOURCE, 1, WORLD, MPI_STATUS_IGNORE);
+            }
             for (int i = 0; i < 3; i++) MPI_Irecv(blank(LARGE), LARGE, MPI_INT, 0, 3, WORLD, &large[i]);
             MPI_Ssend(NULL, 0, MPI_INT, 0, 2, WORLD);
             MPI_Waitall(3, large, MPI_STATUSES_IGNORE);
@@ -33,14 +35,14 @@ static void known(void) {
     MPI_File_close(&file);
 }
 
-/* Rank 1 finishes making the communicator only after a message on it has come. */
+/* Rank 1 makes the communicator only after a message on it has come. In Weft, the leader waits for no one. */
 static void early(void) {
     MPI_Comm comm;
     MPI_Request request;
-    if (rank == 1) nap(300);
+    if (rank == 1) MPI_Recv(NULL, 0, MPI_INT, 0, 0, WORLD, MPI_STATUS_IGNORE);
     MPI_Comm_idup(WORLD, &comm, &request);
     MPI_Wait(&request, MPI_STATUS_IGNORE);
-    if (rank == 0) MPI_Send(&rank, 1, MPI_INT, 1, 0, comm);
+    if (rank == 0) MPI_Send(&rank, 1, MPI_INT, 1, 0, comm), MPI_Send(NULL, 0, MPI_INT, 1, 0, WORLD);
     if (rank == 1) MPI_Recv(blank(1), 1, MPI_INT, 0, 0, comm, MPI_STATUS_IGNORE);
 }
 

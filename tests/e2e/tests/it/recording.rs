@@ -109,6 +109,6 @@ fn a_trace_that_cannot_be_written_is_named() {
     let job = || case("recorded.c", "early").0;
     job()
         .env("WEFT_TRACE", "absent/trace.json")
-        .fails(&["rank 0: MPI_Init: WEFT_TRACE: cannot create absent/trace.json"]);
+        .fails(&["rank 0: MPI_Init_thread: WEFT_TRACE: cannot create absent/trace.json"]);
     job().env("WEFT_TRACE", "/dev/full").run().finished(2).says(&["cannot write /dev/full: No space left"]);
 }
