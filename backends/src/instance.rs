@@ -323,8 +323,10 @@ struct Written {
 }
 
 impl Written {
+    /// A constant length would have the compiler fill the bytes too.
+    #[inline(always)]
     fn new() -> Self {
-        Self { bytes: MaybeUninit::uninit(), length: 0 }
+        Self { bytes: MaybeUninit::uninit(), length: std::hint::black_box(0) }
     }
 
     fn room(&mut self) -> *mut u8 {
@@ -332,8 +334,10 @@ impl Written {
     }
 
     fn append_to(&mut self, out: &mut impl Extend<u8>) {
-        // SAFETY: the backend has written `length` bytes.
-        out.extend(unsafe { slice::from_raw_parts(self.room(), self.length.min(MAX_KEY)) }.iter().copied());
+        if self.length > 0 {
+            // SAFETY: the backend has written `length` bytes.
+            out.extend(unsafe { slice::from_raw_parts(self.room(), self.length.min(MAX_KEY)) }.iter().copied());
+        }
     }
 }
 

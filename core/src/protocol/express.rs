@@ -7,10 +7,11 @@ use weft_backend::Peer;
 use weft_backend::instance::{Failure, Listener};
 
 use super::outbox::cost;
-use super::wire::{self, HEADER, Header, kind};
+use super::wire::{self, HEADER, Header, Offer, kind};
 use super::{Engine, Mail};
 use crate::datatype::Buffer;
 use crate::request::table::Work;
+use crate::transport::MemoryKey;
 use crate::{Context, Envelope, Pattern, Request, Status};
 
 /// How far a blocking receive has come.
@@ -156,6 +157,24 @@ impl Waiting<'_> {
 
     #[inline(never)]
     fn pass_on(&mut self, from: Peer, bytes: &[u8]) -> bool {
+        // The offer of a long message needs a request, but that need not pass through a queue.
+        if let Some((header, body, [])) = wire::first_frame(bytes)
+            && header.kind == kind::OFFER
+            && self.pattern.accepts(&header.envelope())
+            && self.pattern.context != NO_CONTEXT
+            && let Some((offer, [])) = wire::split::<Offer>(body)
+            && offer.flags == 0
+            && offer.length <= self.length as u64
+            && let buffer = self.buffer()
+            && let Ok(slot) = self.mail.requests.insert(self.pattern.context, Work::Receiving, buffer, 0)
+        {
+            let receive = slot.id();
+            (self.pattern.context, self.posted) = (NO_CONTEXT, Some(receive));
+            self.mail.delivered += 1;
+            let wanted = self.mail.begin(receive, &header.envelope(), offer.length as usize, from, None);
+            self.mail.transfers.fetch(receive, from, offer, MemoryKey::new(), wanted);
+            return false;
+        }
         self.step_aside().message(from, bytes)
     }
 }

@@ -143,7 +143,9 @@ impl Engine {
         {
             self.mail.fail(error);
         }
-        self.mail.warnings.drain(..).for_each(|warning| self.transport.warn(&warning));
+        if !self.mail.warnings.is_empty() {
+            self.mail.warnings.drain(..).for_each(|warning| self.transport.warn(&warning));
+        }
         self.mail.broken.clone().map_or(Ok(()), Err)
     }
 

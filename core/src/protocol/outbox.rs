@@ -209,6 +209,37 @@ impl Outbox {
         }
     }
 
+    /// Like `push` of a control frame, for a caller that may call backends: if nothing is before it, it leaves at once.
+    #[inline(always)]
+    pub fn send_control(
+        &mut self,
+        peer: Peer,
+        (header, body, key): (Header, &[u8], &[u8]),
+        settles: Option<(Request, usize)>,
+        transport: &mut Transport,
+        requests: &mut Requests,
+    ) -> Result<()> {
+        let account = self.connected(peer, transport)?;
+        let (backend, length) = (transport.backend(account.route.link), HEADER + body.len() + key.len());
+        let at_once = account.is_clear() && account.route.pack_limit == 0;
+        let Some(frame) = (if at_once { backend.reserve(peer, length)? } else { None }) else {
+            self.push(peer, Outgoing { settles, ..Outgoing::control(header, &[body, key]) });
+            return Ok(());
+        };
+        frame[HEADER..][..body.len()].copy_from_slice(body);
+        if !key.is_empty() {
+            frame[HEADER + body.len()..].copy_from_slice(key);
+        }
+        header.write(frame);
+        self.sent += 1;
+        if !backend.commit(peer, length)? {
+            self.hold(peer, settles);
+        } else if let Some((request, amount)) = settles {
+            requests.settle(request, amount);
+        }
+        Ok(())
+    }
+
     /// Notes that an eager message from `peer` takes no memory any more.
     #[inline(always)]
     pub fn release(&mut self, peer: Peer, length: usize) {

@@ -131,15 +131,16 @@ fn choose(mail: &mut Mail, transport: &mut Transport, id: usize) -> Result<()> {
         let (own, theirs) =
             if transport.identity.own < part.peer { (0..middle, middle..length) } else { (middle..length, 0..middle) };
         part.rest = own;
-        mail.outbox.push(part.peer, ask(part, theirs, address as u64, &key));
+        let (header, accept) = ask(part, theirs, address as u64);
+        mail.outbox.send_control(part.peer, (header, bytes_of(&accept), &key), None, transport, &mut mail.requests)?;
     }
     Ok(())
 }
 
-fn ask(part: &Part, range: Range<usize>, address: u64, key: &[u8]) -> Outgoing {
+fn ask(part: &Part, range: Range<usize>, address: u64) -> (Header, Accept) {
     let accept =
         Accept { start: range.start as u64, end: range.end as u64, address, receive: part.local.bits().into() };
-    Outgoing::control(Header::about(kind::ACCEPT, part.remote, 0), &[bytes_of(&accept), key])
+    (Header::about(kind::ACCEPT, part.remote, 0), accept)
 }
 
 /// Puts or gets until the part has moved, must wait, or is refused.
@@ -208,8 +209,9 @@ fn finish(mail: &mut Mail, transport: &mut Transport, id: usize) -> Result<()> {
         recorder.copied_once(&envelope, completion.status.bytes);
     }
     if part.moved > 0 || part.rest.is_empty() {
-        mail.settle_remote(part.peer, part.remote, part.moved, part.local);
-        mail.requests.settle(part.local, part.moved);
+        // The local request counts the bytes only when the word has left, so the peer never depends on a later call.
+        let (header, counted) = (Header::about(kind::SETTLE, part.remote, part.moved as u64), (part.local, part.moved));
+        mail.outbox.send_control(part.peer, (header, &[], &[]), Some(counted), transport, &mut mail.requests)?;
     }
     if part.rest.is_empty() {
         return Ok(());
@@ -220,7 +222,10 @@ fn finish(mail: &mut Mail, transport: &mut Transport, id: usize) -> Result<()> {
             let header = Header::about(kind::DATA, part.remote, 0);
             Outgoing::data(header, &slot.buffer, part.rest.clone(), &route).settling(part.local, part.rest.len())
         }
-        _ => ask(&part, part.rest.clone(), 0, &[]),
+        _ => {
+            let (header, accept) = ask(&part, part.rest.clone(), 0);
+            Outgoing::control(header, &[bytes_of(&accept)])
+        }
     };
     mail.outbox.push(part.peer, outgoing);
     Ok(())

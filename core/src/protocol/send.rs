@@ -86,7 +86,9 @@ impl Engine {
                 slot.region = transport.register(route.link, buffer, false, &mut key)?;
                 offer.address = slot.region.map_or(0, |_| buffer.base() as u64);
             }
-            mail.outbox.push(peer, Outgoing::control(offered, &[bytes_of(&offer), &key]));
+            let frame = (offered, bytes_of(&offer), &key[..]);
+            let sent = mail.outbox.send_control(peer, frame, None, transport, &mut mail.requests);
+            sent.unwrap_or_else(|error| mail.fail(error));
         } else if length < route.short && !synchronous {
             account.credit -= cost(length);
             let in_burst = std::mem::replace(&mut account.burst.0, *turns) == *turns;
