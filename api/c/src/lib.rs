@@ -28,6 +28,7 @@ pub mod request;
 pub mod session;
 pub mod status;
 pub mod threads;
+pub mod tools;
 pub mod window;
 
 use std::sync::{Mutex, MutexGuard, PoisonError};
@@ -56,7 +57,7 @@ pub mod export {
     pub use crate::{
         Communicator, Errhandler, File, Group, Handle, Info, Message, Operation, Request, Scope, Session, Type, Window,
         argument::{Argument, RawStatus},
-        error::{raise, unsupported, unsupported_tool},
+        error::{raise, tool_code, unsupported, unsupported_tool},
         handle::RawHandles,
         observed::{is_recorded, observe, stated},
         rank::current as running,

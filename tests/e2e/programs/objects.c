@@ -254,6 +254,24 @@ static void generalized_requests_run_their_callbacks(void) {
     expect(frees, 2);
 }
 
+static void tools_read_the_settings(void) {
+    int index, count, length = 0;
+    MPI_T_cvar_handle handle;
+    expect(MPI_T_cvar_get_num(&count), MPI_T_ERR_NOT_INITIALIZED);
+    MPI_T_init_thread(MPI_THREAD_SINGLE, &count);
+    expect(MPI_T_cvar_get_index("WEFT_NONSENSE", &index), MPI_T_ERR_INVALID_NAME);
+    expect(MPI_T_cvar_get_index("WEFT_PROGRESS", &index), MPI_SUCCESS);
+    MPI_T_cvar_get_info(index, NULL, &length, NULL, NULL, NULL, NULL, NULL, NULL, NULL);
+    expect(length, sizeof "WEFT_PROGRESS");
+    MPI_T_cvar_handle_alloc(index, NULL, &handle, &count);
+    char value[count];
+    MPI_T_cvar_read(handle, value);
+    expect(strcmp(value, "caller"), 0);
+    expect(MPI_T_cvar_write(handle, "thread"), MPI_T_ERR_CVAR_SET_NEVER);
+    expect(MPI_T_pvar_start(MPI_T_PVAR_SESSION_NULL, MPI_T_PVAR_ALL_HANDLES), MPI_ERR_UNSUPPORTED_OPERATION);
+    expect(MPI_T_cvar_handle_free(&handle) || MPI_T_finalize(), false);
+}
+
 static int sends;
 
 int MPI_Send(const void *buf, int count, MPI_Datatype type, int dest, int tag, MPI_Comm comm) {
@@ -277,6 +295,7 @@ static const Case CASES[] = {
     CASE(names_are_kept_and_cut_to_fit, .ranks = 1),
     CASE(use_a_session, .ranks = 2, .before_init = use_a_session),
     CASE(generalized_requests_run_their_callbacks, .ranks = 1),
+    CASE(tools_read_the_settings, .ranks = 1, .before_init = tools_read_the_settings),
     CASE(a_profiler_sees_only_the_programs_calls, .ranks = 1),
 };
 

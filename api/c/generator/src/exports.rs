@@ -100,7 +100,12 @@ fn body(function: &Function, path: Option<&str>) -> String {
     }
     let names: Vec<_> = function.parameters.iter().map(|parameter| format!("r#{}", parameter.name)).collect();
     text += &format!("        {};\n", attempt(&format!("{path}({})", names.join(", "))));
-    text + &format!("        return 0;\n    }};\n    raise(error, {name:?}, {})", scope(function))
+    text += "        return 0;\n    };\n    ";
+    text + &if function.is_tool() {
+        "tool_code(error)".into()
+    } else {
+        format!("raise(error, {name:?}, {})", scope(function))
+    }
 }
 
 fn raw_value(parameter: &Parameter) -> String {

@@ -23,6 +23,7 @@ pub fn missing_page(sources: &Path) -> io::Result<String> {
          ## Outside the tools interface\n\n\
          Each of these raises `MPI_ERR_UNSUPPORTED_OPERATION`, with its name in the message.\n\n{}\n\
          ## The tools interface\n\n\
+         Weft's settings are its control variables, which tools can read; it reports no performance variables or events.\n\
          Each of these returns `MPI_ERR_UNSUPPORTED_OPERATION`, and calls no error handler.\n\n{}",
         functions.len() - missing.len(),
         functions.len(),

@@ -174,4 +174,4 @@ macro_rules! pointers_to {
         }
     )*};
 }
-pointers_to!(i32, i64, u64);
+pointers_to!(i32, i64, u64, usize);

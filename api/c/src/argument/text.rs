@@ -30,6 +30,10 @@ pub struct Text {
 }
 
 impl Text {
+    pub fn is_null(self) -> bool {
+        self.pointer.is_null()
+    }
+
     pub fn read(self) -> Result<String> {
         // SAFETY: this is the program's argument.
         unsafe { String::take(self.pointer, self.name) }

@@ -28,7 +28,7 @@ impl Error {
     }
 
     #[cold]
-    fn with_code(number: i32, cause: String) -> Self {
+    pub(crate) fn with_code(number: i32, cause: String) -> Self {
         Self(Box::new(Details { number, cause, scope: None }))
     }
 
@@ -93,6 +93,12 @@ pub fn raise(error: Error, call: &str, scope: Scope) -> i32 {
 #[inline(never)]
 pub fn unsupported(call: &str, scope: Scope) -> i32 {
     raise(error!(UnsupportedOperation, "Weft does not have this function"), call, scope)
+}
+
+/// Ends a failed call of the tools interface, which has codes of its own and no error handlers.
+pub fn tool_code(error: Error) -> i32 {
+    let is_own = code::class_name(error.0.number).is_some_and(|name| name.starts_with("MPI_T_"));
+    if is_own { error.0.number } else { abi::T_ERR_INVALID.get() }
 }
 
 /// The whole of a function of the tools interface that has no body.
