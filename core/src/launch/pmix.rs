@@ -2,6 +2,7 @@
 //!
 //! The layouts and numbers are those of the PMIx standard's ABI.
 
+use std::collections::HashMap;
 use std::ffi::{CStr, CString, c_char, c_int, c_void};
 use std::ptr;
 
@@ -12,6 +13,7 @@ const LIBRARY: &str = "libpmix.so.2";
 const EVERY_RANK: u32 = u32::MAX - 1;
 const GLOBAL_SCOPE: u8 = 3;
 const BOOL: u16 = 1;
+const STRING: u16 = 3;
 const UINT32: u16 = 14;
 const BYTE_OBJECT: u16 = 27;
 
@@ -35,6 +37,7 @@ union Data {
     flag: bool,
     number: u32,
     bytes: Bytes,
+    string: *mut c_char,
     largest_member: [usize; 3],
 }
 
@@ -138,6 +141,11 @@ impl Client {
                     libc::free(data.bytes.start as *mut c_void);
                     Found::Bytes(bytes)
                 }
+                Value { kind: STRING, data } if !data.string.is_null() => {
+                    let bytes = CStr::from_ptr(data.string).to_bytes().to_vec();
+                    libc::free(data.string.cast());
+                    Found::Bytes(bytes)
+                }
                 _ => Found::Other,
             };
             libc::free(value.cast());
@@ -171,7 +179,16 @@ impl Launcher for Client {
     }
 
     fn nodes(&self) -> Result<Vec<u32>> {
-        (0..self.size).map(|rank| self.number(rank, c"pmix.nodeid")).collect()
+        // Servers give "pmix.nodeid" only for the ranks on their own machine.
+        let mut numbers = HashMap::new();
+        let node = |rank| {
+            let Found::Bytes(name) = self.find(rank, c"pmix.hname")? else {
+                return Err(error!(Other, "PMIx does not name the host of rank {rank}"));
+            };
+            let next = numbers.len() as u32;
+            Ok(*numbers.entry(name).or_insert(next))
+        };
+        (0..self.size).map(node).collect()
     }
 
     fn put(&self, key: &str, value: &[u8]) -> Result<()> {

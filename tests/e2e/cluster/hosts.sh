@@ -56,6 +56,9 @@ await() {
     return 1
 }
 
+# The kernel takes up to a second to call a new link running, and libfabric passes over it until then.
+for host in one two; do await sh -c "ip -n $net-$host link show eth0 | grep 'state UP'"; done
+
 # A real sshd on `two`, with keys made here, and an `ssh` on the PATH that uses them.
 start_sshd() {
     ssh-keygen -q -t ed25519 -N '' -f host-key

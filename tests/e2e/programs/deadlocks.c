@@ -115,6 +115,11 @@ static void slow_barriers(void) {
     }
 }
 
+static void long_message(void) {
+    if (rank == 0) MPI_Send(blank(4 * MiB), 4 * MiB, MPI_INT, 1, 0, WORLD), receive(1, 0);
+    if (rank == 1) MPI_Recv(blank(4 * MiB), 4 * MiB, MPI_INT, 0, 0, WORLD, MPI_STATUS_IGNORE), send_to(0, 0);
+}
+
 /* One wait of many steps, none of which is a message. */
 static void long_reductions(void) {
     int *data = blank(4 * MiB);
@@ -140,6 +145,7 @@ static const Case CASES[] = {
     CASE(a_thread_sends_later, .ranks = 2, .threads = true),
     CASE(one_is_stopped, .ranks = 2),
     CASE(long_reductions, .ranks = 2),
+    CASE(long_message, .ranks = 2),
     CASE(slow_rally, .ranks = 2),
     CASE(slow_barriers, .ranks = 2),
 };

@@ -1,6 +1,6 @@
 //! Two hosts in network namespaces, under a real ssh, Slurm, Hydra and prterun. Run by `make test-cluster`.
 
-use weft_e2e::{Ending, Job, program, source, transports};
+use weft_e2e::{Ending, Job, OFI, UCX, program, source, transports};
 
 /// Runs `script` after `tests/e2e/cluster/hosts.sh`, with the solver as `$JACOBI`.
 fn on_cluster(script: &str) -> Job {
@@ -19,7 +19,9 @@ fn solves_on_each_netmod(preparation: &str, launcher: &str) {
     let ending = on_cluster(&format!("{preparation}\n{}", runs.collect::<String>())).succeeds();
     assert_eq!(ending.stdout.matches("on 4 ranks").count(), netmods.len(), "{ending}");
     assert_eq!(ending.stdout.matches("equals one rank's").count(), netmods.len(), "{ending}");
-    ending.says(&["shm", "ofi", "ucx"]);
+    for route in ["serves 1 peers on this machine", "serves 2 peers by network"] {
+        assert_eq!(ending.stderr.matches(route).count(), 4 * netmods.len(), "{ending}");
+    }
 }
 
 #[test]
@@ -57,7 +59,9 @@ fn the_solver_runs_under_hydra() {
 #[ignore = "needs root"]
 fn the_solver_runs_under_prterun() {
     let prterun = "$E2E_TOOLS/prrte/bin/prterun --allow-run-as-root --prtemca plm_ssh_agent $here/rsh --bind-to none";
-    solves_on_each_netmod("", &format!("{prterun} -x 'WEFT_*' -x 'FI_*' -x 'UCX_*' --host one:2,two:2 -n 4"));
+    // On the other host prterun adds its own folder of libraries, which holds another libfabric.
+    let options = "-x 'WEFT_*' -x 'FI_*' -x 'UCX_*' --host one:2,two:2 -n 4 env -u LD_LIBRARY_PATH";
+    solves_on_each_netmod("", &format!("{prterun} {options}"));
 }
 
 #[test]
@@ -84,6 +88,21 @@ fn an_abort_ends_the_job_under_every_launcher() {
 fn a_host_without_sshd_is_named() {
     on_cluster("./on one mpiexec --hosts one,two $JACOBI")
         .fails(&["Connection refused", "cannot reach host two (rank 1)"]);
+}
+
+/// Rank 0 sends 16 MiB to rank 1, which answers.
+fn long_message_after(preparation: &str) -> Job {
+    let script = format!("{preparation}\n./on one mpiexec --launcher $here/on --hosts one,two $DEADLOCKS long_message");
+    on_cluster(&script).env("DEADLOCKS", &program("deadlocks.c"))
+}
+
+#[test]
+#[ignore = "needs root"]
+fn a_slow_link_raises_no_alarm() {
+    for netmod in [OFI, UCX] {
+        let throttle = "./on one tc qdisc add dev eth0 root tbf rate 40mbit burst 64k latency 1s";
+        long_message_after(throttle).over(&netmod).run().finished(2);
+    }
 }
 
 /// Does `fault` to a job that is under way on both hosts, and waits until its ranks are gone.
