@@ -114,6 +114,7 @@ impl<T: Pod> Window<'_, T> {
     ) -> Result<()> {
         let (datatype, displacement) = (Datatype::basic(basic), at.try_into().unwrap_or(isize::MAX));
         let place = Place { rank: Some(rank(target)), displacement, count: bytes / datatype.size(), datatype };
+        let _span = self.core.comm().process().observe(name, Some(bytes));
         // The flush also follows a failure, since part of the access may be under way.
         self.call(name, || access(place).and(self.core.flush(rank(target))))
     }

@@ -78,12 +78,12 @@ impl Mail {
     fn eager(&mut self, from: Peer, envelope: Envelope, body: &[u8]) {
         let Some(receive) = self.matching.take_receive(&envelope) else { return self.keep_eager(from, envelope, body) };
         match self.requests.get(receive) {
-            Some(slot) if body.len() <= slot.buffer.len() => {
+            Some(slot) if body.len() <= slot.buffer.len() && self.recorder.is_none() => {
                 slot.completion.status = Status::of(&envelope, body.len());
                 slot.buffer.unpack(0, body);
                 self.requests.complete(receive);
             }
-            _ => self.truncate_eager(from, envelope, body, receive),
+            _ => self.eager_in_general(from, envelope, body, receive),
         }
         self.outbox.release(from, body.len());
     }
@@ -95,7 +95,7 @@ impl Mail {
     }
 
     #[cold]
-    fn truncate_eager(&mut self, from: Peer, envelope: Envelope, body: &[u8], receive: Request) {
+    fn eager_in_general(&mut self, from: Peer, envelope: Envelope, body: &[u8], receive: Request) {
         self.begin(receive, &envelope, body.len(), from, None);
         self.fill(receive, 0, body);
     }

@@ -157,6 +157,12 @@ impl Recorder {
         lock(&self.state).add_bytes(bytes);
     }
 
+    /// An access to a window has gone through a backend's calls, and not through mapped memory.
+    #[cold]
+    pub fn carried(&self, backend: &str, bytes: usize) {
+        lock(&self.state).profile.carried(backend, bytes);
+    }
+
     /// A message is about to leave. Returns its envelope, with a serial number if it is the program's.
     #[cold]
     pub fn sending(&self, peer: Peer, envelope: &Envelope, bytes: usize, eager: bool, backend: &str) -> Envelope {

@@ -94,6 +94,10 @@ impl Window {
         if !form.request {
             engine.mail.requests.abandon(request)?;
         }
+        if let Some(recorder) = self.process().recorder() {
+            let link = engine.link_to(target.peer)?;
+            recorder.carried(engine.transport.backend(link).name(), access.bytes);
+        }
         let account = engine.mail.outbox.account(target.peer);
         let backlog = account.backlog();
         if account.route.pack_limit == 0 || backlog >= BATCH || (form.request && form.notice.is_none()) {

@@ -9,7 +9,7 @@ static void known(void) {
     if (rank == 0) {
         /* Five that come before their receives, and three that find theirs posted. */
         for (int i = 0; i < 5; i++) MPI_Send(data, 10, MPI_INT, 1, 1, WORLD);
-        MPI_Irecv(NULL, 0, MPI_INT, 1, 2, WORLD, &request);
+        MPI_Irecv(more, 100, MPI_INT, 1, 2, WORLD, &request);
         MPI_Barrier(WORLD);
         MPI_Wait(&request, MPI_STATUS_IGNORE);
         for (int i = 0; i < 3; i++) MPI_Send(data, LARGE, MPI_INT, 1, 3, WORLD);
@@ -22,12 +22,19 @@ static void known(void) {
                 MPI_Recv(data, 1000, MPI_INT, MPI_ANY_SOURCE, 1, WORLD, MPI_STATUS_IGNORE);
             }
             for (int i = 0; i < 3; i++) MPI_Irecv(blank(LARGE), LARGE, MPI_INT, 0, 3, WORLD, &large[i]);
-            MPI_Ssend(NULL, 0, MPI_INT, 0, 2, WORLD);
+            MPI_Send(data, 2, MPI_INT, 0, 2, WORLD);
             MPI_Waitall(3, large, MPI_STATUSES_IGNORE);
         }
     }
     for (int i = 0; i < 40; i++) MPI_Allreduce(data, more, 2, MPI_INT, MPI_SUM, WORLD);
     for (int i = 0; i < 1000; i++) MPI_Iprobe(MPI_ANY_SOURCE, 9, WORLD, &flag, MPI_STATUS_IGNORE);
+
+    MPI_Win window;
+    MPI_Win_allocate(40, 4, MPI_INFO_NULL, WORLD, &more, &window);
+    MPI_Win_fence(0, window);
+    MPI_Put(data, 3, MPI_INT, right, 0, 3, MPI_INT, window);
+    MPI_Win_fence(0, window);
+    MPI_Win_free(&window);
 
     MPI_File file;
     MPI_File_open(WORLD, "data", MPI_MODE_CREATE | MPI_MODE_WRONLY, MPI_INFO_NULL, &file);

@@ -22,14 +22,16 @@ fn the_profile_of_a_known_program_is_exact_on_every_transport() {
         let ending = case("recorded.c", "known").0.over(&transport).env("WEFT_PROFILE", "1").run().finished(3);
         assert_eq!(ending.stderr.matches("Weft profile: 3 ranks").count(), 1, "{ending}");
         for (name, expected) in [
-            ("MPI_Send", [8, 0, 8, LARGE + 200, 0, LARGE + 200]),
+            ("MPI_Send", [9, 0, 8, LARGE + 208, 0, LARGE + 200]),
             ("MPI_Recv", [5, 0, 5, 200, 0, 200]),
-            ("MPI_Irecv", [4, 0, 3, LARGE, 0, LARGE]),
+            ("MPI_Irecv", [4, 0, 3, LARGE + 8, 0, LARGE]),
             ("MPI_Allreduce", [120, 40, 40, 960, 320, 320]),
             ("MPI_Iprobe", [3000, 1000, 1000, 0, 0, 0]),
             ("MPI_File_write_at_all", [3, 1, 1, 300, 100, 100]),
+            ("MPI_Put", [3, 1, 1, 36, 12, 12]),
+            ("MPI_Win_fence", [6, 2, 2, 0, 0, 0]),
             ("MPI_File_open", [3, 1, 1, 0, 0, 0]),
-            ("sent eagerly", [6, 0, 5, 200, 0, 200]),
+            ("sent eagerly", [6, 0, 5, 208, 0, 200]),
             ("sent by rendezvous", [3, 0, 3, LARGE, 0, LARGE]),
             ("unexpected", [5, 0, 5, 200, 0, 200]),
             ("migrated", [0; 6]),
