@@ -87,8 +87,17 @@ macro_rules! call_required {
 
 impl Instance {
     pub fn open(plugin: &Plugin, identity: Identity) -> Result<Self> {
+        Self::open_table(plugin.name(), *plugin.table(), identity)
+    }
+
+    /// Opens this same backend once more.
+    pub fn open_another(&self, identity: Identity) -> Result<Self> {
+        Self::open_table(self.name().into(), self.table, identity)
+    }
+
+    fn open_table(name: String, table: Table, identity: Identity) -> Result<Self> {
         let Identity { own, job_size, node_size, key, crowded, .. } = identity;
-        let backstage = Arc::new(Backstage { name: plugin.name(), identity, cause: Mutex::new(None) });
+        let backstage = Arc::new(Backstage { name, identity, cause: Mutex::new(None) });
         // The backend keeps pointers to both; `Arc`, unlike `Box`, allows that across moves.
         #[allow(clippy::arc_with_non_send_sync)]
         let host = Arc::new(Host {
@@ -104,7 +113,7 @@ impl Instance {
             key,
             crowded,
         });
-        let (table, mut state, mut can) = (*plugin.table(), null_mut(), Capabilities::new(0));
+        let (mut state, mut can) = (null_mut(), Capabilities::new(0));
         // SAFETY: a `Plugin` has every required entry, and the host outlives the backend.
         if unsafe { table.open.unwrap_unchecked()(Arc::as_ptr(&host), &mut state, &mut can) } != DONE {
             return Err(backstage.failure());

@@ -199,7 +199,8 @@ pub fn installed_program(name: &str) -> Option<PathBuf> {
     folders.filter(|folder| folder.join("weft").is_file()).map(|folder| folder.join(name)).find(|file| file.is_file())
 }
 
-fn installed_folders() -> Vec<PathBuf> {
+/// The `lib/weft` folders of the installations that this process can find.
+pub fn installed_folders() -> Vec<PathBuf> {
     let mut folders: Vec<PathBuf> = Vec::new();
     for anchor in anchors() {
         let candidates = [anchor.join("weft"), anchor.join("../lib/weft")];

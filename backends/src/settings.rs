@@ -21,6 +21,7 @@ settings! {
     NETMOD: Kind::Text, "auto",
         "The network backend: `auto`, `none`, a name, the path of a plugin, or a list of them with commas, best first. \
          `auto` loads none while shared memory reaches every rank. If all that are named fail, that is an error.";
+    NIC: Kind::Text, "", "The network card that the netmod uses, such as `mlx5_1` or `eth0`. The default is the nearest.";
     SHM: Kind::Switch, "on", "Whether ranks on one machine talk through shared memory. `off` sends all through the netmod.";
     BACKEND_PATH: Kind::Text, "", "More folders with plugins, separated by colons, searched first.";
     LOG: Kind::Keyword(&["off", "warn", "info", "debug"]), "warn",
@@ -164,7 +165,8 @@ impl Settings {
         Ok(settings)
     }
 
-    fn set(&mut self, name: &str, typed: &str) -> Result<(), BadValue> {
+    /// Changes one setting. An empty value leaves it as it is.
+    pub fn set(&mut self, name: &str, typed: &str) -> Result<(), BadValue> {
         let typed = typed.trim();
         let value = match ALL.iter().find(|setting| setting.name == name) {
             _ if typed.is_empty() => return Ok(()),

@@ -22,6 +22,7 @@ typedef int MPI_Op;
 typedef int MPI_Request;
 typedef int MPI_Session;
 typedef int MPI_Win;
+typedef int MPIX_Channel;
 
 extern int *MPI_F_STATUS_IGNORE, *MPI_F_STATUSES_IGNORE;
 extern MPI_F08_status *MPI_F08_STATUS_IGNORE, *MPI_F08_STATUSES_IGNORE;

@@ -50,12 +50,13 @@ pub use point::Message;
 pub use reduction::Operation;
 pub use request::Request;
 pub use session::Session;
-pub use window::Window;
+pub use window::{Window, channel::Channel};
 
 /// What the generated exports use.
 pub mod export {
     pub use crate::{
-        Communicator, Errhandler, File, Group, Handle, Info, Message, Operation, Request, Scope, Session, Type, Window,
+        Channel, Communicator, Errhandler, File, Group, Handle, Info, Message, Operation, Request, Scope, Session,
+        Type, Window,
         argument::{Argument, RawStatus},
         error::{raise, tool_code, unsupported, unsupported_tool},
         handle::RawHandles,

@@ -89,6 +89,15 @@ impl Comm {
         }
     }
 
+    /// A barrier that is part of another call, and is reported under that call's name.
+    pub(crate) fn barrier_in(&self, operation: Operation) -> Result<()> {
+        let check = Check::new(operation, None, None, 0);
+        match self.collectives().blocking.idle_team() {
+            Some(team) if team.run_now(self, &Work::BARRIER, check)? => Ok(()),
+            _ => self.run_schedule(&Collective::Barrier, check),
+        }
+    }
+
     /// [`Comm::run`] for an allreduce, in fewer instructions.
     #[inline(always)]
     pub fn allreduce(&self, reduction: Reduction) -> Result<()> {

@@ -4,17 +4,19 @@
 //! pages cost nothing until they are touched. Memory that is bound to a kind has an arena to itself.
 
 mod block;
+mod kind;
 mod space;
 
 use std::collections::BTreeMap;
 use std::sync::Mutex;
 
 pub(crate) use block::Block;
+pub use kind::Kind;
 use rustix::param::page_size;
 use space::Space;
 
 use crate::process::lock;
-use crate::{Process, Result, error};
+use crate::{Level, Process, Result, error};
 
 /// Every allocation begins a cache line and has its last one to itself.
 const LINE: usize = 64;
@@ -31,9 +33,6 @@ pub(crate) struct Shareable {
     pub segment_length: usize,
     pub offset: usize,
 }
-
-/// Places pages that nobody has touched yet, or says why it cannot.
-pub type Binder<'a> = &'a dyn Fn(*mut u8, usize) -> Result<()>;
 
 #[derive(Default)]
 pub(crate) struct Heap(Mutex<Books>);
@@ -86,7 +85,7 @@ impl Heap {
 
 impl Process {
     /// `MPI_Alloc_mem`. `alignment` is a power of two. Even no bytes have an address of their own.
-    pub fn allocate(&self, size: usize, alignment: usize, binder: Option<Binder<'_>>) -> Result<*mut u8> {
+    pub fn allocate(&self, size: usize, alignment: usize, kind: Option<Kind>) -> Result<*mut u8> {
         let refused = |cause: &dyn std::fmt::Display| error!(NoMem, "cannot allocate {size} bytes: {cause}");
         let alignment = alignment.max(LINE);
         let sizes = size.max(1).checked_next_multiple_of(LINE).and_then(|length| {
@@ -95,22 +94,25 @@ impl Process {
         });
         let (length, least) = sizes.ok_or_else(|| refused(&"the address space is smaller"))?;
         let mut books = lock(&self.heap().0);
-        let mut ordinary = books.arenas.values_mut().filter(|arena| !arena.bound && binder.is_none());
+        let mut ordinary = books.arenas.values_mut().filter(|arena| !arena.bound && kind.is_none());
         if let Some(memory) = ordinary.find_map(|arena| arena.take(length, alignment)) {
             return Ok(memory);
         }
         let step = (2 * books.step).clamp(FIRST_ARENA, LARGEST_STEP);
-        let roomy = (binder.is_none() && step > least).then(|| Arena::new(self, step, false).ok()).flatten();
+        let roomy = (kind.is_none() && step > least).then(|| Arena::new(self, step, false).ok()).flatten();
         let mut arena =
-            roomy.map_or_else(|| Arena::new(self, least, binder.is_some()), Ok).map_err(|cause| refused(&cause))?;
-        match binder.map(|bind| bind(arena.block.base(), least)) {
-            Some(Err(error)) => {
+            roomy.map_or_else(|| Arena::new(self, least, kind.is_some()), Ok).map_err(|cause| refused(&cause))?;
+        match kind.map(|kind| kind.bind(&arena.block)) {
+            None => books.step = step,
+            Some(Ok(node)) => self.log(Level::Info, format_args!("MPI_Alloc_mem: {size} bytes are bound to {node}")),
+            Some(Err(cause)) if kind == Some(Kind::Ddr) => {
+                self.log(Level::Info, format_args!("MPI_Alloc_mem: {size} bytes are not bound: {cause}"));
+            }
+            Some(Err(cause)) => {
                 // SAFETY: nothing has been carved from it.
                 unsafe { arena.block.release(self) };
-                return Err(error);
+                return Err(error!(NoMem, "cannot allocate {size} bytes with bind_memory=hbm: {cause}"));
             }
-            Some(Ok(())) => {}
-            None => books.step = step,
         }
         let memory = arena.take(length, alignment).expect("a new arena has room");
         books.arenas.insert(arena.block.base().addr(), arena);

@@ -118,6 +118,12 @@ impl Engine {
         }
         Ok(())
     }
+
+    /// Queues an order whose data is one word. `request` is counted down by one when it has left, with all before it.
+    pub fn order_word(&mut self, peer: Peer, order: &Order, word: u64, request: Request) {
+        self.mail.events += 1;
+        self.mail.outbox.push(peer, order.frame(&word.to_ne_bytes()).settling(request, 1));
+    }
 }
 
 /// What a window may do while it carries out an order. Nothing here calls a backend.

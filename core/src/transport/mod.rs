@@ -2,6 +2,7 @@
 
 mod directory;
 mod loopback;
+mod rail;
 mod selection;
 
 use std::os::fd::RawFd;
@@ -50,6 +51,7 @@ pub struct Transport {
     backends: Vec<Instance>,
     near: Option<Link>,
     far: Option<Link>,
+    rails: Vec<rail::Rail>,
     closed: bool,
     met_other_jobs: bool,
     /// No choice may depend on where a buffer lies, since that differs from run to run.
@@ -86,6 +88,7 @@ impl Transport {
             backends,
             near,
             far,
+            rails: Vec::new(),
             closed: false,
             met_other_jobs: false,
             eager_limit: settings.number(&EAGER_LIMIT),

@@ -38,7 +38,7 @@ impl Window {
         self.check_no_epoch()?;
         // A failed access must not leave the other ranks waiting.
         let finished = self.finish_all("MPI_Win_fence");
-        self.comm.barrier()?;
+        self.comm.barrier_in(crate::collective::Operation::WinFence)?;
         self.epoch.store(if assertions.no_succeed { 0 } else { epoch::FENCE }, Relaxed);
         finished
     }

@@ -247,11 +247,21 @@ impl Window {
     /// # Safety
     /// No other thread is using the window. Once this has succeeded, neither the window nor memory that it gave is used.
     pub unsafe fn free(&self) -> Result<()> {
+        // SAFETY: the caller's promise.
+        unsafe { self.free_after(|| Ok(())) }
+    }
+
+    /// `last` runs when no rank uses the memory any more, and before it goes.
+    ///
+    /// # Safety
+    /// As for [`Window::free`].
+    pub(super) unsafe fn free_after(&self, last: impl FnOnce() -> Result<()>) -> Result<()> {
         self.check_no_epoch()?;
         self.finish_all("MPI_Win_free")?;
-        self.comm.barrier()?;
+        self.comm.barrier_in(Operation::WinFree)?;
         self.drop_notices()?;
         self.comm.conclude(Operation::WinFree)?;
+        last()?;
         self.release()
     }
 

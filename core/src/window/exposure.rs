@@ -66,8 +66,8 @@ struct Incoming {
 impl Exposures {
     pub fn obey(&mut self, from: Peer, order: &Order, rest: &[u8], answers: &mut Answers<'_>) -> Option<()> {
         let Some(window) = self.open.get_mut(&order.window) else {
-            // Only these two may be overtaken by the barrier that frees a window.
-            return matches!(order.terms.verb, verb::NUDGE | verb::SIGNAL).then_some(());
+            // Only a nudge may be overtaken by the barrier that frees a window.
+            return (order.terms.verb == verb::NUDGE).then_some(());
         };
         window.group.checked_peer(order.origin).ok().filter(|peer| *peer == from)?;
         let kind = if order.terms.op == 0 { LockKind::Shared } else { LockKind::Exclusive };

@@ -10,12 +10,14 @@
 
 mod access;
 mod active;
+mod channel;
 mod control;
 mod create;
 mod dynamic;
 mod exposure;
 mod notify;
 mod passive;
+mod rail;
 mod region;
 mod remote;
 mod update;
@@ -27,6 +29,7 @@ use std::sync::{Arc, Mutex};
 
 pub use access::{Action, Form, Place, check_operand};
 pub use active::Assertions;
+pub use channel::Channel;
 use control::Control;
 pub use create::Placement;
 pub(crate) use exposure::Exposures;

@@ -55,6 +55,11 @@ impl Opened {
         Self { card, registrations }
     }
 
+    /// The region's number with a backend.
+    pub fn number_with(&self, link: crate::Link) -> Option<u64> {
+        self.registrations.iter().find(|registration| registration.link == link).map(|registration| registration.number)
+    }
+
     pub fn close(self, process: &Process) -> crate::Result<()> {
         let mut engine = process.engine();
         engine.mail.requests.spent_regions.extend(self.registrations);

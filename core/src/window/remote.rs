@@ -32,6 +32,8 @@ const BATCH: usize = 32;
 /// With this many frames queued, or requests pending, for one target, an access waits for half of them.
 const MOST_UNDER_WAY: usize = 1024;
 
+pub type Called = Result<Outcome, Failure>;
+
 /// Counts in `Window::pending` until its request completes.
 struct Counted(Arc<[AtomicU32]>, Rank);
 
@@ -62,7 +64,8 @@ impl Window {
         Ok(request)
     }
 
-    fn pending_at(&self, rank: Rank) -> usize {
+    #[inline]
+    pub(super) fn pending_at(&self, rank: Rank) -> usize {
         self.pending[rank.0 as usize].load(Acquire) as usize
     }
 
@@ -212,22 +215,30 @@ impl Window {
     }
 
     /// Makes a call whose token is `request`, again and again while the backend is busy. False if it is refused.
-    pub(super) fn call_backend(
+    fn call_backend(
         &self,
         name: &'static str,
         link: Link,
         request: Request,
-        mut call: impl FnMut(&mut Instance) -> Result<Outcome, Failure>,
+        call: impl Fn(&mut Instance) -> Called,
     ) -> Result<bool> {
-        self.process().wait_in(&Purpose::Call(name, self.comm.context()), || {
-            let mut engine = self.process().engine();
-            engine.mail.broken.clone().map_or(Ok(()), Err)?;
-            let outcome =
-                call(engine.transport.backend(link)).inspect_err(|cause| engine.mail.fail(cause.clone().into()))?;
-            engine.mail.requests.find(request)?.remaining += usize::from(outcome == Outcome::Started);
-            engine.mail.events += u64::from(outcome != Outcome::Busy);
-            Ok((outcome != Outcome::Busy).then_some(outcome != Outcome::Refused))
-        })
+        self.process().wait_in(&Purpose::Call(name, self.comm.context()), || self.try_backend(link, request, &call))
+    }
+
+    /// One attempt at such a call; `None` if the backend is busy.
+    pub(super) fn try_backend(
+        &self,
+        link: Link,
+        request: Request,
+        call: impl FnOnce(&mut Instance) -> Called,
+    ) -> Result<Option<bool>> {
+        let mut engine = self.process().engine();
+        engine.mail.broken.clone().map_or(Ok(()), Err)?;
+        let outcome =
+            call(engine.transport.backend(link)).inspect_err(|cause| engine.mail.fail(cause.clone().into()))?;
+        engine.mail.requests.find(request)?.remaining += usize::from(outcome == Outcome::Started);
+        engine.mail.events += u64::from(outcome != Outcome::Busy);
+        Ok((outcome != Outcome::Busy).then_some(outcome != Outcome::Refused))
     }
 
     /// Sends an order that is answered into `answer`, or with a mere "done" if that is empty.

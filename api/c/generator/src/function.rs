@@ -7,7 +7,7 @@ const MPICH: &str = include_str!("../../spec/mpich.txt");
 const EXTENSIONS: &str = include_str!("../../spec/extensions.txt");
 
 /// The kinds of handle: the C type, and the type in `weft-c` that it stands for.
-pub const HANDLES: [(&str, &str); 11] = [
+pub const HANDLES: [(&str, &str); 12] = [
     ("MPI_Comm", "Communicator"),
     ("MPI_Datatype", "Type"),
     ("MPI_Errhandler", "Errhandler"),
@@ -19,6 +19,7 @@ pub const HANDLES: [(&str, &str); 11] = [
     ("MPI_Request", "Request"),
     ("MPI_Session", "Session"),
     ("MPI_Win", "Window"),
+    ("MPIX_Channel", "Channel"),
 ];
 
 /// One form of a function: with `int` counts, or the large-count form whose name ends in `_c`.

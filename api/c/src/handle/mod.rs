@@ -28,6 +28,7 @@ pub enum Kind {
     Request,
     Session,
     Win,
+    Channel,
 }
 
 impl Kind {
@@ -46,6 +47,7 @@ impl Kind {
             Self::Op => ("operation", Class::Op, abi::OP_NULL, "MPI_OP_NULL"),
             Self::Request => ("request", Class::Request, abi::REQUEST_NULL, "MPI_REQUEST_NULL"),
             Self::Session => ("session", Class::Session, abi::SESSION_NULL, "MPI_SESSION_NULL"),
+            Self::Channel => ("channel", Class::Arg, abi::CHANNEL_NULL, "MPIX_CHANNEL_NULL"),
             Self::Win => ("window", Class::Win, abi::WIN_NULL, "MPI_WIN_NULL"),
         }
     }

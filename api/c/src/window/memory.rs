@@ -1,5 +1,7 @@
 //! `MPI_Alloc_mem` and `MPI_Free_mem`.
 
+use weft_core::memory::Kind;
+
 use crate::{Address, Info, Result, rank::process};
 
 /// What `mpi_minimum_memory_alignment` asks for; 1 unless that is a power of two.
@@ -10,7 +12,12 @@ pub(super) fn alignment(info: Option<&Info>) -> usize {
 
 pub fn MPI_Alloc_mem(size: usize, info: Option<&Info>, baseptr: Address) -> Result {
     baseptr.store(0)?;
-    baseptr.store(process()?.allocate(size, alignment(info), None)?.expose_provenance())
+    let kind = match info.and_then(|info| info.get("bind_memory")).unwrap_or_default().trim().to_lowercase().as_str() {
+        "ddr" => Some(Kind::Ddr),
+        "hbm" => Some(Kind::Hbm),
+        _ => None,
+    };
+    baseptr.store(process()?.allocate(size, alignment(info), kind)?.expose_provenance())
 }
 
 /// Like `free`, it takes a null pointer.

@@ -1,6 +1,7 @@
 //! Windows, as programs hold them: making, describing and freeing them.
 
 pub mod access;
+pub mod channel;
 pub mod epoch;
 pub mod memory;
 
