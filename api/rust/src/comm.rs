@@ -88,10 +88,9 @@ impl Drop for Comm {
     fn drop(&mut self) {
         // The world's turn comes when the rank ends.
         if self.core.context() != weft_core::Context::WORLD
-            && !self.job.process.is_broken()
-            && let Err(error) = self.call("dropping a communicator", || self.core.conclude(Operation::CommFree))
+            && let Err(error) = self.core.conclude(Operation::CommFree)
         {
-            self.job.end(&error.to_string());
+            self.job.defer(error);
         }
     }
 }

@@ -2,9 +2,9 @@
 
 use std::any::Any;
 use std::panic::{AssertUnwindSafe, catch_unwind, resume_unwind};
-use std::sync::Mutex;
 use std::sync::atomic::AtomicBool;
 use std::sync::atomic::Ordering::Relaxed;
+use std::sync::{Arc, Mutex, OnceLock};
 
 use weft_core::{Config, Crew, Process};
 
@@ -29,7 +29,7 @@ pub fn run<T>(program: impl FnOnce(&Comm) -> Result<T>) -> Result<T> {
         return Err(Error::other("weft::run: a process joins its job only once; weft::threads can run any number"));
     }
     let process = Config::from_environment().and_then(Process::start).map_err(|error| unstarted("run", &error))?;
-    live(&Job { process, crew: None }, program).unwrap_or_else(|panic| resume_unwind(panic))
+    live(&Job::new(process, None), program).unwrap_or_else(|panic| resume_unwind(panic))
 }
 
 /// Runs a job of `ranks` threads, or of one for each core if that is 0, and returns each rank's result.
@@ -49,7 +49,7 @@ pub fn threads<T: Send>(ranks: usize, program: impl Fn(&Comm) -> Result<T> + Syn
     let (first_error, first_panic) = (Mutex::new(None), Mutex::new(None));
     let results = Crew::run(ranks, |crew, config| {
         let started = crew.start(config).map_err(|error| unstarted("threads", &error));
-        let lived = started.map(|process| live(&Job { process, crew: Some(crew.clone()) }, &program));
+        let lived = started.map(|process| live(&Job::new(process, Some(crew.clone())), &program));
         match lived.unwrap_or_else(|error| Ok(Err(error))) {
             Ok(Ok(result)) => return Some(result),
             Ok(Err(error)) => keep(&first_error, error.kind() != crate::ErrorKind::Aborted, error),
@@ -83,6 +83,10 @@ fn unstarted(call: &str, error: &weft_core::Error) -> Error {
 
 fn live<T>(job: &Job, program: impl FnOnce(&Comm) -> Result<T>) -> std::thread::Result<Result<T>> {
     let ended = catch_unwind(AssertUnwindSafe(|| program(&Comm::new(job.process.world(), job.clone()))));
+    let ended = match (ended, job.deferred.get()) {
+        (Ok(Ok(_)), Some(error)) => Ok(Err(job.failed("dropping a communicator", error.clone()))),
+        (ended, _) => ended,
+    };
     match &ended {
         Ok(Ok(_)) => {}
         Ok(Err(error)) => job.end(&error.to_string()),
@@ -104,9 +108,19 @@ pub(crate) fn message_of(panic: &(dyn Any + Send)) -> &str {
 pub(crate) struct Job {
     pub process: Process,
     crew: Option<Crew>,
+    deferred: Arc<OnceLock<weft_core::Error>>,
 }
 
 impl Job {
+    fn new(process: Process, crew: Option<Crew>) -> Self {
+        Self { process, crew, deferred: Arc::default() }
+    }
+
+    /// Keeps an error that a drop has found until the rank ends. The drop may come from a failure with a better cause.
+    pub fn defer(&self, error: weft_core::Error) {
+        self.deferred.get_or_init(|| error);
+    }
+
     /// Ends the job. If this returns, no buffer is in flight any more.
     #[cold]
     pub fn end(&self, message: &str) {

@@ -48,6 +48,7 @@
 
 #![warn(missing_docs)]
 
+mod channel;
 mod collective;
 mod comm;
 mod error;
@@ -60,6 +61,7 @@ mod topology;
 mod window;
 
 pub use bytemuck::{Pod, Zeroable};
+pub use channel::Channel;
 pub use comm::Comm;
 pub use error::{Error, ErrorKind, Result};
 pub use job::{run, threads};

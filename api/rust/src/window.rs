@@ -15,7 +15,8 @@ use crate::{Comm, Integer, Number, Result, Source, Status, Tags, Update};
 
 /// Memory on every rank of a communicator, which the others reach without that rank's help.
 ///
-/// Dropping it is collective, and waits for all ranks.
+/// [`free`](Self::free) is collective. A window that is merely dropped keeps its memory until the job ends, so that a rank
+/// that fails never waits for the others.
 ///
 /// ```
 /// let tickets = weft::threads(4, |world| {
@@ -64,6 +65,12 @@ impl Comm {
 }
 
 impl<T: Pod> Window<'_, T> {
+    /// Gives the memory back, once every rank has called this.
+    pub fn free(self) -> Result<()> {
+        // SAFETY: the window is not used again, and no slice of it outlives `lend`.
+        self.comm.call("free", || unsafe { self.core.free() })
+    }
+
     /// Lends this rank's memory, under an exclusive lock on it.
     ///
     /// The slice cannot leave the closure:
@@ -117,19 +124,6 @@ impl<T: Pod> Window<'_, T> {
         let _span = self.core.comm().process().observe(name, Some(bytes));
         // The flush also follows a failure, since part of the access may be under way.
         self.call(name, || access(place).and(self.core.flush(rank(target))))
-    }
-}
-
-impl<T: Pod> Drop for Window<'_, T> {
-    fn drop(&mut self) {
-        // Without its free, the window keeps its memory and goes on serving the others.
-        if std::thread::panicking() || self.comm.job.process.is_broken() {
-            return;
-        }
-        // SAFETY: the window is not used again, and no slice of it outlives `lend`.
-        if let Err(error) = self.call("dropping a window", || unsafe { self.core.free() }) {
-            self.comm.job.end(&error.to_string());
-        }
     }
 }
 

@@ -62,3 +62,12 @@ fn several_jobs_run_at_once_and_zero_means_a_rank_for_each_core() {
         }
     });
 }
+
+#[test]
+fn a_rank_that_fails_while_it_holds_a_window_reports_its_own_error() {
+    let ended = weft::threads(2, |world| {
+        let (copy, _window) = (world.duplicate()?, world.window::<u8>(1)?);
+        if world.rank() == 1 { Err(weft::Error::other("no input file")) } else { copy.barrier() }
+    });
+    assert_eq!(ended.unwrap_err().to_string(), "no input file");
+}

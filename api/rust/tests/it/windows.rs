@@ -23,7 +23,7 @@ fn no_update_is_lost_between_loans_exclusive_copies_and_atomics() {
         }
         world.barrier()?;
         assert_eq!(window.lend(|own| own.to_vec())?, vec![3 * ROUNDS; if world.rank() == 0 { 2 } else { 0 }]);
-        Ok(())
+        window.free()
     })
     .unwrap();
 }

@@ -1,0 +1,110 @@
+//! Halo channels. A step begins and ends within one call, so the buffers are lent only between steps.
+
+use std::ptr::{NonNull, slice_from_raw_parts, slice_from_raw_parts_mut};
+
+use bytemuck::Pod;
+use weft_core::{error, window};
+
+use crate::comm::rank;
+use crate::{Comm, Result};
+
+/// What the core aligns a channel's buffers to.
+const ALIGNMENT: usize = 4096;
+
+/// A fixed route on which each rank sends one buffer in every step, with no matching and no round trip.
+///
+/// [`free`](Self::free) is collective. A channel that is merely dropped keeps its memory until the job ends, so that a rank
+/// that fails never waits for the others.
+///
+/// ```
+/// weft::threads(3, |world| {
+///     let (next, previous) = ((world.rank() + 1) % 3, (world.rank() + 2) % 3);
+///     let mut ring = world.channel::<usize>(next, previous, 16)?;
+///     for step in 0..5 {
+///         ring.outgoing().fill(10 * step + world.rank());
+///         ring.step()?;
+///         assert_eq!(ring.received(), [10 * step + previous; 16]);
+///     }
+///     ring.free()
+/// })?;
+/// # Ok::<(), weft::Error>(())
+/// ```
+pub struct Channel<'comm, T: Pod> {
+    comm: &'comm Comm,
+    core: window::Channel,
+    /// Both are empty while a step is under way, and so for good once one has failed.
+    outgoing: *mut [T],
+    received: *const [T],
+}
+
+// SAFETY: the pointers lead to the channel's own memory, which holds plain data.
+unsafe impl<T: Pod + Send> Send for Channel<'_, T> {}
+
+/// # Channels
+impl Comm {
+    /// Makes a channel of `len` elements, to one rank and from another. `None` is nobody. Collective.
+    pub fn channel<T: Pod>(
+        &self,
+        to: impl Into<Option<usize>>,
+        from: impl Into<Option<usize>>,
+        len: usize,
+    ) -> Result<Channel<'_, T>> {
+        const { assert!(align_of::<T>() <= ALIGNMENT) };
+        self.call("channel", || {
+            let bytes =
+                len.checked_mul(size_of::<T>()).ok_or_else(|| error!(Size, "{len} elements do not fit in memory"))?;
+            let core = window::Channel::create(&self.core, to.into().map(rank), from.into().map(rank), bytes, None)?;
+            Ok(Channel {
+                comm: self,
+                outgoing: slice_from_raw_parts_mut(core.send_buffer().cast(), len),
+                received: nothing(),
+                core,
+            })
+        })
+    }
+}
+
+fn nothing<T>() -> *mut [T] {
+    slice_from_raw_parts_mut(NonNull::dangling().as_ptr(), 0)
+}
+
+impl<T: Pod> Channel<'_, T> {
+    /// Gives the memory back, once every rank has called this.
+    pub fn free(self) -> Result<()> {
+        // SAFETY: the channel is not used again, and no slice of it outlives a borrow of it.
+        self.comm.call("free", || unsafe { self.core.free() })
+    }
+
+    /// What the next step sends. It starts as zeroes, and keeps what was written to it.
+    pub fn outgoing(&mut self) -> &mut [T] {
+        self.buffers().0
+    }
+
+    /// What the last step brought; nothing before the first.
+    pub fn received(&self) -> &[T] {
+        // SAFETY: no peer writes this buffer until the next step starts, which takes `&mut self`.
+        unsafe { &*self.received }
+    }
+
+    /// [`outgoing`](Self::outgoing) and [`received`](Self::received) at once.
+    pub fn buffers(&mut self) -> (&mut [T], &[T]) {
+        // SAFETY: they are two buffers, and neither is in flight until the next step starts, which takes `&mut self`.
+        unsafe { (&mut *self.outgoing, &*self.received) }
+    }
+
+    /// Sends this step's buffer, and waits for the source's.
+    pub fn step(&mut self) -> Result<()> {
+        self.step_while(|| ())
+    }
+
+    /// Like [`step`](Self::step), and runs `work` while the data travels.
+    pub fn step_while<R>(&mut self, work: impl FnOnce() -> R) -> Result<R> {
+        let outgoing = std::mem::replace(&mut self.outgoing, nothing());
+        self.received = nothing();
+        self.comm.call("step", || self.core.start())?;
+        let result = self.comm.job.guard(work);
+        let arrived = self.comm.call("step", || self.core.wait())?;
+        (self.outgoing, self.received) = (outgoing, slice_from_raw_parts(arrived.cast(), outgoing.len()));
+        Ok(result)
+    }
+}
