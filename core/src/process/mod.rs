@@ -76,13 +76,14 @@ impl Process {
         if own.index() == 0 {
             settings.warnings().iter().for_each(|warning| settings.log(Level::Warn, own, format_args!("{warning}")));
         }
+        // Before the exchange of addresses, so that no rank makes a call before rank 0's recorder has begun.
+        let recorder = Recorder::new(own, wishes, &settings)?;
         // Threads that appear meanwhile are surely the backends' only if no other thread could have started them.
         let alone = launcher.watcher().is_some() && threads::all().is_some_and(|all| all.len() == 1);
         let transport = Transport::open(identity, backends.as_ref(), launcher.clone(), nodes.clone())?;
         let threaded = settings.is(&settings::PROGRESS, "thread");
         let mut engine = Engine::new(transport, Sleepers::new()?);
         engine.open(Context::RESERVED);
-        let recorder = Recorder::new(own, wishes, &settings)?;
         engine.mail.recorder = recorder.clone();
         if alone {
             engine.witness.library_threads = threads::all().unwrap_or_default();

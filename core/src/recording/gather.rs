@@ -43,14 +43,14 @@ impl Process {
         Ok(())
     }
 
-    fn gather_trace(&self, recorder: &Recorder, State { timeline, .. }: &State) -> Result<()> {
+    fn gather_trace(&self, recorder: &Recorder, State { timeline, threads, .. }: &State) -> Result<()> {
         let Some(destination) = &recorder.file else {
             for _ in 0..self.clock_trips(0) {
                 self.hear_number(0)?;
                 self.tell_number(0, now())?;
             }
             let mut piece = Vec::new();
-            for event in timeline.to_json(self.own().index(), self.hear_number(0)?) {
+            for event in timeline.to_json(self.own().index(), threads.len() as u32, self.hear_number(0)?) {
                 piece.extend([",\n", &event].concat().bytes());
                 if piece.len() > PIECE / 2 {
                     self.tell(0, std::mem::take(&mut piece))?;
@@ -67,7 +67,7 @@ impl Process {
         let (mut file, mut written) = (BufWriter::new(&destination.file), Ok(()));
         let mut write =
             |bytes: &[u8]| written = std::mem::replace(&mut written, Ok(())).and_then(|()| file.write_all(bytes));
-        for (index, event) in timeline.to_json(0, recorder.began).enumerate() {
+        for (index, event) in timeline.to_json(0, threads.len() as u32, recorder.began).enumerate() {
             write([if index == 0 { "{\"traceEvents\":[\n" } else { ",\n" }, &event].concat().as_bytes());
         }
         let mut dropped = timeline.dropped;

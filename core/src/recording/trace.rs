@@ -81,15 +81,24 @@ impl Timeline {
     }
 
     /// The events as JSON objects. `origin` is the trace's time 0 on this rank's clock.
-    pub fn to_json(&self, rank: u32, origin: u64) -> impl Iterator<Item = String> {
+    pub fn to_json(&self, rank: u32, rows: u32, origin: u64) -> impl Iterator<Item = String> {
         let micros = |nanoseconds: u64| format!("{}.{:03}", nanoseconds / 1000, nanoseconds % 1000);
+        // Viewers take a thread's id to be unique in the whole trace, and 0 to mean none.
+        let thread = move |row: u32| (u64::from(rank) + 1) * 1000 + u64::from(row);
         let place = move |row: u32, time: u64| {
+            let row = thread(row);
             format!(r#""pid":{rank},"tid":{row},"ts":{}"#, micros((time.wrapping_sub(origin) as i64).max(0) as u64))
         };
         let titles = [
             format!(r#"{{"ph":"M","name":"process_name","pid":{rank},"args":{{"name":"rank {rank}"}}}}"#),
             format!(r#"{{"ph":"M","name":"process_sort_index","pid":{rank},"args":{{"sort_index":{rank}}}}}"#),
         ];
+        let rows = (0..rows).map(move |row| {
+            format!(
+                r#"{{"ph":"M","name":"thread_name","pid":{rank},"tid":{},"args":{{"name":"thread {row}"}}}}"#,
+                thread(row)
+            )
+        });
         let events = self.events.iter().map(move |event| match *event {
             Event::Call(Slice { name, row, start, end, bytes, other, repeats }) => {
                 let other = other.map(|(peer, tag)| format!(r#","peer":{peer},"tag":{tag}"#)).unwrap_or_default();
@@ -112,7 +121,7 @@ impl Timeline {
         let loss = self.full_since.map(|time| {
             format!(r#"{{"ph":"i","s":"p","name":"{} later events were dropped",{}}}"#, self.dropped, place(0, time))
         });
-        titles.into_iter().chain(events).chain(loss)
+        titles.into_iter().chain(rows).chain(events).chain(loss)
     }
 }
 

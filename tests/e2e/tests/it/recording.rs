@@ -78,7 +78,7 @@ fn the_trace_has_a_row_for_each_rank_and_an_arrow_for_each_message() {
         |phase: &'static str| trace["traceEvents"].as_array().unwrap().iter().filter(move |event| event["ph"] == phase);
     let time = |event: &Value| event["ts"].as_f64().unwrap();
     let titles: Vec<_> = of("M").filter_map(|event| event["args"]["name"].as_str()).collect();
-    assert_eq!(titles, ["rank 0", "rank 1", "rank 2"]);
+    assert_eq!(titles, ["rank 0", "thread 0", "rank 1", "thread 0", "rank 2", "thread 0"]);
     assert_eq!(of("X").filter(|call| call["name"] == "MPI_Allreduce").count(), 120);
     let polls: Vec<_> = of("X")
         .filter(|call| call["name"] == "MPI_Iprobe")
@@ -102,7 +102,7 @@ fn the_trace_has_a_row_for_each_rank_and_an_arrow_for_each_message() {
 #[test]
 fn a_trace_that_runs_out_of_room_says_so() {
     let (trace, ending) = traced("10");
-    assert_eq!(trace["traceEvents"].as_array().unwrap().len(), 3 * (2 + 10 + 1));
+    assert_eq!(trace["traceEvents"].as_array().unwrap().len(), 3 * (3 + 10 + 1));
     ending.says(&[&format!("trace.json lacks the last {} events", trace["otherData"]["dropped_events"])]);
 }
 

@@ -13,6 +13,13 @@ fn memory_per_rank_at_256_ranks_is_within_twice_that_at_16() {
 }
 
 #[test]
+fn the_program_of_the_long_run_gets_right_answers() {
+    // Too short a run to judge memory by: that is `make soak`.
+    let ending = mpiexec(["-n", "3", &program("soak.c"), "0.2"]).run();
+    assert!(ending.stderr.is_empty() && ending.stdout.matches("KiB a rank").count() == 10, "{ending}");
+}
+
+#[test]
 fn valgrind_finds_no_error_in_the_solver() {
     let valgrind = ["valgrind", "--quiet", "--error-exitcode=9", "--leak-check=full"];
     mpiexec(["-n", "2"]).args(valgrind).args([&program("examples/jacobi.c"), "256", "3"]).seconds(180).succeeds();
