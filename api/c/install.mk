@@ -1,6 +1,7 @@
 # The C and Fortran libraries and their headers. For a quicker build of less: `make install ABIS=standard FORTRAN=`.
 ABIS ?= standard mpich
 FORTRAN ?= gfortran
+HAS_FORTRAN := $(if $(FORTRAN),$(shell command -v $(FORTRAN)))
 
 CRATES += weft-c-generator $(ABIS:%=weft-c-%)
 PACKAGES += gfortran
@@ -29,18 +30,22 @@ $(OUT)/c/%/generated: $(OUT)/weft-c-generator
 $(OUT)/c/%/c.so: $(OUT)/libweft_c_%.a $(OUT)/c/%/generated api/c/exports.map
 	$(call link-library,$(LIBRARY_$*),-Xlinker --version-script=api/c/exports.map $(@D)/aliases.ld $< -Xlinker --strip-debug -lm -ldl -lpthread)
 
-$(OUT)/c/%/fortran.a: $(OUT)/c/%/generated $(wildcard api/c/fortran/*)
-	cd $(@D) && $(CC) -c -O1 -fPIC -Wall -Wextra -Werror -I. -I"$(CURDIR)/api/c/fortran" fortran.c "$(CURDIR)"/api/c/fortran/*.c
-	cd $(@D) && $(AR) rc fortran.a *.o && $(FORTRAN) -fsyntax-only mpi.f90
+# Its name records the compiler, so that the modules are made anew for another one.
+FORTRAN_ARCHIVE = fortran-$(notdir $(HAS_FORTRAN)).a
+$(OUT)/c/%/$(FORTRAN_ARCHIVE): $(OUT)/c/%/generated $(wildcard api/c/fortran/*)
+	rm -f $(@D)/*.a $(@D)/*.o
+	cd $(@D) && $(CC) -c -O1 -fPIC -Wall -Wextra -Werror -I. -I"$(CURDIR)/api/c/fortran" fortran.c f08.c "$(CURDIR)"/api/c/fortran/*.c
+	$(if $(HAS_FORTRAN),cd $(@D) && $(FORTRAN) -c -O1 -fPIC modules.f90)
+	cd $(@D) && $(AR) rc $(@F) *.o
 
-$(OUT)/c/%/fortran.so: $(OUT)/c/%/fortran.a $(OUT)/c/%/c.so
+$(OUT)/c/%/fortran.so: $(OUT)/c/%/$(FORTRAN_ARCHIVE) $(OUT)/c/%/c.so
 	$(call link-library,$(FORTRAN_$*),$(@D)/fortran.ld -Xlinker --whole-archive $< -Xlinker --no-whole-archive $(@D)/c.so)
 
 # Programs built with MPICH's mpicxx ask for this library. Those that call only the C API need nothing from it.
 $(OUT)/c/mpich/cxx.so: $(OUT)/c/mpich/c.so
 	$(call link-library,libmpicxx.so.12,-Xlinker --no-as-needed $<)
 
-.PRECIOUS: $(OUT)/c/%/generated $(OUT)/c/%/fortran.a
+.PRECIOUS: $(OUT)/c/%/generated $(OUT)/c/%/$(FORTRAN_ARCHIVE)
 .PHONY: $(ABIS:%=install-c-%) $(ABIS:%=install-fortran-%) install-cxx missing-functions
 
 $(ABIS:%=install-c-%): install-c-%: $(OUT)/c/%/c.so
@@ -49,7 +54,8 @@ $(ABIS:%=install-c-%): install-c-%: $(OUT)/c/%/c.so
 
 $(ABIS:%=install-fortran-%): install-fortran-%: $(OUT)/c/%/fortran.so
 	$(call install-library,$<,$(FORTRAN_$*))
-	install -D -m 644 -t "$(DEST)/$(HEADERS_$*)" $(<D)/mpif.h $(<D)/mpi.mod
+	install -D -m 644 -t "$(DEST)/$(HEADERS_$*)" $(<D)/mpif.h $(if $(HAS_FORTRAN),$(<D)/mpi.mod $(<D)/mpi_f08.mod)
+	$(if $(HAS_FORTRAN),,@echo "Fortran's modules for the $* ABI are left out: install gfortran for them.")
 
 install-cxx: $(OUT)/c/mpich/cxx.so
 	$(call install-library,$<,libmpicxx.so.12)

@@ -4,7 +4,7 @@
 #include <stdlib.h>
 #include <string.h>
 
-#define COMMON __attribute__((aligned(16)))
+#define COMMON __attribute__((aligned(64)))
 COMMON struct ignored mpipriv1_;
 COMMON struct ignored_arrays mpipriv2_;
 COMMON struct no_arguments mpiprivc_;

@@ -38,7 +38,8 @@ pub fn write_interface(abi: Abi, folder: &Path) -> io::Result<()> {
         ("mpi.h", header::text(abi)),
         ("aliases.ld", linker::aliases(abi)),
         ("mpif.h", fortran::include_file(abi)),
-        ("mpi.f90", fortran::module(abi)),
+        ("modules.f90", fortran::module(abi) + &fortran::f08_module(abi)),
+        ("f08.c", fortran::f08_source()),
         ("fortran.c", fortran::c_source()),
         ("fortran.ld", fortran::aliases()),
     ];

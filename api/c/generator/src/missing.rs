@@ -19,7 +19,7 @@ pub fn missing_page(sources: &Path) -> io::Result<String> {
         "<!-- Written by `make missing-functions`; a test fails when it is stale. -->\n\
          # Missing functions\n\n\
          Weft has {} of the {} C functions of MPI 5.0, not counting large-count forms. The others are exported, so a\n\
-         program that mentions them still loads. Fortran's `mpi_f08` module is missing too.\n\n\
+         program that mentions them still loads.\n\n\
          ## Outside the tools interface\n\n\
          Each of these raises `MPI_ERR_UNSUPPORTED_OPERATION`, with its name in the message.\n\n{}\n\
          ## The tools interface\n\n\

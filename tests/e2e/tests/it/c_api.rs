@@ -59,7 +59,7 @@ fn a_program_with_only_sessions_ends_cleanly() {
 
 #[test]
 fn fortran_programs_work_in_both_abis() {
-    for (abi, file) in ABIS.into_iter().flat_map(|abi| [(abi, "module.f90"), (abi, "include.f")]) {
+    for (abi, file) in ABIS.into_iter().flat_map(|abi| [(abi, "module.f90"), (abi, "include.f"), (abi, "modern.f90")]) {
         let folder = TempDir::new().unwrap();
         mpiexec(["-n", "2", &build(&folder, "bin/mpifort", abi, file)]).run().finished(2);
     }

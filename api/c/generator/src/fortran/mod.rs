@@ -1,11 +1,13 @@
-//! The Fortran interface: `mpif.h`, the source of the `mpi` module, and the C functions that Fortran calls.
+//! The Fortran interface: `mpif.h`, the source of the modules, and the C functions that Fortran calls.
 //!
 //! Names and hidden string lengths follow gfortran. What cannot be generated is in api/c/fortran.
 
 mod declarations;
+mod f08;
 mod wrappers;
 
 pub use declarations::{include_file, module};
+pub use f08::{f08_module, f08_source};
 pub use wrappers::{aliases, c_source};
 
 use crate::{

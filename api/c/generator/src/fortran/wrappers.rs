@@ -1,7 +1,7 @@
 //! The C functions that Fortran calls. Each converts its arguments, with the helpers of api/c/fortran/convert.h, and
 //! calls the C function of the same name, so a profiler for C sees Fortran's calls too.
 
-use super::{functions, has_error_code, sized_types};
+use super::{f08::returns_address, functions, has_error_code, sized_types};
 use crate::function::{Direction, Function, Parameter};
 
 const BY_HAND: [&str; 2] = [include_str!("../../../fortran/callbacks.c"), include_str!("../../../fortran/irregular.c")];
@@ -17,10 +17,15 @@ pub fn c_source() -> String {
     let generated = functions().into_iter().filter(|function| !by_hand.contains(&function.name.to_lowercase()));
     let sizeof = |(name, kind, bytes)| {
         format!(
-            "void mpi_sizeof_{name}{kind}_(void *x, int *size, int *ierror) {{ (void)x, *size = {bytes}, *ierror = 0; }}\n"
+            "void mpi_sizeof_{name}{kind}_(void *x, int *size, int *ierror) {{ (void)x, *size = {bytes}; if (ierror) *ierror = 0; }}\n"
         )
     };
-    let definitions = generated.map(|function| wrapper(&function)).chain(sized_types().map(sizeof));
+    let plain = generated.map(|function| wrapper(&function, &format!("p{}_", function.name.to_lowercase())));
+    let detaching = functions().into_iter().filter(returns_address).map(|mut function| {
+        function.parameters.iter_mut().filter(|p| p.name == "buffer_addr").for_each(|p| p.name = "address");
+        format!("HIDDEN {}", wrapper(&function, &format!("{}_address_", function.name.to_lowercase())))
+    });
+    let definitions = plain.chain(detaching).chain(sized_types().map(sizeof));
     format!("#include \"convert.h\"\n{}", definitions.collect::<String>())
 }
 
@@ -51,7 +56,7 @@ struct Conversion {
     after: String,
 }
 
-fn wrapper(function: &Function) -> String {
+fn wrapper(function: &Function, symbol: &str) -> String {
     let declare = |p: &Parameter| match p.base {
         _ if p.object().is_some() => format!("int *{}", p.name),
         "address" if p.direction == Direction::In => format!("MPI_Aint *{}", p.name),
@@ -66,9 +71,8 @@ fn wrapper(function: &Function) -> String {
     let conversions: Vec<_> = function.parameters.iter().map(|parameter| convert(function, parameter)).collect();
     let arguments: Vec<_> = conversions.iter().map(|conversion| conversion.argument.as_str()).collect();
     format!(
-        "{} p{}_({}) {{ {}{}{}({}); {}}}\n",
+        "{} {symbol}({}) {{ {}{}{}({}); {}}}\n",
         function.returns.unwrap_or("void"),
-        function.name.to_lowercase(),
         if parameters.is_empty() { "void".into() } else { parameters.join(", ") },
         conversions.iter().map(|conversion| conversion.before.as_str()).collect::<String>(),
         if has_error_code(function) {
@@ -125,7 +129,7 @@ fn convert(function: &Function, parameter: &Parameter) -> Conversion {
         ("MPI_Status", _) => plain(format!("status_or_ignore({name})")),
         ("address", _) if direction == Direction::In => plain(format!("(void *)*{name}")),
         ("word", _) => plain(format!("(void *)(intptr_t)*(int *){name}")),
-        // Fortran has no use for the address of a detached buffer, and passes the buffer itself.
+        // Without `mpi_f08` there is no use for the address of a detached buffer, and programs pass the buffer itself.
         ("void", _) if name == "buffer_addr" => plain(format!("&{name}")),
         ("index", "*") => indices("1"),
         ("index", _) => indices("*outcount"),
