@@ -9,6 +9,7 @@ use std::panic::{AssertUnwindSafe, catch_unwind};
 use std::ptr::NonNull;
 use std::slice;
 
+#[cfg(feature = "host")]
 pub use inventory;
 
 use crate::table::*;
@@ -28,6 +29,7 @@ macro_rules! export_backend {
 }
 
 /// Offers the given [`Backend`] to every rank of a program that links this crate in.
+#[cfg(feature = "host")]
 #[macro_export]
 macro_rules! register_backend {
     ($backend:ty) => {

@@ -10,15 +10,19 @@
 mod contract;
 #[doc(hidden)]
 pub mod export;
+#[cfg(feature = "host")]
 #[doc(hidden)]
 pub mod instance;
+#[cfg(feature = "host")]
 #[doc(hidden)]
 pub mod network;
 mod order;
 mod peer;
+#[cfg(feature = "host")]
 #[doc(hidden)]
 pub mod registry;
 mod services;
+#[cfg(feature = "host")]
 #[doc(hidden)]
 pub mod settings;
 pub mod table;

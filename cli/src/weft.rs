@@ -11,7 +11,7 @@ use clap_complete::Shell;
 #[cfg(not(feature = "plugins-only"))]
 use weft_shm as _;
 
-use crate::{info, mpiexec, topology, wrapper};
+use crate::{conform, info, mpiexec, new_backend, topology, wrapper};
 
 /// Inspect and test an installation of Weft, an MPI library
 #[derive(Parser)]
@@ -22,6 +22,13 @@ enum Weft {
         /// Write JSON
         #[arg(long)]
         json: bool,
+    },
+    /// Prove a backend: check each rule of the contract, and then MPI over that backend alone
+    Conform(conform::Options),
+    /// Write a crate for a new backend, which builds and conforms as it stands
+    NewBackend {
+        /// The backend's name, which is also that of the new folder
+        name: String,
     },
     /// List the processors in each part of this machine, one part a line
     Topology {
@@ -53,6 +60,8 @@ pub fn main() -> ExitCode {
 fn run(command: Weft) -> Result<ExitCode> {
     match command {
         Weft::Info { json } => std::io::stdout().write_all(info::report(json)?.as_bytes())?,
+        Weft::Conform(options) => return conform::run(&options),
+        Weft::NewBackend { name } => new_backend::create(&name)?,
         Weft::Topology { level } => topology::print(level)?,
         Weft::Manuals { share } => {
             write_manuals(&share).with_context(|| format!("cannot write {}", share.display()))?

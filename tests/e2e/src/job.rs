@@ -53,7 +53,8 @@ impl Job {
     }
 
     pub fn over(self, transport: &Transport) -> Self {
-        transport.environment.iter().fold(self, |job, (name, value)| job.env(name, value))
+        let prefix = crate::installed("");
+        transport.environment.iter().fold(self, |job, (name, value)| job.env(name, &value.replace("$PREFIX/", &prefix)))
     }
 
     /// Puts a file into the folder that the command runs in.

@@ -10,7 +10,7 @@ use std::sync::{Arc, Mutex, OnceLock};
 use std::{env, fs};
 
 pub use job::{Ending, Job, Running, eventually, is_alive};
-pub use transport::{OFI, SHM, Transport, UCX, transports};
+pub use transport::{OFI, SHM, TCP, Transport, UCX, transports};
 
 /// A file of the installed tree, such as `bin/mpiexec`.
 pub fn installed(path: &str) -> String {

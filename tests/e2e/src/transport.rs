@@ -3,6 +3,7 @@
 #[derive(Clone, Copy, Debug)]
 pub struct Transport {
     pub name: &'static str,
+    /// `$PREFIX/` in a value is the installed tree.
     pub environment: &'static [(&'static str, &'static str)],
 }
 
@@ -17,6 +18,8 @@ macro_rules! netmod {
 
 pub const OFI: Transport = netmod!("ofi-tcp", "ofi", "FI_PROVIDER" = "tcp");
 pub const UCX: Transport = netmod!("ucx", "ucx", "UCX_TLS" = "tcp,self");
+/// The example, which has only the required calls.
+pub const TCP: Transport = netmod!("tcp", "tcp", "WEFT_BACKEND_PATH" = "$PREFIX/lib/weft/examples");
 
 const ALL: &[Transport] = &[
     SHM,
@@ -24,6 +27,7 @@ const ALL: &[Transport] = &[
     netmod!("ofi-sockets", "ofi", "FI_PROVIDER" = "sockets"),
     netmod!("ofi-udp", "ofi", "FI_PROVIDER" = "udp"),
     UCX,
+    TCP,
 ];
 
 /// Every transport, or those that `E2E_TRANSPORTS` names, with commas between.

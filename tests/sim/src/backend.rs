@@ -41,6 +41,7 @@ impl<const SIDE: usize> Backend for Simulated<SIDE> {
         let own = Place { rank: services.own().index(), side: SIDE };
         world::with(|world| {
             world.port(own).open = true;
+            world.port(own).owner = Some((services.own(), services.key()));
             Ok((Self { own, loan: None }, world.fabric(own).can))
         })
     }
@@ -49,11 +50,11 @@ impl<const SIDE: usize> Backend for Simulated<SIDE> {
         Ok(self.own.rank.to_le_bytes().into())
     }
 
-    fn connect(&mut self, peer: Peer, address: &[u8], _: Key) -> Result<()> {
+    fn connect(&mut self, peer: Peer, address: &[u8], key: Key) -> Result<()> {
         if address != peer.index().to_le_bytes() {
             return Err(format!("that is not the address of {peer}").into());
         }
-        self.call(|world, own| world.connect(own, peer.index()))
+        self.call(|world, own| world.connect(own, peer.index(), key))
     }
 
     fn reserve(&mut self, peer: Peer, length: usize) -> Result<Option<&mut [u8]>> {

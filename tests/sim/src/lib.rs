@@ -18,6 +18,7 @@ mod job;
 mod launcher;
 mod memory;
 mod messages;
+pub mod rank;
 mod schedule;
 mod team;
 mod world;

@@ -3,7 +3,7 @@
 use std::collections::{BTreeMap, VecDeque};
 
 use weft_backend::table::FEATURE_DEATH_NOTICE;
-use weft_backend::{Events, Outcome, Result, Sleep};
+use weft_backend::{Events, Key, Outcome, Peer, Result, Sleep};
 
 use crate::world::{Place, World};
 
@@ -40,6 +40,8 @@ pub struct Channel {
 #[derive(Default)]
 pub struct Port {
     pub open: bool,
+    /// Who opened it, and the key that peers must show.
+    pub owner: Option<(Peer, Key)>,
     work: VecDeque<Work>,
     channels: BTreeMap<u32, Channel>,
     /// Between `arm` and the next `poll`.
@@ -53,7 +55,14 @@ impl World {
         self.port(own).channels.get_mut(&peer).ok_or_else(|| format!("rank {peer} was never connected").into())
     }
 
-    pub fn connect(&mut self, own: Place, peer: u32) -> Result<()> {
+    fn identity(&mut self, place: Place) -> Peer {
+        self.port(place).owner.expect("only a rank that has opened is heard of").0
+    }
+
+    pub fn connect(&mut self, own: Place, peer: u32, key: Key) -> Result<()> {
+        if self.port(own.of(peer)).owner.is_none_or(|(_, theirs)| theirs != key) {
+            return Err(format!("that is not the key of rank {peer}").into());
+        }
         let refuses = self.chance(self.fabric(own).refused);
         if self.port(own).channels.insert(peer, Channel { refuses, ..Channel::default() }).is_some() {
             return Err(format!("rank {peer} was connected twice").into());
@@ -138,7 +147,7 @@ impl World {
                     if std::mem::take(&mut channel.full) {
                         self.ring(own.of(from));
                     }
-                    if !events.message(self.first.sibling(from), &bytes) && self.rng.bool() {
+                    if !events.message(self.identity(own.of(from)), &bytes) && self.rng.bool() {
                         break;
                     }
                 }
@@ -147,11 +156,11 @@ impl World {
                     let (bytes, last) = (held.pop_front().expect("each has one release"), held.is_empty());
                     self.transmit(own, peer, bytes)?;
                     if last {
-                        events.drained(self.first.sibling(peer));
+                        events.drained(self.identity(own.of(peer)));
                     }
                 }
                 Work::Completed(token) => events.completed(token),
-                Work::Lost(peer) => events.lost(self.first.sibling(peer), "it died"),
+                Work::Lost(peer) => events.lost(self.identity(own.of(peer)), "it died"),
             }
         }
         Ok(true)

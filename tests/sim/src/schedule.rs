@@ -144,6 +144,12 @@ impl World {
         }
     }
 
+    /// A planned death.
+    pub fn execute(&mut self, rank: u32) {
+        self.seat(rank).killed = true;
+        self.kill(rank);
+    }
+
     fn kill(&mut self, rank: u32) {
         self.seat(rank).dead = true;
         self.nudge(rank);
@@ -157,8 +163,7 @@ impl World {
         while let Some(place) = self.job.deaths.iter().position(|(step, _)| *step <= steps) {
             let (_, rank) = self.job.deaths.swap_remove(place);
             if !self.seat(rank).dead {
-                self.seat(rank).killed = true;
-                self.kill(rank);
+                self.execute(rank);
             }
         }
         self.advance();

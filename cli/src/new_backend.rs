@@ -1,0 +1,50 @@
+//! `weft new-backend`: a crate that starts as the TCP example, under a new name, with its own copy of `weft-backend`.
+
+use std::path::Path;
+use std::{env, fs};
+
+use anyhow::{Context, Result, ensure};
+
+/// Below the installation's prefix.
+const TEMPLATE: &str = "share/weft/new-backend";
+/// `WEFT_NETMOD` gives these another meaning, and Cargo would confuse the last with the crate's dependency.
+const TAKEN: [&str; 4] = ["auto", "none", "shm", "backend"];
+
+pub fn create(typed: &str) -> Result<()> {
+    let name = typed.trim().to_ascii_lowercase();
+    let is_plain = |c: char| c.is_ascii_alphanumeric() || c == '_';
+    ensure!(
+        name.starts_with(|c: char| c.is_ascii_alphabetic()) && name.chars().all(is_plain) && name.len() <= 64,
+        "{typed:?} cannot name a backend: use up to 64 letters, digits and underscores, with a letter first"
+    );
+    ensure!(!TAKEN.contains(&&*name), "the name {name} is taken; choose another");
+    let program = env::current_exe()?;
+    let template = program.ancestors().nth(2).unwrap_or(Path::new("/")).join(TEMPLATE);
+    ensure!(template.is_dir(), "{} is missing; `make install` writes it", template.display());
+
+    let folder = Path::new(&name);
+    fs::create_dir(folder).with_context(|| format!("cannot create the folder {name}"))?;
+    copy(&template, folder, &name).inspect_err(|_| _ = fs::remove_dir_all(folder))?;
+    println!(
+        "Created the crate {name}. Its code is in {name}/src/lib.rs. To build it and prove it:\n\n    \
+         cd {name}\n    cargo build --release\n    weft conform target/release/libweft_{name}.so"
+    );
+    Ok(())
+}
+
+/// Copies a folder of text, with the name in place of each `@NAME@`, and in capitals for `@UPPER@`.
+fn copy(from: &Path, to: &Path, name: &str) -> Result<()> {
+    for entry in fs::read_dir(from)? {
+        let entry = entry?;
+        let (source, target) = (entry.path(), to.join(entry.file_name()));
+        if source.is_dir() {
+            fs::create_dir(&target)?;
+            copy(&source, &target, name)?;
+        } else {
+            let text = fs::read_to_string(&source).with_context(|| format!("cannot read {}", source.display()))?;
+            let text = text.replace("@NAME@", name).replace("@UPPER@", &name.to_ascii_uppercase());
+            fs::write(&target, text).with_context(|| format!("cannot write {}", target.display()))?;
+        }
+    }
+    Ok(())
+}

@@ -1,0 +1,93 @@
+//! The results, for people and as JUnit XML.
+
+use std::fmt::Write;
+use std::time::Duration;
+
+use crate::{Case, Rule};
+
+#[derive(Debug)]
+pub enum Ending {
+    Passed,
+    Skipped(String),
+    Failed { rule: Rule, seen: String, output: String },
+}
+
+struct Entry {
+    name: &'static str,
+    time: Duration,
+    ending: Ending,
+    /// Of a failure: the rule, what was seen, and the command that repeats it.
+    details: String,
+}
+
+#[derive(Default)]
+pub struct Report(Vec<Entry>);
+
+impl Report {
+    /// Records a case, and returns the rest of its line, and the lines below it.
+    pub fn add(&mut self, case: &Case, ending: Ending, time: Duration, repeat: &str) -> String {
+        let mut details = String::new();
+        if let Ending::Failed { rule, seen, output } = &ending {
+            let rule = format!("{}: {}", rule.name(), rule.text());
+            for (label, text) in [("rule", &*rule), ("seen", seen), ("output", output), ("repeat", repeat)] {
+                if !text.is_empty() {
+                    details += &format!("    {label:<7} {}\n", text.replace('\n', "\n            "));
+                }
+            }
+        }
+        let text = match &ending {
+            Ending::Passed => format!("ok ({:.2} s)\n", time.as_secs_f64()),
+            Ending::Skipped(why) => format!("skipped: {why}\n"),
+            Ending::Failed { .. } => format!("FAILED\n{details}"),
+        };
+        self.0.push(Entry { name: case.name, time, ending, details });
+        text
+    }
+
+    pub fn failed(&self) -> usize {
+        self.0.iter().filter(|entry| matches!(entry.ending, Ending::Failed { .. })).count()
+    }
+
+    fn skipped(&self) -> usize {
+        self.0.iter().filter(|entry| matches!(entry.ending, Ending::Skipped(_))).count()
+    }
+
+    /// The last line of a run.
+    pub fn summary(&self) -> String {
+        let (failed, skipped) = (self.failed(), self.skipped());
+        format!("{} passed, {failed} failed, {skipped} skipped", self.0.len() - failed - skipped)
+    }
+
+    pub fn junit(&self, backend: &str) -> String {
+        let (tests, failed, skipped) = (self.0.len(), self.failed(), self.skipped());
+        let mut xml = format!(
+            "<?xml version=\"1.0\" encoding=\"UTF-8\"?>\n<testsuites>\n\
+             <testsuite name=\"{}\" tests=\"{tests}\" failures=\"{failed}\" errors=\"0\" skipped=\"{skipped}\">\n",
+            escape(backend)
+        );
+        for Entry { name, time, ending, details } in &self.0 {
+            let (topic, name) = name.rsplit_once('/').unwrap_or_default();
+            let body = match ending {
+                Ending::Passed => String::new(),
+                Ending::Skipped(why) => format!("<skipped message=\"{}\"/>", escape(why)),
+                Ending::Failed { rule, seen, .. } => {
+                    format!(
+                        "<failure type=\"{}\" message=\"{}\">{}</failure>",
+                        rule.name(),
+                        escape(seen),
+                        escape(details)
+                    )
+                }
+            };
+            let (class, time) = (topic.replace('/', "."), time.as_secs_f64());
+            let _ =
+                writeln!(xml, "<testcase classname=\"{class}\" name=\"{name}\" time=\"{time:.3}\">{body}</testcase>");
+        }
+        xml + "</testsuite>\n</testsuites>\n"
+    }
+}
+
+/// XML has no way to write most control characters.
+fn escape(text: &str) -> String {
+    quick_xml::escape::escape(text.replace(|c: char| c.is_control() && c != '\n', " ")).into_owned()
+}

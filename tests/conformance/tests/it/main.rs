@@ -1,0 +1,4 @@
+mod broken;
+mod flawed;
+mod generated;
+mod simulated;

@@ -1,0 +1,87 @@
+//! The suite on the simulator, which proves both: the simulator keeps the contract, and the suite asks for no more.
+
+use std::os::fd::RawFd;
+use std::time::Duration;
+
+use fastrand::Rng;
+use weft_backend::table::FEATURE_MAPPED_MEMORY;
+use weft_conformance::{Case, Venue, cases};
+use weft_core::launch::Scheduler;
+use weft_core::{Config, error};
+use weft_sim::{End, Fabric, Job, rank, seeds};
+
+struct Simulation;
+
+impl Venue for Simulation {
+    fn now(&self) -> Duration {
+        Duration::from_micros(10 * rank::now())
+    }
+
+    fn patience(&self) -> Duration {
+        Duration::from_secs(5)
+    }
+
+    fn pause(&self, _: bool) {
+        rank::pause();
+    }
+
+    fn sleep_on(&self, _: RawFd, limit: Duration) -> bool {
+        let end = self.now() + limit;
+        while !rank::is_woken() && self.now() < end {
+            rank::pause();
+        }
+        rank::is_woken()
+    }
+
+    fn enter_fence(&self) {
+        rank::scheduler().enter_fence();
+    }
+
+    fn has_passed_fence(&self) -> bool {
+        rank::scheduler().has_passed_fence().unwrap()
+    }
+
+    fn on_another_thread(&self, work: &mut (dyn FnMut() + Send)) {
+        work();
+    }
+
+    fn die(&self) {
+        rank::die();
+    }
+}
+
+fn run(case: &Case, seed: u64, fabric: Fabric) {
+    let features = fabric.can.features;
+    let (near, far) = if features & FEATURE_MAPPED_MEMORY != 0 { (Some(fabric), None) } else { (None, Some(fabric)) };
+    let job = Job { near, far, ..Job::plain(seed, vec![0; case.ranks as usize]) };
+    let job = case.settings.iter().fold(job, |job, (name, value)| job.set(name, value));
+    let run = job.launch(|Config { launcher, settings, backends }| {
+        let plugin = backends.and_then(|backends| backends.near.or(backends.far)).unwrap();
+        case.run((plugin, features), launcher, settings, &Simulation, seed)
+            .map_err(|broken| error!(Other, "{broken:?}"))
+    });
+    let passed = run.failure.is_none() && run.ends.iter().all(|end| matches!(end, End::Returned(()) | End::Killed));
+    assert!(passed, "{} with SIM_SEED={seed}: {run:?}", case.name);
+}
+
+#[test]
+fn a_well_mannered_simulated_backend_passes_every_case() {
+    cases().iter().for_each(|case| run(case, 0, Fabric::plain(Fabric::EVERYTHING)));
+}
+
+#[test]
+fn simulated_backends_that_take_every_liberty_pass_every_case() {
+    for seed in seeds(2) {
+        for (number, case) in (0..).zip(cases()) {
+            let rng = &mut Rng::with_seed(seed << 16 | number);
+            let mut draws = std::iter::repeat_with(|| Fabric::random(rng, Fabric::EVERYTHING));
+            let mut fabric = draws.find(|fabric| case.needs & !fabric.can.features == 0).unwrap();
+            fabric.delay = fabric.delay.min(20);
+            if case.name.starts_with("contract") {
+                // A group that refuses cannot be proved.
+                fabric.refused = 0;
+            }
+            run(&case, seed, fabric);
+        }
+    }
+}
