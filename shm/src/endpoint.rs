@@ -60,7 +60,7 @@ impl Endpoint {
         static PROCESS: OnceLock<u64> = OnceLock::new();
         let no_memory = |error| format!("cannot make shared memory: {error}");
         let mut arena = Arena::new().map_err(no_memory)?;
-        let receiver = Receiver::new(&mut arena, tuning.rings).map_err(no_memory)?;
+        let receiver = Receiver::new(&mut arena, tuning.rings, services.key()).map_err(no_memory)?;
         let bell = Bell::new(services.key()).map_err(|error| format!("cannot make a Unix socket: {error}"))?;
         let process = bell::random()?;
         let address = Address {
@@ -111,6 +111,9 @@ impl Endpoint {
         let arena = address.arena.open(address.pid, address.descriptor).filter(|_| self.tuning.through_proc);
         if let Some(arena) = &arena {
             link.attach(arena.as_fd()).map_err(|error| format!("cannot map the memory of {peer}: {error}"))?;
+            if !link.inbox.as_ref().is_some_and(|inbox| inbox.has_key(key)) {
+                return Err(format!("that is not the key of {peer}'s job").into());
+            }
         } else if bell::is_gone(address.bell) {
             self.end(peer);
         } else {

@@ -7,9 +7,9 @@ use std::io;
 use std::ops::Deref;
 use std::os::fd::BorrowedFd;
 use std::sync::atomic::Ordering::{Acquire, Relaxed, Release};
-use std::sync::atomic::{AtomicBool, AtomicUsize};
+use std::sync::atomic::{AtomicBool, AtomicU8, AtomicUsize};
 
-use weft_backend::{Events, Peer, PeerMap};
+use weft_backend::{Events, Key, Peer, PeerMap};
 
 use crate::arena::{Arena, Mapping};
 use crate::attention::Attention;
@@ -27,6 +27,8 @@ pub struct Header {
     taken: AtomicUsize,
     /// The owner has ended in good order.
     closed: AtomicBool,
+    /// The key of the owner's job, stored before anyone has its address.
+    key: [AtomicU8; 16],
     pub shared: Ring,
 }
 
@@ -66,6 +68,10 @@ impl Inbox {
         self.taken.fetch_update(Relaxed, Relaxed, |taken| (taken < self.rings).then_some(taken + 1)).ok()
     }
 
+    pub fn has_key(&self, key: Key) -> bool {
+        self.key.iter().map(|byte| byte.load(Relaxed)).eq(key.bytes)
+    }
+
     pub fn is_closed(&self) -> bool {
         self.closed.load(Acquire)
     }
@@ -80,10 +86,11 @@ pub struct Receiver {
 
 impl Receiver {
     /// Puts an inbox at the start of a new arena.
-    pub fn new(arena: &mut Arena, rings: usize) -> io::Result<Self> {
+    pub fn new(arena: &mut Arena, rings: usize, key: Key) -> io::Result<Self> {
         arena.grow(Inbox::bytes(rings))?;
         let inbox = Inbox::map(arena.file(), rings)?;
         inbox.attention.start();
+        inbox.key.iter().zip(key.bytes).for_each(|(place, byte)| place.store(byte, Relaxed));
         // SAFETY: the ring is new, and its mapping is dropped with the reader.
         Ok(Self { private: Vec::new(), shared: unsafe { Reader::new(&inbox.shared) }, inbox })
     }

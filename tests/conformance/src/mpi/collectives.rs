@@ -40,7 +40,7 @@ fn each_operation(comm: &Comm, words: usize, root: Rank, blocking: bool) -> Verd
     let sums: &[u8] = bytemuck::cast_slice(&sums);
     let reducer = Op::builtin(Builtin::Sum).bind(Datatype::basic(Basic::Uint64))?;
 
-    let (mut input, mut output) = (inputs[own].clone(), vec![0; size * bytes]);
+    let (mut input, mut output) = (inputs[own].clone(), vec![0u8; size * bytes]);
     let (all_in, all_out) = (over(&mut input), over(&mut output));
     let (one_in, one_out, nothing) = (all_in.part(0..bytes), all_out.part(0..bytes), all_out.part(0..0));
     let check = |name: &str, collective: Collective, expected: &[u8]| -> Verdict {

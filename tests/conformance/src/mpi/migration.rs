@@ -10,7 +10,10 @@ use crate::Case;
 use crate::case::{Verdict, ensure};
 use crate::data::pattern;
 
-pub const CASES: &[Case] = &[Case::mpi("mpi/migration/early-messages", 2, early_messages)];
+pub const CASES: &[Case] = &[Case::mpi("mpi/migration/early-messages", 2, early_messages).with(ROOT_LEAVES_EARLY)];
+
+/// With these, the broadcast that makes a communicator does not hold its root up.
+const ROOT_LEAVES_EARLY: &[(&str, &str)] = &[("WEFT_EAGER_LIMIT", "1K"), ("WEFT_TEAMS", "off")];
 
 /// Rank 0 has a duplicate without waiting for rank 1, which asks for its own only when messages on it have come.
 fn early_messages(world: &Comm, rng: &mut Rng) -> Verdict {

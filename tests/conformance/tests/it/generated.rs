@@ -29,10 +29,13 @@ fn header() -> String {
     config.trailer = Some(ENTRY.into());
     (config.no_includes, config.usize_is_size_t, config.cpp_compat) = (true, true, true);
     config.sys_includes = ["stdbool.h", "stddef.h", "stdint.h"].map(String::from).into();
-    (config.style, config.documentation_style) = (Style::Both, DocumentationStyle::C99);
+    (config.style, config.documentation_style) = (Style::Type, DocumentationStyle::C99);
     (config.line_length, config.tab_width) = (120, 4);
     config.enumeration.rename_variants = RenameRule::QualifiedScreamingSnakeCase;
-    config.export.include = vec!["Table".into()];
+    config.export.include = vec!["Combine".into(), "Table".into()];
+    // cbindgen does not see that an optional alias of a function is that function's pointer.
+    config.export.exclude = vec!["Option_Combine".into()];
+    config.export.rename.insert("Option_Combine".into(), "WeftCombine".into());
     for file in ["backends/src/table.rs", "backends/src/peer.rs"] {
         for line in fs::read_to_string(path(file)).unwrap().lines() {
             let words: Vec<&str> = line.split([' ', ':', '(']).collect();

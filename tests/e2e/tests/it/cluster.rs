@@ -14,6 +14,7 @@ fn solves_on_each_netmod(preparation: &str, launcher: &str) {
     assert!(!netmods.is_empty());
     let runs = netmods.iter().map(|netmod| {
         let variables: String = netmod.environment.iter().map(|(name, value)| format!("{name}='{value}' ")).collect();
+        let variables = variables.replace("$PREFIX/", &weft_e2e::installed(""));
         format!("{variables} WEFT_SHM=on WEFT_LOG=info ./on one {launcher} $JACOBI 64 50\n")
     });
     let ending = on_cluster(&format!("{preparation}\n{}", runs.collect::<String>())).succeeds();

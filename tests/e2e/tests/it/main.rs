@@ -3,6 +3,7 @@
 mod c_api;
 mod cluster;
 mod collectives;
+mod conformance;
 mod datatypes;
 mod deadlock;
 mod dynamic;

@@ -1,2 +1,2 @@
-mod collective;
+mod programs;
 mod simulator;
