@@ -12,6 +12,7 @@ mod files;
 mod hosts;
 mod installation;
 mod launching;
+mod netmods;
 mod packages;
 mod recording;
 mod rust;
