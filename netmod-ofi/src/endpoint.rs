@@ -1,6 +1,7 @@
 //! One reliable endpoint with its queue, its table of addresses and its registrations, as the mode bits want them.
 
 use std::ffi::c_void;
+use std::mem::MaybeUninit;
 use std::os::fd::RawFd;
 use std::ptr::null_mut;
 
@@ -110,13 +111,17 @@ impl Endpoint {
 
     /// Makes progress, and takes some completions or one failure.
     #[inline]
-    pub fn read<'a>(&self, entries: &'a mut [fi_cq_msg_entry]) -> Result<Completions<'a>> {
+    pub fn read<'a>(&self, entries: &'a mut [MaybeUninit<fi_cq_msg_entry>]) -> Result<Completions<'a>> {
         // SAFETY: the queue has this format, and there is room for that many.
         let count = unsafe { fi_cq_read(self.cq.0, entries.as_mut_ptr().cast(), entries.len()) };
         match -count as i32 {
             FI_EAGAIN | FI_EINTR => Ok(Completions::Ended(&[])),
             code if code == FI_EAVAIL as i32 => self.read_failure(),
-            _ => check("fi_cq_read", count as i32).map(|()| Completions::Ended(&entries[..count as usize])),
+            _ => {
+                check("fi_cq_read", count as i32)?;
+                // SAFETY: the provider has written that many.
+                Ok(Completions::Ended(unsafe { std::slice::from_raw_parts(entries.as_ptr().cast(), count as usize) }))
+            }
         }
     }
 

@@ -4,6 +4,7 @@
 //! one until it is polled again. One that the provider has no room for waits here, and its peer is busy meanwhile.
 
 use std::ffi::c_void;
+use std::mem::MaybeUninit;
 
 use libfabric_sys::*;
 use weft_backend::network::{Gate, STAMP, Stamp};
@@ -13,8 +14,9 @@ use crate::endpoint::{Completions, Endpoint};
 use crate::library::posted;
 use crate::operation::{Buffer, Operations, Work};
 
-/// How many receives are posted. The provider holds back what comes beyond them.
-const RECEIVES: usize = 32;
+/// How many receives are posted, and how many completions one poll takes. `rxm` reads 32 messages a poll, and hoards
+/// those for which no receive is posted, so this must be more.
+const RECEIVES: usize = 64;
 /// The most messages in flight to one peer, and in all. Past the second, each peer may still have one.
 const SENDS: (usize, usize) = (16, 128);
 
@@ -158,7 +160,7 @@ impl Port {
 
     #[inline]
     pub fn poll(&mut self, events: &mut Events<'_>) -> Result<()> {
-        let mut entries = [fi_cq_msg_entry::default(); 16];
+        let mut entries = [MaybeUninit::uninit(); RECEIVES];
         match self.endpoint.read(&mut entries)? {
             Completions::Ended(entries) => {
                 entries.iter().try_for_each(|entry| self.complete(entry.op_context, Ok(entry.len), events))?;
