@@ -33,6 +33,8 @@ pub const FEATURE_MAPPED_MEMORY: u32 = 4;
 pub const FEATURE_COLLECTIVES: u32 = 8;
 /// `poll` reports a connected peer that has died.
 pub const FEATURE_DEATH_NOTICE: u32 = 16;
+/// `put` is faster than `get`, so long messages are put by their senders.
+pub const FEATURE_FAST_PUT: u32 = 32;
 
 /// The least `max_message`, beyond `max_key`.
 pub const MIN_MESSAGE: usize = 128;

@@ -16,6 +16,7 @@ const FEATURES: &[(u32, &str)] = &[
     (table::FEATURE_MAPPED_MEMORY, "mapped_memory"),
     (table::FEATURE_COLLECTIVES, "collectives"),
     (table::FEATURE_DEATH_NOTICE, "death_notice"),
+    (table::FEATURE_FAST_PUT, "fast_put"),
 ];
 const ATOMICS: [(u32, &str); 7] = [
     (table::ATOMIC_READ, "read"),

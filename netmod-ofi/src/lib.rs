@@ -59,7 +59,7 @@ impl Backend for Ofi {
         let wanted = if info.is_on_sockets() { MESSAGE_ON_SOCKETS } else { MESSAGE_ON_CARDS };
         let mut can = Capabilities::new(wanted.min(info.max_message().saturating_sub(STAMP)));
         can.set_provider(&info.title());
-        can.pack_limit = can.max_message;
+        (can.pack_limit, can.eager_limit) = (can.max_message, can.max_message.next_multiple_of(1 << 10) - (1 << 10));
         if info.get().caps & FI_RMA != 0 {
             (can.features, can.max_key) = (FEATURE_REMOTE_MEMORY, memory::KEY_BYTES);
             (can.max_transfer, can.atomics) = (info.max_message().min(1 << 30), memory::atomics(&endpoint));

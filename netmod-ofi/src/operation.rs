@@ -30,7 +30,7 @@ impl Buffer {
 
 pub enum Work {
     Receive(Buffer),
-    Send(Peer, Buffer),
+    Send(Peer, Buffer, usize),
     /// Without a token, it was reported as done when it was posted.
     Put(Peer, Option<u64>),
     Get(Peer, u64),

@@ -14,11 +14,13 @@ use crate::endpoint::{Completions, Endpoint};
 use crate::library::posted;
 use crate::operation::{Buffer, Operations, Work};
 
-/// How many receives are posted, and how many completions one poll takes. `rxm` reads 32 messages a poll, and hoards
+/// The most receives that are posted, and how many completions one poll takes. `rxm` reads 32 messages a poll, and hoards
 /// those for which no receive is posted, so this must be more.
 const RECEIVES: usize = 64;
 /// The most messages in flight to one peer, and in all. Past the second, each peer may still have one.
 const SENDS: (usize, usize) = (16, 128);
+/// A peer is also busy with this many bytes in flight, so that a stream reuses buffers that are in the cache.
+const BYTES_IN_FLIGHT: usize = 256 << 10;
 
 /// This rank's dealings with a peer that it has connected.
 pub struct Link {
@@ -26,6 +28,7 @@ pub struct Link {
     stamp: Stamp,
     /// Messages that are committed and not complete.
     sends: usize,
+    bytes: usize,
     /// The one among them that the provider has not taken, and its length.
     stalled: Option<(Buffer, usize)>,
     /// Gets and atomics in flight.
@@ -47,6 +50,7 @@ pub struct Port {
     pub spare: Vec<Buffer>,
     /// Receive buffers that the provider had no room for.
     unposted: Vec<Buffer>,
+    receives: usize,
     stalled: Vec<Peer>,
     sends: usize,
     pub endpoint: Endpoint,
@@ -62,15 +66,23 @@ impl Port {
             buffer_length: STAMP + max_message,
             spare: Vec::new(),
             unposted: Vec::new(),
+            receives: 0,
             stalled: Vec::new(),
             sends: 0,
             endpoint,
         };
-        for _ in 0..RECEIVES.min(port.endpoint.info.receive_depth().max(1)) {
-            let buffer = port.take_buffer()?;
-            port.receive(buffer)?;
-        }
+        // Receives are used in turn, so few stay in the cache. A stream needs only one for each sender, and a spare.
+        let wanted = if port.endpoint.info.is_stream() { services.job_size() as usize + 1 } else { RECEIVES };
+        (0..wanted.min(RECEIVES)).try_for_each(|_| port.add_receive())?;
         Ok(port)
+    }
+
+    fn add_receive(&mut self) -> Result<()> {
+        if self.receives == RECEIVES.min(self.endpoint.info.receive_depth().max(1)) {
+            return Ok(());
+        }
+        self.receives += 1;
+        self.take_buffer().and_then(|buffer| self.receive(buffer))
     }
 
     pub fn connect(&mut self, peer: Peer, name: &[u8], key: Key) -> Result<()> {
@@ -79,6 +91,7 @@ impl Port {
             address,
             stamp,
             sends: 0,
+            bytes: 0,
             stalled: None,
             reads: 0,
             puts: 0,
@@ -86,7 +99,7 @@ impl Port {
             has_closed: false,
             is_lost: false,
         });
-        Ok(())
+        if peer.is_sibling_of(self.own) { Ok(()) } else { self.add_receive() }
     }
 
     #[inline]
@@ -102,7 +115,7 @@ impl Port {
     pub fn reserve(&mut self, peer: Peer, length: usize) -> Result<Option<&mut [u8]>> {
         let most = if self.sends < SENDS.1 { SENDS.0 } else { 1 };
         let link = self.link(peer)?;
-        if link.stalled.is_some() || link.sends >= most {
+        if link.stalled.is_some() || link.sends >= most || link.bytes >= BYTES_IN_FLIGHT {
             return Ok(None);
         }
         if self.spare.is_empty() {
@@ -116,7 +129,7 @@ impl Port {
         let mut buffer = self.spare.pop().ok_or("commit without reserve")?;
         let link = self.link(peer)?;
         link.stamp.press(&mut buffer.bytes);
-        link.sends += 1;
+        (link.sends, link.bytes) = (link.sends + 1, link.bytes + STAMP + length);
         self.sends += 1;
         self.send(peer, buffer, STAMP + length)
     }
@@ -125,7 +138,8 @@ impl Port {
         let &mut Link { address, has_closed, is_lost, .. } = self.link(peer)?;
         if !has_closed && !is_lost {
             let part = iovec { iov_base: buffer.bytes.as_mut_ptr().cast(), iov_len: length };
-            let (mut descriptor, context) = (buffer.descriptor(), self.operations.begin(Work::Send(peer, buffer)));
+            let (mut descriptor, context) =
+                (buffer.descriptor(), self.operations.begin(Work::Send(peer, buffer, length)));
             let message =
                 fi_msg { msg_iov: &part, desc: &mut descriptor, iov_count: 1, addr: address, context, data: 0 };
             // SAFETY: the operation keeps the buffer until its completion.
@@ -134,7 +148,7 @@ impl Port {
                 return Ok(());
             }
             // SAFETY: the provider did not take the context.
-            let Some(Work::Send(_, back)) = (unsafe { self.operations.end(context) }) else { unreachable!() };
+            let Some(Work::Send(_, back, _)) = (unsafe { self.operations.end(context) }) else { unreachable!() };
             buffer = back;
         }
         self.link(peer)?.stalled = Some((buffer, length));
@@ -177,7 +191,7 @@ impl Port {
     }
 
     pub fn is_sending(&self) -> bool {
-        self.operations.in_flight() > RECEIVES
+        self.operations.in_flight() + self.unposted.len() > self.receives
     }
 
     #[cold]
@@ -188,7 +202,7 @@ impl Port {
             let Some((buffer, length)) = link.stalled.take() else { continue };
             if link.has_closed || link.is_lost {
                 self.lose(peer, "it has ended while this rank was still sending to it", events);
-                self.sent(peer, buffer, events)?;
+                self.sent(peer, buffer, length, events)?;
             } else {
                 self.send(peer, buffer, length)?;
             }
@@ -212,11 +226,11 @@ impl Port {
                 }
                 self.receive(buffer)?;
             }
-            (Work::Send(peer, buffer), result) => {
+            (Work::Send(peer, buffer, length), result) => {
                 if let Err(cause) = result {
                     self.lose(peer, &format!("a message to it failed: {cause}"), events);
                 }
-                self.sent(peer, buffer, events)?;
+                self.sent(peer, buffer, length, events)?;
             }
             (Work::Put(peer, _) | Work::Get(peer, _) | Work::Atomic { peer, .. }, Err(cause)) => {
                 self.lose(peer, &format!("an access to its memory failed: {cause}"), events);
@@ -242,11 +256,11 @@ impl Port {
         Ok(())
     }
 
-    fn sent(&mut self, peer: Peer, buffer: Buffer, events: &mut Events<'_>) -> Result<()> {
+    fn sent(&mut self, peer: Peer, buffer: Buffer, length: usize, events: &mut Events<'_>) -> Result<()> {
         self.spare.push(buffer);
         self.sends -= 1;
         let link = self.link(peer)?;
-        link.sends -= 1;
+        (link.sends, link.bytes) = (link.sends - 1, link.bytes - length);
         if link.sends == 0 {
             events.drained(peer);
         }

@@ -1,5 +1,6 @@
 //! Chooses the provider and the network card. libfabric's own variables, such as `FI_PROVIDER`, narrow the choice.
 
+use std::collections::BTreeSet;
 use std::net::IpAddr;
 use std::path::PathBuf;
 use std::ptr::{null, null_mut};
@@ -32,6 +33,17 @@ impl Info {
         if all.is_empty() {
             caps &= !FI_RMA;
             all = Self::query(library, caps, None);
+        }
+        if let Some(nic) = services.setting("WEFT_NIC").filter(|_| !all.is_empty()) {
+            let names: BTreeSet<_> = all.iter().map(Self::device).collect();
+            all.retain(|info| info.device() == nic);
+            if all.is_empty() {
+                return Err(format!(
+                    "there is no card named {nic:?}; libfabric has: {}",
+                    Vec::from_iter(names).join(", ")
+                )
+                .into());
+            }
         }
         // `shm` cannot reach processes that join later, so it is taken only where there is nothing else.
         let rank = |name: String| (name == "shm" || name == "sm2", ON_SOCKETS.iter().position(|known| *known == name));
@@ -138,6 +150,11 @@ impl Info {
 
     pub fn is_on_sockets(&self) -> bool {
         ON_SOCKETS.contains(&self.provider().as_str())
+    }
+
+    /// Whether a message without a receive simply waits in its socket.
+    pub fn is_stream(&self) -> bool {
+        matches!(self.provider().as_str(), "tcp" | "net")
     }
 
     fn is_like(&self, other: &Self) -> bool {

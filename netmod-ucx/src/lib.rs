@@ -23,7 +23,7 @@ use port::Port;
 weft_backend::export_backend!(Ucx);
 
 /// The longest message. Over sockets each send is a system call, so long ones pay; a card is better at transfers.
-const MESSAGE_ON_SOCKETS: usize = 63 << 10;
+const MESSAGE_ON_SOCKETS: usize = 257 << 10;
 const MESSAGE_ON_CARDS: usize = 16 << 10;
 /// The transports that never leave the machine.
 const LOCAL: [&str; 10] =
@@ -48,10 +48,13 @@ impl Backend for Ucx {
     const PRIORITY: i32 = 10;
 
     fn open(services: Services) -> Result<(Self, Capabilities)> {
-        let worker = Worker::open(services.job_size() as usize)?;
+        let worker = Worker::open(services.job_size() as usize, services.setting("WEFT_NIC"))?;
         let resources = worker.resources();
         let all = resources.iter().filter_map(|resource| resource.split_once('/'));
         let mut network: Vec<_> = all.filter(|(transport, _)| !LOCAL.contains(transport)).collect();
+        if let Some(nic) = services.setting("WEFT_NIC").filter(|_| network.is_empty()) {
+            return Err(format!("there is no card named {nic:?}; `ucx_info -d` lists them").into());
+        }
         if network.len() > 1 {
             network.retain(|(_, device)| *device != "lo");
         }
@@ -63,7 +66,10 @@ impl Backend for Ucx {
         let mut can = Capabilities::new(if on_sockets { MESSAGE_ON_SOCKETS } else { MESSAGE_ON_CARDS });
         can.set_provider(&format!("UCX {}: {}", worker.version(), resources.join(" ")));
         (can.pack_limit, can.max_key, can.atomics) = (can.max_message, MAX_KEY, memory::ATOMICS);
+        can.eager_limit = can.max_message - (1 << 10);
         can.features = FEATURE_REMOTE_MEMORY | FEATURE_ATOMICS | if watch.is_on() { FEATURE_DEATH_NOTICE } else { 0 };
+        // Over TCP a put goes from buffer to buffer, and a get is emulated with two more copies.
+        can.features |= if on_sockets && !network.is_empty() { FEATURE_FAST_PUT } else { 0 };
 
         let (descriptor, has_network) = (worker.descriptor(), !network.is_empty());
         let port = Port::new(worker, &services, can.max_message)?;

@@ -23,6 +23,8 @@ const DEFAULTS: &[(&str, &str)] = &[
     // Some of these go unused, depending on the transports.
     ("UCX_WARN_UNUSED_ENV_VARS", "n"),
 ];
+/// Room for the longest message in one system call. One depends on the other, so a user who sets either gets neither.
+const SEGMENTS: &[(&str, &str)] = &[("UCX_TCP_TX_SEG_SIZE", "260K"), ("UCX_TCP_RX_SEG_SIZE", "260K")];
 const CARDS: &str = "/sys/class/infiniband";
 
 static LIBRARY: OnceLock<std::result::Result<Ucp, String>> = OnceLock::new();
@@ -31,9 +33,13 @@ fn library() -> Result<&'static Ucp> {
     // SAFETY: this runs while a rank starts, and the bindings are those of the library's headers.
     let load = || unsafe {
         preset(DEFAULTS);
-        // Memory events patch `munmap`. Only a card's cache of registrations is worth that.
+        // Memory events patch `munmap`. Only a card's cache of registrations is worth that. Without cards, sending
+        // straight from a buffer takes no registration, so it pays early.
         if cards().is_empty() {
-            preset(&[("UCX_MEM_EVENTS", "no")]);
+            preset(&[("UCX_MEM_EVENTS", "no"), ("UCX_ZCOPY_THRESH", "2K")]);
+        }
+        if SEGMENTS.iter().all(|(name, _)| std::env::var_os(name).is_none()) {
+            preset(SEGMENTS);
         }
         Ucp::new("libucp.so.0").map_err(|cause| format!("{cause}; install libucx0, or add it to LD_LIBRARY_PATH"))
     };
@@ -67,8 +73,9 @@ pub struct Worker {
 }
 
 impl Worker {
-    pub fn open(peers: usize) -> Result<Self> {
+    pub fn open(peers: usize, nic: Option<String>) -> Result<Self> {
         let ucp = library()?;
+        let devices = nic.map(CString::new).transpose()?.or_else(nearest_ports);
         let mut worker = Self { ucp, context: null_mut(), handle: null_mut() };
         let wishes = ucp_params_t {
             field_mask: (UCP_PARAM_FIELD_FEATURES | UCP_PARAM_FIELD_ESTIMATED_NUM_EPS).into(),
@@ -86,8 +93,8 @@ impl Worker {
         unsafe {
             let mut config = null_mut();
             worker.check("a UCX_ variable is not valid", ucp.ucp_config_read(null(), null(), &mut config))?;
-            if let Some(ports) = nearest_ports() {
-                ucp.ucp_config_modify(config, c"NET_DEVICES".as_ptr(), ports.as_ptr());
+            if let Some(devices) = devices {
+                ucp.ucp_config_modify(config, c"NET_DEVICES".as_ptr(), devices.as_ptr());
             }
             let status = ucp.ucp_init_version(UCP_API_MAJOR, UCP_API_MINOR, &wishes, config, &mut worker.context);
             ucp.ucp_config_release(config);

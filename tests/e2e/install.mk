@@ -9,3 +9,18 @@ $(CLUSTER_TOOLS)/ready:
 	touch "$@"
 
 test-cluster: $(CLUSTER_TOOLS)/ready
+
+# The plugins as they are built here, on conda-forge's libfabric and UCX. Only those and what they need are put in front
+# of the system's libraries.
+NEWER := $(BUILD)/newer-transports
+
+$(NEWER)/ready:
+	micromamba create -q -y -p "$(@D)/all" -c conda-forge 'libfabric>=2' 'ucx>=1.19'
+	cd "$(@D)" && ln -sf all/lib/libfabric.so* all/lib/libuc?.so* all/lib/ucx all/lib/lib{ibverbs,rdmacm,efa,nl}*.so* .
+	touch "$@"
+
+.PHONY: test-newer-transports
+$(NEWER)/ready: SHELL := bash
+test-newer-transports: $(NEWER)/ready test-packages
+	$(MAKE) stage
+	LD_LIBRARY_PATH="$(NEWER)" E2E_PREFIX="$(STAGE)" E2E_TRANSPORTS=ofi-tcp,ucx $(CARGO) test -p weft-e2e

@@ -1,14 +1,16 @@
 //! Moves the data of an offered message once it is matched.
 //!
 //! Where both buffers are contiguous and the backend has remote memory, the receiver gets the data. Where the CPU does
-//! that copy, it asks the sender to put one half meanwhile. Whatever part cannot go that way, because of a layout or a
-//! refusal, is streamed in `DATA` frames. Both requests count the message's bytes down, in whichever parts they come.
+//! that copy, it asks the sender to put one half meanwhile; where puts are faster, all of it. Whatever part cannot go
+//! that way, because of a layout or a refusal, is streamed in `DATA` frames. Both requests count the message's
+//! bytes down, in whichever parts they come.
 
 use std::collections::VecDeque;
 use std::ops::Range;
 
 use bytemuck::bytes_of;
 use slab::Slab;
+use weft_backend::table::FEATURE_FAST_PUT;
 use weft_backend::{Outcome, Peer, Transfer};
 
 use super::Mail;
@@ -27,6 +29,8 @@ enum Stage {
     /// The receiver has yet to choose a method.
     Matched,
     Getting,
+    /// The receiver has asked the sender to put it all.
+    Delegated,
     /// The sender has yet to answer an `ACCEPT`.
     Asked,
     Putting,
@@ -122,8 +126,13 @@ fn choose(mail: &mut Mail, transport: &mut Transport, id: usize) -> Result<()> {
     let Some(slot) = mail.requests.get(part.local).filter(|_| part.address != 0) else { return Ok(()) };
     let mut key = MemoryKey::new();
     slot.region = transport.register(link, &slot.buffer, true, &mut key)?;
-    let (split_from, length) = (transport.backend(link).capabilities().split_from, part.rest.end);
-    if slot.region.is_some() && split_from != 0 && length >= split_from.max(2 * PAGE) {
+    let can = transport.backend(link).capabilities();
+    let (split_from, length) = (can.split_from, part.rest.end);
+    if slot.region.is_some() && can.has(FEATURE_FAST_PUT) && length > 0 {
+        (part.stage, part.rest) = (Stage::Delegated, 0..0);
+        let (header, accept) = ask(part, 0..length, slot.buffer.base() as u64);
+        mail.outbox.send_control(part.peer, (header, bytes_of(&accept), &key), None, transport, &mut mail.requests)?;
+    } else if slot.region.is_some() && split_from != 0 && length >= split_from.max(2 * PAGE) {
         let address = slot.buffer.base() as usize;
         let start = if transport.simulated { length } else { address };
         let middle = (start + length / 2) / PAGE * PAGE - start;
@@ -208,7 +217,7 @@ fn finish(mail: &mut Mail, transport: &mut Transport, id: usize) -> Result<()> {
         let envelope = Envelope { context: completion.context, check: completion.status.check, ..Envelope::default() };
         recorder.copied_once(&envelope, completion.status.bytes);
     }
-    if part.moved > 0 || part.rest.is_empty() {
+    if part.moved > 0 || (part.rest.is_empty() && part.stage != Stage::Delegated) {
         // The local request counts the bytes only when the word has left, so the peer never depends on a later call.
         let (header, counted) = (Header::about(kind::SETTLE, part.remote, part.moved as u64), (part.local, part.moved));
         mail.outbox.send_control(part.peer, (header, &[], &[]), Some(counted), transport, &mut mail.requests)?;

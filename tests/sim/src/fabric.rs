@@ -47,6 +47,9 @@ impl Fabric {
             features &= !FEATURE_ATOMICS;
         }
         let mut can = Self::plain(features).can;
+        if can.has(FEATURE_REMOTE_MEMORY) {
+            can.features |= pick(rng, &[0, 0, 0, FEATURE_FAST_PUT]);
+        }
         can.max_key = pick(rng, &[8, 8, 40]);
         can.max_message = MIN_MESSAGE + can.max_key + pick(rng, &[0, 1, 100, 1000, 9000]);
         can.piece = pick(rng, &[0, 0, 64, 500]);
