@@ -25,6 +25,9 @@
 // `poll` reports a connected peer that has died.
 #define WEFT_FEATURE_DEATH_NOTICE 16
 
+// `put` is faster than `get`, so long messages are put by their senders.
+#define WEFT_FEATURE_FAST_PUT 32
+
 // The least `max_message`, beyond `max_key`.
 #define WEFT_MIN_MESSAGE 128
 
