@@ -1,6 +1,6 @@
 //! Two hosts in network namespaces, under a real ssh, Slurm, Hydra and prterun. Run by `make test-cluster`.
 
-use weft_e2e::{Ending, Job, OFI, UCX, program, source, transports};
+use weft_e2e::{Ending, Job, OFI, Transport, UCX, program, source, transports};
 
 /// Runs `script` after `tests/e2e/cluster/hosts.sh`, with the solver as `$JACOBI`.
 fn on_cluster(script: &str) -> Job {
@@ -130,4 +130,29 @@ fn a_cut_cable_ends_the_ranks_on_both_sides() {
 #[ignore = "needs root"]
 fn a_killed_mpiexec_ends_the_ranks_on_every_host() {
     after_a_fault("kill -9 $job").prints("status 137");
+}
+
+/// `mpiexec` reaches both hosts without the cable, so only the netmod can notice what happens to it.
+fn with_a_cut_cable(netmod: &Transport, script: &str) -> Job {
+    let job = "./on one mpiexec --launcher $here/rsh --hosts one,two $NETWORK endless";
+    let job = on_cluster(&format!("job() {{ {job}; }}\n{script}")).env("NETWORK", &program("network.c"));
+    job.over(netmod).env("WEFT_NET_TIMEOUT", "2").seconds(40)
+}
+
+#[test]
+#[ignore = "needs root"]
+fn each_netmod_reports_a_cable_that_is_cut_during_the_job() {
+    let script = "job >log & running=$!; await grep running log; ip -n $net-two address flush dev eth0; wait $running";
+    for netmod in [OFI, UCX] {
+        with_a_cut_cable(&netmod, script).fails(&["lost rank ", "has not answered for 2 s (WEFT_NET_TIMEOUT)"]);
+    }
+}
+
+#[test]
+#[ignore = "needs root"]
+fn each_netmod_reports_ranks_that_never_reach_each_other() {
+    let script = "ip -n $net-one neighbour add 10.77.0.2 lladdr 02:00:00:00:00:02 dev eth0; job";
+    for netmod in [OFI, UCX] {
+        with_a_cut_cable(&netmod, script).fails(&["lost rank ", "cannot reach it: its host at 10.77.0."]);
+    }
 }
