@@ -20,7 +20,7 @@ fn totals(ending: &Ending) -> Vec<usize> {
 fn every_transport_conforms() {
     for transport in transports() {
         let ending = script("weft conform ${WEFT_NETMOD:-shm} --seed 1 --timeout 60").over(&transport).succeeds();
-        assert!(matches!(totals(&ending)[..], [25.., 0, _]), "{ending}");
+        assert!(matches!(totals(&ending)[..], [(25..), 0, _]), "{ending}");
     }
 }
 
@@ -28,7 +28,7 @@ fn every_transport_conforms() {
 fn the_c_example_conforms_and_skips_only_what_it_does_not_claim() {
     let run = "weft conform ./libweft_unix.so --seed 1 --timeout 60";
     let ending = script(&format!("{BUILD_UNIX} \"$TREE/share/weft/examples/unix.c\"\n{run}")).succeeds();
-    assert!(matches!(totals(&ending)[..], [25.., 0, 1..]), "{ending}");
+    assert!(matches!(totals(&ending)[..], [(25..), 0, (1..)]), "{ending}");
     for line in ending.stdout.lines().filter(|line| line.contains("skipped: ")) {
         assert!(["memory", "atomics", "collectives"].iter().any(|group| line.ends_with(group)), "{line}");
     }
