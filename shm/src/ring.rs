@@ -1,7 +1,7 @@
 //! A queue of messages in shared memory, with one reader and either one writer or many.
 //!
-//! A message takes one slot, a cache line whose first word says that it is there. A short message lies in that same
-//! line; a longer one lies in the data area, and the slot says where. Slots hold nothing but such words at their
+//! A message takes one slot, two cache lines whose first word says that it is there. A short message lies in the slot
+//! itself; a longer one lies in the data area, and the slot says where. Slots hold nothing but such words at their
 //! start, so old payload is never mistaken for a new message. A writer looks at the reader's position only when, by its
 //! last look, the ring is full.
 //!
@@ -16,7 +16,7 @@ use std::sync::atomic::Ordering::{Acquire, Relaxed, Release};
 use super::machine::{AtomicU64, DATA, SLOTS, TRAYS, prefetch};
 
 /// The longest message that a slot of a private ring holds.
-pub const INLINE: usize = 56;
+pub const INLINE: usize = 120;
 /// The longest message. Wherever it falls, it fits an empty data area.
 pub const MAX_MESSAGE: usize = DATA / 8 + LEAD;
 /// A long message starts this far into a line, so that the payload after the core's header is aligned.
@@ -40,13 +40,13 @@ const LENGTH_SHIFT: u32 = 40;
 #[repr(C, align(128))]
 pub struct Apart<T>(pub T);
 
-#[repr(C, align(64))]
+#[repr(C, align(128))]
 pub struct Slot {
     /// Stored last, with release, by the writer who holds the slot.
     pub word: AtomicU64,
     /// In a shared ring, `body[0]` names the writer and a short message follows it. For a long message, `body[1]` is
     /// its [`Span`].
-    pub body: UnsafeCell<[u64; 7]>,
+    pub body: UnsafeCell<[u64; 15]>,
 }
 
 #[repr(C, align(4096))]
@@ -355,6 +355,8 @@ impl Reader {
 
     #[inline(always)]
     pub fn is_ready(&self) -> bool {
+        // A message that reaches into the slot's second line then costs one wait for the writer's cache, and not two.
+        prefetch(self.slot.as_ptr().cast::<u8>().wrapping_add(64), 64);
         self.word().is_some()
     }
 

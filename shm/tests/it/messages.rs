@@ -6,7 +6,7 @@ use crate::job::*;
 
 fn message(from: usize, number: usize) -> Vec<u8> {
     let mut random = Random((from * 100_000 + number) as u64);
-    let longest = [64, 64, 64, 64, 2000, 2000, 2000, 32_800][random.below(8)];
+    let longest = [64, 64, 130, 130, 2000, 2000, 2000, 32_800][random.below(8)];
     pattern(from + number, 1 + random.below(longest))
 }
 

@@ -10,7 +10,7 @@ mod machine {
     pub use loom::sync::atomic::{AtomicU32, AtomicU64, fence};
 
     pub const SLOTS: usize = 2;
-    pub const DATA: usize = 256;
+    pub const DATA: usize = 512;
     pub const TRAYS: usize = 1;
     pub const WAITERS: usize = 2;
 
@@ -60,7 +60,7 @@ impl World {
         let ring = |_| Ring {
             consumed: Apart(0.into()),
             claimed: Apart(0.into()),
-            slots: from_fn(|_| Slot { word: 0.into(), body: [0; 7].into() }),
+            slots: from_fn(|_| Slot { word: 0.into(), body: [0; _].into() }),
             data: [0; machine::DATA].into(),
             trays: from_fn(|_| Tray([0; _].into())),
         };
@@ -128,7 +128,7 @@ fn check(preemptions: usize, test: fn(Rc<World>)) {
 
 #[test]
 fn a_private_ring_reuses_slots_and_lines_without_a_race() {
-    const LENGTHS: [usize; 6] = [8, 89, 90, 91, 92, 9];
+    const LENGTHS: [usize; 6] = [8, 149, 150, 151, 152, 9];
     check(2, |world| {
         let there = world.clone();
         spawn(move || {
@@ -152,7 +152,7 @@ fn two_ranks_pass_trays_back_and_forth_without_a_race() {
     fn exchange(world: &World, own: usize) {
         let trays = &mut Trays::default();
         let (mut writer, mut reader) = (world.writer(own, trays), world.reader(1 - own, trays));
-        for length in [90, 92, 94] {
+        for length in [150, 152, 154] {
             world.send(eventually(|| writer.reserve(length + own, trays)), length + own);
             assert_eq!(eventually(|| reader.read(trays, |bytes| world.take(bytes))), length + 1 - own);
         }
@@ -169,8 +169,8 @@ fn two_writers_share_a_ring_and_one_moves_to_its_own_without_losing_its_order() 
     check(2, |world| {
         let (first, second) = (world.clone(), world.clone());
         let stayer = spawn(move || {
-            let lent = first.rings[0].reserve_shared(1, 90);
-            lent.inspect(|lent| first.send(*lent, 90)).is_some()
+            let lent = first.rings[0].reserve_shared(1, 150);
+            lent.inspect(|lent| first.send(*lent, 150)).is_some()
         });
         spawn(move || {
             let trays = &mut Trays::default();
@@ -196,7 +196,7 @@ fn two_writers_share_a_ring_and_one_moves_to_its_own_without_losing_its_order() 
         let sent = stayer.join().unwrap();
         (0..2 + usize::from(sent)).for_each(|_| seen.push(next()));
         seen.sort_by_key(|(writer, _)| *writer);
-        assert_eq!(seen, [(1, 90), (2, 8), (2, 9)][usize::from(!sent)..]);
+        assert_eq!(seen, [(1, 150), (2, 8), (2, 9)][usize::from(!sent)..]);
     });
 }
 
