@@ -47,12 +47,16 @@ pub(super) struct Side {
 ///
 /// # Safety
 /// The blocks of `from` are readable and those of `to` writable.
-#[inline]
+#[inline(always)]
 pub(super) unsafe fn strided(from: Side, to: Side, len: usize, count: usize) {
     // SAFETY: the caller's promise; a variant runs only where its instructions exist.
     unsafe {
         if count == 1 {
             return block(from.first, to.first, len);
+        } else if count == 2 {
+            // Any two blocks of one length make a run, so an irregular type is full of these.
+            block(from.first, to.first, len);
+            return block(from.first.wrapping_offset(from.stride), to.first.wrapping_offset(to.stride), len);
         }
         #[cfg(target_arch = "x86_64")]
         if len >= 64 && is_x86_feature_detected!("avx512f") {
