@@ -24,3 +24,24 @@ fn an_unknown_name_gets_a_warning_with_the_nearest_real_one() {
     let settings = Settings::new([("WEFT_NETMODE", "ofi"), ("WEFT_X_MINE", "1")]).unwrap();
     assert_eq!(settings.warnings(), ["WEFT_NETMODE is not a setting and has no effect; the nearest is WEFT_NETMOD"]);
 }
+
+/// `UPDATE_DOCS=1 cargo test -p weft-backend` rewrites the page.
+#[test]
+fn the_manual_lists_every_setting_as_it_is_declared() {
+    let mut page = String::from(
+        "# Settings\n\n\
+         <!-- Generated from backends/src/settings.rs by `UPDATE_DOCS=1 cargo test -p weft-backend`. -->\n\n\
+         Settings are environment variables, and `weft info` shows their values. Letter case and surrounding blanks in a\n\
+         keyword do not matter, and an empty value means unset. A bad value is an error, and an unknown `WEFT_` name gets a\n\
+         warning with the nearest real one. Names that begin with `WEFT_X_` are free for backends outside Weft.\n\n\
+         | Variable | Takes | Default | Meaning |\n|---|---|---|---|\n",
+    );
+    for Setting { name, kind, default, help } in ALL {
+        page += &format!("| `{name}` | {kind} | {default} | {help} |\n");
+    }
+    let path = concat!(env!("CARGO_MANIFEST_DIR"), "/../docs/settings.md");
+    if std::env::var_os("UPDATE_DOCS").is_some() {
+        std::fs::write(path, &page).unwrap();
+    }
+    assert!(std::fs::read_to_string(path).unwrap() == page, "docs/settings.md is stale: see its first comment");
+}

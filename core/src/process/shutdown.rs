@@ -45,6 +45,8 @@ impl Process {
     }
 
     fn leave(&self) -> Result<()> {
+        // A broken job fails here even if it has nothing left to wait for.
+        self.engine().answer()?;
         let world = self.world();
         self.block_on(world.while_leaving(Operation::Finalize, self.barrier()))?;
         world.conclude(Operation::Finalize).and_then(|()| collective::unreceived(self))?;

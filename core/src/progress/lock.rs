@@ -8,11 +8,12 @@
 use std::cell::UnsafeCell;
 use std::marker::PhantomData;
 use std::ops::{Deref, DerefMut};
+use std::sync::PoisonError;
 use std::sync::atomic::Ordering::{Acquire, Relaxed, Release, SeqCst};
-use std::sync::atomic::{AtomicBool, AtomicUsize, compiler_fence};
-use std::sync::{Mutex, MutexGuard, PoisonError};
 
-use rustix::thread::{MembarrierCommand, membarrier, membarrier_query};
+use super::threads::{
+    AtomicBool, AtomicUsize, Mutex, MutexGuard, can_fence_all, fence_all, fence_if_asked, this_thread, yield_now,
+};
 
 /// No thread has this identity.
 const NOBODY: usize = 0;
@@ -44,7 +45,7 @@ pub struct Guard<'a, T: Guarded> {
 
 impl<T: Guarded> Lock<T> {
     pub fn new(value: T, biased: bool) -> Self {
-        let revocable = biased && membarrier_query().contains_command(MembarrierCommand::PrivateExpedited);
+        let revocable = biased && can_fence_all();
         let owner = AtomicUsize::new(if revocable { this_thread() } else { NOBODY });
         Self { owner, inside: AtomicBool::new(false), mutex: Mutex::new(()), value: UnsafeCell::new(value) }
     }
@@ -67,8 +68,8 @@ impl<T: Guarded> Lock<T> {
             return false;
         }
         self.inside.store(true, Relaxed);
-        // A revoker's `membarrier` makes this a full fence: it sees `inside`, or this thread sees `NOBODY`.
-        compiler_fence(SeqCst);
+        // Either a revoker sees `inside`, or this thread sees `NOBODY`.
+        fence_if_asked();
         if self.owner.load(Relaxed) == NOBODY {
             self.inside.store(false, Release);
             return false;
@@ -85,16 +86,9 @@ impl<T: Guarded> Lock<T> {
         let guard = self.mutex.lock().unwrap_or_else(PoisonError::into_inner);
         if self.owner.load(Relaxed) != NOBODY {
             self.owner.store(NOBODY, SeqCst);
-            let fenced = membarrier(MembarrierCommand::RegisterPrivateExpedited)
-                .and_then(|()| membarrier(MembarrierCommand::PrivateExpedited));
-            if let Err(cause) = fenced {
-                eprintln!(
-                    "weft: a second thread cannot enter MPI: membarrier was allowed at start-up, and now: {cause}"
-                );
-                std::process::abort();
-            }
+            fence_all();
             while self.inside.load(Acquire) {
-                std::thread::yield_now();
+                yield_now();
             }
         }
         guard
@@ -129,52 +123,6 @@ impl<T: Guarded> Drop for Guard<'_, T> {
         match self.shared.take() {
             None => self.lock.inside.store(false, Release),
             Some(shared) => leave(&mut **self, shared),
-        }
-    }
-}
-
-/// A number that no other live thread has. Thread-local storage would cost a call in a shared library.
-#[inline(always)]
-fn this_thread() -> usize {
-    let identity: usize;
-    #[cfg(target_arch = "x86_64")]
-    // SAFETY: the ABI keeps the address of the thread's control block in its first word.
-    unsafe {
-        std::arch::asm!("mov {}, fs:0", out(reg) identity, options(nostack, pure, nomem, preserves_flags));
-    }
-    #[cfg(not(target_arch = "x86_64"))]
-    {
-        // SAFETY: `pthread_self` has no precondition.
-        identity = unsafe { libc::pthread_self() } as usize;
-    }
-    identity
-}
-
-#[cfg(test)]
-mod tests {
-    use super::*;
-
-    impl Guarded for u64 {
-        fn leaving(&mut self) {}
-    }
-
-    #[test]
-    fn no_update_is_lost_while_the_bias_is_revoked() {
-        const UPDATES: u64 = 2000;
-        for _ in 0..50 {
-            let lock = Lock::new(0u64, true);
-            let update = || {
-                for _ in 0..UPDATES {
-                    let mut value = lock.lock();
-                    *value = std::hint::black_box(*value) + 1;
-                }
-            };
-            std::thread::scope(|scope| {
-                scope.spawn(update);
-                scope.spawn(update);
-                update();
-            });
-            assert_eq!(*lock.lock(), 3 * UPDATES);
         }
     }
 }

@@ -4,6 +4,7 @@ mod lock;
 mod sleep;
 mod tasks;
 mod thread;
+mod threads;
 
 use std::time::{Duration, Instant};
 

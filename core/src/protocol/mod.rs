@@ -10,6 +10,8 @@
 //! [`Mail`] takes what backends deliver and never calls them: it queues its replies, and [`Engine::progress`] sends them.
 
 mod express;
+#[cfg(test)]
+mod fuzz;
 mod inbox;
 mod neighbours;
 mod orders;

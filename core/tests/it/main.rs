@@ -4,5 +4,6 @@ mod communicators;
 mod deadlock;
 mod files;
 mod job;
+mod lock_model;
 mod migration;
 mod point_to_point;
