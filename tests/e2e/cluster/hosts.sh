@@ -3,11 +3,14 @@
 set -eu
 here=$PWD
 net=weft$$
-daemons=()
 export FI_TCP_IFACE=eth0 FI_NET_IFACE=eth0 FI_SOCKETS_IFACE=eth0 FI_UDP_IFACE=eth0 UCX_NET_DEVICES=eth0
 
 clean_up() {
-    [ ${#daemons[@]} = 0 ] || { kill "${daemons[@]}"; wait "${daemons[@]}"; } 2>/dev/null || true
+    set +e
+    # Not gently: a slurmd waits for its steps, and those for a controller that may be gone.
+    { ip netns pids $net-one; ip netns pids $net-two; } | while read -r pid; do
+        case $(cat /proc/"$pid"/comm) in munged | slurm* | sshd*) kill -KILL "$pid" ;; esac
+    done 2>/dev/null
     ip netns delete $net-one
     ip netns delete $net-two
 }
@@ -45,7 +48,7 @@ chmod +x on rsh
 
 daemon() {
     ./on "$@" >>daemons.log 2>&1 &
-    daemons+=($!)
+    disown
 }
 
 # await COMMAND...: repeats it until it succeeds, for up to 30 seconds.
@@ -102,7 +105,9 @@ TaskPlugin=task/none
 SlurmdParameters=config_overrides
 NodeName=one NodeAddr=10.77.0.1 CPUs=2
 NodeName=two NodeAddr=10.77.0.2 CPUs=2
-PartitionName=all Nodes=ALL Default=YES
+# A job that found the last one still ending would wait for the scheduler's next pass.
+SchedulerParameters=sched_interval=1,sched_min_interval=0,batch_sched_delay=0
+PartitionName=all Nodes=ALL Default=YES OverSubscribe=FORCE:8
 END
     export SLURM_CONF=$here/slurm.conf
     daemon one slurmctld -D

@@ -150,6 +150,10 @@ impl Running {
 impl Drop for Running {
     fn drop(&mut self) {
         if thread::panicking() || is_alive(self.child.id() as i32) {
+            // A script gets to undo what it has set up.
+            if is_alive(self.child.id() as i32) && kill_process(Pid::from_child(&self.child), Signal::TERM).is_ok() {
+                eventually(|| !is_alive(self.child.id() as i32));
+            }
             self.processes().into_iter().filter_map(Pid::from_raw).for_each(|pid| _ = kill_process(pid, Signal::KILL));
             let _ = self.child.wait();
         }

@@ -10,7 +10,10 @@ fn on_cluster(script: &str) -> Job {
 
 /// Runs the solver as 2 hosts × 2 ranks on each netmod, with shared memory between neighbours.
 fn solves_on_each_netmod(preparation: &str, launcher: &str) {
-    let netmods: Vec<_> = transports().into_iter().filter(|transport| transport.name != "shm").collect();
+    let netmods: Vec<_> = transports()
+        .into_iter()
+        .filter(|transport| transport.name.starts_with("ofi") || transport.name == "ucx")
+        .collect();
     assert!(!netmods.is_empty());
     let runs = netmods.iter().map(|netmod| {
         let variables: String = netmod.environment.iter().map(|(name, value)| format!("{name}='{value}' ")).collect();
@@ -114,8 +117,7 @@ fn after_a_fault(fault: &str) -> Ending {
         await test -s pid-0 -a -s pid-1
         {fault}
         wait $job || echo status $?
-        await sh -c '! grep -qs sleep /proc/$(cat pid-0)/cmdline /proc/$(cat pid-1)/cmdline'
-        ip netns pids $net-two | xargs -r kill 2>/dev/null || true # sshd's session, which the cut leaves waiting"
+        await sh -c '! grep -qs sleep /proc/$(cat pid-0)/cmdline /proc/$(cat pid-1)/cmdline'"
     );
     on_cluster(&script).succeeds()
 }
