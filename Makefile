@@ -66,7 +66,7 @@ test: test-packages
 test-cluster:
 	@packaging/need $(PACKAGES) $(CLUSTER_PACKAGES)
 	$(MAKE) stage
-	E2E_PREFIX="$(STAGE)" E2E_TOOLS="$(CLUSTER_TOOLS)" $(CARGO) test --workspace --test it -- --ignored cluster:: packages::
+	E2E_PREFIX="$(STAGE)" E2E_TOOLS="$(CLUSTER_TOOLS)" $(CARGO) test -p weft-e2e -- --ignored cluster:: packages::
 
 PYTHON_SOURCES = $(shell git grep -l -E '^.!/usr/bin/env python3' ; git ls-files '*.py')
 $(BUILD)/python/bin/mypy:
