@@ -25,6 +25,10 @@ use super::{input, signals};
 
 /// After an abort: time for its message to arrive, and for the death of a rank that may have caused it.
 const ABORT_GRACE: Duration = Duration::from_millis(50);
+/// The same after an abort over a lost peer, whose network library may close its sockets well before the process ends.
+const LOSS_GRACE: Duration = Duration::from_secs(1);
+/// `MPI_ERR_PROC_ABORTED`, in the standard ABI and in MPICH's.
+const LOSS_CODES: [i32; 2] = [58, 76];
 /// How long the ranks' own children may outlive a job that went well.
 const STRAGGLER_GRACE: Duration = Duration::from_secs(2);
 /// How long a job that was told to stop may take over its last output.
@@ -261,7 +265,8 @@ impl Supervisor<'_> {
             Answer::Abort(code) if self.phase == Phase::Running => {
                 let message = format!("{} aborted the job with code {code}", self.who(rank));
                 self.failure.get_or_insert(Failure::new(exit_status(code), message));
-                self.phase = Phase::Aborting(rank, Instant::now() + ABORT_GRACE);
+                let grace = if LOSS_CODES.contains(&code) { LOSS_GRACE } else { ABORT_GRACE };
+                self.phase = Phase::Aborting(rank, Instant::now() + grace);
             }
             Answer::Abort(_) => {}
             Answer::Nonsense => {

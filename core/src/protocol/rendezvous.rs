@@ -210,7 +210,7 @@ fn step(mail: &mut Mail, transport: &mut Transport, id: usize) -> Result<Outcome
 fn finish(mail: &mut Mail, transport: &mut Transport, id: usize) -> Result<()> {
     let part = mail.transfers.parts.remove(id);
     if let Some(recorder) = &mail.recorder
-        && part.stage == Stage::Getting
+        && matches!(part.stage, Stage::Getting | Stage::Delegated)
         && part.rest.is_empty()
         && let Some(Slot { completion, region: Some(_), .. }) = mail.requests.get(part.local)
     {
