@@ -61,10 +61,9 @@ impl<'a> Levels<'a> {
         let within = Some((&self.node, here.unwrap_or(0)));
         let across = self.roots.as_ref().map(|roots| (roots, node));
         // The network is slower, so it goes first, unless the node's root has yet to get the data.
-        for step in if here.is_some_and(|place| place > 0) { [within, across] } else { [across, within] } {
-            if let Some((party, root)) = step {
-                broadcast(party, data, root).await?;
-            }
+        let steps = if here.is_some_and(|place| place > 0) { [within, across] } else { [across, within] };
+        for (party, root) in steps.into_iter().flatten() {
+            broadcast(party, data, root).await?;
         }
         Ok(())
     }

@@ -72,7 +72,7 @@ impl Check {
     }
 
     fn field(self, from: u32, to: u32) -> u64 {
-        self.0 % (1 << to) >> from
+        (self.0 % (1 << to)) >> from
     }
 
     #[inline]

@@ -152,14 +152,14 @@ impl Reduction {
     }
 
     #[inline(always)]
-    pub(super) fn as_work(&self, operation: u32, root: usize) -> Option<Work<'_>> {
+    fn as_work(&self, operation: u32, root: usize) -> Option<Work<'_>> {
         let (send, receive) = (View::contiguous(self.input())?, View::contiguous(&self.receive)?);
         self.reducer.is_builtin().then(|| Work::reduction(operation, send, receive, &self.reducer, root))
     }
 
     /// For a rank that gives a vector and, if it `receives`, gets one like it.
     #[inline(always)]
-    pub(super) fn check(&self, comm: &Comm, operation: Operation, root: Option<Rank>, receives: bool) -> Result<Check> {
+    fn check(&self, comm: &Comm, operation: Operation, root: Option<Rank>, receives: bool) -> Result<Check> {
         match &self.send {
             Some(send) if receives => {
                 same_size(comm, send.len(), self.receive.len())?;

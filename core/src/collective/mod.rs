@@ -37,6 +37,8 @@ pub use check::{Check, Operation};
 pub use description::{Blocks, Collective, Reduction, Root};
 pub(crate) use sequence::unreceived;
 
+use crate::datatype::Buffer;
+use crate::reduction::Reducer;
 use crate::{Comm, Rank, Request, Result};
 use hook::{Hook, Turn};
 use layout::Layout;
@@ -98,17 +100,23 @@ impl Comm {
         }
     }
 
-    /// [`Comm::run`] for an allreduce, in fewer instructions.
+    /// Does a plain allreduce in fewer instructions, if a team is ready for it. False leaves the whole call, its errors
+    /// included, to [`Comm::run`].
     #[inline(always)]
-    pub fn allreduce(&self, reduction: Reduction) -> Result<()> {
-        let check = reduction.check(self, Operation::Allreduce, None, true)?;
-        if let Some(team) = self.collectives().blocking.idle_team()
-            && let Some(work) = reduction.as_work(COLLECTIVE_ALLREDUCE, 0)
-            && team.run_now(self, &work, check)?
-        {
-            return Ok(());
+    pub fn try_allreduce(&self, input: &Buffer, output: &Buffer, in_place: bool, reducer: &Reducer) -> Result<bool> {
+        let (Some(send), Some(receive)) = (View::contiguous(input), View::contiguous(output)) else { return Ok(false) };
+        let is_valid = if in_place {
+            send.is(receive)
+        } else {
+            send.pointer().addr().abs_diff(receive.pointer().addr()) >= send.len()
+        };
+        match self.collectives().blocking.idle_team() {
+            Some(team) if is_valid && send.len() == receive.len() && reducer.is_builtin() => {
+                let work = Work::reduction(COLLECTIVE_ALLREDUCE, send, receive, reducer, 0);
+                team.run_now(self, &work, Check::new(Operation::Allreduce, None, Some(reducer), send.len()))
+            }
+            _ => Ok(false),
         }
-        self.run_schedule(&Collective::Allreduce(reduction), check)
     }
 
     #[inline(never)]

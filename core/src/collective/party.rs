@@ -10,7 +10,7 @@ use super::sequence::Ticket;
 use super::table::{Algorithm, Family, Shape, Table};
 use super::team::{Team, Work};
 use crate::reduction::{Builtin, Reducer};
-use crate::{Comm, Completion, Context, Envelope, Error, Mode, Pattern, Pending, Rank, Result, error};
+use crate::{Comm, Completion, Context, Envelope, Error, Pattern, Pending, Rank, Request, Result, error};
 
 /// The local group, some of it, or the remote group, for the length of one call.
 #[derive(Clone, Copy)]
@@ -54,15 +54,16 @@ impl<'a> Party<'a> {
         self.members.map_or(Rank(place as u32), |members| members[place])
     }
 
-    /// The place `distance` further on, round the ring.
+    /// The place `distance` further on, round the ring; at most once round.
     #[inline]
     pub fn after(&self, distance: usize) -> usize {
-        (self.rank + distance) % self.size
+        let place = self.rank + distance;
+        if place < self.size { place } else { place - self.size }
     }
 
     #[inline]
     pub fn before(&self, distance: usize) -> usize {
-        (self.rank + self.size - distance) % self.size
+        self.after(self.size - distance)
     }
 
     /// The algorithm that a setting forces, if it can do this call, and else the table's choice.
@@ -104,17 +105,17 @@ impl<'a> Party<'a> {
         let (context, check) = self.address(data.len());
         let peer = if self.remote { self.comm.targets() } else { self.comm.group() }.peer(self.member(to));
         let envelope = Envelope { context, source: self.comm.rank(), tag: self.ticket.tag, check: check.0 };
-        Transfer {
-            pending: self.comm.process().post_send(peer, envelope, &data.buffer(), Mode::Standard),
-            expected: None,
-        }
+        let process = self.comm.process();
+        let started = process.engine().send(peer, &envelope, &data.buffer(), false, false);
+        let is_done = matches!(started, Ok(Request::DONE));
+        Transfer { pending: (!is_done).then(|| process.pending(started)), expected: None }
     }
 
     pub fn receive<'t>(&'t self, from: usize, data: View<'t>) -> Transfer<'t> {
         let source = self.member(from);
         let pattern = Pattern { context: self.address(0).0, source: Some(source), tag: Some(self.ticket.tag) };
         let pending = self.comm.process().post_receive(pattern, &data.buffer());
-        Transfer { pending, expected: Some((self, source, data.len())) }
+        Transfer { pending: Some(pending), expected: Some((self, source, data.len())) }
     }
 
     /// Sends and receives at once.
@@ -144,7 +145,8 @@ impl<'a> Party<'a> {
 /// A send or a receive that has started. Dropping it unfinished cancels it.
 #[must_use]
 pub struct Transfer<'a> {
-    pending: Pending<'a>,
+    /// `None` for a send that was complete at once.
+    pending: Option<Pending<'a>>,
     expected: Option<(&'a Party<'a>, Rank, usize)>,
 }
 
@@ -152,7 +154,8 @@ impl Future for Transfer<'_> {
     type Output = Result<()>;
 
     fn poll(mut self: Pin<&mut Self>, context: &mut task::Context<'_>) -> Poll<Result<()>> {
-        Pin::new(&mut self.pending).poll(context).map(|completion| match self.expected {
+        let Some(pending) = &mut self.pending else { return Poll::Ready(Ok(())) };
+        Pin::new(pending).poll(context).map(|completion| match self.expected {
             Some((party, source, bytes))
                 if completion.error.is_some()
                     || (completion.status.bytes, completion.status.check) != (bytes, party.address(bytes).1.0) =>

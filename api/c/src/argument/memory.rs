@@ -70,7 +70,7 @@ impl Address {
 
     /// The buffer, if the address is an ordinary one and the type only a block of bytes.
     #[inline(always)]
-    fn plain(self, count: usize, datatype: &Type) -> Option<Buffer> {
+    pub(crate) fn plain(self, count: usize, datatype: &Type) -> Option<Buffer> {
         let bytes = u32::try_from(count).ok()? as usize * usize::from(datatype.plain_size);
         let is_plain = self.pointer.addr().cast_signed() >= NEAR_ZERO as isize || {
             rarely();

@@ -1,8 +1,10 @@
 //! Barriers and allreduces. A short one takes little longer than its call, so the blocking forms have their own path.
 
+use std::mem::ManuallyDrop;
+
 use super::prelude::*;
-use super::reduce::reduction;
-use crate::Operation;
+use super::reduce::{bind, reduction};
+use crate::{Operation, abi};
 
 #[inline(always)]
 pub fn MPI_Barrier(comm: &Communicator) -> Result {
@@ -26,7 +28,20 @@ pub fn MPI_Allreduce(
     op: &Operation,
     comm: &Communicator,
 ) -> Result {
-    Ok(comm.comm.allreduce(reduction((send, count), (receive, count), datatype, op)?)?)
+    #[inline(never)]
+    fn any(send: Address, receive: Address, count: usize, datatype: &Type, op: &Operation, comm: &Comm) -> Result {
+        Ok(comm.run(&Collective::Allreduce(reduction((send, count), (receive, count), datatype, op)?))?)
+    }
+    let in_place = send.is(abi::IN_PLACE);
+    // None of these owns anything, and destructors would keep them out of registers.
+    if let Some(input) = if in_place { receive } else { send }.plain(count, datatype).map(ManuallyDrop::new)
+        && let Some(output) = receive.plain(count, datatype).map(ManuallyDrop::new)
+        && op.op.as_builtin().is_some()
+        && comm.comm.try_allreduce(&input, &output, in_place, &ManuallyDrop::new(bind(op, datatype)?))?
+    {
+        return Ok(());
+    }
+    any(send, receive, count, datatype, op, &comm.comm)
 }
 
 pub fn MPI_Iallreduce(

@@ -87,5 +87,5 @@ pub async fn deal(party: &Party<'_>, all: &Parts<'_>, own: Option<View<'_>>) -> 
 }
 
 fn others(party: &Party<'_>, own: Option<View<'_>>) -> impl Iterator<Item = usize> {
-    (usize::from(own.is_some())..party.size).map(|distance| party.after(distance))
+    (usize::from(own.is_some())..party.size).map(|distance| (party.rank + distance) % party.size)
 }

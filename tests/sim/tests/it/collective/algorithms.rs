@@ -7,8 +7,6 @@ use super::check;
 use super::model::Kind::{self, *};
 use super::model::{Case, ROOTED, ROOTLESS};
 
-const SIZES: [u32; 18] = [1, 2, 3, 4, 5, 6, 7, 8, 9, 10, 11, 12, 13, 14, 15, 16, 17, 64];
-
 /// Each setting, with the collectives whose algorithm it forces.
 const FAMILIES: [(&Setting, &[Kind]); 10] = [
     (&settings::BARRIER, &[Barrier]),
@@ -54,11 +52,18 @@ fn sweep(comm: &Comm, kinds: &[Kind], seed: u64) -> Result<()> {
 }
 
 #[test]
-fn every_algorithm_matches_the_model_for_every_size_and_root() {
+fn every_algorithm_matches_the_model_for_every_root_on_1_to_17_ranks() {
+    (1..=17).for_each(sweep_algorithms);
+}
+
+#[test]
+fn every_algorithm_matches_the_model_for_every_root_on_64_ranks() {
+    sweep_algorithms(64);
+}
+
+fn sweep_algorithms(ranks: u32) {
     let most = FAMILIES.iter().map(|(setting, _)| algorithms(setting).len()).max().unwrap();
-    for (seed, ranks, index) in
-        seeds(1).flat_map(|seed| SIZES.map(|ranks| (0..most).map(move |index| (seed, ranks, index)))).flatten()
-    {
+    for (seed, index) in seeds(1).flat_map(|seed| (0..most).map(move |index| (seed, index))) {
         let (mut job, mut kinds) = (Job::plain(seed, (0..ranks).collect()).set("WEFT_TEAMS", "off"), Vec::new());
         for (setting, family) in FAMILIES {
             if let Some(algorithm) = algorithms(setting).get(index) {
@@ -72,7 +77,7 @@ fn every_algorithm_matches_the_model_for_every_size_and_root() {
 
 #[test]
 fn the_parent_table_matches_the_model_on_uneven_nodes_for_every_root() {
-    for (seed, ranks) in seeds(1).flat_map(|seed| SIZES.map(|ranks| (seed, ranks))).filter(|(_, ranks)| *ranks > 2) {
+    for (seed, ranks) in seeds(1).flat_map(|seed| (3..=17).chain([64]).map(move |ranks: u32| (seed, ranks))) {
         let growing = (0..ranks).map(|rank| (rank + 1).ilog2());
         let nodes = if (seed + u64::from(ranks)) % 2 == 0 {
             growing.collect()
