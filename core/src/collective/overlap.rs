@@ -11,13 +11,20 @@ use crate::{Error, Result, error};
 #[inline(always)]
 pub fn check_pair(send: &Buffer, receive: &Buffer) -> Result<()> {
     let (one, other) = (first_block(send), first_block(receive));
-    if one.start.max(other.start) < one.end.min(other.end) { Err(overlapping(one, other)) } else { Ok(()) }
+    if intersect(&one, &other) { Err(overlapping(one, other)) } else { Ok(()) }
 }
 
 /// Blocks on one side may overlap each other.
 pub fn check(one: &[Buffer], other: &[Buffer]) -> Result<()> {
     if let ([one], [other]) = (one, other) {
         return check_pair(one, other);
+    }
+    let hull = |buffers: &[Buffer]| {
+        let blocks = buffers.iter().filter(|buffer| !buffer.is_empty()).map(first_block);
+        blocks.reduce(|hull, block| hull.start.min(block.start)..hull.end.max(block.end)).unwrap_or_default()
+    };
+    if !intersect(&hull(one), &hull(other)) {
+        return Ok(());
     }
     let sorted = |buffers: &[Buffer]| {
         let mut blocks: SmallVec<[_; 16]> =
@@ -37,6 +44,11 @@ pub fn check(one: &[Buffer], other: &[Buffer]) -> Result<()> {
         }
     }
     Ok(())
+}
+
+#[inline(always)]
+fn intersect(one: &Range<usize>, other: &Range<usize>) -> bool {
+    one.start.max(other.start) < one.end.min(other.end)
 }
 
 #[inline(always)]

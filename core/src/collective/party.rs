@@ -168,10 +168,28 @@ impl Future for Transfer<'_> {
 }
 
 /// Transfers that are under way together.
-pub type Transfers<'a> = smallvec::SmallVec<[Transfer<'a>; 4]>;
+#[derive(Default)]
+pub struct Transfers<'a>(smallvec::SmallVec<[Transfer<'a>; 4]>);
+
+impl<'a> Transfers<'a> {
+    /// Keeps those that are not complete already.
+    #[inline]
+    pub fn extend(&mut self, transfers: impl IntoIterator<Item = Transfer<'a>>) {
+        transfers.into_iter().filter(|transfer| transfer.pending.is_some()).for_each(|transfer| self.0.push(transfer));
+    }
+}
+
+impl<'a> FromIterator<Transfer<'a>> for Transfers<'a> {
+    #[inline]
+    fn from_iter<I: IntoIterator<Item = Transfer<'a>>>(transfers: I) -> Self {
+        let mut all = Self::default();
+        all.extend(transfers);
+        all
+    }
+}
 
 /// Waits for all, and leaves the list empty.
-pub async fn finish(transfers: &mut Transfers<'_>) -> Result<()> {
+pub async fn finish(Transfers(transfers): &mut Transfers<'_>) -> Result<()> {
     for transfer in transfers.iter_mut() {
         transfer.await?;
     }

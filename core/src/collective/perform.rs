@@ -1,6 +1,4 @@
 //! From a program's buffers to an algorithm's: stages scattered data, resolves `MPI_IN_PLACE`, and picks the level.
-//!
-//! Barriers, broadcasts and reductions run in the caller's frame. The rest are boxed, to keep that frame small.
 
 use super::algorithm::{
     allgather, allreduce, alltoall, barrier, broadcast, gather, neighbour, reduce, reduce_scatter, scan,
@@ -56,7 +54,7 @@ pub async fn perform(party: &Party<'_>, teams: &Teams, collective: &Collective) 
             }
             staged.finish()
         }
-        _ => Box::pin(perform_other(party, teams, collective)).await,
+        _ => perform_other(party, teams, collective).await,
     }
 }
 

@@ -28,12 +28,17 @@ pub fn unless_in_place<T>(address: Address, describe: impl FnOnce() -> Result<T>
 }
 
 #[inline(always)]
-pub fn one(address: Address, count: i64, datatype: Handle<Type>) -> Result<Buffer> {
+fn checked(count: i64) -> Result<usize> {
     #[cold]
     fn negative(count: i64) -> Error {
         error!(Count, "a count is {count}, and must not be negative")
     }
-    address.buffer(usize::try_from(count).map_err(|_| negative(count))?, datatype.get()?)
+    usize::try_from(count).map_err(|_| negative(count))
+}
+
+#[inline(always)]
+pub fn one(address: Address, count: i64, datatype: Handle<Type>) -> Result<Buffer> {
+    address.buffer(checked(count)?, datatype.get()?)
 }
 
 /// `blocks` blocks of `count` elements each.
@@ -54,8 +59,11 @@ pub fn listed(
 ) -> Result<Blocks> {
     let datatype = datatype.get()?;
     let extent = datatype.committed()?.extent();
-    let block = |(count, place): (usize, i64)| block(address, count, datatype, (place as isize).wrapping_mul(extent));
-    counts.sizes(blocks)?.into_iter().zip(places.read(blocks)?).map(block).collect::<Result<_>>().map(Blocks::Listed)
+    let mut buffers = Vec::with_capacity(blocks);
+    for (count, place) in counts.elements(blocks)?.zip(places.elements(blocks)?) {
+        buffers.push(block(address, checked(count.get())?, datatype, (place.get() as isize).wrapping_mul(extent))?);
+    }
+    Ok(Blocks::Listed(buffers))
 }
 
 /// The w forms: displacements count bytes. An empty block needs no type.
@@ -66,14 +74,18 @@ pub fn typed(
     types: Handles<Type>,
     blocks: usize,
 ) -> Result<Blocks> {
-    let all = counts.sizes(blocks)?.into_iter().zip(places.read(blocks)?).zip(types.places(blocks)?);
-    let buffers = all.map(|((count, place), datatype)| match count {
-        0 => Ok(Buffer::empty()),
-        _ => block(address, count, datatype.handle().get()?, place as isize),
-    });
-    buffers.collect::<Result<_>>().map(Blocks::Listed)
+    let mut buffers = Vec::with_capacity(blocks);
+    for ((count, place), datatype) in counts.elements(blocks)?.zip(places.elements(blocks)?).zip(types.places(blocks)?)
+    {
+        buffers.push(match checked(count.get())? {
+            0 => Buffer::empty(),
+            count => block(address, count, datatype.handle().get()?, place.get() as isize)?,
+        });
+    }
+    Ok(Blocks::Listed(buffers))
 }
 
+#[inline]
 fn block(address: Address, count: usize, datatype: &Type, displacement: isize) -> Result<Buffer> {
     // `MPI_IN_PLACE` is left as it is, to be refused. Displacements from `MPI_BOTTOM` are addresses.
     if address.is(abi::IN_PLACE) { address } else { address.offset(displacement) }.buffer(count, datatype)

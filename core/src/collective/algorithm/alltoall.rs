@@ -68,12 +68,13 @@ async fn shift(
     let block = |parts, place: usize| {
         (place < party.size).then(|| Parts::get(parts, place)).filter(|block| is_due(party, *block))
     };
-    let mut transfers = Transfers::new();
+    let wrap = |place: usize| if place < ring { place } else { place - ring };
+    let mut transfers = Transfers::default();
     for first in distances.step_by(window) {
         let batch = first..ring.min(first + window);
-        let sources = batch.clone().map(|distance| (party.rank + ring - distance) % ring);
+        let sources = batch.clone().map(|distance| wrap(party.rank + ring - distance));
         transfers.extend(sources.filter_map(|from| Some(party.receive(from, block(receive, from)?))));
-        let destinations = batch.map(|distance| (party.rank + distance) % ring);
+        let destinations = batch.map(|distance| wrap(party.rank + distance));
         transfers.extend(destinations.filter_map(|to| Some(party.send(to, block(send, to)?))));
         finish(&mut transfers).await?;
     }

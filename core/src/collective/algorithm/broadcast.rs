@@ -35,7 +35,7 @@ async fn scatter_and_ring(party: &Party<'_>, data: View<'_>, root: usize) -> Res
     gather::down(party, tree, &parts, 0).await?;
     let (next, previous) = (party.after(1), party.before(1));
     let (held, held_by_next) = (tree.ranks(), Tree::seen_by(next, party.size, root).ranks());
-    let mut transfers = Transfers::new();
+    let mut transfers = Transfers::default();
     for step in 1..party.size {
         let (out, into) = (party.before(step - 1), party.before(step));
         transfers.extend((!held.contains(&into)).then(|| party.receive(previous, parts.get(into))));
@@ -47,7 +47,7 @@ async fn scatter_and_ring(party: &Party<'_>, data: View<'_>, root: usize) -> Res
 
 /// Passes segments from rank to rank, so that all links carry data at once.
 async fn chain(party: &Party<'_>, data: View<'_>, root: usize) -> Result<()> {
-    let mut sending = Transfers::new();
+    let mut sending = Transfers::default();
     for segment in segments(data.len(), 1).map(|bytes| data.part(bytes)) {
         if party.rank != root {
             party.receive(party.before(1), segment).await?;

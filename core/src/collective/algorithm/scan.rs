@@ -34,7 +34,7 @@ async fn doubling(
     let len = if party.rank == 0 { 0 } else { input.len() };
     let (landing, apart) = (Scratch::new(len)?, Scratch::new(if inclusive { 0 } else { len })?);
     let (landing, home) = (landing.view(), if inclusive { output } else { apart.view() });
-    let (mut sum, mut transfers) = (input, Transfers::new());
+    let (mut sum, mut transfers) = (input, Transfers::default());
     for distance in powers_below(party.size) {
         transfers.extend(party.rank.checked_sub(distance).map(|from| party.receive(from, landing)));
         transfers.extend((party.rank + distance < party.size).then(|| party.send(party.rank + distance, sum)));
@@ -57,7 +57,7 @@ async fn chain(party: &Party<'_>, input: View<'_>, output: View<'_>, reducer: &R
     let segments = || segments(input.len(), reducer.element_size());
     let longest = segments().next().map_or(0, |first| first.len());
     let (landing, apart) = (Scratch::new(longest)?, Scratch::new(if inclusive { 0 } else { longest })?);
-    let mut sending = Transfers::new();
+    let mut sending = Transfers::default();
     for bytes in segments() {
         let (earlier, mut sum) = (landing.view().part(0..bytes.len()), input.part(bytes.clone()));
         if party.rank > 0 {
