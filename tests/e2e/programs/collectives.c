@@ -131,6 +131,7 @@ static void intercommunicator(void) {
 /* A call that is refused takes no place in the order, so only one rank makes them. */
 static void bad_arguments(void) {
     MPI_Comm_set_errhandler(WORLD, MPI_ERRORS_RETURN);
+    MPI_Barrier(WORLD);
     if (rank == 0) {
         expect(class_of(MPI_Bcast(out, 1, MPI_INT, size, WORLD)), MPI_ERR_ROOT);
         expect(class_of(MPI_Bcast(out, 1, MPI_INT, -77, WORLD)), MPI_ERR_ROOT);
@@ -150,7 +151,8 @@ static void bad_arguments(void) {
         expect(class_of(MPI_Alltoallv(in + 1, COUNTS, PLACES, MPI_INT, in, COUNTS, PLACES, MPI_INT, WORLD)), MPI_ERR_BUFFER);
         expect(class_of(MPI_Neighbor_allgather(out, 1, MPI_INT, in, 1, MPI_INT, WORLD)), MPI_ERR_TOPOLOGY);
     }
-    expect(MPI_Allreduce(&rank, in, 1, MPI_INT, MPI_SUM, WORLD), MPI_SUCCESS);
+    in[0] = rank;
+    expect(MPI_Allreduce(MPI_IN_PLACE, in, 1, MPI_INT, MPI_SUM, WORLD), MPI_SUCCESS);
     expect(in[0], 3);
 }
 

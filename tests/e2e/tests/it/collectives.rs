@@ -1,10 +1,11 @@
 //! The collectives' C functions, and what ranks that disagree are told.
 
-use weft_e2e::{Job, case, pass_all_cases, transports};
+use weft_e2e::{Job, Transport, case, pass_all_cases, transports};
 
 #[test]
 fn every_collective_takes_its_arguments_in_all_three_forms() {
     pass_all_cases("collectives.c", &transports());
+    pass_all_cases("collectives.c", &[Transport { name: "teams", environment: &[("WEFT_TEAMS", "always")] }]);
 }
 
 #[test]
