@@ -1,5 +1,5 @@
 //! The very source of the rings and the wake-up, built on `loom`'s atomics and run in every order that they allow.
-#![allow(dead_code)]
+#![allow(dead_code, clippy::modulo_one)]
 
 #[path = "../../../src/attention.rs"]
 mod attention;
