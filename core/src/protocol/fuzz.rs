@@ -23,7 +23,7 @@ proptest! {
     fn fuzz_frames_never_panic_or_write_outside_a_buffer(
         frames in prop::collection::vec((0..=kind::CREDIT + 3, 0..4usize, [number(), number(), number()], 0..60usize), 1..8),
     ) {
-        let launcher = launch::in_process(&[0]).remove(0);
+        let launcher = launch::from_environment()?;
         let process = Process::start(Config { launcher, settings: Default::default(), backends: Some(Backends::default()) })?;
         let (world, mut memory) = (process.world(), [0xee; 5 * ROOM]);
         let base = memory.as_mut_ptr();
