@@ -63,6 +63,12 @@ impl std::fmt::Display for Error {
     }
 }
 
+impl std::fmt::Debug for Error {
+    fn fmt(&self, formatter: &mut std::fmt::Formatter) -> std::fmt::Result {
+        write!(formatter, "error {}: {self}", self.0.number)
+    }
+}
+
 impl From<weft_core::Error> for Error {
     #[cold]
     #[inline(never)]

@@ -73,10 +73,8 @@ impl Converter for Registered {
     fn extent(&self, basic: Basic) -> weft_core::Result<usize> {
         let mut extent = 0;
         // SAFETY: the program gave this function for this purpose.
-        self.check(
-            unsafe { (self.extent)(datatype::handle_of(basic).value(), &mut extent, self.state) },
-            "extent function",
-        )?;
+        let code = unsafe { (self.extent)(datatype::handle_of(basic).value(), &mut extent, self.state) };
+        self.check(code, "extent function")?;
         let complaint =
             || weft_core::error!(Conversion, "{:?} gives {} an extent of {extent}", self.name, basic.name());
         if extent > 0 { Ok(extent as usize) } else { Err(complaint()) }
