@@ -158,6 +158,10 @@ impl<R, M> Matching<R, M> {
         Some(place)
     }
 
+    pub fn has_one_receive(&mut self, context: Context) -> bool {
+        self.find(context).is_some_and(|queues| queues.posted.iter().take(2).count() == 1)
+    }
+
     /// Takes back a receive that is still posted.
     pub fn unpost(&mut self, context: Context, place: Place) -> R {
         let queues = self.find_or_add(context);

@@ -14,6 +14,7 @@ mod express;
 mod fuzz;
 mod inbox;
 mod neighbours;
+mod notice;
 mod orders;
 mod outbox;
 mod receive;

@@ -40,7 +40,17 @@ impl Process {
         self.own_engine()?.mail.requests.take_success(request)
     }
 
+    #[inline]
     pub fn wait(&self, request: Request) -> Result<Completion> {
+        if !self.is_crowded()
+            && let Some(status) = self.own_engine().and_then(|mut engine| engine.await_notice(request))
+        {
+            return Ok(Completion { persistent: true, ..status.into() });
+        }
+        self.wait_in_general(request)
+    }
+
+    fn wait_in_general(&self, request: Request) -> Result<Completion> {
         self.wait_for(|| self.take(request))
     }
 

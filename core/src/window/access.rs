@@ -185,7 +185,7 @@ impl Window {
             }
         }
         if let Some(tag) = form.notice {
-            self.notify(rank, tag)?;
+            self.notify(rank, tag, 0)?;
         }
         Ok(request)
     }

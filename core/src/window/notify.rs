@@ -2,26 +2,55 @@
 //! gives it wildcards, order and bounded memory.
 
 use super::remote::ORDERS;
-use super::{Window, lane};
+use super::{Action, Form, Place, Window, lane};
 use crate::datatype::Buffer;
+use crate::progress::Guard;
 use crate::protocol::Engine;
 use crate::request::table::Work;
-use crate::{Envelope, Pattern, Rank, Request, Result, Source, Tag, error};
+use crate::{Envelope, Pattern, Rank, Request, Result, Source, State, Tag, error};
 
 impl Window {
-    pub(super) fn notify(&self, rank: Rank, tag: Tag) -> Result<()> {
-        let target = &self.targets[rank.0 as usize];
-        let envelope =
-            Envelope { context: self.comm.context().lane(lane::NOTICES), source: self.comm.rank(), tag, check: 0 };
-        let mut engine = self.process().engine();
-        let send = engine.send(target.peer, &envelope, &Buffer::empty(), false, false)?;
-        if send != Request::DONE {
-            if engine.mail.requests.state(send)? == crate::State::Pending {
-                self.mark(target, ORDERS);
-            }
-            engine.mail.requests.abandon(send)?;
+    /// `MPIX_Put_notify`.
+    #[inline(always)]
+    pub fn put_notify(&self, origin: &Buffer, place: Place<'_>, tag: Tag) -> Result<()> {
+        let plain = origin.contiguous().filter(|_| tag.0 >= 0);
+        let (Some((cells, target)), Some(rank)) = (plain.and_then(|_| self.mapped(&place, origin.len())), place.rank)
+        else {
+            let form = Form { request: false, notice: Some(tag) };
+            return self.access(Action::Put(&origin.clone()), Place { ..place }, form).map(drop);
+        };
+        cells.copy_from(origin);
+        let address = target.base + (cells.base().addr() - target.mapped.addr()) as u64;
+        let express = |mut engine: Guard<'_, Engine>| {
+            engine.send_express(target.peer, || self.notice(tag, address), &Buffer::empty(), false)
+        };
+        match self.process().own_engine().and_then(express) {
+            Some(Request::DONE) => Ok(()),
+            Some(send) => self.leave_notice(&mut self.process().engine(), rank, send),
+            None => self.notify(rank, tag, address),
         }
-        Ok(())
+    }
+
+    /// The check word is the address of the access, which tells the target what to fetch into its cache.
+    #[inline(always)]
+    fn notice(&self, tag: Tag, address: u64) -> Envelope {
+        Envelope { context: self.comm.context().lane(lane::NOTICES), source: self.comm.rank(), tag, check: address }
+    }
+
+    #[inline(never)]
+    pub(super) fn notify(&self, rank: Rank, tag: Tag, address: u64) -> Result<()> {
+        let (peer, mut engine) = (self.targets[rank.0 as usize].peer, self.process().engine());
+        let send = engine.send(peer, &self.notice(tag, address), &Buffer::empty(), false, false)?;
+        self.leave_notice(&mut engine, rank, send)
+    }
+
+    /// A notice that has not left yet is seen to by the next flush.
+    #[inline(never)]
+    fn leave_notice(&self, engine: &mut Engine, rank: Rank, send: Request) -> Result<()> {
+        if engine.mail.requests.state(send)? == State::Pending {
+            self.mark(&self.targets[rank.0 as usize], ORDERS);
+        }
+        engine.mail.requests.abandon(send).map(drop)
     }
 
     /// `MPIX_Notify_init`: a persistent request that completes after `count` notices, with the status of the last.

@@ -7,3 +7,4 @@ mod job;
 mod lock_model;
 mod migration;
 mod point_to_point;
+mod windows;

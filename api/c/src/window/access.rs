@@ -72,6 +72,7 @@ pub fn MPI_Rput(
     ))
 }
 
+#[inline(always)]
 pub fn MPIX_Put_notify(
     origin: Address,
     count: usize,
@@ -83,11 +84,11 @@ pub fn MPIX_Put_notify(
     win: &Window,
     tag: i32,
 ) -> Result {
-    let form = Form { request: false, notice: Some(sent_tag(tag)?) };
-    Ok(win
-        .window
-        .access(Action::Put(&origin.buffer(count, datatype)?), place(rank, disp, target_count, target_type)?, form)
-        .map(drop)?)
+    Ok(win.window.put_notify(
+        &origin.buffer(count, datatype)?,
+        place(rank, disp, target_count, target_type)?,
+        sent_tag(tag)?,
+    )?)
 }
 
 pub fn MPIX_Rput_notify(

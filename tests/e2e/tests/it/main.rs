@@ -18,3 +18,4 @@ mod recording;
 mod rust;
 mod scale;
 mod threads;
+mod windows;
