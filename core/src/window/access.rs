@@ -85,17 +85,65 @@ fn mismatch(operand: &Datatype, target: &Datatype) -> Error {
 }
 
 impl Window {
-    /// The target's bytes, if they are mapped, contiguous, as many as `bytes`, and may be accessed now.
+    /// A target's bytes, if they are mapped and may be accessed now.
+    #[inline(always)]
+    fn cells(&self, rank: Rank, displacement: isize, bytes: usize) -> Option<(Buffer, &Target)> {
+        let target = self.targets.get(rank.0 as usize)?;
+        let offset = (displacement as usize).checked_mul(target.unit)?;
+        let open = self.epoch.load(Relaxed) | target.epoch.load(Relaxed) != 0;
+        if !open || offset >= target.mapped_size || bytes > target.mapped_size - offset {
+            return None;
+        }
+        // SAFETY: the bytes are within the target's mapped memory, and an epoch is open.
+        Some((unsafe { Buffer::from_raw(target.mapped.add(offset), bytes) }, target))
+    }
+
+    /// Like `cells`, where `place` must describe just so many contiguous bytes.
     #[inline(always)]
     pub(super) fn mapped(&self, place: &Place<'_>, bytes: usize) -> Option<(Buffer, &Target)> {
-        let (target, datatype) = (self.targets.get(place.rank?.0 as usize)?, place.datatype);
-        let offset = (place.displacement as usize).checked_mul(target.unit)?;
+        let datatype = place.datatype;
         let plain = datatype.is_contiguous() && datatype.true_lower_bound() == 0;
-        let fits = offset < target.mapped_size && bytes <= target.mapped_size - offset;
-        let open = self.epoch.load(Relaxed) | target.epoch.load(Relaxed) != 0;
-        // SAFETY: the bytes are within the target's mapped memory, and an epoch is open.
-        let cells = || (unsafe { Buffer::from_raw(target.mapped.add(offset), bytes) }, target);
-        (plain && fits && open && datatype.size().checked_mul(place.count)? == bytes).then(cells)
+        self.cells(
+            place.rank.filter(|_| plain && datatype.size().checked_mul(place.count) == Some(bytes))?,
+            place.displacement,
+            bytes,
+        )
+    }
+
+    /// The shortest path of a put of plain bytes. False leaves it, and any error, to [`Window::put`].
+    #[inline(always)]
+    pub fn try_put(&self, origin: &[u8], rank: Rank, displacement: isize) -> bool {
+        self.cells(rank, displacement, origin.len()).map(|(cells, _)| cells.unpack(0, origin)).is_some()
+    }
+
+    /// The same for a get.
+    #[inline(always)]
+    pub fn try_get(&self, origin: &mut [u8], rank: Rank, displacement: isize) -> bool {
+        self.cells(rank, displacement, origin.len()).map(|(cells, _)| cells.pack(0, origin)).is_some()
+    }
+
+    /// The same for a fetch-and-op on one contiguous element of `N` bytes. It returns the former value.
+    #[inline(always)]
+    pub fn try_fetch<const N: usize>(
+        &self,
+        operand: [u8; N],
+        op: Builtin,
+        datatype: &Datatype,
+        rank: Rank,
+        displacement: isize,
+    ) -> Option<[u8; N]> {
+        let kernel = op.kernel(datatype).filter(|_| datatype.size() == N)?;
+        let (cells, target) = self.cells(rank, displacement, N)?;
+        let (cell, mut before) = (cells.base(), [0; N]);
+        target.control?.exclusively(
+            #[inline(always)]
+            // SAFETY: both sides have `N` bytes of whole elements.
+            || unsafe {
+                before = cell.cast::<[u8; N]>().read();
+                kernel(cell, operand.as_ptr(), cell, N);
+            },
+        );
+        Some(before)
     }
 
     /// `MPI_Put`.

@@ -27,6 +27,7 @@ pub const PUTS: u8 = 2;
 /// An accumulate has been ordered, so one that was applied directly could overtake it.
 pub const ACCUMULATES: u8 = 4;
 
+const FEW_BYTES: usize = 256;
 /// Where a send is costly, this many orders wait to leave together.
 const BATCH: usize = 32;
 /// With this many frames queued, or requests pending, for one target, an access waits for half of them.
@@ -156,10 +157,10 @@ impl Window {
     }
 
     /// Whether the backend's put or get is the better way for so many contiguous bytes. On a network, data that fits one
-    /// message is spared its registration; on this node the target then takes no part.
+    /// message is spared its registration. On this node a few bytes go there and back sooner than a system call returns.
     pub(super) fn suits_transfer(&self, engine: &mut Engine, target: &Target, bytes: usize) -> Result<bool> {
         let route = engine.mail.outbox.connected(target.peer, &mut engine.transport)?.route;
-        Ok(target.control.is_some() || bytes > route.largest_piece.min(route.eager_limit))
+        Ok(bytes > if target.control.is_some() { FEW_BYTES } else { route.largest_piece.min(route.eager_limit) })
     }
 
     /// Puts or gets through the backend. `None` if that does not suit, or is refused.

@@ -208,6 +208,35 @@ static void notified_access(void) {
     expect(MPI_Win_free(&window), MPI_SUCCESS);
 }
 
+/* A wait that spins takes its own notice at once, and must leave any other in its place. */
+static void ping_pong(void) {
+    int *cells;
+    MPI_Win window = allocated(3, &cells);
+    MPI_Request ball, extras;
+    MPI_Status status;
+    MPIX_Notify_init(window, left, 1, 1, &ball);
+    MPIX_Notify_init(window, MPI_ANY_SOURCE, MPI_ANY_TAG, 1, &extras);
+    MPI_Win_lock_all(0, window);
+    for (int step = 0; step < 300; step++) {
+        if (step % 2 == rank) {
+            if (step % 5 == 0) MPIX_Put_notify(NULL, 0, MPI_INT, right, 0, 0, MPI_INT, window, 2 + step);
+            MPIX_Put_notify(&step, 1, MPI_INT, right, step % 3, 1, MPI_INT, window, 1);
+            MPI_Win_flush_local(right, window);
+            continue;
+        }
+        MPI_Start(&ball);
+        MPI_Wait(&ball, &status);
+        require(status.MPI_SOURCE == left && status.MPI_TAG == 1 && cells[step % 3] == step);
+        if (step % 5) continue;
+        MPI_Start(&extras);
+        MPI_Wait(&extras, &status);
+        expect(status.MPI_TAG, 2 + step);
+    }
+    MPI_Request_free(&ball), MPI_Request_free(&extras);
+    MPI_Win_unlock_all(window);
+    MPI_Win_free(&window);
+}
+
 /* Nothing flows back, and the receiver dawdles, so both sides fall asleep in turn. */
 static void one_way(int count, MPI_Info info) {
     int *out, *in, done = 0;
@@ -267,6 +296,7 @@ static const Case CASES[] = {
     CASE(misuse, .ranks = 2),
     CASE(threads, .ranks = 2, .threads = true),
     CASE(notified_access, .ranks = 3),
+    CASE(ping_pong, .ranks = 2),
     CASE(channels, .ranks = 2),
     CASE(allocations, .ranks = 1, .after_finalize = read_what_was_never_freed),
 };

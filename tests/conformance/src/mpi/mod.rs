@@ -4,6 +4,7 @@ mod collectives;
 mod matching;
 mod migration;
 mod rendezvous;
+mod windows;
 
 use weft_core::datatype::Buffer;
 use weft_core::{Comm, Mode, Rank, Source, Status, Tag};
@@ -12,7 +13,8 @@ use crate::Case;
 use crate::case::Verdict;
 use crate::data::{pattern, same};
 
-pub const TOPICS: &[&[Case]] = &[matching::CASES, migration::CASES, rendezvous::CASES, collectives::CASES];
+pub const TOPICS: &[&[Case]] =
+    &[matching::CASES, migration::CASES, rendezvous::CASES, collectives::CASES, windows::CASES];
 
 /// The case keeps the elements alive and untouched until the operation is complete, or the rank fails.
 fn over<T: bytemuck::Pod>(elements: &mut [T]) -> Buffer {
