@@ -130,11 +130,8 @@ fn attached_memory(world: &Comm, _: &mut Rng) -> Verdict {
         window.unlock(other)?;
         world.barrier()?;
         // SAFETY: the put has filled it.
-        same(
-            "a put to attached memory",
-            unsafe { std::slice::from_raw_parts(memory, length) },
-            &pattern(other.0.into(), length),
-        )?;
+        let seen = unsafe { std::slice::from_raw_parts(memory, length) };
+        same("a put to attached memory", seen, &pattern(other.0.into(), length))?;
         window.detach(memory)?;
     }
     // SAFETY: it is not used again.
