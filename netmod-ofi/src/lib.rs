@@ -11,6 +11,7 @@ mod port;
 mod provider;
 
 use std::ffi::CStr;
+use std::os::fd::RawFd;
 
 use libfabric_sys::FI_RMA;
 use weft_backend::network::{Fate, RELEASE, STAMP, Watch};
@@ -24,9 +25,10 @@ use provider::Info;
 
 weft_backend::export_backend!(Ofi);
 
-/// The longest message, with room for the core's headers. Over sockets each send is a system call, so long ones pay; a
-/// card needs its buffers pinned, and is better at transfers.
-const MESSAGE_ON_SOCKETS: usize = 257 << 10;
+/// The longest message, with room for the core's headers. Over sockets each send is a system call, so long ones pay,
+/// unless a layer cuts them up again. A card needs its buffers pinned, and is better at transfers.
+const MESSAGE_ON_STREAMS: usize = 257 << 10;
+const MESSAGE_ON_SOCKETS: usize = 65 << 10;
 const MESSAGE_ON_CARDS: usize = (16 << 10) - STAMP;
 
 /// The fields close in this order.
@@ -38,6 +40,13 @@ struct Ofi {
     provider: String,
     name: Vec<u8>,
     atomics: u32,
+    /// How many times in a row the descriptor was readable though the provider said that it had no work.
+    false_alarms: u8,
+}
+
+fn is_readable(descriptor: RawFd) -> bool {
+    // SAFETY: the list has one entry.
+    unsafe { libc::poll(&mut libc::pollfd { fd: descriptor, events: libc::POLLIN, revents: 0 }, 1, 0) == 1 }
 }
 
 // SAFETY: the endpoint belongs to no thread, and one thread at a time calls a backend, as `FI_THREAD_DOMAIN` asks.
@@ -57,6 +66,7 @@ impl Backend for Ofi {
         let watch = Watch::new(&services, info.ip(&name))?;
 
         let wanted = if info.is_on_sockets() { MESSAGE_ON_SOCKETS } else { MESSAGE_ON_CARDS };
+        let wanted = if info.is_stream() { MESSAGE_ON_STREAMS } else { wanted };
         let mut can = Capabilities::new(wanted.min(info.max_message().saturating_sub(STAMP)));
         can.set_provider(&info.title());
         (can.pack_limit, can.eager_limit) = (can.max_message, can.max_message.next_multiple_of(1 << 10) - (1 << 10));
@@ -68,7 +78,19 @@ impl Backend for Ofi {
         can.features |= if watch.is_on() { FEATURE_DEATH_NOTICE } else { 0 };
 
         let port = Port::new(endpoint, &services, can.max_message)?;
-        Ok((Self { memory: Memory::default(), port, watch, services, provider, name, atomics: can.atomics }, can))
+        Ok((
+            Self {
+                memory: Memory::default(),
+                port,
+                watch,
+                services,
+                provider,
+                name,
+                atomics: can.atomics,
+                false_alarms: 0,
+            },
+            can,
+        ))
     }
 
     fn address(&mut self) -> Result<Vec<u8>> {
@@ -111,7 +133,15 @@ impl Backend for Ofi {
         let timed = std::mem::take(&mut self.memory.was_busy) || self.port.is_stalled() || resends;
         let Some(descriptor) = self.port.endpoint.descriptor.filter(|_| !timed) else { return Ok(Sleep::Unsupported) };
         match self.port.endpoint.may_sleep() {
-            Some(true) => self.watch.arm(descriptor),
+            Some(true) if !is_readable(descriptor) => {
+                self.false_alarms = 0;
+                self.watch.arm(descriptor)
+            }
+            // `net` of libfabric 1.17 leaves its descriptor readable for good.
+            Some(true) => {
+                self.false_alarms = self.false_alarms.saturating_add(1);
+                Ok(if self.false_alarms > 4 { Sleep::Unsupported } else { Sleep::Pending })
+            }
             Some(false) => Ok(Sleep::Pending),
             None => Ok(Sleep::Unsupported),
         }

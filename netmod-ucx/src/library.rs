@@ -33,10 +33,9 @@ fn library() -> Result<&'static Ucp> {
     // SAFETY: this runs while a rank starts, and the bindings are those of the library's headers.
     let load = || unsafe {
         preset(DEFAULTS);
-        // Memory events patch `munmap`. Only a card's cache of registrations is worth that. Without cards, sending
-        // straight from a buffer takes no registration, so it pays early.
+        // Memory events patch `munmap`. Only a card's cache of registrations is worth that.
         if cards().is_empty() {
-            preset(&[("UCX_MEM_EVENTS", "no"), ("UCX_ZCOPY_THRESH", "2K")]);
+            preset(&[("UCX_MEM_EVENTS", "no")]);
         }
         if SEGMENTS.iter().all(|(name, _)| std::env::var_os(name).is_none()) {
             preset(SEGMENTS);
@@ -93,6 +92,12 @@ impl Worker {
         unsafe {
             let mut config = null_mut();
             worker.check("a UCX_ variable is not valid", ucp.ucp_config_read(null(), null(), &mut config))?;
+            // Without cards, sending straight from a buffer takes no registration, so it pays early. But UCX 1.13 then
+            // fails an assertion of its own if the peer ends in the middle of a message.
+            if cards().is_empty() && std::env::var_os("UCX_ZCOPY_THRESH").is_none() {
+                let threshold = if worker.version().starts_with("1.13.") { c"inf" } else { c"2K" };
+                ucp.ucp_config_modify(config, c"ZCOPY_THRESH".as_ptr(), threshold.as_ptr());
+            }
             if let Some(devices) = devices {
                 ucp.ucp_config_modify(config, c"NET_DEVICES".as_ptr(), devices.as_ptr());
             }
