@@ -113,8 +113,8 @@ fn close_in_flight(stage: &Stage<'_>) -> Verdict {
 fn close_keeps(stage: &Stage<'_>) -> Verdict {
     let mut end = stage.join()?;
     end.greet(1 - stage.rank)?;
-    end.meet()?;
     end.peers_may_leave = true;
+    end.meet()?;
     let length = end.can.max_message.min(1000);
     if stage.rank == 0 {
         (0..20).try_for_each(|_| end.send(1, length))?;

@@ -220,11 +220,11 @@ fn in_flight(stage: &Stage<'_>) -> Verdict {
 /// and a region that overlaps the one in use is closed first.
 fn regions(stage: &Stage<'_>) -> Verdict {
     const BYTES: usize = 256 << 10;
-    let (mut end, mut base) = (stage.join()?, null_mut());
+    let (mut end, mut base) = (stage.join()?, null_mut::<std::ffi::c_void>());
     let length = end.can.max_transfer.min(BYTES / 2);
     for round in 0..6 {
         let data = pattern(round, BYTES);
-        let flags = if base == null_mut() { MapFlags::PRIVATE } else { MapFlags::PRIVATE | MapFlags::FIXED };
+        let flags = if base.is_null() { MapFlags::PRIVATE } else { MapFlags::PRIVATE | MapFlags::FIXED };
         // SAFETY: the address is the kernel's choice, or that of the last round's pages, which are no longer used.
         let memory = unsafe {
             base = mmap_anonymous(base, BYTES, ProtFlags::READ | ProtFlags::WRITE, flags)?;
@@ -244,11 +244,8 @@ fn regions(stage: &Stage<'_>) -> Verdict {
             end.transfer(Way::Get, (&own, 0), (&theirs, 0), length, 1)?;
             end.complete("a get")?;
             // SAFETY: the pages are mapped, and the get has ended.
-            same(
-                format_args!("a get from mapping {round} at one address"),
-                unsafe { &*inner },
-                &data[1001..][..length],
-            )?;
+            let got = unsafe { &*inner };
+            same(format_args!("a get from mapping {round} at one address"), got, &data[1001..][..length])?;
         }
         end.meet()?;
         end.backend.deregister(own.number)?;

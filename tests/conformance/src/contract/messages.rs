@@ -5,7 +5,7 @@ use weft_backend::{Key, Peer};
 
 use crate::case::{Verdict, ensure};
 use crate::data::lengths;
-use crate::endpoint::A_WHILE;
+use crate::endpoint::{A_WHILE, Endpoint};
 use crate::stage::Stage;
 use crate::{Case, Rule};
 
@@ -27,10 +27,17 @@ fn every_size(stage: &Stage<'_>) -> Verdict {
     let (can, other) = (end.can, 1 - stage.rank);
     let most = can.max_message.min(LONGEST);
     let near_the_end = (0..64).map(|less| most - less);
-    for length in lengths(300, &[can.piece, can.pack_limit, can.eager_limit], most).into_iter().chain(near_the_end) {
-        match stage.rank {
-            0 => end.send(other, length).and_then(|()| end.expect(other, length))?,
-            _ => end.expect(other, length).and_then(|()| end.send(other, length))?,
+    let all: Vec<usize> =
+        lengths(300, &[can.piece, can.pack_limit, can.eager_limit], most).into_iter().chain(near_the_end).collect();
+    // Few round trips keep the case quick on a busy machine.
+    for burst in all.chunks((LONGEST / most).min(32)) {
+        let send = |end: &mut Endpoint<'_>| burst.iter().try_for_each(|length| end.send(other, *length));
+        if stage.rank == 0 {
+            send(&mut end)?;
+        }
+        burst.iter().try_for_each(|length| end.expect(other, *length))?;
+        if stage.rank == 1 {
+            send(&mut end)?;
         }
     }
     end.finish()

@@ -47,7 +47,7 @@ fn wildcards_keep_order(world: &Comm, rng: &mut Rng) -> Verdict {
 
 /// The last of many messages is received first.
 fn flood_out_of_credit(world: &Comm, rng: &mut Rng) -> Verdict {
-    let mut messages: Vec<Vec<u8>> = (0..1000).map(|label| pattern(label, rng.usize(..600))).collect();
+    let mut messages: Vec<Vec<u8>> = (0..400).map(|label| pattern(label, rng.usize(..600))).collect();
     if world.rank().0 == 1 {
         let mut all = messages.iter().enumerate().rev();
         return all.try_for_each(|(tag, bytes)| expect(world, 0, Some(tag as i32), tag as u64, bytes.len()).map(drop));

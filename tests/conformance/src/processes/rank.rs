@@ -99,7 +99,8 @@ impl Venue for Seat {
     }
 
     fn pause(&self, idle: bool) {
-        if idle { thread::sleep(NAP) } else { thread::yield_now() }
+        // On a busy machine a yield costs a whole time slice, and the shortest sleep far less.
+        thread::sleep(if idle { NAP } else { Duration::from_nanos(1) });
     }
 
     fn sleep_on(&self, descriptor: RawFd, limit: Duration) -> bool {

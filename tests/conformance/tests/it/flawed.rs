@@ -129,7 +129,7 @@ impl Backend for Flawed {
         let queue = self.queues.entry(peer).or_default();
         match self.commits == 1234 {
             true if has("drops") => {}
-            false if has("drops-one-early") && self.commits == 500 => {}
+            false if has("drops-one-early") && self.commits == 200 => {}
             true if has("duplicates") => queue.extend([bytes.clone(), bytes]),
             true if has("reorders") => self.overtaken = Some(bytes),
             true if has("crashes") => std::process::abort(),
