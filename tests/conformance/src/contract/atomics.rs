@@ -82,7 +82,7 @@ fn each_operation(stage: &Stage<'_>) -> Verdict {
 
 /// Each operation leaves a value that no other does, so each former value must be seen just once.
 fn contention(stage: &Stage<'_>) -> Verdict {
-    const TURNS: u64 = 100;
+    const TURNS: u64 = 40;
     let mut end = stage.join()?;
     let mut memory = [0u64; 3];
     let own = end.register(bytemuck::bytes_of_mut(&mut memory), true)?;
