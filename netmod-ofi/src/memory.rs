@@ -42,7 +42,8 @@ pub fn atomics(endpoint: &Endpoint) -> u32 {
             !(*endpoint.ep.0).atomic.is_null() && valid(endpoint.ep.0, datatype, op, &mut count) == 0 && count > 0
         }
     };
-    let claimed = endpoint.info.get().caps & FI_ATOMIC != 0;
+    // Those of `rxd` crash their target.
+    let claimed = endpoint.info.get().caps & FI_ATOMIC != 0 && !endpoint.info.provider().ends_with("ofi_rxd");
     let working = (0..).zip(OPERATIONS).filter(|(_, op)| claimed && works(*op, FI_UINT32) && works(*op, FI_UINT64));
     working.map(|(number, _)| 1 << number).sum()
 }

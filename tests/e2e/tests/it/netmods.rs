@@ -104,3 +104,18 @@ fn weft_info_names_each_provider_or_why_there_is_none() {
     info().succeeds().prints("on lo, libfabric").prints("tcp/lo").prints("libweft_ucx.so");
     info().env("FI_PROVIDER", "nonesuch").succeeds().prints("libfabric has no provider");
 }
+
+#[test]
+fn the_default_provider_carries_bursts_and_lets_a_rank_sleep() {
+    network("bursts").env("WEFT_SHM", "off").run().finished(3);
+    Job::new(&installed("bin/weft")).args(["conform", "ofi", "idle-is-quiet"]).succeeds().prints("1 passed");
+}
+
+#[test]
+fn a_named_card_is_used_or_said_to_be_missing() {
+    for netmod in [OFI, UCX] {
+        let on = |nic| network("signals_stay_the_programs").over(&netmod).env("WEFT_NIC", nic);
+        on("lo").run().finished(2);
+        on("nonesuch").fails(&["there is no card named \"nonesuch\""]);
+    }
+}
