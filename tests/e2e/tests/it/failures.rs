@@ -1,7 +1,7 @@
 //! Ranks that end early, and jobs under pressure: each works, or ends with the rank and the cause.
 
 use rustix::process::Signal;
-use weft_e2e::{Ending, Job, case, mpiexec, program, transports};
+use weft_e2e::{Ending, Job, SHM, case, mpiexec, pass_checks, program, transports};
 
 #[test]
 fn a_rank_that_is_killed_exits_or_aborts_is_named_on_every_transport() {
@@ -53,6 +53,12 @@ fn signals_and_fork_disturb_nothing_on_any_transport() {
             case("pressure.c", name).0.over(&transport).run().finished(3);
         }
     }
+}
+
+#[test]
+fn floods_long_waits_and_denied_copies_stay_within_their_bounds() {
+    let names = ["flood", "many_communicators", "many_regions", "idle_wait", "cancel_issend", "no_cross_memory"];
+    pass_checks("faults", &names, &SHM);
 }
 
 #[track_caller]
