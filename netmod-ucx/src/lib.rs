@@ -1,7 +1,7 @@
 //! The netmod on UCX: one worker for each rank, and active messages between them.
 //!
-//! Loading this plugin loads nothing else; UCX is loaded by `open`. Remote memory and atomics always work, since UCX
-//! emulates what a transport lacks.
+//! Loading this plugin loads nothing else; UCX is loaded by `open`. Remote memory always works, since UCX emulates
+//! what a transport lacks.
 
 mod inbound;
 mod library;
@@ -65,9 +65,14 @@ impl Backend for Ucx {
 
         let mut can = Capabilities::new(if on_sockets { MESSAGE_ON_SOCKETS } else { MESSAGE_ON_CARDS });
         can.set_provider(&format!("UCX {}: {}", worker.version(), resources.join(" ")));
-        (can.pack_limit, can.max_key, can.atomics) = (can.max_message, MAX_KEY, memory::ATOMICS);
+        (can.pack_limit, can.max_key) = (can.max_message, MAX_KEY);
         can.eager_limit = can.max_message - (1 << 10);
-        can.features = FEATURE_REMOTE_MEMORY | FEATURE_ATOMICS | if watch.is_on() { FEATURE_DEATH_NOTICE } else { 0 };
+        can.features = FEATURE_REMOTE_MEMORY | if watch.is_on() { FEATURE_DEATH_NOTICE } else { 0 };
+        // Later versions emulate no atomics on an endpoint that reports failures, and cancel them instead.
+        let in_hardware = network.iter().any(|(transport, _)| transport.starts_with("rc_"));
+        if in_hardware || network.is_empty() || worker.version().starts_with("1.13.") {
+            (can.features, can.atomics) = (can.features | FEATURE_ATOMICS, memory::ATOMICS);
+        }
         // Over TCP a put goes from buffer to buffer, and a get is emulated with two more copies.
         can.features |= if on_sockets && !network.is_empty() { FEATURE_FAST_PUT } else { 0 };
 
