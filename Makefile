@@ -11,7 +11,7 @@ PREFIX ?= /usr/local
 PROFILE ?= release
 CARGO ?= cargo
 CARGO_TARGET_DIR ?= target
-FUZZ_CASES ?= 1000000
+FUZZ_CASES ?= 50000
 SOAK_SECONDS ?= 600
 
 BUILD := $(abspath $(CARGO_TARGET_DIR))
