@@ -118,9 +118,10 @@ fn attached_memory(world: &Comm, _: &mut Rng) -> Verdict {
         let (memory, mut out) = (world.process().allocate(length, 1, None)?, pattern(own.into(), length));
         // SAFETY: the memory stays until it is detached.
         unsafe { window.attach(memory, length) }?;
-        let mut address = [memory.expose_provenance()];
-        world.send(&over(&mut address), Some(other), Tag(0), weft_core::Mode::Standard)?;
+        let (mut own_address, mut address) = ([memory.expose_provenance()], [0usize]);
+        let sent = world.start_send(&over(&mut own_address), Some(other), Tag(0), weft_core::Mode::Standard)?;
         world.receive(&over(&mut address), Source::Rank(other), None).into_result()?;
+        world.process().wait(sent)?.into_result()?;
         window.lock(other, LockKind::Shared, false)?;
         window.put(&over(&mut out), place(other.0, address[0], length, BYTE))?;
         ensure!(

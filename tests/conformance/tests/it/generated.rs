@@ -23,8 +23,7 @@ __attribute__((visibility("default"))) const WeftTable *weft_backend_v1(void);
 #endif"#;
 
 fn header() -> String {
-    let mut config = Config::default();
-    config.language = Language::C;
+    let mut config = Config { language: Language::C, ..Config::default() };
     config.header = Some(format!("{OPENING}\n#ifndef WEFT_BACKEND_H\n#define WEFT_BACKEND_H"));
     config.trailer = Some(ENTRY.into());
     (config.no_includes, config.usize_is_size_t, config.cpp_compat) = (true, true, true);

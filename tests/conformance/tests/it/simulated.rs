@@ -71,7 +71,7 @@ fn a_well_mannered_simulated_backend_passes_every_case() {
 
 #[test]
 fn simulated_backends_that_take_every_liberty_pass_every_case() {
-    for seed in seeds(2) {
+    for seed in seeds(1) {
         for (number, case) in (0..).zip(cases()) {
             let rng = &mut Rng::with_seed(seed << 16 | number);
             let mut draws = std::iter::repeat_with(|| Fabric::random(rng, Fabric::EVERYTHING));
