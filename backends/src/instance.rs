@@ -113,11 +113,15 @@ impl Instance {
             key,
             crowded,
         });
-        let (mut state, mut can) = (null_mut(), Capabilities::new(0));
+        /// A plugin from a later release writes a longer structure.
+        #[repr(C)]
+        struct Room(Capabilities, [u8; 1024]);
+        let (mut state, mut room) = (null_mut(), Room(Capabilities::new(0), [0; 1024]));
         // SAFETY: a `Plugin` has every required entry, and the host outlives the backend.
-        if unsafe { table.open.unwrap_unchecked()(Arc::as_ptr(&host), &mut state, &mut can) } != DONE {
+        if unsafe { table.open.unwrap_unchecked()(Arc::as_ptr(&host), &mut state, (&raw mut room).cast()) } != DONE {
             return Err(backstage.failure());
         }
+        let mut can = room.0;
         let or = |size: usize, default: usize| if size == 0 { default } else { size };
         can.piece = or(can.piece, can.max_message).min(can.max_message);
         can.eager_limit = or(can.eager_limit, 64 << 10);
