@@ -29,5 +29,5 @@ pub fn keep_a_windows_memory_past_its_lock(world: &Comm) -> Result<u8> {
 }
 
 pub fn borrow_a_windows_memory_under_a_shared_lock(window: &mut weft::Window<u8>) -> Result<u8> {
-    window.shared(|_| window.lend(|own| own[0])) // refused: second mutable borrow
+    window.shared(|_| window.lend(|own| own[0])) // refused: E0501
 }

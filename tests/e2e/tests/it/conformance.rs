@@ -62,7 +62,7 @@ fn a_failure_gives_its_rule_what_was_seen_a_command_that_repeats_it_and_valid_xm
             "$TREE/share/weft/examples/unix.c" > short.c
         {BUILD_UNIX} short.c
         mv libweft_unix.so 'a <short> & odd.so'
-        weft conform './a <short> & odd.so' Every-Size limits-agree gets --junit out.xml > first || echo "status $?"
+        weft conform './a <short> & odd.so' Every-Size limits-agree memory/gets --junit out.xml > first || echo "status $?"
         python3 -c 'import xml.etree.ElementTree as t; r = t.parse("out.xml"); print(r.find("*").attrib, r.find(".//failure").get("type"))'
         cat first
         eval "$(sed -n 's/^ *repeat *//p' first)""#

@@ -23,10 +23,10 @@ fn a_crate_outside_the_tree_runs_as_threads_and_under_mpiexec_and_cannot_misuse_
     let misuse = source("tests/e2e/programs/misuse.rs");
     let refusals = Job::new("rustc").args(check).args([folder.as_str(), &misuse]).run().exits(1).stderr;
     for (line, text) in (1..).zip(std::fs::read_to_string(&misuse).unwrap().lines()) {
-        let found = refusals.lines().find(|refusal| refusal.contains(&format!("misuse.rs:{line}:")));
+        let found: String = refusals.lines().filter(|found| found.contains(&format!("misuse.rs:{line}:"))).collect();
         match text.split_once("// refused: ") {
-            Some((_, reason)) => assert!(found.is_some_and(|found| found.contains(reason)), "{text}\n{refusals}"),
-            None => assert_eq!(found, None),
+            Some((_, reason)) => assert!(found.contains(reason), "{text}\n{refusals}"),
+            None => assert_eq!(found, ""),
         }
     }
 
