@@ -29,6 +29,8 @@ const ARRIVED: usize = 0;
 const RELEASED: usize = 8;
 /// What every buffer is aligned to.
 const ALIGNMENT: usize = 4096;
+/// How many bytes of the next step's buffer are fetched ahead.
+const PREPARED: usize = 4096;
 const NOBODY: u32 = u32::MAX;
 
 /// One rank's ends of a channel. One thread at a time may use it, as with a request.
@@ -119,17 +121,16 @@ impl Channel {
         self.step.store(step, Relaxed);
         self.active.store(true, Relaxed);
         let mut ordered = false;
+        // The release goes first, so that the source can prepare its next step while it waits in this one.
+        if let Some(rank) = ends.source.filter(|_| step > 1) {
+            ordered = ends.signal(rank, RELEASED, step - 1)?;
+        }
         match ends.destination {
             None => {}
-            // A rank that sends to itself releases the step before in this very call.
-            Some(rank) if ends.rail.path.is_none() && (ends.may_write(step) || rank == ends.own) => {
-                ordered = ends.write(rank, step)?
-            }
+            Some(rank) if ends.rail.path.is_none() && ends.may_write(step) => ordered |= ends.write(rank, step)?,
             Some(rank) => self.write_later(rank, step)?,
         }
-        if let Some(rank) = ends.source.filter(|_| step > 1) {
-            ordered |= ends.signal(rank, RELEASED, step - 1)?;
-        }
+        ends.prepare(step + 1);
         if ordered { ends.window.process().engine().answer() } else { Ok(()) }
     }
 
@@ -220,6 +221,17 @@ impl Ends {
     #[inline]
     fn may_write(&self, step: u64) -> bool {
         step <= self.counter(RELEASED).load(Acquire) + 2
+    }
+
+    /// Takes the first cache lines of a later step's buffer from the destination, if that has released it, so that the
+    /// write will not have to wait for them.
+    #[inline]
+    fn prepare(&self, step: u64) {
+        let Some(target) = self.destination.map(|rank| self.target(rank)) else { return };
+        if target.mapped_size > 0 && self.may_write(step) {
+            let buffer = target.mapped.wrapping_add(self.receive_buffer(step));
+            (0..self.bytes.min(PREPARED)).step_by(64).for_each(|line| prefetch_to_write(buffer.wrapping_add(line)));
+        }
     }
 
     /// Writes a step and says so. True if that has left orders to be sent.
@@ -344,4 +356,15 @@ fn check(wishes: &[Wish]) -> Result<()> {
         }
     }
     Ok(())
+}
+
+#[inline(always)]
+fn prefetch_to_write(line: *const u8) {
+    // SAFETY: a prefetch is a hint, which never faults and changes no memory.
+    unsafe {
+        #[cfg(target_arch = "x86_64")]
+        std::arch::asm!("prefetchw [{}]", in(reg) line, options(nostack, readonly, preserves_flags));
+        #[cfg(target_arch = "aarch64")]
+        std::arch::asm!("prfm pstl1keep, [{}]", in(reg) line, options(nostack, readonly, preserves_flags));
+    }
 }
