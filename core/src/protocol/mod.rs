@@ -30,7 +30,7 @@ use weft_backend::{Peer, PeerMap};
 pub use express::Express;
 use inbox::Assembly;
 use neighbours::Neighbours;
-pub use orders::{Answers, Order, verb};
+pub use orders::{Answers, Order, Terms, verb};
 use outbox::Outbox;
 pub use receive::Message;
 use rendezvous::Transfers;

@@ -44,6 +44,8 @@ pub mod verb {
     pub const REGIONS: u8 = 11;
     /// Goes back to the origin: its access lies in no attached region.
     pub const REFUSAL: u8 = 12;
+    /// A `PUT` that is whole in its frame, and a `FLUSH`.
+    pub const PUT_AND_FLUSH: u8 = 13;
 }
 
 /// The part of an order that follows the header.
@@ -78,6 +80,7 @@ impl Order {
         Self { window, origin, address: 0, answer: Request::NULL, terms: Terms { verb, ..Terms::default() } }
     }
 
+    #[inline(always)]
     fn frame(&self, rest: &[u8]) -> Outgoing {
         let tag = Tag(self.answer.bits() as i32);
         let envelope = Envelope { context: self.window, source: self.origin, tag, check: self.address };
@@ -117,6 +120,27 @@ impl Engine {
             mail.outbox.push(peer, Outgoing::data(more, data, 0..data.len(), &route).settling(loan, 1));
         }
         Ok(())
+    }
+
+    /// Has the last order that is queued for `peer` do a flush's work too, if it is a whole put to the same window.
+    pub fn flush_with_last_put(&mut self, peer: Peer, flush: &Order) -> bool {
+        let Some((header, body)) = self.mail.outbox.last_control(peer) else { return false };
+        let envelope = header.envelope();
+        let is_whole_put = |(terms, data): &(Terms, &[u8])| {
+            terms.verb == verb::PUT && terms.layout == 0 && terms.bytes == data.len() as u64
+        };
+        let ours = header.kind == kind::ORDER && envelope.context == flush.window;
+        let Some((terms, _)) = wire::split::<Terms>(body).filter(|put| ours && is_whole_put(put)) else { return false };
+        body[..size_of::<Terms>()].copy_from_slice(bytes_of(&Terms { verb: verb::PUT_AND_FLUSH, ..terms }));
+        *header = Header::addressed(kind::ORDER, &Envelope { tag: Tag(flush.answer.bits() as i32), ..envelope });
+        true
+    }
+
+    /// Queues a put of a few contiguous bytes.
+    #[inline]
+    pub fn order_put(&mut self, peer: Peer, order: &Order, data: &[u8]) {
+        self.mail.events += 1;
+        self.mail.outbox.push(peer, order.frame(data));
     }
 
     /// Queues an order whose data is one word. `request` is counted down by one when it has left, with all before it.

@@ -209,6 +209,14 @@ impl Outbox {
         }
     }
 
+    /// The last frame that is queued for a peer, if it holds its own bytes.
+    pub fn last_control(&mut self, peer: Peer) -> Option<(&mut Header, &mut [u8])> {
+        match self.existing(peer)?.queue.back_mut()? {
+            Outgoing { header, body: Body::Bytes(bytes), .. } => Some((header, bytes)),
+            _ => None,
+        }
+    }
+
     /// Like `push` of a control frame, for a caller that may call backends: if nothing is before it, it leaves at once.
     #[inline(always)]
     pub fn send_control(

@@ -155,7 +155,15 @@ impl Window {
                 Ok(())
             }
             // Passing copies lets the fast path keep everything in registers.
-            None => self.access(Action::Put(&origin.clone()), Place { ..place }, Form::default()).map(drop),
+            None => self.put_in_general(&origin.clone(), Place { ..place }),
+        }
+    }
+
+    #[inline(never)]
+    fn put_in_general(&self, origin: &Buffer, place: Place<'_>) -> Result<()> {
+        match self.put_briefly(origin, &place) {
+            Some(()) => Ok(()),
+            None => self.access(Action::Put(origin), place, Form::default()).map(drop),
         }
     }
 

@@ -17,7 +17,7 @@ use super::region::{Coverage, Opened, Regions};
 use super::update::{self, WIDEST};
 use super::{LockKind, Pointer};
 use crate::datatype::{Basic, Buffer, Datatype};
-use crate::protocol::{Answers, Order, verb};
+use crate::protocol::{Answers, Order, Terms, verb};
 use crate::reduction::{Builtin, Op, Reducer};
 use crate::{Context, Error, Group, Rank, Request, error};
 
@@ -73,6 +73,19 @@ impl Exposures {
         let kind = if order.terms.op == 0 { LockKind::Shared } else { LockKind::Exclusive };
         match order.terms.verb {
             verb::FLUSH => answers.done(from, order.answer),
+            verb::PUT | verb::PUT_AND_FLUSH if order.terms.layout == 0 && order.terms.bytes == rest.len() as u64 => {
+                if window.regions.hold(order.address, rest.len()) {
+                    let cells = with_exposed_provenance_mut(order.address as usize);
+                    // SAFETY: the bytes lie in regions that the program has opened to such accesses.
+                    unsafe { Buffer::from_raw(cells, rest.len()) }.unpack(0, rest);
+                } else {
+                    let terms = Terms { verb: verb::REFUSAL, ..order.terms };
+                    answers.tell(from, &Order { origin: window.rank, answer: Request::NULL, terms, ..*order });
+                }
+                if order.terms.verb == verb::PUT_AND_FLUSH {
+                    answers.done(from, order.answer);
+                }
+            }
             verb::LOCK => {
                 window.line.push_back((window.control.draw(kind), from, order.answer));
                 window.grant(answers);

@@ -158,7 +158,7 @@ impl<T: AsRef<Card>> Regions<T> {
         }
     }
 
-    fn hold(&self, start: u64, length: usize) -> bool {
+    pub fn hold(&self, start: u64, length: usize) -> bool {
         let mut reached = start;
         while reached - start < length as u64 {
             let Some((_, end)) = self.around(reached) else { return false };

@@ -10,7 +10,7 @@ use std::sync::atomic::Ordering::{Acquire, Relaxed, Release};
 use weft_backend::instance::{Failure, Instance};
 use weft_backend::{Outcome, Transfer};
 
-use super::access::{Action, Checked, Form};
+use super::access::{Action, Checked, Form, Place};
 use super::region::Keys;
 use super::{Flavor, Target, Window};
 use crate::datatype::{Basic, Buffer};
@@ -28,6 +28,8 @@ pub const PUTS: u8 = 2;
 pub const ACCUMULATES: u8 = 4;
 
 const FEW_BYTES: usize = 256;
+/// So many bytes fit an order's frame on any backend.
+const BRIEF: usize = 64;
 /// Where a send is costly, this many orders wait to leave together.
 const BATCH: usize = 32;
 /// With this many frames queued, or requests pending, for one target, an access waits for half of them.
@@ -68,6 +70,32 @@ impl Window {
     #[inline]
     pub(super) fn pending_at(&self, rank: Rank) -> usize {
         self.pending[rank.0 as usize].load(Acquire) as usize
+    }
+
+    /// Queues a put of a few bytes as an order, if nothing stands in its way. It leaves with the next progress, so that a
+    /// flush can share its frame.
+    #[inline(never)]
+    pub(super) fn put_briefly(&self, origin: &Buffer, place: &Place<'_>) -> Option<()> {
+        let (data, bytes, datatype) = (origin.contiguous()?, origin.len(), place.datatype);
+        let target = self.targets.get(place.rank?.0 as usize)?;
+        let offset = usize::try_from(place.displacement).ok()?.checked_mul(target.unit)?;
+        let plain = datatype.is_contiguous() && datatype.true_lower_bound() == 0;
+        let fits = (1..=BRIEF).contains(&bytes) && offset.checked_add(bytes)? <= target.size;
+        let open = self.epoch.load(Relaxed) | target.epoch.load(Relaxed) != 0;
+        let usual = self.flavor != Flavor::Dynamic && self.process().recorder().is_none();
+        if !(plain && fits && open && usual) || datatype.size().checked_mul(place.count)? != bytes {
+            return None;
+        }
+        let mut engine = self.process().engine();
+        if engine.mail.broken.is_some() || engine.mail.outbox.existing(target.peer)?.backlog() >= BATCH {
+            return None;
+        }
+        let mut order = Order { address: target.base + offset as u64, ..self.order(verb::PUT) };
+        order.terms.bytes = bytes as u64;
+        // SAFETY: these are the bytes of the buffer, which is not empty.
+        engine.order_put(target.peer, &order, unsafe { std::slice::from_raw_parts(data, bytes) });
+        self.mark(target, ORDERS);
+        Some(())
     }
 
     pub(super) fn access_remotely(
@@ -249,6 +277,9 @@ impl Window {
         order.answer = self.track(&mut engine.mail.requests, rank, answer, steps)?;
         engine.mail.requests.abandon(order.answer)?;
         let peer = self.targets[rank.0 as usize].peer;
+        if order.terms.verb == verb::FLUSH && engine.flush_with_last_put(peer, &order) {
+            return Ok(());
+        }
         // The caller waits, and `answer` may be on its stack: no failure may leave the request able to write there.
         engine
             .order(peer, &order, &[], &Buffer::empty(), |_| Ok(Request::DONE))
