@@ -1,4 +1,6 @@
-/* Rank 0 sends 8 bytes to rank 1 and receives 8 that are already there, so that no waiting is counted. */
+/* Rank 0 sends 8 bytes to rank 1 and receives 8 that are already there, so that no waiting is counted.
+ * The function `counted` runs ROUNDS times; docs/performance.md has the callgrind command.
+ */
 #include <mpi.h>
 #include <stdlib.h>
 #include <time.h>
