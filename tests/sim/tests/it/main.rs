@@ -1,2 +1,5 @@
+//! The core on the simulator.
+
+mod collective;
 mod programs;
 mod simulator;

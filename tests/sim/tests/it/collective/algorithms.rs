@@ -1,3 +1,5 @@
+//! Every algorithm and every table, for every root.
+
 use fastrand::Rng;
 use weft_backend::settings::{self, Setting};
 use weft_core::{Comm, Rank, Result, Tag};

@@ -1,3 +1,5 @@
+//! Ranks that disagree about a collective.
+
 use fastrand::Rng;
 use weft_sim::{Job, seeds};
 

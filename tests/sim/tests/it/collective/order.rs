@@ -1,3 +1,5 @@
+//! Collectives that overlap, and the orders in which ranks may start them.
+
 use std::cell::Cell;
 
 use fastrand::Rng;

@@ -1,3 +1,5 @@
+//! Which table a communicator gets, and when a team replaces it.
+
 use weft_core::collective::Operation;
 use weft_core::{Comm, Result};
 use weft_sim::{Job, live_teams, seeds};
