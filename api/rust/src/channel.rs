@@ -3,8 +3,9 @@
 use std::ptr::{NonNull, slice_from_raw_parts, slice_from_raw_parts_mut};
 
 use bytemuck::Pod;
-use weft_core::{error, window};
+use weft_core::window;
 
+use crate::buffer::bytes_of;
 use crate::comm::rank;
 use crate::{Comm, Result};
 
@@ -51,8 +52,7 @@ impl Comm {
     ) -> Result<Channel<'_, T>> {
         const { assert!(align_of::<T>() <= ALIGNMENT) };
         self.call("channel", || {
-            let bytes =
-                len.checked_mul(size_of::<T>()).ok_or_else(|| error!(Size, "{len} elements do not fit in memory"))?;
+            let bytes = bytes_of::<T>(len)?;
             let core = window::Channel::create(&self.core, to.into().map(rank), from.into().map(rank), bytes, None)?;
             Ok(Channel {
                 comm: self,

@@ -1,8 +1,6 @@
-//! Communicators.
+//! Communicators, and the one way into the core, which gives every error its rank and its call.
 
-use bytemuck::Pod;
 use weft_core::collective::Operation;
-use weft_core::datatype::Buffer;
 use weft_core::{Rank, Tag};
 
 use crate::Result;
@@ -105,20 +103,4 @@ impl std::fmt::Debug for Comm {
 #[inline(always)]
 pub(crate) fn rank(rank: usize) -> Rank {
     Rank(rank.try_into().unwrap_or(u32::MAX))
-}
-
-/// # Safety
-/// The slice must stay borrowed until the operation is over, and the operation may only read it.
-#[inline(always)]
-pub(crate) unsafe fn reading<T: Pod>(data: &[T]) -> Buffer {
-    // SAFETY: the caller's promise.
-    unsafe { Buffer::from_raw(data.as_ptr().cast_mut().cast(), size_of_val(data)) }
-}
-
-/// # Safety
-/// The slice must stay borrowed, and unused, until the operation is over.
-#[inline(always)]
-pub(crate) unsafe fn writing<T: Pod>(data: &mut [T]) -> Buffer {
-    // SAFETY: the caller's promise; any bytes are a valid `T`.
-    unsafe { Buffer::from_raw(data.as_mut_ptr().cast(), size_of_val(data)) }
 }

@@ -1,4 +1,4 @@
-//! The API's errors.
+//! The API's errors: a message for people, and a kind for programs, into which MPI's many classes fold.
 
 use weft_core::Class;
 
@@ -6,9 +6,21 @@ use weft_core::Class;
 pub type Result<T, E = Error> = std::result::Result<T, E>;
 
 /// Why a call failed. It reads `rank 3: receive: …`, with the cause.
-#[derive(Debug, thiserror::Error)]
-#[error("{}", .0.1)]
-pub struct Error(Box<(ErrorKind, String)>);
+#[derive(thiserror::Error)]
+#[error("{}", .0.message)]
+pub struct Error(Box<Details>);
+
+struct Details {
+    kind: ErrorKind,
+    message: String,
+}
+
+/// The message alone, since this is what `unwrap` and a failed `main` show to the program's user.
+impl std::fmt::Debug for Error {
+    fn fmt(&self, formatter: &mut std::fmt::Formatter<'_>) -> std::fmt::Result {
+        formatter.write_str(&self.0.message)
+    }
+}
 
 /// What sort of failure an [`Error`] is.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
@@ -31,12 +43,12 @@ pub enum ErrorKind {
 impl Error {
     /// An error of the program's own, for a rank's closure to return.
     pub fn other(cause: impl std::fmt::Display) -> Self {
-        Self(Box::new((ErrorKind::Other, cause.to_string())))
+        Self(Box::new(Details { kind: ErrorKind::Other, message: cause.to_string() }))
     }
 
     /// What sort of failure it is.
     pub fn kind(&self) -> ErrorKind {
-        self.0.0
+        self.0.kind
     }
 
     #[cold]
@@ -52,7 +64,7 @@ impl Error {
             Class::ProcAborted => ErrorKind::Aborted,
             _ => ErrorKind::Other,
         };
-        Self(Box::new((kind, format!("{prefix}{error}"))))
+        Self(Box::new(Details { kind, message: format!("{prefix}{error}") }))
     }
 }
 

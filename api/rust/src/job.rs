@@ -99,7 +99,7 @@ fn live<T>(job: &Job, program: impl FnOnce(&Comm) -> Result<T>) -> std::thread::
     ended.map(|result| result.and_then(|value| finalized.map(|()| value)))
 }
 
-pub(crate) fn message_of(panic: &(dyn Any + Send)) -> &str {
+fn message_of(panic: &(dyn Any + Send)) -> &str {
     panic.downcast_ref::<String>().map(String::as_str).or(panic.downcast_ref::<&str>().copied()).unwrap_or("no message")
 }
 

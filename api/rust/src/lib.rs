@@ -48,6 +48,7 @@
 
 #![warn(missing_docs)]
 
+mod buffer;
 mod channel;
 mod collective;
 mod comm;

@@ -5,7 +5,8 @@ use std::slice;
 use bytemuck::Pod;
 use weft_core::{Mode, Tag, error};
 
-use crate::comm::{rank, reading, writing};
+use crate::buffer::{reading, writing};
+use crate::comm::rank;
 use crate::{Comm, Result};
 
 /// The wildcard, for a source or a tag.
@@ -105,7 +106,9 @@ impl Comm {
     /// Sends one value.
     #[inline(always)]
     pub fn send_value<T: Pod>(&self, value: T, to: impl Into<Option<usize>>, tag: i32) -> Result<()> {
-        self.send(&[value], to, tag)
+        // SAFETY: the send is over when this returns.
+        let data = unsafe { reading(slice::from_ref(&value)) };
+        self.call("send_value", || self.core.send(&data, to.into().map(rank), Tag(tag), Mode::Standard))
     }
 
     /// Receives a message into the start of `room`. A longer one is an error.
@@ -122,9 +125,14 @@ impl Comm {
     #[inline]
     pub fn receive_value<T: Pod>(&self, from: impl Into<Source>, tag: impl Into<Tags>) -> Result<T> {
         let mut value = T::zeroed();
-        let status = self.receive(slice::from_mut(&mut value), from, tag)?;
-        let whole = status.len == 1 || size_of::<T>() == 0;
-        self.call("receive_value", || if whole { Ok(value) } else { Err(error!(Count, "the message holds no value")) })
+        // SAFETY: the receive is over when this returns.
+        let room = unsafe { writing(slice::from_mut(&mut value)) };
+        self.call("receive_value", || {
+            let status = self.core.receive(&room, from.into().0, tag.into().0).into_result()?;
+            let whole = Status::new(status, size_of::<T>())?.len == 1 || size_of::<T>() == 0;
+            if whole { Ok(()) } else { Err(error!(Count, "the message holds no value")) }
+        })?;
+        Ok(value)
     }
 
     /// Receives a message of any length.

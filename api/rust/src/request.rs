@@ -3,7 +3,8 @@
 use bytemuck::Pod;
 use weft_core::{Mode, Request as Id, State, Tag};
 
-use crate::comm::{rank, reading, writing};
+use crate::buffer::{reading, writing};
+use crate::comm::rank;
 use crate::job::Job;
 use crate::{Comm, Result, Source, Status, Tags};
 

@@ -8,7 +8,8 @@ use bytemuck::Pod;
 use weft_core::collective::Collective;
 use weft_core::{Mode, Request as Id, Tag};
 
-use crate::comm::{rank, reading, writing};
+use crate::buffer::{reading, writing};
+use crate::comm::rank;
 use crate::request::Flight;
 use crate::{Comm, Result, Source, Status, Tags};
 
@@ -126,7 +127,7 @@ impl<'scope> Scope<'scope, '_> {
         self.start(call, output, |output| self.comm.core.start(describe(output)?))
     }
 
-    pub(crate) fn start<T: Pod>(
+    fn start<T: Pod>(
         &'scope self,
         call: &'static str,
         output: &'scope mut [T],

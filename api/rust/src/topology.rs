@@ -7,8 +7,8 @@ use weft_core::collective::{Blocks, Collective};
 use weft_core::communicator::{self, DistributedGraph, balanced_dimensions};
 use weft_core::{Rank, error};
 
-use crate::collective::sized;
-use crate::comm::{rank, reading, writing};
+use crate::buffer::{reading, sized, writing};
+use crate::comm::rank;
 use crate::{Comm, Result};
 
 /// A communicator whose ranks each have sources and destinations: a [`Grid`], or the result of [`Comm::graph`].
@@ -128,9 +128,12 @@ impl<const D: usize> Grid<D> {
 
     /// The ranks that differ from this one only along one dimension. Collective.
     pub fn line(&self, dimension: usize) -> Result<Grid<1>> {
-        self.shift(dimension, 0)?;
         let keep: [bool; D] = std::array::from_fn(|other| other == dimension);
-        self.call("line", || Ok(Grid(Neighbours(self.child(self.core.slice_grid(&keep)?)))))
+        self.call("line", || {
+            // This refuses a dimension that the grid does not have.
+            self.shape().shift(self.core.rank(), dimension, 0)?;
+            Ok(Grid(Neighbours(self.child(self.core.slice_grid(&keep)?))))
+        })
     }
 }
 

@@ -5,12 +5,13 @@ use std::marker::PhantomData;
 use std::slice;
 
 use bytemuck::Pod;
+use weft_core::Tag;
 use weft_core::datatype::{Basic, Buffer, Datatype};
 use weft_core::reduction::{Builtin, Op};
 use weft_core::window::{self, Action, Form, LockKind, Place, Placement};
-use weft_core::{Tag, error};
 
-use crate::comm::{rank, reading, writing};
+use crate::buffer::{bytes_of, reading, writing};
+use crate::comm::rank;
 use crate::{Comm, Integer, Number, Result, Source, Status, Tags, Update};
 
 /// Memory on every rank of a communicator, which the others reach without that rank's help.
@@ -55,10 +56,8 @@ impl Comm {
     /// Makes a window with `len` zeroed elements on this rank. Ranks may give different lengths. Collective.
     pub fn window<T: Pod>(&self, len: usize) -> Result<Window<'_, T>> {
         self.call("window", || {
-            let size =
-                len.checked_mul(size_of::<T>()).ok_or_else(|| error!(Size, "{len} elements do not fit in memory"))?;
             let placement = Placement { alignment: align_of::<T>(), ..Placement::default() };
-            let core = window::Window::allocate(&self.core, size, size_of::<T>().max(1), placement)?;
+            let core = window::Window::allocate(&self.core, bytes_of::<T>(len)?, size_of::<T>().max(1), placement)?;
             Ok(Window { comm: self, core, len, elements: PhantomData })
         })
     }
@@ -87,28 +86,32 @@ impl<T: Pod> Window<'_, T> {
         let base = if len == 0 || size_of::<T>() == 0 { std::ptr::dangling_mut() } else { base };
         // SAFETY: the memory is aligned and initialised, every access of another rank needs a lock that excludes this
         // one, and `&mut self` excludes this rank's own.
-        self.exclusive(self.comm.rank(), |_| Ok(body(unsafe { slice::from_raw_parts_mut(base, len) })))
+        self.locked("lend", self.comm.rank(), |_| Ok(body(unsafe { slice::from_raw_parts_mut(base, len) })))
     }
 
     /// Runs `body` under an exclusive lock on the memory of `target`.
     pub fn exclusive<R>(&mut self, target: usize, body: impl FnOnce(&mut Exclusive<'_, T>) -> Result<R>) -> Result<R> {
-        self.call("exclusive", || self.core.lock(rank(target), LockKind::Exclusive, false))?;
+        self.locked("exclusive", target, body)
+    }
+
+    fn locked<R>(
+        &mut self,
+        name: &'static str,
+        target: usize,
+        body: impl FnOnce(&mut Exclusive<'_, T>) -> Result<R>,
+    ) -> Result<R> {
+        self.comm.call(name, || self.core.lock(rank(target), LockKind::Exclusive, false))?;
         let result = self.comm.job.guard(|| body(&mut Exclusive { window: self, target }));
-        let unlocked = self.call("exclusive", || self.core.unlock(rank(target)));
+        let unlocked = self.comm.call(name, || self.core.unlock(rank(target)));
         result.and_then(|value| unlocked.map(|()| value))
     }
 
     /// Runs `body` under a shared lock on every rank's memory.
     pub fn shared<R>(&mut self, body: impl FnOnce(&Shared<'_, T>) -> Result<R>) -> Result<R> {
-        self.call("shared", || self.core.lock_all(false))?;
+        self.comm.call("shared", || self.core.lock_all(false))?;
         let result = self.comm.job.guard(|| body(&Shared { window: self }));
-        let unlocked = self.call("shared", || self.core.unlock_all());
+        let unlocked = self.comm.call("shared", || self.core.unlock_all());
         result.and_then(|value| unlocked.map(|()| value))
-    }
-
-    #[inline]
-    fn call<R>(&self, name: &'static str, body: impl FnOnce() -> weft_core::Result<R>) -> Result<R> {
-        self.comm.call(name, body)
     }
 
     /// Makes one access to `bytes` bytes from element `at` on, and completes it.
@@ -121,9 +124,9 @@ impl<T: Pod> Window<'_, T> {
     ) -> Result<()> {
         let (datatype, displacement) = (Datatype::basic(basic), at.try_into().unwrap_or(isize::MAX));
         let place = Place { rank: Some(rank(target)), displacement, count: bytes / datatype.size(), datatype };
-        let _span = self.core.comm().process().observe(name, Some(bytes));
+        let _span = self.comm.job.process.observe(name, Some(bytes));
         // The flush also follows a failure, since part of the access may be under way.
-        self.call(name, || access(place).and(self.core.flush(rank(target))))
+        self.comm.call(name, || access(place).and(self.core.flush(rank(target))))
     }
 }
 
@@ -197,12 +200,16 @@ impl<T: Pod> Shared<'_, T> {
     /// # Ok::<(), weft::Error>(())
     /// ```
     pub fn put_notify(&self, data: &[T], target: usize, at: usize, tag: i32) -> Result<()> {
-        self.put(data, target, at).and_then(|()| self.notify("put_notify", target, tag))
+        let _span = self.window.comm.job.process.observe("put_notify", Some(size_of_val(data)));
+        self.atomically("put_notify", (target, at, Self::WORD), Builtin::Replace, data, &mut [])?;
+        self.notify("put_notify", target, tag)
     }
 
     /// Like [`get`](Self::get), and then tells the target that its elements were read.
     pub fn get_notify(&self, room: &mut [T], target: usize, at: usize, tag: i32) -> Result<()> {
-        self.get(room, target, at).and_then(|()| self.notify("get_notify", target, tag))
+        let _span = self.window.comm.job.process.observe("get_notify", Some(size_of_val(room)));
+        self.atomically("get_notify", (target, at, Self::WORD), Builtin::NoOp, &[], room)?;
+        self.notify("get_notify", target, tag)
     }
 
     fn notify(&self, name: &'static str, target: usize, tag: i32) -> Result<()> {
@@ -214,7 +221,7 @@ impl<T: Pod> Shared<'_, T> {
     /// Waits for `count` notifications, oldest first, and returns the last one's source and tag.
     pub fn await_notifications(&self, count: usize, from: impl Into<Source>, tag: impl Into<Tags>) -> Result<Status> {
         let process = &self.window.comm.job.process;
-        self.window.call("await_notifications", || {
+        self.window.comm.call("await_notifications", || {
             let request = self.window.core.notifications(from.into().0, tag.into().0, count)?;
             let completion = process.start_persistent(request).and_then(|()| process.wait(request));
             process.free(request)?;

@@ -71,3 +71,38 @@ fn a_rank_that_fails_while_it_holds_a_window_reports_its_own_error() {
     });
     assert_eq!(ended.unwrap_err().to_string(), "no input file");
 }
+
+#[test]
+fn an_error_names_the_call_that_the_program_made() {
+    weft::threads(1, |world| {
+        let (mut window, grid) = (world.window::<u8>(1)?, world.grid([1], [false])?);
+        world.send::<u8>(&[], 0, 0)?;
+        for (start, result) in [
+            ("send_value: rank 5", world.send_value(0u8, 5, 0)),
+            ("receive_value: rank 5", world.receive_value::<u8>(5, 0).map(drop)),
+            ("receive_value: the message holds no value", world.receive_value::<u8>(0, 0).map(drop)),
+            ("broadcast_value: root 5", world.broadcast_value(0u8, 5).map(drop)),
+            ("broadcast_vec: root 5", world.broadcast_vec(&mut vec![0u8], 5)),
+            ("gather_vec: root 5", world.gather_vec(&[0u8], 5).map(drop)),
+            ("scatter_vec: there must be a block for each", world.scatter_vec::<u8>(&[], 0).map(drop)),
+            ("alltoall_vec: there must be a block for each", world.alltoall_vec::<u8>(&[vec![], vec![]]).map(drop)),
+            ("put_notify: ", window.shared(|all| all.put_notify(&[0; 2], 0, 0, 0))),
+            ("get_notify: ", window.shared(|all| all.get_notify(&mut [0; 2], 0, 0, 0))),
+            ("line: dimension 1 does not exist", grid.line(1).map(drop)),
+        ] {
+            // `Debug` is what a failed `main` prints.
+            let shown = format!("{:?}", result.unwrap_err());
+            assert!(shown.starts_with(&format!("rank 0: {start}")), "{shown}");
+        }
+        Ok(())
+    })
+    .unwrap();
+}
+
+#[test]
+fn a_communicator_that_outlives_its_job_gives_errors() {
+    let comms = weft::threads(2, |world| world.duplicate()).unwrap();
+    for result in [comms[0].send(&[1u8], 1, 0), comms[0].barrier(), comms[1].allreduce_value(1, weft::Sum).map(drop)] {
+        assert!(result.unwrap_err().to_string().contains("finalized"));
+    }
+}

@@ -1,13 +1,13 @@
-//! Collectives. Each is described once, and has a blocking form on [`Comm`] and a nonblocking one on [`Scope`].
+//! Collectives on slices. Each is described once, and has a blocking form on [`Comm`] and a nonblocking one on [`Scope`].
 
-use std::slice;
+mod values;
 
 use bytemuck::Pod;
 use weft_core::collective::{Blocks, Collective, Reduction as Operands, Root};
 use weft_core::datatype::Buffer;
-use weft_core::error;
 
-use crate::comm::{rank, reading, writing};
+use crate::buffer::{reading, sized, writing};
+use crate::comm::rank;
 use crate::{Comm, Reduction, Result, Scope, Scoped};
 
 /// Each entry has an output slice, then any inputs in brackets, then other arguments. Its body sees the slices' lengths
@@ -26,7 +26,7 @@ macro_rules! collectives {
             pub fn $name<T: Pod>(&self, $($input: &[T],)? $output: &mut [T] $(, $argument: $type)*) -> Result<()> {
                 // SAFETY: the collective is over when this returns.
                 let ($comm, $($input,)? $output) = unsafe { (self, $(reading($input),)? writing($output)) };
-                self.call(stringify!($name), || self.core.run(&$body))
+                self.run(stringify!($name), || Ok($body))
             }
         )*}
 
@@ -52,7 +52,7 @@ collectives! { comm;
     /// Copies the root's `data` to everyone's.
     fn broadcast([] data, root: usize) {
         let _ = comm;
-        Collective::Broadcast { data, root: Root::Rank(rank(root)) }
+        Collective::Broadcast { data, root: rooted(root) }
     }
 
     /// Combines everyone's `data`, element by element, into everyone's `result`, with the same bits everywhere.
@@ -79,7 +79,7 @@ collectives! { comm;
     fn reduce([data] result, how: impl Reduction<T>, root: usize) {
         let receive = at_root(comm, root, result, data.len())?;
         let reduction = Operands { send: Some(data), receive, reducer: how.bind(comm)? };
-        Collective::Reduce { reduction, root: Root::Rank(rank(root)) }
+        Collective::Reduce { reduction, root: rooted(root) }
     }
 
     /// Combines everyone's `data`, and gives each rank its equal share of the combination.
@@ -101,13 +101,13 @@ collectives! { comm;
     /// Puts everyone's `data`, of one length, end to end in the root's `all`. On other ranks `all` is not used.
     fn gather([data] all, root: usize) {
         let receive = Blocks::Even(at_root(comm, root, all, data.len() * comm.size())?);
-        Collective::Gather { send: Some(data), receive, root: Root::Rank(rank(root)) }
+        Collective::Gather { send: Some(data), receive, root: rooted(root) }
     }
 
     /// Gives each rank its equal share of the root's `all`. On other ranks `all` is not used.
     fn scatter([all] share, root: usize) {
         let send = Blocks::Even(at_root(comm, root, all, share.len() * comm.size())?);
-        Collective::Scatter { send, receive: Some(share), root: Root::Rank(rank(root)) }
+        Collective::Scatter { send, receive: Some(share), root: rooted(root) }
     }
 
     /// Puts everyone's `data`, of one length, end to end in everyone's `all`.
@@ -123,25 +123,12 @@ collectives! { comm;
     }
 }
 
-#[inline]
-pub(crate) fn sized(buffer: Buffer, bytes: usize) -> weft_core::Result<Buffer> {
-    let given = buffer.len();
-    if given == bytes {
-        Ok(buffer)
-    } else {
-        Err(error!(Count, "a slice has {given} bytes, where the call needs {bytes}"))
-    }
+fn rooted(root: usize) -> Root {
+    Root::Rank(rank(root))
 }
 
 fn at_root(comm: &Comm, root: usize, buffer: Buffer, bytes: usize) -> weft_core::Result<Buffer> {
     if comm.rank() == root { sized(buffer, bytes) } else { Ok(Buffer::empty()) }
-}
-
-/// # Safety
-/// As for [`reading`], for each block.
-unsafe fn listed<T: Pod>(blocks: &[Vec<T>]) -> Blocks {
-    // SAFETY: the caller's promise.
-    Blocks::Listed(blocks.iter().map(|block| unsafe { reading(block) }).collect())
 }
 
 impl Comm {
@@ -150,88 +137,9 @@ impl Comm {
         self.call("barrier", || self.core.barrier())
     }
 
-    /// Returns the root's `value` on every rank.
-    pub fn broadcast_value<T: Pod>(&self, mut value: T, root: usize) -> Result<T> {
-        self.broadcast(slice::from_mut(&mut value), root).map(|()| value)
-    }
-
-    /// Makes everyone's `data` a copy of the root's, whatever its length.
-    pub fn broadcast_vec<T: Pod>(&self, data: &mut Vec<T>, root: usize) -> Result<()> {
-        data.resize(self.broadcast_value(data.len(), root)?, T::zeroed());
-        self.broadcast(data, root)
-    }
-
-    /// Returns the combination of everyone's `value`.
-    #[inline]
-    pub fn allreduce_value<T: Pod>(&self, mut value: T, how: impl Reduction<T>) -> Result<T> {
-        self.allreduce_in_place(slice::from_mut(&mut value), how).map(|()| value)
-    }
-
-    /// Returns everyone's `value`, by rank.
-    pub fn allgather_value<T: Pod>(&self, value: T) -> Result<Vec<T>> {
-        let mut all = vec![value; self.size()];
-        self.allgather(&[value], &mut all).map(|()| all)
-    }
-
-    /// Returns everyone's `data`, of any lengths, by rank.
-    pub fn allgather_vec<T: Pod>(&self, data: &[T]) -> Result<Vec<Vec<T>>> {
-        // SAFETY: the collective is over when this returns.
-        let send = Some(unsafe { reading(data) });
-        self.collect("allgather_vec", self.allgather_value(data.len())?, |receive| Collective::Allgather {
-            send,
-            receive,
-        })
-    }
-
-    /// Returns everyone's `data`, of any lengths, by rank, at the root; and nothing elsewhere.
-    pub fn gather_vec<T: Pod>(&self, data: &[T], root: usize) -> Result<Vec<Vec<T>>> {
-        let mut lengths = vec![0; if self.rank() == root { self.size() } else { 0 }];
-        self.gather(&[data.len()], &mut lengths, root)?;
-        // SAFETY: the collective is over when this returns.
-        let (send, root) = (Some(unsafe { reading(data) }), Root::Rank(rank(root)));
-        self.collect("gather_vec", lengths, |receive| Collective::Gather { send, receive, root })
-    }
-
-    /// Returns this rank's block of the root's `blocks`, which have any lengths. Elsewhere `blocks` is not used.
-    pub fn scatter_vec<T: Pod>(&self, blocks: &[Vec<T>], root: usize) -> Result<Vec<T>> {
-        let (blocks, mut length) = (if self.rank() == root { blocks } else { &[] }, [0]);
-        self.scatter(&blocks.iter().map(Vec::len).collect::<Vec<_>>(), &mut length, root)?;
-        let mut own = bytemuck::zeroed_vec(length[0]);
-        // SAFETY: the collective is over when this returns.
-        let (send, receive) = unsafe { (listed(blocks), Some(writing(&mut own))) };
-        self.call("scatter_vec", || {
-            self.core.run(&Collective::Scatter { send, receive, root: Root::Rank(rank(root)) })
-        })?;
-        Ok(own)
-    }
-
-    /// Sends `blocks[i]`, of any length, to rank `i`, and returns what each rank sent here.
-    ///
-    /// ```
-    /// let got = weft::threads(2, |world| world.alltoall_vec(&[vec![world.rank()], vec![7; world.rank()]]))?;
-    /// assert_eq!(got, [[vec![0], vec![1]], [vec![], vec![7]]]);
-    /// # Ok::<(), weft::Error>(())
-    /// ```
-    pub fn alltoall_vec<T: Pod>(&self, blocks: &[Vec<T>]) -> Result<Vec<Vec<T>>> {
-        let mut lengths = vec![0; self.size()];
-        self.alltoall(&blocks.iter().map(Vec::len).collect::<Vec<_>>(), &mut lengths)?;
-        // SAFETY: the collective is over when this returns.
-        let send = Some(unsafe { listed(blocks) });
-        self.collect("alltoall_vec", lengths, |receive| Collective::Alltoall { send, receive })
-    }
-
-    /// Runs a collective that receives into new vectors of these lengths.
-    fn collect<T: Pod>(
-        &self,
-        call: &'static str,
-        lengths: Vec<usize>,
-        describe: impl FnOnce(Blocks) -> Collective,
-    ) -> Result<Vec<Vec<T>>> {
-        let mut blocks: Vec<Vec<T>> = lengths.into_iter().map(bytemuck::zeroed_vec).collect();
-        // SAFETY: the collective is over before the vectors are returned or dropped.
-        let receive = Blocks::Listed(blocks.iter_mut().map(|block| unsafe { writing(block) }).collect());
-        self.call(call, || self.core.run(&describe(receive)))?;
-        Ok(blocks)
+    #[inline(always)]
+    fn run(&self, call: &'static str, describe: impl FnOnce() -> weft_core::Result<Collective>) -> Result<()> {
+        self.call(call, || self.core.run(&describe()?))
     }
 }
 
