@@ -5,7 +5,6 @@ HAS_FORTRAN := $(if $(FORTRAN),$(shell command -v $(FORTRAN)))
 
 CRATES += weft-c-generator $(ABIS:%=weft-c-%)
 PACKAGES += gfortran
-TEST_PACKAGES += cmake
 INSTALL_STEPS += $(ABIS:%=install-c-%) $(if $(FORTRAN),$(ABIS:%=install-fortran-%)) $(if $(filter mpich,$(ABIS)),install-cxx)
 
 LIBRARY_standard = libmpi_abi.so.1
@@ -61,4 +60,4 @@ install-cxx: $(OUT)/c/mpich/cxx.so
 	$(call install-library,$<,libmpicxx.so.12)
 
 missing-functions:
-	cargo run -q -p weft-c-generator missing api/c/src > docs/missing-functions.md
+	page=$$($(CARGO) run -q -p weft-c-generator missing api/c/src) && echo "$$page" > docs/missing-functions.md

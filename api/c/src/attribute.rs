@@ -2,12 +2,9 @@
 //!
 //! Callbacks run with nothing locked, so they may call MPI, on the same object too.
 
-use std::{
-    mem,
-    sync::{
-        Mutex,
-        atomic::{AtomicI32, Ordering::Relaxed},
-    },
+use std::sync::{
+    Mutex,
+    atomic::{AtomicI32, Ordering::Relaxed},
 };
 
 use crate::{
@@ -75,18 +72,19 @@ impl Attribute {
 pub struct Attributes(Mutex<Vec<Attribute>>);
 
 impl Attributes {
-    /// Gives a duplicate of `owner` the attributes that their keys say it gets. If that fails, `clear` the duplicate's.
-    pub fn copy_to<T: Object>(&self, owner: Handle<T>, duplicate: &Attributes) -> Result {
+    /// Gives a duplicate of `owner` the attributes that their keys say it gets. If a callback fails, the duplicate is
+    /// left with none: the delete callbacks of those that it got run, on `holder`.
+    pub(crate) fn copy_to<T: Object>(&self, owner: Handle<T>, duplicate: &Attributes, holder: Handle<T>) -> Result {
         let originals = lock(&self.0).clone();
-        for original in originals {
-            let copy = original.run_copy(owner.value())?;
-            lock(&duplicate.0).extend(copy);
-        }
-        Ok(())
+        let copied = originals
+            .into_iter()
+            .try_for_each(|original| original.run_copy(owner.value()).map(|copy| lock(&duplicate.0).extend(copy)));
+        // The copy function's error is the one to report.
+        copied.inspect_err(|_| drop(duplicate.clear(holder)))
     }
 
     /// Deletes them all, newest first, before `owner` is freed. It stops at a callback that fails.
-    pub fn clear<T: Object>(&self, owner: Handle<T>) -> Result {
+    pub(crate) fn clear<T: Object>(&self, owner: Handle<T>) -> Result {
         while let Some(number) = self.newest() {
             self.delete(owner.value(), number)?;
         }
@@ -182,14 +180,9 @@ fn key(number: i32, kind: Kind) -> Result<Handle<Keyval>> {
 }
 
 fn create_key(kind: Kind, copy: Address, delete: Address, keyval: Out, extra_state: Address) -> Result {
-    let copy = match copy.word() {
-        0 => Copying::Never,
-        _ if copy.is(abi::COMM_DUP_FN) => Copying::Same,
-        // SAFETY: the program passed a function of this type, and it is not null.
-        _ => Copying::By(unsafe { mem::transmute::<*mut u8, CopyFunction>(copy.pointer()) }),
-    };
-    // SAFETY: the program passed a function of this type; a null pointer becomes `None`.
-    let delete = unsafe { mem::transmute::<*mut u8, Option<DeleteFunction>>(delete.pointer()) };
+    // SAFETY: these are the standard's types for both. `MPI_COMM_DUP_FN` may be a mere number, and is never called.
+    let (function, delete) = unsafe { (copy.function::<CopyFunction>(), delete.function::<DeleteFunction>()) };
+    let copy = if copy.is(abi::COMM_DUP_FN) { Copying::Same } else { function.map_or(Copying::Never, Copying::By) };
     keyval.set(Handle::create(Keyval { kind, copy, delete, extra_state: extra_state.word() })?.value());
     Ok(())
 }

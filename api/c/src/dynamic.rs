@@ -5,14 +5,9 @@ use std::os::fd::BorrowedFd;
 use weft_core::dynamic::Program;
 
 use crate::{
-    Communicator, Handle, Handles, Info, Numbers, Place, Result, Strings, Text, abi, communicator::create::member,
-    error, rank, rank::process,
+    Communicator, Handle, Handles, Info, Numbers, Place, Result, Strings, Text, abi, communicator::member, error,
+    error::at_root, rank, rank::process,
 };
-
-/// Arguments that mean something only at the root are checked there, and the core tells the other ranks of a fault.
-fn at_root<T>(read: impl FnOnce() -> Result<T>) -> impl FnOnce() -> weft_core::Result<T> {
-    || read().map_err(|error| weft_core::error!(Arg, "{error}"))
-}
 
 fn program(command: String, argv: Strings, ranks: i64, info: Handle<Info>) -> Result<Program> {
     let ranks = usize::try_from(ranks).map_err(|_| error!(Arg, "`maxprocs` is {ranks}, and must not be negative"))?;
@@ -112,11 +107,7 @@ pub fn MPI_Comm_join(fd: usize, intercomm: Place<Communicator>) -> Result {
 }
 
 pub fn MPI_Comm_disconnect(comm: Place<Communicator>) -> Result {
-    let handle = comm.handle();
-    if !handle.is_predefined() {
-        handle.get()?.attributes.clear(handle)?;
-    }
-    Ok(comm.free()?.comm.disconnect()?)
+    Ok(comm.give_up()?.comm.disconnect()?)
 }
 
 pub fn MPI_Publish_name(service_name: String, _info: Option<&Info>, port_name: String) -> Result {

@@ -1,4 +1,4 @@
-//! Groups, as programs hold them.
+//! Groups. Every empty one has the handle `MPI_GROUP_EMPTY`.
 
 use weft_core::{Likeness, Rank};
 
@@ -20,7 +20,7 @@ impl Object for Group {
 
 impl Place<Group> {
     /// Stores the handle of a new group, which is `MPI_GROUP_EMPTY` if it has no members.
-    pub fn hold(self, group: weft_core::Group) -> Result {
+    pub(crate) fn hold(self, group: weft_core::Group) -> Result {
         if group.size() > 0 {
             return self.create(Group { group });
         }

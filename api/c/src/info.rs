@@ -21,16 +21,27 @@ impl Object for Info {
 }
 
 impl Info {
-    pub fn get(&self, key: &str) -> Option<String> {
+    pub(crate) fn get(&self, key: &str) -> Option<String> {
         lock(&self.0).iter().find(|(known, _)| known == key).map(|(_, value)| value.clone())
     }
 
-    /// Whether a hint is `true`, in any letter case.
-    pub fn is_true(&self, key: &str) -> bool {
-        self.get(key).is_some_and(|value| value.trim().eq_ignore_ascii_case("true"))
+    /// A hint whose value is a keyword or a number, in lower case and without surrounding blanks.
+    pub(crate) fn keyword(&self, key: &str) -> Option<String> {
+        self.get(key).map(|value| value.trim().to_ascii_lowercase())
     }
 
-    pub fn set(&self, key: &str, value: &str) {
+    pub(crate) fn is_true(&self, key: &str) -> bool {
+        self.keyword(key).is_some_and(|value| value == "true")
+    }
+
+    /// What a `get_info` call returns: an object's hints, and the kinds of memory that Weft takes, which all report.
+    pub(crate) fn used<K: Into<String>, V: Into<String>>(hints: impl IntoIterator<Item = (K, V)>) -> Self {
+        let used = Self::from_iter(hints);
+        used.set("mpi_memory_alloc_kinds", "mpi,system");
+        used
+    }
+
+    pub(crate) fn set(&self, key: &str, value: &str) {
         let mut pairs = lock(&self.0);
         match pairs.iter_mut().find(|(known, _)| known == key) {
             Some((_, old)) => *old = value.into(),
@@ -38,7 +49,7 @@ impl Info {
         }
     }
 
-    pub fn pairs(&self) -> Vec<(String, String)> {
+    pub(crate) fn pairs(&self) -> Vec<(String, String)> {
         lock(&self.0).clone()
     }
 

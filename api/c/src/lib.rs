@@ -1,13 +1,13 @@
 //! Weft's C API: handles and argument checks over the core, and no algorithms.
 //!
 //! Each `pub fn MPI_…` here is the body of that C function in both ABIs. The generator finds it and writes the exports
-//! that call it; docs/c-api.md says how to add one.
+//! that call it; a module is public only for that. docs/c-api.md says how to add one.
 
 #![allow(non_snake_case, reason = "the functions have their C names")]
 #![allow(clippy::too_many_arguments, reason = "the standard chose the parameters")]
 
 pub mod abi;
-pub mod argument;
+mod argument;
 pub mod attribute;
 pub mod collective;
 pub mod communicator;
@@ -17,7 +17,7 @@ pub mod environment;
 pub mod error;
 pub mod file;
 pub mod group;
-pub mod handle;
+mod handle;
 pub mod info;
 pub mod name;
 mod observed;
@@ -33,39 +33,46 @@ pub mod window;
 
 use std::sync::{Mutex, MutexGuard, PoisonError};
 
-pub use argument::{Address, Numbers, Out, Status, Statuses, Strings, Text};
-pub use attribute::Attributes;
-pub use communicator::Communicator;
-pub use datatype::Type;
-pub use error::{
-    Error, Result,
-    handler::{Errhandler, Handler, Scope},
+use argument::{Address, Numbers, Out, Status, Statuses, Strings, Text};
+use attribute::Attributes;
+use communicator::Communicator;
+use datatype::Type;
+use error::{
+    Error, Result, Scope,
+    handler::{Errhandler, Handler},
 };
-pub use file::File;
-pub use group::Group;
-pub use handle::{Handle, Handles, Kind, Object, Place, Retained};
-pub use info::Info;
-pub use name::Name;
-pub use point::Message;
-pub use reduction::Operation;
-pub use request::Request;
-pub use session::Session;
-pub use window::{Window, channel::Channel};
+use file::File;
+use group::Group;
+use handle::{Handle, Handles, Kind, Object, Place, Retained};
+use info::Info;
+use name::Name;
+use reduction::Operation;
+use request::Request;
+use session::Session;
+use window::Window;
 
 /// What the generated exports use.
 pub mod export {
     pub use crate::{
-        Channel, Communicator, Errhandler, File, Group, Handle, Info, Message, Operation, Request, Scope, Session,
-        Type, Window,
         argument::{Argument, RawStatus},
-        error::{raise, tool_code, unsupported, unsupported_tool},
-        handle::RawHandles,
+        communicator::Communicator,
+        datatype::Type,
+        error::{Scope, handler::Errhandler, raise, tool_code, unsupported, unsupported_tool},
+        file::File,
+        group::Group,
+        handle::{Handle, RawHandles},
+        info::Info,
         observed::{is_recorded, observe, stated},
+        point::Message,
         rank::current as running,
+        reduction::Operation,
+        request::Request,
+        session::Session,
+        window::{Window, channel::Channel},
     };
 }
 
 /// A panic cannot unwind out of an export, so no lock is ever seen poisoned.
-pub(crate) fn lock<T>(mutex: &Mutex<T>) -> MutexGuard<'_, T> {
+fn lock<T>(mutex: &Mutex<T>) -> MutexGuard<'_, T> {
     mutex.lock().unwrap_or_else(PoisonError::into_inner)
 }

@@ -8,7 +8,7 @@ use crate::{Communicator, Out, Result, Text, Type, Window, abi, lock};
 pub struct Name(Mutex<String>);
 
 impl Name {
-    pub fn new(name: &str) -> Self {
+    pub(crate) fn new(name: &str) -> Self {
         Self(Mutex::new(name.into()))
     }
 

@@ -43,8 +43,7 @@ pub fn MPI_Session_finalize(session: Place<Session>) -> Result {
 }
 
 pub fn MPI_Session_get_info(session: &Session, info_used: Place<Info>) -> Result {
-    let hints = [("thread_level", session.thread_level), ("mpi_memory_alloc_kinds", "mpi,system")];
-    info_used.create(hints.into_iter().collect())
+    info_used.create(Info::used([("thread_level", session.thread_level)]))
 }
 
 pub fn MPI_Session_get_num_psets(_session: &Session, _info: Option<&Info>, npset_names: Out) -> Result {
@@ -63,5 +62,5 @@ pub fn MPI_Session_get_pset_info(_session: &Session, pset_name: String, info: Pl
 }
 
 pub fn MPI_Group_from_session_pset(_session: &Session, pset_name: String, newgroup: Place<Group>) -> Result {
-    newgroup.create(Group { group: members(&pset_name)?.group().clone() })
+    newgroup.hold(members(&pset_name)?.group().clone())
 }

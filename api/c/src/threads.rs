@@ -1,10 +1,10 @@
-//! Ranks as threads.
+//! `MPIX_Run_threads`: a whole job inside this process. It calls no error handler, since its caller need not be a rank.
 
 use std::{ffi::c_void, sync::OnceLock};
 
 use weft_core::Crew;
 
-use crate::{Result, error, rank};
+use crate::{Address, Result, argument::Argument, rank};
 
 type RankMain = unsafe extern "C" fn(*mut c_void) -> i32;
 
@@ -14,10 +14,9 @@ pub fn MPIX_Run_threads(n: i32, rank_main: *mut c_void, arg: *mut c_void) -> i32
 }
 
 fn run(n: i32, rank_main: *mut c_void, arg: *mut c_void) -> Result<i32> {
-    let ranks = usize::try_from(n).map_err(|_| error!(Arg, "`n` is {n}, and must not be negative"))?;
-    // SAFETY: the program passed a function of this type, or null.
-    let rank_main = unsafe { std::mem::transmute::<*mut c_void, Option<RankMain>>(rank_main) };
-    let rank_main = rank_main.ok_or_else(|| error!(Arg, "`rank_main` is a null pointer"))?;
+    // SAFETY: these are the program's arguments, and `RankMain` is the type that `mpi.h` gives the function.
+    let (ranks, rank_main) =
+        unsafe { (usize::take(n, "n")?, Address::take(rank_main, "rank_main")?.required_function::<RankMain>()?) };
     let (arg, first_failure) = (arg.expose_provenance(), OnceLock::new());
     rank::among_threads(|| {
         Crew::run(ranks, |crew, config| {

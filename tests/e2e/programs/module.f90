@@ -49,6 +49,9 @@ program module_test
   length = len(text)
   call MPI_Info_get_string(info, 'key', length, text, flag, ierr)
   call check(flag .and. length == 9 .and. text == 'two words', 'strings')
+  call MPI_Info_set(info, repeat('k', MPI_MAX_INFO_KEY), repeat('v', MPI_MAX_INFO_VAL), ierr)
+  call MPI_Info_get_valuelen(info, repeat('k', MPI_MAX_INFO_KEY), length, flag, ierr)
+  call check(flag .and. length == MPI_MAX_INFO_VAL, 'the longest key and value')
 
   call MPI_Comm_create_keyval(MPI_COMM_DUP_FN, MPI_COMM_NULL_DELETE_FN, key, 0_MPI_ADDRESS_KIND, ierr)
   call MPI_Comm_set_attr(comm, key, 2_MPI_ADDRESS_KIND**40, ierr)

@@ -47,6 +47,7 @@ static void bad_arguments_are_named(void) {
     refused(MPI_Bcast(&x, 1, MPI_INT, 3, WORLD), MPI_ERR_ROOT, "3");
     refused(MPI_Allreduce(MPI_IN_PLACE, &x, 1, MPI_INT, MPI_OP_NULL, WORLD), MPI_ERR_OP, "MPI_OP_NULL");
     refused(MPI_Init(NULL, NULL), MPI_ERR_OTHER, "already");
+    refused(MPI_Op_create(NULL, true, &(MPI_Op){MPI_OP_NULL}), MPI_ERR_ARG, "`user_fn` is a null pointer");
     MPI_Type_contiguous(1, MPI_INT, &loose);
     refused(MPI_Send(&x, 1, loose, 0, 0, WORLD), MPI_ERR_TYPE, "MPI_Type_commit");
     MPI_Iprobe(MPI_ANY_SOURCE, MPI_ANY_TAG, WORLD, &x, MPI_STATUS_IGNORE);

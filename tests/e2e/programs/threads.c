@@ -8,6 +8,28 @@
 
 enum { COUNT = 200000 };
 
+static _Thread_local MPI_Win blamed;
+
+static void blame(MPI_Win *win, int *code, ...) { (void)code, blamed = *win; }
+
+/* All ranks' handles are in one table, and the error of a request must still find this rank's window. */
+static void misuse_a_request(void) {
+    void *base;
+    MPI_Win win;
+    MPI_Errhandler handler;
+    MPI_Request request;
+    MPI_Win_allocate(8, 1, MPI_INFO_NULL, MPI_COMM_WORLD, &base, &win);
+    MPI_Win_create_errhandler(blame, &handler);
+    MPI_Win_set_errhandler(win, handler);
+    MPIX_Notify_init(win, 0, 0, 1, &request);
+    MPI_Start(&request);
+    MPI_Barrier(MPI_COMM_WORLD);
+    require(MPI_Start(&request) != MPI_SUCCESS && blamed == win);
+    MPI_Cancel(&request);
+    MPI_Wait(&request, MPI_STATUS_IGNORE);
+    MPI_Request_free(&request), MPI_Errhandler_free(&handler), MPI_Win_free(&win);
+}
+
 static int rank_main(void *failing) {
     int flag, provided, rank, size, sum, *data = malloc(COUNT * sizeof(int));
     MPI_Comm half;
@@ -25,6 +47,7 @@ static int rank_main(void *failing) {
     MPI_Comm_split(MPI_COMM_WORLD, rank % 2, 0, &half);
     MPI_Allreduce(&(int){1}, &sum, 1, MPI_INT, MPI_SUM, half);
     require(sum == (size + 1 - rank % 2) / 2);
+    misuse_a_request();
     MPI_Finalize();
     free(data);
     return failing && rank == *(int *)failing ? 42 : 0;

@@ -28,8 +28,7 @@ pub fn rust(abi: Abi, bodies: &Bodies) -> String {
         let returns = value_type(abi, function.returns.unwrap_or("int"));
         let (name, mut body) = (&function.name, body(&function, bodies.of(&function)));
         if let Some(bytes) = observed::bytes(&function) {
-            let names: Vec<_> = function.parameters.iter().map(|parameter| format!("r#{}", parameter.name)).collect();
-            let (names, stem) = (names.join(", "), function.stem);
+            let (names, stem) = (arguments(&function), function.stem);
             let inline = if bodies.is_inlined(&function) { "always" } else { "never" };
             text += &format!(
                 "#[inline({inline})]\nunsafe extern \"C\" fn plain_{name}({parameters}) -> i32 {{\n{body}\n}}\n\
@@ -43,6 +42,11 @@ pub fn rust(abi: Abi, bodies: &Bodies) -> String {
         );
     }
     text + "}\n"
+}
+
+/// The parameters' names, to pass them all on.
+fn arguments(function: &Function) -> String {
+    function.parameters.iter().map(|parameter| format!("r#{}", parameter.name)).collect::<Vec<_>>().join(", ")
 }
 
 fn value_type(abi: Abi, c_type: &str) -> &'static str {
@@ -80,8 +84,7 @@ fn body(function: &Function, path: Option<&str>) -> String {
         };
     };
     if function.returns.is_some() {
-        let names: Vec<_> = function.parameters.iter().map(|parameter| format!("r#{}", parameter.name)).collect();
-        return format!("    {path}({})", names.join(", "));
+        return format!("    {path}({})", arguments(function));
     }
     // A `match` for each step, and not `?`, which takes several times as long to compile.
     let attempt = |step: &str| format!("match {step} {{ Ok(value) => value, Err(error) => break 'call error }}");
@@ -98,8 +101,7 @@ fn body(function: &Function, path: Option<&str>) -> String {
         let take = format!("Argument::take({}, {:?})", raw_value(parameter), parameter.name);
         text += &format!("        let r#{} = {};\n", parameter.name, attempt(&take));
     }
-    let names: Vec<_> = function.parameters.iter().map(|parameter| format!("r#{}", parameter.name)).collect();
-    text += &format!("        {};\n", attempt(&format!("{path}({})", names.join(", "))));
+    text += &format!("        {};\n", attempt(&format!("{path}({})", arguments(function))));
     text += "        return 0;\n    };\n    ";
     text + &if function.is_tool() {
         "tool_code(error)".into()

@@ -92,16 +92,6 @@ impl Address {
         Ok(unsafe { Buffer::new(self.pointer, count, datatype) })
     }
 
-    /// Like [`buffer`](Self::buffer), but `None` for `MPI_IN_PLACE`, whatever the count and the type.
-    #[inline(always)]
-    pub fn unless_in_place(self, count: i64, datatype: crate::Handle<Type>) -> Result<Option<Buffer>> {
-        if self.is(abi::IN_PLACE) {
-            return Ok(None);
-        }
-        // SAFETY: this is the program's argument.
-        self.buffer(unsafe { usize::take(count, "count") }?, datatype.get()?).map(Some)
-    }
-
     /// `len` contiguous bytes here.
     pub fn bytes(self, len: usize) -> Result<Buffer> {
         if self.pointer.is_null() && len > 0 {
@@ -109,6 +99,25 @@ impl Address {
         }
         // SAFETY: as in `buffer`.
         Ok(unsafe { Buffer::from_raw(self.pointer, len) })
+    }
+
+    /// The program's function, or `None` for a null pointer.
+    ///
+    /// # Safety
+    /// `F` is the type of function pointer that the standard gives this parameter.
+    pub(crate) unsafe fn function<F: Copy>(self) -> Option<F> {
+        const { assert!(size_of::<Option<F>>() == size_of::<*mut u8>()) };
+        // SAFETY: the caller's promise; a null function pointer is `None`.
+        unsafe { std::mem::transmute_copy(&self.pointer) }
+    }
+
+    /// Like [`function`](Self::function), where a null pointer is an error.
+    ///
+    /// # Safety
+    /// As for `function`.
+    pub(crate) unsafe fn required_function<F: Copy>(self) -> Result<F> {
+        // SAFETY: the caller's promise is the same.
+        unsafe { self.function() }.ok_or_else(|| null(self.name))
     }
 
     /// Stores an address, where the `void *` is really a `void **`.

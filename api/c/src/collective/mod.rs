@@ -35,10 +35,10 @@ pub mod rooted;
 
 /// What `forms!` and the descriptions name.
 mod prelude {
-    pub use weft_core::Comm;
-    pub use weft_core::collective::{Blocks, Collective, Root};
-    pub use weft_core::datatype::Buffer;
+    pub(super) use weft_core::Comm;
+    pub(super) use weft_core::collective::{Blocks, Collective, Root};
+    pub(super) use weft_core::datatype::Buffer;
 
     pub(super) use super::blocks::{even, listed, one, root, typed, unless_in_place};
-    pub use crate::{Address, Communicator, Handle, Handles, Info, Numbers, Place, Request, Result, Type};
+    pub(super) use crate::{Address, Communicator, Handle, Handles, Info, Numbers, Place, Request, Result, Type};
 }

@@ -1,8 +1,8 @@
-//! Cartesian topologies.
+//! Cartesian topologies. Ranks keep their order, whatever `reorder` says.
 
 use weft_core::communicator::{Grid, balanced_dimensions};
 
-use super::create::member;
+use super::member;
 use crate::{Communicator, Numbers, Out, Place, Result, abi, error};
 
 fn dimensions(ndims: i32) -> Result<usize> {

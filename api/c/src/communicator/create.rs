@@ -1,15 +1,16 @@
-//! Communicators that are made from groups or by splitting, and the groups of communicators.
+//! Communicators that are made by splitting, from groups, or by joining two. They inherit no attributes and no hints.
 
 use weft_core::{Comm, Rank};
 
+use super::member;
 use crate::{
-    Communicator, Errhandler, Group, Handle, Handler, Info, Kind, Out, Place, Result, abi, error, group::likeness,
+    Communicator, Errhandler, Group, Handle, Handler, Info, Kind, Place, Result, abi, error, error::at_root,
     point::sent_tag, rank::process,
 };
 
 impl Place<Communicator> {
     /// Stores the handle of a communicator that was made from `parent`, or the null one.
-    pub fn descend(self, parent: &Communicator, comm: Option<Comm>) -> Result {
+    pub(crate) fn descend(self, parent: &Communicator, comm: Option<Comm>) -> Result {
         self.create_or_null(comm.map(|comm| parent.child(comm)))
     }
 
@@ -18,35 +19,12 @@ impl Place<Communicator> {
     }
 }
 
-/// A rank that must name a process: a leader, a root, a neighbour.
-pub(crate) fn member(rank: i32) -> Result<Rank> {
-    u32::try_from(rank).map(Rank).map_err(|_| error!(Rank, "rank {rank} does not exist: ranks are not negative"))
-}
-
-fn remote(comm: &Communicator) -> Result<&weft_core::Group> {
-    comm.comm.remote_group().ok_or_else(|| error!(Comm, "the communicator is not an intercommunicator"))
-}
-
-pub fn MPI_Comm_group(comm: &Communicator, group: Place<Group>) -> Result {
-    group.hold(comm.comm.group().clone())
-}
-
-pub fn MPI_Comm_remote_group(comm: &Communicator, group: Place<Group>) -> Result {
-    group.hold(remote(comm)?.clone())
-}
-
-pub fn MPI_Comm_remote_size(comm: &Communicator, size: Out) -> Result {
-    remote(comm).map(|group| size.set(group.size()))
-}
-
-pub fn MPI_Comm_test_inter(comm: &Communicator, flag: Out) -> Result {
-    flag.set(comm.comm.remote_group().is_some());
-    Ok(())
-}
-
-pub fn MPI_Comm_compare(comm1: &Communicator, comm2: &Communicator, result: Out) -> Result {
-    result.set(likeness(comm1.comm.compare(&comm2.comm)));
-    Ok(())
+pub fn MPI_Comm_split(comm: &Communicator, color: i32, key: i32, newcomm: Place<Communicator>) -> Result {
+    let colour = u64::try_from(color).ok();
+    if colour.is_none() && color != abi::UNDEFINED {
+        return Err(error!(Arg, "`color` is {color}, and must be MPI_UNDEFINED or not negative"));
+    }
+    newcomm.descend(comm, comm.comm.split(colour, key)?)
 }
 
 /// The one resource that Weft splits by is shared memory. For any other the standard allows the null communicator.
@@ -57,7 +35,7 @@ pub fn MPI_Comm_split_type(
     info: Option<&Info>,
     newcomm: Place<Communicator>,
 ) -> Result {
-    let hint = |key: &str| info.and_then(|info| info.get(key)).map(|value| value.trim().to_ascii_lowercase());
+    let hint = |key: &str| info?.keyword(key);
     let guided = split_type == abi::COMM_TYPE_HW_GUIDED || split_type == abi::COMM_TYPE_RESOURCE_GUIDED;
     let unguided = split_type == abi::COMM_TYPE_HW_UNGUIDED;
     if !(guided || unguided || split_type == abi::COMM_TYPE_SHARED || split_type == abi::UNDEFINED) {
@@ -104,9 +82,7 @@ pub fn MPI_Intercomm_create(
     tag: i32,
     newintercomm: Place<Communicator>,
 ) -> Result {
-    // These arguments mean something only on the leader.
-    let other = || Ok((peer_comm.get()?.comm.clone(), member(remote_leader)?, sent_tag(tag)?));
-    let other = || other().map_err(|error: crate::Error| weft_core::error!(Arg, "{error}"));
+    let other = at_root(|| Ok((peer_comm.get()?.comm.clone(), member(remote_leader)?, sent_tag(tag)?)));
     newintercomm.descend(local_comm, Some(local_comm.comm.create_inter(member(local_leader)?, other)?))
 }
 

@@ -1,9 +1,9 @@
-//! Duplicating and splitting communicators.
+//! Duplicates. Attributes are copied within the call, also where the communicator itself is ready only later.
 
 use std::{collections::BTreeMap, sync::Mutex};
 
 use super::Communicator;
-use crate::{Attributes, Errhandler, Handle, Handler, Info, Kind, Name, Place, Request, Result, abi, error, lock};
+use crate::{Attributes, Errhandler, Handle, Handler, Info, Kind, Name, Place, Request, Result, lock};
 
 /// The error handlers of the copies that `MPI_Comm_idup` has promised and not yet made, by their handles. Such a handle
 /// is good for one thing only: mpi4py, for one, sets the handler at once.
@@ -22,11 +22,7 @@ fn duplicate(comm: Handle<Communicator>, hints: Option<&Info>, newcomm: Place<Co
     let handle = Handle::create(original.child(original.comm.dup()?))?;
     let copy = handle.get()?;
     copy.take_hints(hints);
-    if let Err(error) = original.attributes.copy_to(comm, &copy.attributes) {
-        // The copy function's error is the one to report.
-        let _ = copy.attributes.clear(handle);
-        return handle.release().and(Err(error));
-    }
+    original.attributes.copy_to(comm, &copy.attributes, handle).inspect_err(|_| drop(handle.release()))?;
     newcomm.set(handle);
     Ok(())
 }
@@ -38,10 +34,7 @@ fn start_duplicate(
     request: Place<Request>,
 ) -> Result {
     let (original, attributes, hints) = (comm.get()?, Attributes::default(), hints.cloned());
-    if let Err(error) = original.attributes.copy_to(comm, &attributes) {
-        let _ = attributes.clear(comm);
-        return Err(error);
-    }
+    original.attributes.copy_to(comm, &attributes, comm)?;
     let handle = Handle::reserve()?;
     lock(&PROMISED).insert(handle.value(), original.handler.clone());
     newcomm.set(handle);
@@ -73,12 +66,4 @@ pub fn MPI_Comm_idup_with_info(
     request: Place<Request>,
 ) -> Result {
     start_duplicate(comm, info, newcomm, request)
-}
-
-pub fn MPI_Comm_split(comm: &Communicator, color: i32, key: i32, newcomm: Place<Communicator>) -> Result {
-    let colour = u64::try_from(color).ok();
-    if colour.is_none() && color != abi::UNDEFINED {
-        return Err(error!(Arg, "`color` is {color}, and must be MPI_UNDEFINED or not negative"));
-    }
-    newcomm.create_or_null(comm.comm.split(colour, key)?.map(|part| comm.child(part)))
 }

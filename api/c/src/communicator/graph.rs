@@ -1,10 +1,10 @@
-//! Graph topologies, whole and distributed.
+//! Graph topologies, whole and distributed. Ranks keep their order, whatever `reorder` says.
 
 use std::iter::repeat_n;
 
 use weft_core::communicator::{DistributedGraph, Edge, Graph, Shape, Topology};
 
-use super::create::member;
+use super::member;
 use crate::{Communicator, Info, Numbers, Out, Place, Result, abi};
 
 pub fn MPI_Topo_test(comm: &Communicator, status: Out) -> Result {

@@ -1,13 +1,19 @@
-//! Communicators, as programs hold them.
+//! Communicators: the core's, with what C adds to one (a name, an error handler, attributes and hints). Here are the
+//! calls that ask about one or free it; the modules below make them.
 
 pub mod cartesian;
 pub mod create;
 pub mod duplicate;
 pub mod graph;
 
-use weft_core::{Comm, Context};
+use std::sync::Arc;
 
-use crate::{Attributes, Handle, Handler, Info, Kind, Name, Object, Out, Place, Result, Scope, abi, rank, rank::Local};
+use weft_core::{Comm, Context, Rank, collective::Operation};
+
+use crate::{
+    Attributes, Group, Handle, Handler, Info, Kind, Name, Object, Out, Place, Result, abi, error, group::likeness,
+    rank, rank::Local,
+};
 
 /// What an `MPI_Comm` names.
 pub struct Communicator {
@@ -44,16 +50,16 @@ impl Object for Communicator {
 }
 
 impl Communicator {
-    pub fn new(comm: Comm, handler: Handler) -> Self {
+    pub(crate) fn new(comm: Comm, handler: Handler) -> Self {
         Self { comm, handler, name: Name::default(), attributes: Attributes::default(), hints: Info::default() }
     }
 
     /// A communicator that was made from this one, and so has its error handler.
-    pub fn child(&self, comm: Comm) -> Self {
+    pub(crate) fn child(&self, comm: Comm) -> Self {
         Self::new(comm, self.handler.clone())
     }
 
-    pub fn take_hints(&self, info: Option<&Info>) {
+    pub(crate) fn take_hints(&self, info: Option<&Info>) {
         let Some(info) = info else { return };
         for key in ASSERTIONS.into_iter().filter(|key| info.get(key).is_some()) {
             self.hints.set(key, &info.is_true(key).to_string());
@@ -65,20 +71,11 @@ impl Communicator {
         let all = Handle::<Self>::live().filter_map(|handle| handle.retain().ok());
         all.filter(|it| it.comm.process().own() == local.process.own()).map(|it| (it.handle(), it.comm.context()))
     }
+}
 
-    /// Where the error of an operation on this context goes.
-    #[cold]
-    pub(crate) fn scope_of(context: Context) -> Scope {
-        let Ok(local) = rank::current() else { return Scope::None };
-        let predefined = [(abi::COMM_WORLD, &local.world), (abi::COMM_SELF, &local.alone)];
-        let predefined = predefined.into_iter().map(|(handle, it)| (handle.into(), it.comm.context()));
-        let found = predefined.chain(Self::made_by(local)).find(|(_, known)| *known == context.communicator());
-        found
-            .map(|(handle, _)| Scope::Comm(handle))
-            .or_else(|| crate::File::scope_of(context))
-            .or_else(|| crate::Window::scope_of(context))
-            .unwrap_or(Scope::None)
-    }
+/// A rank that must name a process: a leader, a root, a neighbour.
+pub(crate) fn member(rank: i32) -> Result<Rank> {
+    u32::try_from(rank).map(Rank).map_err(|_| error!(Rank, "rank {rank} does not exist: ranks are not negative"))
 }
 
 pub fn MPI_Comm_rank(comm: &Communicator, rank: Out) -> Result {
@@ -91,12 +88,45 @@ pub fn MPI_Comm_size(comm: &Communicator, size: Out) -> Result {
     Ok(())
 }
 
-pub fn MPI_Comm_free(comm: Place<Communicator>) -> Result {
-    let handle = comm.handle();
-    if !handle.is_predefined() {
-        handle.get()?.attributes.clear(handle)?;
+fn remote(comm: &Communicator) -> Result<&weft_core::Group> {
+    comm.comm.remote_group().ok_or_else(|| error!(Comm, "the communicator is not an intercommunicator"))
+}
+
+pub fn MPI_Comm_group(comm: &Communicator, group: Place<Group>) -> Result {
+    group.hold(comm.comm.group().clone())
+}
+
+pub fn MPI_Comm_remote_group(comm: &Communicator, group: Place<Group>) -> Result {
+    group.hold(remote(comm)?.clone())
+}
+
+pub fn MPI_Comm_remote_size(comm: &Communicator, size: Out) -> Result {
+    remote(comm).map(|group| size.set(group.size()))
+}
+
+pub fn MPI_Comm_test_inter(comm: &Communicator, flag: Out) -> Result {
+    flag.set(comm.comm.remote_group().is_some());
+    Ok(())
+}
+
+pub fn MPI_Comm_compare(comm1: &Communicator, comm2: &Communicator, result: Out) -> Result {
+    result.set(likeness(comm1.comm.compare(&comm2.comm)));
+    Ok(())
+}
+
+impl Place<Communicator> {
+    /// Runs the delete callbacks of the attributes, and then frees the handle.
+    pub(crate) fn give_up(self) -> Result<Arc<Communicator>> {
+        let handle = self.handle();
+        if !handle.is_predefined() {
+            handle.get()?.attributes.clear(handle)?;
+        }
+        self.free()
     }
-    Ok(comm.free()?.comm.conclude(weft_core::collective::Operation::CommFree)?)
+}
+
+pub fn MPI_Comm_free(comm: Place<Communicator>) -> Result {
+    Ok(comm.give_up()?.comm.conclude(Operation::CommFree)?)
 }
 
 pub fn MPI_Comm_set_info(comm: &Communicator, info: Option<&Info>) -> Result {
@@ -105,6 +135,5 @@ pub fn MPI_Comm_set_info(comm: &Communicator, info: Option<&Info>) -> Result {
 }
 
 pub fn MPI_Comm_get_info(comm: &Communicator, info_used: Place<Info>) -> Result {
-    let assertions = ASSERTIONS.map(|key| (key, comm.hints.is_true(key).to_string()));
-    info_used.create(assertions.into_iter().chain([("mpi_memory_alloc_kinds", "mpi,system".into())]).collect())
+    info_used.create(Info::used(ASSERTIONS.map(|key| (key, comm.hints.is_true(key).to_string()))))
 }

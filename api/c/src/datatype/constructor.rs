@@ -4,7 +4,7 @@ use std::sync::atomic::Ordering::Relaxed;
 
 use weft_core::datatype::{Datatype, Distribution, Order, Recipe, Spread};
 
-use super::{Type, is_predefined, register};
+use super::{DISTRIBUTIONS, Type, is_predefined, register};
 use crate::argument::Argument;
 use crate::{Handle, Handles, Numbers, Place, Result, abi, error};
 
@@ -120,7 +120,7 @@ pub fn MPI_Type_create_darray(
     let (sizes, distribs, dargs, psizes) =
         (sizes.sizes(ndims)?, distribs.read(ndims)?, dargs.read(ndims)?, psizes.sizes(ndims)?);
     let spread = |i: usize| -> Result<Spread> {
-        let distribution = abi::choose(distribs[i] as i32, &super::contents::DISTRIBUTIONS)
+        let distribution = abi::choose(distribs[i] as i32, &DISTRIBUTIONS)
             .ok_or_else(|| error!(Arg, "distribution {i} is {}, not an MPI_DISTRIBUTE_ constant", distribs[i]))?;
         let block = match usize::try_from(dargs[i]) {
             _ if dargs[i] as i32 == abi::DISTRIBUTE_DFLT_DARG => None,
@@ -150,13 +150,7 @@ pub fn MPI_Type_create_resized_c(old: &Type, lb: i64, extent: i64, new: Place<Ty
 pub fn MPI_Type_dup(oldtype: Handle<Type>, new: Place<Type>) -> Result {
     let old = oldtype.get()?;
     let handle = register(Datatype::new(Recipe::Dup { old: old.datatype.clone() })?, old.is_committed.load(Relaxed))?;
-    let attributes = &handle.get()?.attributes;
-    if let Err(error) = old.attributes.copy_to(oldtype, attributes) {
-        // The first failure is the one to report.
-        let _ = attributes.clear(handle);
-        handle.release()?;
-        return Err(error);
-    }
+    old.attributes.copy_to(oldtype, &handle.get()?.attributes, handle).inspect_err(|_| drop(handle.release()))?;
     new.set(handle);
     Ok(())
 }

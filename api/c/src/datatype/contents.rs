@@ -1,59 +1,10 @@
-//! Asking about a datatype: its size and bounds, and the call that made it.
+//! The call that made a datatype, with its arguments as they were given: its envelope and its contents.
 
-use weft_core::datatype::{Datatype, Distribution, Order, Recipe};
+use weft_core::datatype::{Datatype, Order, Recipe};
 
-use super::{Type, share};
+use super::{DISTRIBUTIONS, Type, share};
 use crate::abi::{self, Constant};
 use crate::{Handles, Numbers, Out, Result, error};
-
-pub(super) const DISTRIBUTIONS: [(Constant, Distribution); 3] = [
-    (abi::DISTRIBUTE_NONE, Distribution::None),
-    (abi::DISTRIBUTE_BLOCK, Distribution::Block),
-    (abi::DISTRIBUTE_CYCLIC, Distribution::Cyclic),
-];
-
-pub fn MPI_Type_size(datatype: &Type, size: Out) -> Result {
-    size.set(datatype.datatype.size());
-    Ok(())
-}
-
-pub fn MPI_Type_get_extent(datatype: &Type, lb: Out, extent: Out) -> Result {
-    lb.set(datatype.datatype.lower_bound());
-    MPI_Type_extent(datatype, extent)
-}
-
-pub fn MPI_Type_get_true_extent(datatype: &Type, lb: Out, extent: Out) -> Result {
-    lb.set(datatype.datatype.true_lower_bound());
-    extent.set(datatype.datatype.true_extent());
-    Ok(())
-}
-
-pub fn MPI_Type_size_x(datatype: &Type, size: Out) -> Result {
-    MPI_Type_size(datatype, size)
-}
-
-pub fn MPI_Type_get_extent_x(datatype: &Type, lb: Out, extent: Out) -> Result {
-    MPI_Type_get_extent(datatype, lb, extent)
-}
-
-pub fn MPI_Type_get_true_extent_x(datatype: &Type, lb: Out, extent: Out) -> Result {
-    MPI_Type_get_true_extent(datatype, lb, extent)
-}
-
-pub fn MPI_Type_extent(datatype: &Type, extent: Out) -> Result {
-    extent.set(datatype.datatype.extent());
-    Ok(())
-}
-
-pub fn MPI_Type_lb(datatype: &Type, displacement: Out) -> Result {
-    displacement.set(datatype.datatype.lower_bound());
-    Ok(())
-}
-
-pub fn MPI_Type_ub(datatype: &Type, displacement: Out) -> Result {
-    displacement.set(datatype.datatype.lower_bound() + datatype.datatype.extent());
-    Ok(())
-}
 
 /// A constructor's arguments, sorted into the standard's four arrays.
 #[derive(Default)]

@@ -1,13 +1,15 @@
-//! Datatypes, as programs hold them.
+//! Datatypes: the core's, with a name, attributes, and whether the program has committed it. Each knows its handle, for
+//! the program's callbacks.
 
 pub mod constructor;
 pub mod contents;
+pub mod extent;
 pub mod kind;
 pub mod pack;
 
 use std::sync::atomic::{AtomicBool, Ordering::Relaxed};
 
-use weft_core::datatype::{Basic, Datatype, Recipe};
+use weft_core::datatype::{Basic, Datatype, Distribution, Recipe};
 
 use crate::{Attributes, Error, Handle, Kind, Name, Object, Result, abi, error, handle::Predefined};
 
@@ -21,6 +23,12 @@ pub struct Type {
     pub plain_size: u8,
 }
 
+const DISTRIBUTIONS: [(abi::Constant, Distribution); 3] = [
+    (abi::DISTRIBUTE_NONE, Distribution::None),
+    (abi::DISTRIBUTE_BLOCK, Distribution::Block),
+    (abi::DISTRIBUTE_CYCLIC, Distribution::Cyclic),
+];
+
 static PREDEFINED: Predefined<Type> = Predefined::new();
 
 impl Object for Type {
@@ -33,7 +41,7 @@ impl Object for Type {
 }
 
 impl Type {
-    pub fn new(datatype: Datatype, committed: bool) -> Self {
+    fn new(datatype: Datatype, committed: bool) -> Self {
         let plain = committed && datatype.is_contiguous() && datatype.true_lower_bound() == 0;
         let plain_size = u8::try_from(datatype.size()).ok().filter(|_| plain).unwrap_or(0);
         Self {
@@ -59,7 +67,7 @@ impl Type {
 }
 
 /// The handle of a predefined type.
-pub fn handle_of(basic: Basic) -> Handle<Type> {
+pub(crate) fn handle_of(basic: Basic) -> Handle<Type> {
     abi::DATATYPES.iter().find(|(name, _)| *name == basic.name()).map_or(Handle::null(), |(_, handle)| (*handle).into())
 }
 

@@ -1,10 +1,11 @@
-//! Error handlers, and which one an error goes to.
+//! Error handlers: making them, and setting them on objects. One that is set stays alive after the program frees it.
 
-use std::{ffi::c_void, mem, sync::Mutex};
+use std::{ffi::c_void, sync::Mutex};
 
 use super::code;
 use crate::{
-    Address, Communicator, File, Handle, Kind, Object, Place, Result, Retained, Session, Window, abi, error, lock, rank,
+    Address, Communicator, File, Handle, Kind, Object, Place, Result, Retained, Scope, Session, Window, abi, error,
+    lock, rank,
 };
 
 type Callback = unsafe extern "C" fn(object: *mut c_void, code: *mut i32, ...);
@@ -42,14 +43,14 @@ impl Clone for Handler {
 
 impl Handler {
     /// For a new object of this kind, which was given its handler.
-    pub fn new(errhandler: Handle<Errhandler>, kind: Kind) -> Result<Self> {
+    pub(crate) fn new(errhandler: Handle<Errhandler>, kind: Kind) -> Result<Self> {
         let handler = Self::default();
         handler.set(errhandler, kind)?;
         Ok(handler)
     }
 
     /// What a new file starts with: the handler of `MPI_FILE_NULL`.
-    pub fn for_file() -> Result<Self> {
+    pub(crate) fn for_file() -> Result<Self> {
         Ok(rank::current()?.file_handler.clone())
     }
 
@@ -68,79 +69,18 @@ impl Handler {
         place.set(lock(&self.0).as_ref().map_or(abi::ERRORS_ARE_FATAL.into(), Retained::share));
     }
 
-    fn current(&self) -> Option<Errhandler> {
+    pub(super) fn current(&self) -> Option<Errhandler> {
         lock(&self.0).as_deref().copied()
     }
 }
 
-/// The object on which an error is raised.
-#[derive(Clone, Copy)]
-pub enum Scope {
-    /// No object, or no valid one: the error is raised on `MPI_COMM_SELF`.
-    None,
-    Comm(Handle<Communicator>),
-    Win(Handle<Window>),
-    File(Handle<File>),
-    Session(Handle<Session>),
-    /// An object that was to be made with this handler.
-    Errhandler(Handle<Errhandler>),
-}
-
-impl Scope {
-    /// Runs the scope's error handler.
-    pub(super) fn invoke(self, code: i32, message: &str) {
-        let found = match self {
-            Self::None => {
-                let Ok(local) = rank::current() else { end_job(code, message) };
-                // Programs built for MPICH count on its habit from before MPI 4.0, and set only the world's handler.
-                let to_world = abi::is_mpich() && local.alone.handler.current().is_none();
-                return Self::Comm(if to_world { abi::COMM_WORLD } else { abi::COMM_SELF }.into())
-                    .invoke(code, message);
-            }
-            Self::Comm(comm) => comm.get().map(|object| run(object.handler.current(), comm, code, message)),
-            Self::Win(win) => win.get().map(|object| run(object.handler.current(), win, code, message)),
-            Self::Session(it) => it.get().map(|object| run(object.handler.current(), it, code, message)),
-            Self::File(file) => file_handler(file)
-                .or_else(|_| file_handler(Handle::null()))
-                .map(|handler| run(handler.current(), file, code, message)),
-            Self::Errhandler(errhandler) => errhandler.get().map(|errhandler| match errhandler {
-                Errhandler::Program(Kind::Session, _) => {
-                    run(Some(*errhandler), Handle::<Session>::null(), code, message)
-                }
-                _ => run(Some(*errhandler), Handle::<Communicator>::null(), code, message),
-            }),
-        };
-        if found.is_err() {
-            Self::None.invoke(code, message);
-        }
-    }
-}
-
-fn run<T: Object>(errhandler: Option<Errhandler>, object: Handle<T>, mut code: i32, message: &str) {
-    match errhandler {
-        None | Some(Errhandler::Fatal) => end_job(code, message),
-        Some(Errhandler::Return) => {}
-        // SAFETY: the program gave this function as a handler for this kind of object.
-        Some(Errhandler::Program(_, callback)) => object.with_address(|object| unsafe { callback(object, &mut code) }),
-    }
-}
-
-fn end_job(code: i32, message: &str) -> ! {
-    let class = code::class_of(code).unwrap_or(abi::ERR_UNKNOWN.get());
-    match code::class_name(class) {
-        Some(name) => rank::abort(class, &format!("{message} ({name})")),
-        None => rank::abort(1, &format!("{message} (error class {class})")),
-    }
-}
-
-fn file_handler<'call>(file: Handle<File>) -> Result<&'call Handler> {
+pub(super) fn file_handler<'call>(file: Handle<File>) -> Result<&'call Handler> {
     Ok(if file.is_null() { &rank::current()?.file_handler } else { &file.get()?.handler })
 }
 
 fn create(kind: Kind, function: Address, errhandler: Place<Errhandler>) -> Result {
-    // SAFETY: the program passed a function of this type; a null pointer becomes `None`.
-    let callback = unsafe { mem::transmute::<*mut u8, Option<Callback>>(function.pointer()) };
-    errhandler.create(Errhandler::Program(kind, callback.ok_or_else(|| error!(Arg, "the function is a null pointer"))?))
+    // SAFETY: this is the standard's type for it.
+    errhandler.create(Errhandler::Program(kind, unsafe { function.required_function::<Callback>() }?))
 }
 
 fn call(scope: Scope, call: &str, code: i32) {

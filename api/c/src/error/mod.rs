@@ -2,11 +2,12 @@
 
 pub mod code;
 pub mod handler;
+mod scope;
 
 use weft_core::Class;
 
 use crate::abi;
-use handler::Scope;
+pub use scope::Scope;
 
 /// Why a call failed. One pointer wide, so that a `Result` costs the fast path nothing.
 pub struct Error(Box<Details>);
@@ -23,7 +24,7 @@ pub type Result<T = (), E = Error> = std::result::Result<T, E>;
 
 impl Error {
     #[cold]
-    pub fn new(class: Class, cause: String) -> Self {
+    pub(crate) fn new(class: Class, cause: String) -> Self {
         Self::with_code(abi::class_number(class), cause)
     }
 
@@ -32,13 +33,14 @@ impl Error {
         Self(Box::new(Details { number, cause, scope: None }))
     }
 
-    /// What a callback of the program's returned, as a result. The program gets its own code back.
-    pub fn from_callback(code: i32, callback: &str) -> Result {
+    /// What a callback of the program's returned, as a result. The call then fails with that code, or with one
+    /// of that class.
+    pub(crate) fn from_callback(code: i32, callback: &str) -> Result {
         if code == 0 { Ok(()) } else { Err(Self::with_code(code, format!("the {callback} returned error {code}"))) }
     }
 
     /// Sends the error to another object's handler.
-    pub fn within(mut self, scope: Scope) -> Self {
+    pub(crate) fn within(mut self, scope: Scope) -> Self {
         self.0.scope = Some(scope);
         self
     }
@@ -48,7 +50,7 @@ impl Error {
     }
 
     /// The code by which the program can fetch this error's message. No handler is called.
-    pub fn code(&self, call: &str) -> i32 {
+    pub(crate) fn code(&self, call: &str) -> i32 {
         code::remember(self.0.number, self.message(call))
     }
 
@@ -110,4 +112,10 @@ pub fn tool_code(error: Error) -> i32 {
 /// The whole of a function of the tools interface that has no body.
 pub fn unsupported_tool() -> i32 {
     abi::ERR_UNSUPPORTED_OPERATION.get()
+}
+
+/// For arguments that mean something only at a root or a leader: the core reads them there, and tells the other ranks
+/// of a fault.
+pub(crate) fn at_root<T>(read: impl FnOnce() -> Result<T>) -> impl FnOnce() -> weft_core::Result<T> {
+    || read().map_err(|error| weft_core::error!(Arg, "{error}"))
 }

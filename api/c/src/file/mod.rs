@@ -1,6 +1,7 @@
-//! Files, as programs hold them: opening, closing, and everything but views and data access.
+//! Files: opening and closing them, their sizes and their hints. A file's errors return by default, as the standard says.
 
 pub mod access;
+pub mod representation;
 pub mod view;
 
 use std::ffi::{CStr, OsStr};
@@ -8,12 +9,12 @@ use std::os::unix::ffi::OsStrExt;
 use std::path::Path;
 use std::sync::Mutex;
 
-use weft_core::Context;
+use weft_core::Comm;
 use weft_core::datatype::{Basic, Datatype};
 use weft_core::file::{self, Mode};
 
 use crate::abi::{self, Constant};
-use crate::{Communicator, Group, Handle, Handler, Info, Kind, Object, Out, Place, Result, Scope, datatype};
+use crate::{Communicator, Group, Handler, Info, Kind, Object, Out, Place, Result, datatype};
 
 /// What an `MPI_File` names.
 pub struct File {
@@ -29,10 +30,9 @@ impl Object for File {
 }
 
 impl File {
-    /// Where the error of a request on this context goes, if that is a file's.
-    pub(crate) fn scope_of(context: Context) -> Option<Scope> {
-        let owns = |handle: &Handle<Self>| handle.retain().is_ok_and(|it| it.file.comm().context() == context);
-        Handle::live().find(owns).map(Scope::File)
+    /// The file's own communicator, on which its requests run.
+    pub(crate) fn comm(&self) -> &Comm {
+        self.file.comm()
     }
 }
 
@@ -91,7 +91,7 @@ pub fn MPI_File_get_size(fh: &File, size: Out) -> Result {
 }
 
 pub fn MPI_File_get_group(fh: &File, group: Place<Group>) -> Result {
-    group.create(Group { group: fh.file.comm().group().clone() })
+    group.hold(fh.comm().group().clone())
 }
 
 pub fn MPI_File_get_amode(fh: &File, amode: Out) -> Result {
@@ -105,7 +105,7 @@ pub fn MPI_File_set_info(fh: &File, info: Option<&Info>) -> Result {
 
 pub fn MPI_File_get_info(fh: &File, info_used: Place<Info>) -> Result {
     let fitting = fh.file.hints().into_iter().filter(|(_, value)| value.len() <= abi::MAX_INFO_VAL.word());
-    info_used.create(fitting.chain([("mpi_memory_alloc_kinds", "mpi,system".into())]).collect())
+    info_used.create(Info::used(fitting))
 }
 
 pub fn MPI_File_set_atomicity(fh: &File, flag: bool) -> Result {

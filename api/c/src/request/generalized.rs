@@ -1,9 +1,6 @@
 //! Generalized requests: operations that the program itself carries out. Only these have an object behind their handle.
 
-use std::{
-    mem,
-    sync::atomic::{AtomicU8, Ordering::AcqRel},
-};
+use std::sync::atomic::{AtomicU8, Ordering::AcqRel};
 
 use weft_core::{Completion, Context, Request as Id};
 
@@ -84,14 +81,8 @@ pub fn MPI_Grequest_start(
     extra_state: Address,
     request: Place<Request>,
 ) -> Result {
-    // SAFETY: the program passed functions of these types; a null pointer becomes `None`.
-    let (query, free, cancel) = unsafe {
-        (
-            mem::transmute::<*mut u8, Option<Query>>(query_fn.pointer()),
-            mem::transmute::<*mut u8, Option<Free>>(free_fn.pointer()),
-            mem::transmute::<*mut u8, Option<Cancel>>(cancel_fn.pointer()),
-        )
-    };
+    // SAFETY: `Request` has the standard's types for the three.
+    let (query, free, cancel) = unsafe { (query_fn.function(), free_fn.function(), cancel_fn.function()) };
     let id = process()?.open_request(Context::ALONE)?;
     request.create(Request { id, query, free, cancel, extra_state: extra_state.word(), events: AtomicU8::new(0) })
 }

@@ -6,7 +6,7 @@ pub mod lists;
 pub use generalized::Request;
 use weft_core::{Completion, Process, Request as Id, State};
 
-use crate::{Communicator, Error, Handle, Handles, Out, Place, Result, Status, error, rank::process};
+use crate::{Error, Handle, Handles, Out, Place, Result, Scope, Status, error, rank::process};
 
 const MARK: usize = 0x7 << Id::BITS;
 
@@ -37,7 +37,7 @@ impl Handle<Request> {
     #[cold]
     pub fn misused(self, error: weft_core::Error) -> Error {
         let context = self.id().ok().zip(process().ok()).and_then(|(id, process)| process.context_of(id));
-        Error::from(error).within(context.map_or(crate::Scope::None, Communicator::scope_of))
+        Error::from(error).within(context.map_or(Scope::None, Scope::of))
     }
 
     /// Reports how the operation ended, and leaves the request as it is.
@@ -85,7 +85,7 @@ pub(crate) fn report(completion: Completion, status: Status) -> Result {
     #[cold]
     #[inline(never)]
     fn failure(error: weft_core::Error, context: weft_core::Context) -> Error {
-        Error::from(error).within(Communicator::scope_of(context))
+        Error::from(error).within(Scope::of(context))
     }
     status.report(&completion.status);
     completion.error.map_or(Ok(()), |error| Err(failure(error, completion.context)))

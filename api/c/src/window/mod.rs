@@ -5,12 +5,11 @@ pub mod channel;
 pub mod epoch;
 pub mod memory;
 
-use weft_core::Context;
+use weft_core::Comm;
 use weft_core::window::{self, Flavor, Placement};
 
 use crate::{
-    Address, Attributes, Communicator, Group, Handle, Handler, Info, Kind, Name, Object, Out, Place, Result, Scope,
-    abi, error, point,
+    Address, Attributes, Communicator, Group, Handler, Info, Kind, Name, Object, Out, Place, Result, abi, error, point,
 };
 
 /// What an `MPI_Win` names.
@@ -51,7 +50,6 @@ impl Window {
     fn new(window: window::Window, info: Option<&Info>) -> Self {
         let (part, flavor) = (window.own_part(), window.flavor());
         let mut hints = Vec::from(HINTS);
-        hints.push(("mpi_memory_alloc_kinds", "mpi,system"));
         if flavor == Flavor::Shared {
             hints.push((NONCONTIGUOUS, if is_noncontiguous(info) { "true" } else { "false" }));
         }
@@ -76,18 +74,15 @@ impl Window {
 
     fn take_hints(&self, info: Option<&Info>) {
         for (key, _) in HINTS {
-            if let Some(value) = info.and_then(|info| info.get(key)) {
-                self.hints.set(key, &value.trim().to_lowercase());
+            if let Some(value) = info.and_then(|info| info.keyword(key)) {
+                self.hints.set(key, &value);
             }
         }
     }
 
-    /// Where the error of a request on this context goes, if that is a window's.
-    pub(crate) fn scope_of(context: Context) -> Option<Scope> {
-        let owns = |handle: &Handle<Self>| {
-            handle.retain().is_ok_and(|it| it.window.comm().context() == context.communicator())
-        };
-        Handle::live().find(owns).map(Scope::Win)
+    /// The window's own communicator, on which its requests run.
+    pub(crate) fn comm(&self) -> &Comm {
+        self.window.comm()
     }
 }
 
@@ -187,7 +182,7 @@ pub fn MPI_Win_shared_query(win: &Window, rank: i32, size: Out, disp_unit: Out, 
 }
 
 pub fn MPI_Win_get_group(win: &Window, group: Place<Group>) -> Result {
-    group.hold(win.window.comm().group().clone())
+    group.hold(win.comm().group().clone())
 }
 
 pub fn MPI_Win_set_info(win: &Window, info: Option<&Info>) -> Result {
@@ -196,5 +191,5 @@ pub fn MPI_Win_set_info(win: &Window, info: Option<&Info>) -> Result {
 }
 
 pub fn MPI_Win_get_info(win: &Window, info_used: Place<Info>) -> Result {
-    info_used.create(win.hints.pairs().into_iter().collect())
+    info_used.create(Info::used(win.hints.pairs()))
 }

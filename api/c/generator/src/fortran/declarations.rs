@@ -52,8 +52,8 @@ pub(super) fn constants(abi: Abi, style: Style) -> Vec<String> {
         match name.strip_prefix("MPI_F_") {
             Some("STATUS_SIZE") => define(c_type, "MPI_STATUS_SIZE", number),
             Some(field) => define(c_type, &format!("MPI_{field}"), number + 1),
-            // Fortran's strings have no terminator.
-            None if name.starts_with("MPI_MAX_") && !name.contains("INFO") => define(c_type, name, number - 1),
+            // Fortran's strings have no terminator, for which all of C's limits but this one leave room.
+            None if name.starts_with("MPI_MAX_") && name != "MPI_MAX_INFO_VAL" => define(c_type, name, number - 1),
             None => define(c_type, name, (number as i32).into()),
         }
     }

@@ -3,6 +3,8 @@
 //! This crate is compiled once. Each library crate defines `WEFT_ABI`, and since the fast paths are inlined there,
 //! their tests of the ABI cost nothing. `abi::ANY_SOURCE` is `MPI_ANY_SOURCE`, and so on for spec/constants.txt.
 
+pub mod query;
+
 use weft_core::Class;
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
@@ -62,7 +64,7 @@ impl PartialEq<Constant> for i32 {
 }
 
 /// What a constant of the program's stands for: `choose(order, &[(abi::ORDER_C, Order::C), …])`.
-pub fn choose<T: Copy>(value: i32, choices: &[(Constant, T)]) -> Option<T> {
+pub(crate) fn choose<T: Copy>(value: i32, choices: &[(Constant, T)]) -> Option<T> {
     choices.iter().find(|(constant, _)| value == *constant).map(|(_, meaning)| *meaning)
 }
 

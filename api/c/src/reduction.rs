@@ -1,12 +1,11 @@
-//! Reduction operations, as programs hold them.
+//! Reduction operations: the predefined ones, and the program's functions, which get handles and counts as C has them.
 
 use std::ffi::c_void;
-use std::mem;
 
 use weft_core::datatype::Datatype;
 use weft_core::reduction::{Builtin, Op};
 
-use crate::{Address, Handle, Kind, Object, Out, Place, Result, Type, abi, error, handle::Predefined};
+use crate::{Address, Handle, Kind, Object, Out, Place, Result, Type, abi, handle::Predefined};
 
 /// What an `MPI_Op` names.
 pub struct Operation {
@@ -36,9 +35,8 @@ pub(crate) fn define_predefined() {
 type UserFunction = unsafe extern "C" fn(input: *const u8, inout: *mut u8, count: *mut c_void, datatype: *mut c_void);
 
 fn create(function: Address, commute: bool, large: bool, op: Place<Operation>) -> Result {
-    // SAFETY: the program passed a function of this type; a null pointer becomes `None`.
-    let function = unsafe { mem::transmute::<*mut u8, Option<UserFunction>>(function.pointer()) };
-    let function = function.ok_or_else(|| error!(Arg, "the function is a null pointer"))?;
+    // SAFETY: this is the standard's type for it.
+    let function = unsafe { function.required_function::<UserFunction>() }?;
     let call = move |input, inout, count: usize, datatype: &Datatype| {
         let (mut wide, mut narrow) = (count as i64, count as i32);
         let count = if large { (&raw mut wide).cast() } else { (&raw mut narrow).cast() };
