@@ -12,6 +12,7 @@
 #include <stdlib.h>
 
 enum { HALO, RESULT }; /* message tags */
+enum { LARGEST_SIDE = 40000 }; /* an int can still number the points */
 
 typedef struct {
     int first, rows;
@@ -78,13 +79,21 @@ static long count_differences(const Band *own, int ranks, int side, int sweeps) 
     return differences;
 }
 
+/* The number that `text` is, or 0 if it is none from 1 to `most`. */
+static int number(const char *text, int most) {
+    char *end;
+    long value = strtol(text, &end, 10);
+    return *end == '\0' && value >= 1 && value <= most ? (int)value : 0;
+}
+
 int main(int argc, char **argv) {
-    int rank, ranks, side = argc > 1 ? atoi(argv[1]) : 128, sweeps = argc > 2 ? atoi(argv[2]) : 500;
+    int rank, ranks;
+    int side = argc > 1 ? number(argv[1], LARGEST_SIDE) : 128, sweeps = argc > 2 ? number(argv[2], 1 << 30) : 500;
     MPI_Init(&argc, &argv);
     MPI_Comm_rank(MPI_COMM_WORLD, &rank);
     MPI_Comm_size(MPI_COMM_WORLD, &ranks);
-    if (side < ranks || side > 40000 || sweeps < 1) {
-        if (rank == 0) fprintf(stderr, "usage: jacobi [POINTS_PER_SIDE (%d to 40000) [SWEEPS]]\n", ranks);
+    if (argc > 3 || side < ranks || sweeps < 1) {
+        if (rank == 0) fprintf(stderr, "usage: jacobi [POINTS_PER_SIDE (%d to %d) [SWEEPS]]\n", ranks, LARGEST_SIDE);
         MPI_Finalize();
         return 2;
     }
@@ -98,8 +107,8 @@ int main(int argc, char **argv) {
         MPI_Send(&band.values[side + 2], band.rows * (side + 2), MPI_DOUBLE, 0, RESULT, MPI_COMM_WORLD);
     } else {
         differences = count_differences(&band, ranks, side, sweeps);
-        printf("%d x %d points, %d sweeps on %d ranks in %.3f s; last change %.6f\n", side, side, sweeps, ranks, seconds,
-               band.change);
+        printf("%d x %d points, %d sweeps on %d ranks in %.3f s; last change %.6f\n", side, side, sweeps, ranks,
+               seconds, band.change);
         if (differences) printf("WRONG: %ld values differ from one rank's\n", differences);
         else printf("The answer equals one rank's.\n");
     }

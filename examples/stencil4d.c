@@ -17,6 +17,7 @@ enum { DIMENSIONS = 4, FACES = 2 * DIMENSIONS, LARGEST_SIDE = 64 };
 static int side, sites, face_sites, stride[DIMENSIONS];
 /* Face 2d is the low end of dimension d, and face 2d + 1 the high end. */
 static int neighbour[FACES];
+static MPI_Comm grid;
 
 static int opposite(int face) { return face ^ 1; }
 
@@ -44,13 +45,13 @@ static void smooth_within(const double *field, double *next) {
 }
 
 static void add_halo(double *next, int face, const double *halo) {
-    for (int i = 0; neighbour[face] != MPI_PROC_NULL && i < face_sites; i++) next[site_of(face, i)] += halo[i] / (FACES + 1);
+    if (neighbour[face] == MPI_PROC_NULL) return;
+    for (int i = 0; i < face_sites; i++) next[site_of(face, i)] += halo[i] / (FACES + 1);
 }
 
 static MPIX_Channel channels[FACES];
 
-static void step_with_channels(MPI_Comm grid, const double *field, double *next) {
-    (void)grid;
+static void step_with_channels(const double *field, double *next) {
     for (int face = 0; face < FACES; face++) {
         double *out;
         MPIX_Channel_send_buffer(channels[face], &out);
@@ -67,7 +68,7 @@ static void step_with_channels(MPI_Comm grid, const double *field, double *next)
 
 static double *outgoing, *incoming;
 
-static void step_with_sendrecv(MPI_Comm grid, const double *field, double *next) {
+static void step_with_sendrecv(const double *field, double *next) {
     smooth_within(field, next);
     for (int face = 0; face < FACES; face++) {
         pack(field, face, outgoing);
@@ -83,13 +84,13 @@ static double *doubles(int count) {
     return values;
 }
 
-static double *solve(MPI_Comm grid, int rank, int steps, void (*step)(MPI_Comm, const double *, double *), const char *name) {
+static double *solve(int rank, int steps, void (*step)(const double *, double *), const char *name) {
     double *field = doubles(sites), *next = doubles(sites);
     for (int site = 0; site < sites; site++) field[site] = (site * 31 + rank * 17) % 101;
     MPI_Barrier(grid);
     double began = MPI_Wtime();
     for (int s = 0; s < steps; s++) {
-        step(grid, field, next);
+        step(field, next);
         double *last = field;
         field = next, next = last;
     }
@@ -107,15 +108,16 @@ static bool read_number(const char *text, int most, int *number) {
 
 int main(int argc, char **argv) {
     int ranks, rank, steps = 50, shape[DIMENSIONS] = {0}, periodic[DIMENSIONS] = {0, 1, 1, 1};
-    MPI_Comm grid;
     MPI_Init(&argc, &argv);
     MPI_Comm_size(MPI_COMM_WORLD, &ranks);
     MPI_Dims_create(ranks, DIMENSIONS, shape);
     MPI_Cart_create(MPI_COMM_WORLD, DIMENSIONS, shape, periodic, 0, &grid);
     MPI_Comm_rank(grid, &rank);
     side = 8;
-    if (argc > 3 || (argc > 1 && !read_number(argv[1], LARGEST_SIDE, &side)) || (argc > 2 && !read_number(argv[2], 1 << 30, &steps))) {
-        if (rank == 0) fprintf(stderr, "usage: stencil4d [SITES_PER_SIDE, from 1 to %d [STEPS, at least 1]]\n", LARGEST_SIDE);
+    if (argc > 3 || (argc > 1 && !read_number(argv[1], LARGEST_SIDE, &side)) ||
+        (argc > 2 && !read_number(argv[2], 1 << 30, &steps))) {
+        if (rank == 0)
+            fprintf(stderr, "usage: stencil4d [SITES_PER_SIDE, from 1 to %d [STEPS, at least 1]]\n", LARGEST_SIDE);
         MPI_Finalize();
         return 2;
     }
@@ -127,10 +129,11 @@ int main(int argc, char **argv) {
     face_sites = sites / side;
     outgoing = doubles(face_sites), incoming = doubles(face_sites);
     for (int face = 0; face < FACES; face++)
-        MPIX_Channel_create(grid, neighbour[face], neighbour[opposite(face)], face_sites * sizeof(double), MPI_INFO_NULL, &channels[face]);
+        MPIX_Channel_create(grid, neighbour[face], neighbour[opposite(face)], face_sites * sizeof(double),
+                            MPI_INFO_NULL, &channels[face]);
 
-    double *ours = solve(grid, rank, steps, step_with_channels, "channels");
-    double *theirs = solve(grid, rank, steps, step_with_sendrecv, "MPI_Sendrecv");
+    double *ours = solve(rank, steps, step_with_channels, "channels");
+    double *theirs = solve(rank, steps, step_with_sendrecv, "MPI_Sendrecv");
     double totals[2] = {0}; /* the sites that differ, and the sum of the field */
     for (int site = 0; site < sites; site++) totals[0] += ours[site] != theirs[site], totals[1] += ours[site];
     MPI_Allreduce(MPI_IN_PLACE, totals, 2, MPI_DOUBLE, MPI_SUM, grid);
