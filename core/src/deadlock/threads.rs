@@ -7,13 +7,13 @@ use std::sync::{Arc, Mutex};
 use std::time::Instant;
 
 use rustix::event::{PollFd, PollFlags, poll};
-use rustix::net::SendFlags;
 
 use super::{Detector, Finding, QUESTION};
+use crate::launch::wire::send_line;
 use crate::process::lock;
 
 /// Opens the line that carries a report back to the ranks, with tabs for its line breaks.
-pub const VERDICT: char = '!';
+pub(super) const VERDICT: char = '!';
 
 /// The ids of this process's threads.
 pub fn all() -> Option<Vec<u32>> {
@@ -22,17 +22,6 @@ pub fn all() -> Option<Vec<u32>> {
 
 pub fn own() -> u32 {
     rustix::thread::gettid().as_raw_pid() as u32
-}
-
-/// Sends a line, unless the other end is gone.
-pub fn say(socket: &UnixStream, line: &str) {
-    let line = format!("{line}\n");
-    let mut rest = line.as_bytes();
-    while let [_, ..] = rest
-        && let Ok(sent) = rustix::io::retry_on_intr(|| rustix::net::send(socket, rest, SendFlags::NOSIGNAL))
-    {
-        rest = &rest[sent..];
-    }
 }
 
 /// The threads from before a job that run none of its ranks. They are taken not to call MPI.
@@ -54,7 +43,7 @@ fn interrogate(sockets: &[UnixStream], elders: &Elders) -> Option<()> {
         if poll(&mut [PollFd::new(sockets.first()?, PollFlags::RDHUP)], Some(&rest)) == Ok(1) {
             return None;
         }
-        detector.begin_round().into_iter().for_each(|rank| say(&sockets[rank as usize], QUESTION));
+        detector.begin_round().into_iter().for_each(|rank| _ = send_line(&sockets[rank as usize], QUESTION));
         for (rank, socket) in (0..).zip(sockets) {
             detector.record(rank, &BufReader::new(socket).lines().next()?.ok()?);
         }
@@ -64,7 +53,7 @@ fn interrogate(sockets: &[UnixStream], elders: &Elders) -> Option<()> {
         detector.answers().for_each(|answer| answer.other_threads.retain(|thread| !known.contains(thread)));
         if let Some(Finding::Deadlock(report)) = detector.judge(Instant::now()) {
             let verdict = format!("{VERDICT}{}", report.replace('\n', "\t"));
-            sockets.iter().for_each(|socket| say(socket, &verdict));
+            sockets.iter().for_each(|socket| _ = send_line(socket, &verdict));
         }
     }
 }

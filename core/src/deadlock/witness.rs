@@ -10,6 +10,7 @@ use super::snapshot::PEER;
 use super::threads::{self, VERDICT};
 use super::{Snapshot, Wait};
 use crate::collective::Check;
+use crate::launch::wire::send_line;
 use crate::process::shutdown::FAREWELL;
 use crate::protocol::Engine;
 use crate::request::table::Work;
@@ -99,7 +100,7 @@ impl Process {
         let Some(Ok(line)) = BufReader::new(socket).lines().next() else { return engine.witness.unwatched = true };
         match line.strip_prefix(VERDICT) {
             Some(report) => engine.mail.fail(error!(Other, "{}", report.replace('\t', "\n"))),
-            None => threads::say(socket, &self.snapshot(engine).to_line()),
+            None => _ = send_line(socket, &self.snapshot(engine).to_line()),
         }
     }
 

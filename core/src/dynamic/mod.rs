@@ -17,6 +17,7 @@ use line::Line;
 use names::Publication;
 use port::Port;
 pub use spawn::Program;
+pub(crate) use spawn::is_spawned;
 
 use crate::collective::Operation;
 use crate::process::lock;

@@ -9,10 +9,17 @@ use rustix::thread::{CpuSet, sched_getaffinity, sched_setaffinity};
 use weft_backend::registry::installed_program;
 
 use super::port::Port;
+use crate::launch::wire::LAUNCHER_PID;
 use crate::process::lock;
 use crate::{Class, Comm, Process, Rank, Result, error};
 
+/// The variable with the name of the port on which the parent waits.
 const PARENT: &str = "WEFT_JOB_PARENT";
+
+/// Whether another job spawned this one.
+pub fn is_spawned() -> bool {
+    std::env::var_os(PARENT).is_some()
+}
 
 /// One program of a job to spawn.
 #[derive(Clone, Debug, Default)]
@@ -88,7 +95,7 @@ fn launch(programs: &[Program], port: &str) -> Result<Child> {
 
 /// The cores of the launcher, since this rank may be bound to one of them.
 fn unbound() -> CpuSet {
-    let launcher = std::env::var("WEFT_JOB_LAUNCHER_PID").ok().and_then(|pid| Pid::from_raw(pid.parse().ok()?));
+    let launcher = std::env::var(LAUNCHER_PID).ok().and_then(|pid| Pid::from_raw(pid.parse().ok()?));
     sched_getaffinity(launcher).or_else(|_| sched_getaffinity(None)).unwrap_or_default()
 }
 

@@ -7,21 +7,19 @@ use std::io::{BufRead, BufReader, Read};
 use std::mem::ManuallyDrop;
 use std::os::fd::{AsRawFd, RawFd};
 use std::os::unix::net::UnixStream;
-use std::sync::{Mutex, MutexGuard, PoisonError};
+use std::sync::Mutex;
 
 use rustix::event::{PollFd, PollFlags, Timespec, poll};
-use rustix::io::Errno;
-use rustix::net::SendFlags;
 
-use super::wire::{LINE_LIMIT, field, parse_mapping};
+use super::wire::{LAUNCHER_PID, LINE_LIMIT, WATCH_FD, field, parse_mapping, send_line};
 use super::{Launcher, number};
+use crate::process::lock;
 use crate::{Error, Result, error};
 
 /// Bytes in one value. In hexadecimal and with its mark, that is within the 1,024 characters of a whole line.
 const PORTABLE_PIECE: usize = 400;
 /// Bytes in one value under Weft's `mpiexec`.
 const LARGE_PIECE: usize = 32 << 10;
-const WATCH_FD: &str = "WEFT_JOB_WATCH_FD";
 /// The marks that open a piece of a value.
 const MORE: &str = "m";
 const LAST: &str = "z";
@@ -58,7 +56,7 @@ impl Client {
             watcher: None,
         };
         // Weft's `mpiexec` warns about a rank that does not say so, since that runs on another MPI library.
-        let mark = if std::env::var_os("WEFT_JOB_LAUNCHER_PID").is_some() { " weft=1" } else { "" };
+        let mark = if std::env::var_os(LAUNCHER_PID).is_some() { " weft=1" } else { "" };
         let hello = client.call(format!("cmd=init pmi_version=1 pmi_subversion=1{mark}"))?;
         client.mapping = field(&hello, "weft_mapping").map(str::to_owned);
         if client.mapping.is_some() {
@@ -76,16 +74,12 @@ impl Client {
         Ok(client)
     }
 
-    fn batch(&self) -> MutexGuard<'_, Vec<String>> {
-        self.batch.lock().unwrap_or_else(PoisonError::into_inner)
-    }
-
     /// Sends the batch and `request`, and returns the last reply.
     fn call(&self, request: String) -> Result<String> {
-        let mut batch = self.batch();
+        let mut batch = lock(&self.batch);
         let mut requests = std::mem::take(&mut *batch);
         requests.push(request);
-        self.send(&(requests.join("\n") + "\n"))?;
+        send_line(&self.socket, &requests.join("\n")).map_err(lost)?;
         let mut replies = BufReader::new(&*self.socket);
         let mut reply = String::new();
         for request in &requests {
@@ -99,18 +93,6 @@ impl Client {
             }
         }
         Ok(reply)
-    }
-
-    fn send(&self, text: &str) -> Result<()> {
-        let mut rest = text.as_bytes();
-        while !rest.is_empty() {
-            match rustix::net::send(&*self.socket, rest, SendFlags::NOSIGNAL) {
-                Ok(sent) => rest = &rest[sent..],
-                Err(Errno::INTR) => {}
-                Err(cause) => return Err(lost(cause)),
-            }
-        }
-        Ok(())
     }
 
     fn value(&self, key: &str) -> Result<String> {
@@ -154,7 +136,7 @@ impl Launcher for Client {
             let mark = if index == last { LAST } else { MORE };
             let request = format!("cmd=put kvsname={} key={key}-{}-{index} value={mark}{piece}", self.job, self.rank);
             if self.mapping.is_some() && index == last {
-                self.batch().push(request);
+                lock(&self.batch).push(request);
             } else {
                 self.call(request)?;
             }
@@ -194,7 +176,7 @@ impl Launcher for Client {
 
     fn abort(&self, status: i32) -> ! {
         // Weft's mpiexec leaves a moment for the output to arrive; others kill at once, so there it goes first.
-        let tell = || self.send(&format!("cmd=abort exitcode={status}\n"));
+        let tell = || send_line(&self.socket, &format!("cmd=abort exitcode={status}"));
         let told = self.mapping.is_some() && tell().is_ok();
         super::exit_now(status, || {
             if told || tell().is_ok() {

@@ -1,7 +1,26 @@
-//! The text of PMI-1, for both ends: lines of `key=value` words, and the map from ranks to machines.
+//! What a rank and its launcher must spell alike: PMI-1's lines of `key=value` words, its map from ranks to machines,
+//! and the variables that Weft's `mpiexec` adds.
 
+use std::os::unix::net::UnixStream;
+
+use rustix::net::{SendFlags, send};
+
+/// The variable with the id of the process that started the rank.
+pub const LAUNCHER_PID: &str = "WEFT_JOB_LAUNCHER_PID";
+/// The variable with the descriptor on which the deadlock detector questions the rank.
+pub const WATCH_FD: &str = "WEFT_JOB_WATCH_FD";
 /// The longest line that either end accepts.
 pub const LINE_LIMIT: usize = 1 << 20;
+
+/// Sends all of `line` and its end. A closed socket is an error, and raises no signal.
+pub(crate) fn send_line(socket: &UnixStream, line: &str) -> rustix::io::Result<()> {
+    let line = format!("{line}\n");
+    let mut rest = line.as_bytes();
+    while !rest.is_empty() {
+        rest = &rest[rustix::io::retry_on_intr(|| send(socket, rest, SendFlags::NOSIGNAL))?..];
+    }
+    Ok(())
+}
 
 /// The value of `key` in a line such as `cmd=get_result rc=0 value=abc`.
 pub fn field<'a>(line: &'a str, key: &str) -> Option<&'a str> {
@@ -22,7 +41,7 @@ pub fn format_mapping(nodes: &[u32]) -> String {
 }
 
 /// Reads `PMI_process_mapping`, whose blocks repeat until all `size` ranks have a machine.
-pub fn parse_mapping(text: &str, size: u32) -> Option<Vec<u32>> {
+pub(super) fn parse_mapping(text: &str, size: u32) -> Option<Vec<u32>> {
     let blocks = text.strip_prefix("(vector,(")?.strip_suffix("))")?.split("),(").map(|block| {
         let numbers: Vec<u32> = block.split(',').map(|number| number.parse().ok()).collect::<Option<_>>()?;
         let &[first, machines @ 1..=u32::MAX, each @ 1..=u32::MAX] = numbers.as_slice() else { return None };

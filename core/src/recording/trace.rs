@@ -134,7 +134,7 @@ pub struct Destination {
 impl Destination {
     pub fn create(path: &str, own: Peer) -> Result<Self> {
         // A spawned job inherits its parent's setting, and must not overwrite that file.
-        let spawned = std::env::var_os("WEFT_JOB_PARENT").is_some();
+        let spawned = crate::dynamic::is_spawned();
         let path = if spawned { format!("{path}.{:x}", own.0 / u64::from(Peer::MAX_RANKS)) } else { path.to_owned() };
         let file = File::create(&path).map_err(|cause| error!(Io, "WEFT_TRACE: cannot create {path}: {cause}"))?;
         Ok(Self { path, file })
