@@ -1,7 +1,7 @@
 //! `weft new-backend`: a crate that starts as the TCP example, under a new name, with its own copy of `weft-backend`.
 
+use std::fs;
 use std::path::Path;
-use std::{env, fs};
 
 use anyhow::{Context, Result, ensure};
 
@@ -18,8 +18,7 @@ pub fn create(typed: &str) -> Result<()> {
         "{typed:?} cannot name a backend: use up to 64 letters, digits and underscores, with a letter first"
     );
     ensure!(!TAKEN.contains(&&*name), "the name {name} is taken; choose another");
-    let program = env::current_exe()?;
-    let template = program.ancestors().nth(2).unwrap_or(Path::new("/")).join(TEMPLATE);
+    let template = crate::prefix()?.join(TEMPLATE);
     ensure!(template.is_dir(), "{} is missing; `make install` writes it", template.display());
 
     let folder = Path::new(&name);

@@ -1,4 +1,4 @@
-//! The compiler wrappers. They find the installed tree from their own place, so it can be moved.
+//! The compiler wrappers. They add Weft's flags to the user's, and become the compiler.
 
 use std::env;
 use std::ffi::OsString;
@@ -63,8 +63,7 @@ pub fn definition(language: &Language) -> clap::Command {
 }
 
 pub fn run(language: &Language) -> Result<ExitCode> {
-    let binary = env::current_exe().context("cannot find Weft's folder")?;
-    let prefix = binary.ancestors().nth(2).context("cannot find Weft's folder")?;
+    let prefix = crate::prefix()?;
     let (mut include, mut suffix) = (prefix.join("include"), "_abi");
     let mut compiler = env::var(language.variable).unwrap_or_default();
     let (mut show, mut arguments) = (None, Vec::new());

@@ -3,13 +3,13 @@
 use std::ffi::OsString;
 use std::fs::File;
 use std::io::Read;
+use std::iter;
 use std::os::unix::ffi::OsStrExt;
-use std::{env, iter};
 
-use anyhow::{Context, Result, ensure};
+use anyhow::{Result, ensure};
 use weft_core::launch::wire::field;
 
-use super::protocol::{Program, Variable};
+use super::program::Program;
 
 #[derive(Clone, Copy, Debug, PartialEq, clap::ValueEnum)]
 pub enum Abi {
@@ -21,9 +21,8 @@ pub enum Abi {
 
 /// Adds Weft's libraries to the ranks' `LD_PRELOAD`, which outranks a program's run path. They go last, so that a
 /// profiler that is preloaded too still sees the calls.
-pub fn preload(abi: Abi, environment: &mut Vec<Variable>) -> Result<()> {
-    let binary = env::current_exe().context("cannot find Weft's folder")?;
-    let lib = binary.ancestors().nth(2).context("cannot find Weft's folder")?.join("lib");
+pub fn preload(abi: Abi, program: &mut Program) -> Result<()> {
+    let lib = crate::prefix()?.join("lib");
     let (library, bindings): (_, &[_]) = match abi {
         Abi::Mpich => ("libmpi.so.12", &["libmpifort.so.12", "libmpicxx.so.12"]),
         Abi::Standard => ("libmpi_abi.so.1", &["libmpifort_abi.so.1"]),
@@ -34,11 +33,10 @@ pub fn preload(abi: Abi, environment: &mut Vec<Variable>) -> Result<()> {
         "--abi needs LD_PRELOAD, which cannot hold the blank or colon in {}: move Weft to another folder",
         lib.display()
     );
-    let earlier = environment.iter().rfind(|(name, _)| name == "LD_PRELOAD");
-    let earlier = earlier.map_or_else(|| env::var_os("LD_PRELOAD"), |(_, value)| value.clone());
+    let earlier = program.variable("LD_PRELOAD", &[]);
     let own = iter::once(&library).chain(bindings).map(|name| lib.join(name)).filter(|path| path.exists());
     let all: Vec<OsString> = earlier.into_iter().chain(own.map(Into::into)).collect();
-    environment.push(("LD_PRELOAD".into(), Some(all.join(":".as_ref()))));
+    program.environment.push(("LD_PRELOAD".into(), Some(all.join(":".as_ref()))));
     Ok(())
 }
 
@@ -54,10 +52,7 @@ pub fn warning_for_request(request: &str) -> Option<&'static str> {
 pub fn warning_for_program(program: &Program) -> Option<String> {
     /// A linker puts the names of a program's libraries near its start.
     const HEAD: u64 = 1 << 18;
-    let name = program.command.first()?;
-    let path = env::var_os("PATH").unwrap_or_default();
-    let folders = iter::once(program.folder.clone()).chain(env::split_paths(&path));
-    let file = folders.map(|folder| folder.join(name)).find(|file| file.is_file())?;
+    let (name, file) = (program.command.first()?, program.locate(&[])?);
     let mut head = Vec::with_capacity(HEAD as usize);
     File::open(file).ok()?.take(HEAD).read_to_end(&mut head).ok()?;
     let names = |library: &[u8]| {

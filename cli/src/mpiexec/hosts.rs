@@ -4,6 +4,7 @@ use std::fs::File;
 use std::io::Read;
 use std::net::Ipv6Addr;
 use std::path::Path;
+use std::sync::LazyLock;
 
 use anyhow::{Context, Result, anyhow, bail, ensure};
 
@@ -20,6 +21,17 @@ pub struct Entry {
     pub slots: u32,
 }
 
+pub fn is_this_machine(host: &str) -> bool {
+    static NAME: LazyLock<String> = LazyLock::new(|| rustix::system::uname().nodename().to_string_lossy().into_owned());
+    let short = NAME.split('.').next().unwrap_or_default();
+    ["localhost", "127.0.0.1", "::1", &NAME, short].iter().any(|name| host.eq_ignore_ascii_case(name))
+}
+
+/// What all the names of one host have in common.
+pub fn identity(host: &str) -> String {
+    if is_this_machine(host) { "localhost".into() } else { host.to_ascii_lowercase() }
+}
+
 /// Reads `a,b:2`.
 pub fn from_list(list: &str) -> Result<Vec<Entry>> {
     let items = list.split(',').filter(|item| !item.trim().is_empty());
@@ -30,10 +42,10 @@ pub fn from_list(list: &str) -> Result<Vec<Entry>> {
 
 pub fn from_file(path: &Path) -> Result<Vec<Entry>> {
     let read = || {
-        let mut text = String::new();
-        File::open(path)?.take(LARGEST_FILE + 1).read_to_string(&mut text)?;
-        ensure!(text.len() as u64 <= LARGEST_FILE, "it is larger than {} MiB", LARGEST_FILE >> 20);
-        from_text(&text)
+        let mut bytes = Vec::new();
+        File::open(path)?.take(LARGEST_FILE + 1).read_to_end(&mut bytes)?;
+        ensure!(bytes.len() as u64 <= LARGEST_FILE, "it is larger than {} MiB", LARGEST_FILE >> 20);
+        from_text(&String::from_utf8_lossy(&bytes))
     };
     read().with_context(|| format!("host file {}", path.display()))
 }
@@ -70,6 +82,8 @@ fn entry(text: &str) -> Result<Entry> {
         "`{:.80}` is not the name of a host",
         first.escape_debug().to_string()
     );
+    // ssh would take the 4 of `a,4` for the address 0.0.0.4.
+    ensure!(name.parse::<u16>().is_err(), "`{name}` is not the name of a host: write a count as `HOST:{name}`");
     let (mut name, mut most) = (name.to_owned(), None);
     for word in words {
         let (key, value) = word.split_once('=').unwrap_or((word, ""));
@@ -114,6 +128,7 @@ mod tests {
             ("a\n\nb:many", "line 3: b has `many` slots"),
             ("a slots=0", "line 1: a has `0` slots"),
             ("a 4", "line 1: cannot read `4`"),
+            ("a,4", "line 1: `4` is not the name of a host: write a count as `HOST:4`"),
             ("a:2 slots=3", "line 1: a has two counts"),
             ("-oOption", "line 1: `-oOption` is not the name"),
             ("# none", "it names no host"),

@@ -7,7 +7,7 @@ use std::time::Duration;
 
 use rustix::io::Errno;
 
-use super::supervisor::News;
+use super::news::News;
 
 /// Sends `News::Input`, and each further one after a word on the returned channel.
 pub fn relay(news: Sender<News>) -> io::Result<Sender<()>> {

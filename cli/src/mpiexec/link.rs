@@ -14,10 +14,10 @@ use std::time::{Duration, Instant};
 use anyhow::{Context, Result};
 use rustix::process::Signal;
 
+use super::news::News;
 use super::printer::Text;
 use super::protocol::{Event, GREETING, Impatient, Order, read_frame, write_frames};
-use super::supervisor::News;
-use super::{plan, signals};
+use super::{hosts, signals};
 
 pub const AGENT_FLAG: &str = "--agent";
 /// No terminal is there to answer a prompt, and none may be put between the two ends.
@@ -41,7 +41,7 @@ impl Link {
         printer: Sender<Text>,
     ) -> Result<Self> {
         let mut words = match launcher {
-            None if plan::is_this_machine(name) => Vec::new(),
+            None if hosts::is_this_machine(name) => Vec::new(),
             Some("fork") => Vec::new(),
             None | Some("ssh") => SSH.split(' ').chain([name]).map(Into::into).collect(),
             Some(command) => {

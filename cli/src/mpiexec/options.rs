@@ -1,11 +1,13 @@
 //! The command line. MPI's launchers spell long options with one dash and list programs between colons, so the words
 //! are first sorted into one list for the job and one for each program, which clap then reads.
 
+use std::env;
 use std::ffi::{OsStr, OsString};
 use std::os::unix::ffi::OsStrExt;
 use std::path::PathBuf;
 use std::time::Duration;
 
+use anyhow::anyhow;
 use clap::{Arg, Args, Command, FromArgMatches, ValueHint};
 
 use super::foreign::Abi;
@@ -50,7 +52,7 @@ pub struct JobOptions {
     pub host_timeout: Duration,
     /// End the job after this long, with status 124 [default: MPIEXEC_TIMEOUT, or never]
     #[arg(long, value_name = "SECONDS", value_parser = seconds)]
-    pub timeout: Option<Duration>,
+    timeout: Option<Duration>,
     /// How long ranks have to end after Ctrl-C or SIGTERM, before they are killed
     #[arg(long, value_name = "SECONDS", default_value = "2", value_parser = seconds)]
     pub kill_after: Duration,
@@ -63,6 +65,15 @@ pub struct JobOptions {
     /// Open MPI's own settings, which draw a warning.
     #[arg(long, hide = true, num_args = 2, aliases = ["gmca", "prtemca"], allow_hyphen_values = true)]
     pub mca: Vec<String>,
+}
+
+impl JobOptions {
+    /// `--timeout`, or else `MPIEXEC_TIMEOUT`.
+    pub fn time_limit(&self) -> anyhow::Result<Option<Duration>> {
+        let inherited = env::var("MPIEXEC_TIMEOUT").ok().filter(|text| !text.trim().is_empty());
+        let inherited = inherited.map(|text| seconds(&text).map_err(|cause| anyhow!("MPIEXEC_TIMEOUT: {cause}")));
+        self.timeout.map(Ok).or(inherited).transpose()
+    }
 }
 
 // Options for one program of the job.
@@ -180,7 +191,7 @@ fn find<'a>(definition: &'a Command, word: &OsString) -> Option<(&'a Arg, Option
         let mut names = option.get_long().into_iter().chain(option.get_all_aliases().unwrap_or_default());
         names.any(|long| long.as_bytes() == name) || option.get_short().is_some_and(|short| name == [short as u8])
     })?;
-    Some((option, value.map(|value| std::ffi::OsStr::from_bytes(value).into())))
+    Some((option, value.map(|value| OsStr::from_bytes(value).into())))
 }
 
 #[cfg(test)]

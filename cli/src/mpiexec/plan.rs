@@ -1,5 +1,6 @@
 //! Turns the command line into a plan: which rank runs what, on which host.
 
+use std::collections::{HashMap, VecDeque};
 use std::env;
 use std::ffi::{OsStr, OsString};
 use std::os::unix::ffi::OsStrExt;
@@ -8,8 +9,8 @@ use anyhow::{Context, Result, ensure};
 
 use super::hosts::{self, Entry};
 use super::options::{JobOptions, MOST_RANKS, ProgramOptions};
-use super::protocol::{Program, Variable};
-use super::slurm;
+use super::program::{Program, Variable};
+use super::{foreign, slurm};
 
 pub struct Plan {
     /// The hosts that have ranks.
@@ -38,67 +39,94 @@ impl Plan {
 pub fn make(job: &JobOptions, programs: Vec<ProgramOptions>) -> Result<Plan> {
     let origin = env::current_dir().context("cannot find the current folder")?;
     let mut plan = Plan { hosts: Vec::new(), launcher: job.launcher.clone(), programs: Vec::new(), places: Vec::new() };
-    let mut entries = vec![Entry { name: "localhost".into(), slots: job.ppn.unwrap_or(1) }];
-    let (mut turn, mut taken) = (0, 0);
-    for (program, options) in (0..).zip(programs) {
+    let mut numbers = HashMap::new();
+    let mut deck = Deck::new(vec![Entry { name: "localhost".into(), slots: 1 }], job);
+    for (index, options) in (0..).zip(programs) {
         let mut named = named_hosts(&options)?;
-        if named.is_none() && program == 0 {
+        if named.is_none() && index == 0 {
             named = slurm::allocation()?;
             plan.launcher = plan.launcher.or(named.as_ref().map(|_| slurm::LAUNCHER.into()));
         }
         if let Some(named) = named {
-            (entries, turn, taken) = (with_ppn(named, job.ppn), 0, 0);
+            deck = Deck::new(named, job);
         }
-        let ranks = options.np.map_or_else(|| entries.iter().map(|entry| u64::from(entry.slots)).sum(), u64::from);
+        let ranks = options.np.map_or_else(|| deck.slots(), u64::from);
         ensure!(plan.places.len() as u64 + ranks <= MOST_RANKS.into(), "a job has at most {MOST_RANKS} ranks");
         for _ in 0..ranks {
-            let Entry { name, slots } = &entries[turn];
-            let host = plan.hosts.iter().rposition(|known| same_host(known, name)).unwrap_or_else(|| {
-                plan.hosts.push(name.clone());
-                plan.hosts.len() - 1
+            let name = deck.deal();
+            let host = *numbers.entry(hosts::identity(&name)).or_insert_with(|| {
+                plan.hosts.push(name);
+                plan.hosts.len() as u32 - 1
             });
-            plan.places.push(Place { host: host as u32, program });
-            taken += 1;
-            if taken == *slots || job.map_by.by_host {
-                (turn, taken) = ((turn + 1) % entries.len(), 0);
-            }
+            plan.places.push(Place { host, program: index });
         }
-        let mut environment = job.genv.iter().chain(&options.env).map(variable).collect::<Result<_>>()?;
-        job.abi.map(|abi| super::foreign::preload(abi, &mut environment)).transpose()?;
-        plan.programs.push(Program {
+        let mut program = Program {
             command: options.command,
             folder: options.wdir.map_or_else(|| origin.clone(), |folder| origin.join(folder)),
             origin: origin.clone(),
-            environment,
-        });
+            environment: job.genv.iter().chain(&options.env).map(variable).collect::<Result<_>>()?,
+        };
+        job.abi.map(|abi| foreign::preload(abi, &mut program)).transpose()?;
+        plan.programs.push(program);
     }
     Ok(plan)
+}
+
+/// The slots of a list of hosts. None is dealt twice before all have been dealt.
+struct Deck {
+    all: Vec<Entry>,
+    /// What is left of them, in the order of their turns.
+    left: VecDeque<Entry>,
+    by_host: bool,
+}
+
+impl Deck {
+    /// There is at least one entry.
+    fn new(mut all: Vec<Entry>, job: &JobOptions) -> Self {
+        if job.ppn.is_some() || job.map_by.by_host {
+            all = merged(all);
+        }
+        all.iter_mut().for_each(|entry| entry.slots = job.ppn.unwrap_or(entry.slots));
+        Self { all, left: VecDeque::new(), by_host: job.map_by.by_host }
+    }
+
+    fn slots(&self) -> u64 {
+        self.all.iter().map(|entry| u64::from(entry.slots)).sum()
+    }
+
+    /// The host of the next slot.
+    fn deal(&mut self) -> String {
+        if self.left.is_empty() {
+            self.left.extend(self.all.iter().cloned());
+        }
+        let entry = &mut self.left[0];
+        let name = entry.name.clone();
+        entry.slots -= 1;
+        if entry.slots == 0 {
+            self.left.pop_front();
+        } else if self.by_host {
+            self.left.rotate_left(1);
+        }
+        name
+    }
+}
+
+/// One entry for each host, with all its slots. A scheduler's file repeats a host for each of its cores.
+fn merged(entries: Vec<Entry>) -> Vec<Entry> {
+    let (mut hosts, mut places) = (Vec::new(), HashMap::new());
+    for Entry { name, slots } in entries {
+        let place = *places.entry(hosts::identity(&name)).or_insert_with(|| {
+            hosts.push(Entry { name, slots: 0 });
+            hosts.len() - 1
+        });
+        hosts[place].slots = hosts[place].slots.saturating_add(slots);
+    }
+    hosts
 }
 
 fn named_hosts(options: &ProgramOptions) -> Result<Option<Vec<Entry>>> {
     let listed = (!options.hosts.is_empty()).then(|| hosts::from_list(&options.hosts.join(",")));
     options.hostfile.as_deref().map(hosts::from_file).or(listed).transpose()
-}
-
-fn with_ppn(mut entries: Vec<Entry>, ppn: Option<u32>) -> Vec<Entry> {
-    if let Some(slots) = ppn {
-        // A scheduler's file repeats a host for each of its cores.
-        let mut seen = std::collections::HashSet::new();
-        entries.retain(|entry| seen.insert(entry.name.to_ascii_lowercase()));
-        entries.iter_mut().for_each(|entry| entry.slots = slots);
-    }
-    entries
-}
-
-fn same_host(a: &str, b: &str) -> bool {
-    a.eq_ignore_ascii_case(b) || is_this_machine(a) && is_this_machine(b)
-}
-
-pub fn is_this_machine(host: &str) -> bool {
-    static NAME: std::sync::LazyLock<String> =
-        std::sync::LazyLock::new(|| rustix::system::uname().nodename().to_string_lossy().into_owned());
-    let short = NAME.split('.').next().unwrap_or_default();
-    ["localhost", "127.0.0.1", "::1", &NAME, short].iter().any(|name| host.eq_ignore_ascii_case(name))
 }
 
 /// Reads `NAME=VALUE`, or `NAME` for this process's value.
@@ -145,5 +173,11 @@ mod tests {
         assert_eq!(hosts_of("--hosts a:2,b:2 --map-by node x"), "abab");
         assert_eq!(hosts_of("--hosts a,b --map-by ppr:2:node:PE=4,OVERSUBSCRIBE x"), "aabb");
         assert_eq!(hosts_of("--hosts a:2,b -n 1 x : -n 2 y : -host c z"), "aabc");
+    }
+
+    #[test]
+    fn dealing_by_node_gives_each_host_one_turn_and_no_more_than_its_slots() {
+        assert_eq!(hosts_of("--hosts a,b:3 --map-by node -n 6 x"), "abbbab");
+        assert_eq!(hosts_of("--hosts a,a,b,b --map-by node x"), "abab");
     }
 }

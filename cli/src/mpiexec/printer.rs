@@ -8,8 +8,8 @@ use std::sync::mpsc::{self, Sender};
 use rustix::event::{PollFd, PollFlags, poll};
 use rustix::io::Errno;
 
+use super::news::News;
 use super::protocol::Stream;
-use super::supervisor::News;
 
 pub enum Text {
     /// A rank's output, to be acknowledged to `host`.
@@ -38,7 +38,7 @@ pub fn start(label: bool, news: Sender<News>) -> io::Result<Sender<Text>> {
                     if let Err(cause) = print(Some(rank), stream, &bytes) {
                         let _ = news.send(News::Unprintable(stream, cause));
                     }
-                    news.send(News::Printed { host })
+                    news.send(News::Printed(host))
                 }
                 Text::Note(note) => {
                     let _ = print(None, Stream::Err, format!("mpiexec: {note}\n").as_bytes());

@@ -1,9 +1,7 @@
 //! What the supervisor and an agent say to each other, and how that crosses a pipe.
 
-use std::ffi::OsString;
 use std::io::{self, Read, Write};
 use std::os::fd::AsFd;
-use std::path::PathBuf;
 use std::sync::mpsc::{Receiver, RecvTimeoutError};
 use std::time::Duration;
 
@@ -11,21 +9,11 @@ use rustix::event::{PollFd, PollFlags, poll};
 use serde::de::DeserializeOwned;
 use serde::{Deserialize, Serialize};
 
+use super::program::{Program, Variable};
+
 /// The first line from an agent. Whatever a login script prints comes before it.
 pub const GREETING: &str = concat!("weft agent ", env!("CARGO_PKG_VERSION"));
 const LARGEST_FRAME: usize = 64 << 20;
-
-/// A name, and its value or `None` to unset it.
-pub type Variable = (OsString, Option<OsString>);
-
-#[derive(Clone, Debug, Serialize, Deserialize)]
-pub struct Program {
-    pub command: Vec<OsString>,
-    pub folder: PathBuf,
-    /// Where `mpiexec` was run: the second place to look for the program.
-    pub origin: PathBuf,
-    pub environment: Vec<Variable>,
-}
 
 #[derive(Clone, Copy, Debug, PartialEq, Serialize, Deserialize, clap::ValueEnum)]
 pub enum Binding {

@@ -2,13 +2,13 @@
 
 use std::time::{Duration, Instant};
 
-use weft_core::deadlock::Detector;
+use weft_core::deadlock::{Detector, Finding};
 
 /// How long a picture waits for answers. A rank that gives none is not asleep in MPI.
 const EXPOSURE: Duration = Duration::from_millis(500);
 
 pub struct Watch {
-    pub detector: Detector,
+    detector: Detector,
     picture_due: Option<Instant>,
 }
 
@@ -20,6 +20,11 @@ pub enum Duty {
 impl Watch {
     pub fn new(size: usize) -> Self {
         Self { detector: Detector::new(size, Instant::now()), picture_due: None }
+    }
+
+    /// Takes a rank's answer.
+    pub fn hear(&mut self, rank: u32, line: &str) -> Option<Finding> {
+        self.detector.hear(rank, line, Instant::now())
     }
 
     pub fn want_picture(&mut self) -> Duty {

@@ -51,10 +51,8 @@ pub fn describe(processors: Option<&[usize]>) -> String {
 
 /// How many cores a rank needs.
 fn width(batch: &Batch) -> usize {
-    const THREADS: &str = "OMP_NUM_THREADS";
     let threads = batch.programs.iter().filter_map(|program| {
-        let set = batch.environment.iter().chain(&program.environment).rfind(|(name, _)| name == THREADS);
-        let text = set.map_or_else(|| env::var_os(THREADS), |(_, value)| value.clone())?;
+        let text = program.variable("OMP_NUM_THREADS", &batch.environment)?;
         text.to_str()?.split(',').next()?.trim().parse().ok()
     });
     batch.cpus_per_rank.or(threads.max()).unwrap_or(1).max(1) as usize

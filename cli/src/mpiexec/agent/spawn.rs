@@ -1,20 +1,20 @@
 //! Starts one rank: its program, environment, descriptors and processors.
 
-use std::ffi::OsStr;
+use std::fmt;
 use std::io::{self, PipeReader, PipeWriter};
 use std::os::fd::{AsRawFd, BorrowedFd};
 use std::os::unix::net::UnixStream;
 use std::os::unix::process::CommandExt;
-use std::path::{Path, PathBuf};
+use std::path::PathBuf;
 use std::process::{Command, Stdio};
 use std::time::Duration;
-use std::{env, fmt};
 
 use anyhow::{Context, Result, ensure};
 use rustix::process::{Pid, Resource, Signal};
 use rustix::thread::CpuSet;
+use weft_core::launch::wire::{LAUNCHER_PID, WATCH_FD};
 
-use crate::mpiexec::protocol::{Batch, Channel, Program, Stream};
+use crate::mpiexec::protocol::{Batch, Channel, Stream};
 use crate::mpiexec::signals;
 
 /// The agent's side of a running rank.
@@ -63,7 +63,7 @@ impl Group {
         let program = batch.programs.get(program as usize).context("it has no program")?;
         let (name, arguments) = program.command.split_first().context("it has no program")?;
         ensure!(program.folder.is_dir(), "there is no folder {}", program.folder.display());
-        let path = locate(name, batch, program);
+        let path = program.locate(&batch.environment).unwrap_or_else(|| name.into());
         let mut command = Command::new(&path);
         command.arg0(name).args(arguments).current_dir(&program.folder);
         for (name, value) in batch.environment.iter().chain(&program.environment) {
@@ -88,8 +88,8 @@ impl Group {
             ("PMI_SIZE", batch.size),
             ("MPI_LOCALRANKID", index as u32),
             ("MPI_LOCALNRANKS", batch.ranks.len() as u32),
-            ("WEFT_JOB_LAUNCHER_PID", std::process::id()),
-            ("WEFT_JOB_WATCH_FD", far_watch.as_raw_fd() as u32),
+            (LAUNCHER_PID, std::process::id()),
+            (WATCH_FD, far_watch.as_raw_fd() as u32),
         ] {
             command.env(name, value.to_string());
         }
@@ -138,17 +138,4 @@ fn socket_pair() -> io::Result<(UnixStream, UnixStream)> {
     let (near, far) = UnixStream::pair()?;
     near.set_write_timeout(Some(Duration::from_secs(1)))?;
     Ok((near, far))
-}
-
-/// Looks on the rank's PATH, then in its folder, then where `mpiexec` was run.
-fn locate(name: &OsStr, batch: &Batch, program: &Program) -> PathBuf {
-    let mut variables = batch.environment.iter().chain(&program.environment);
-    let path =
-        variables.rfind(|(name, _)| name == "PATH").map_or_else(|| env::var_os("PATH"), |(_, path)| path.clone());
-    let path = path.filter(|_| !name.as_encoded_bytes().contains(&b'/'));
-    let on_path = path.iter().flat_map(env::split_paths).map(|folder| program.folder.join(folder).join(name));
-    let runnable = |file: &PathBuf| file.is_file() && rustix::fs::access(file, rustix::fs::Access::EXEC_OK).is_ok();
-    let nearby = [&program.folder, &program.origin].map(|folder| folder.join(name));
-    let found = on_path.into_iter().find(runnable).or_else(|| nearby.into_iter().find(|file| file.is_file()));
-    found.unwrap_or_else(|| Path::new(name).into())
 }
