@@ -6,6 +6,8 @@ net=weft$$
 export FI_TCP_IFACE=eth0 FI_NET_IFACE=eth0 FI_SOCKETS_IFACE=eth0 FI_UDP_IFACE=eth0 UCX_NET_DEVICES=eth0
 
 clean_up() {
+    # A launcher's own side of a failure is only there.
+    [ $? = 0 ] || [ ! -s daemons.log ] || tail -n 20 daemons.log >&2
     set +e
     # Not gently: a slurmd waits for its steps, and those for a controller that may be gone.
     { ip netns pids $net-one; ip netns pids $net-two; } | while read -r pid; do
@@ -55,7 +57,7 @@ daemon() {
 await() {
     for _ in $(seq 300); do "$@" >>await.log 2>&1 && return; sleep 0.1; done
     echo "never succeeded: $*" >&2
-    tail -n 20 await.log daemons.log >&2
+    tail -n 20 await.log >&2
     return 1
 }
 
@@ -86,7 +88,7 @@ start_slurm() {
     daemon one munged --foreground --force --key-file "$here/munge-key" --socket "$here/munge-socket" \
         --pid-file "$here/munge-pid" --seed-file "$here/munge-seed"
     await test -S munge-socket
-    mkdir state tmp-one tmp-two
+    mkdir state spool-one spool-two tmp-one tmp-two
     echo CgroupPlugin=cgroup/v1 >cgroup.conf
     cat >slurm.conf <<END
 ClusterName=weft

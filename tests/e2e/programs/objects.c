@@ -1,11 +1,5 @@
 /* What the C API itself owns: handles, errors, attributes, info objects, names and sessions. Valid in both ABIs. */
-#include "check.h"
-
-static int class_of(int code) {
-    int class;
-    expect(MPI_Error_class(code, &class), MPI_SUCCESS);
-    return class;
-}
+#include "require.h"
 
 static bool mentions(int code, const char *words) {
     char text[MPI_MAX_ERROR_STRING];
@@ -22,11 +16,6 @@ static bool mentions(int code, const char *words) {
         expect(class_of(got), class);       \
         expect(mentions(got, words), true); \
     } while (0)
-
-static void return_errors(void) {
-    MPI_Comm_set_errhandler(WORLD, MPI_ERRORS_RETURN);
-    MPI_Comm_set_errhandler(MPI_COMM_SELF, MPI_ERRORS_RETURN);
-}
 
 static void bad_arguments_are_named(void) {
     int x = 0;

@@ -11,6 +11,6 @@ static inline void return_errors(void) {
 
 static inline int class_of(int code) {
     int class;
-    MPI_Error_class(code, &class);
+    expect(MPI_Error_class(code, &class), MPI_SUCCESS);
     return class;
 }

@@ -1,4 +1,4 @@
-/* Ranks as threads. Usage: threads [inside | leaves]; "inside" runs them within a rank that is a process. */
+/* Ranks as threads. Usage: threads [inside | leaves | deadlock]; "inside" runs them within a rank that is a process. */
 #include <mpi.h>
 #include <stdio.h>
 #include <stdlib.h>
@@ -63,9 +63,19 @@ static int leaves_early(void *unused) {
     return MPI_Finalize();
 }
 
+static int receives_first(void *unused) {
+    int rank;
+    (void)unused;
+    MPI_Init(NULL, NULL);
+    MPI_Comm_rank(MPI_COMM_WORLD, &rank);
+    MPI_Recv(NULL, 0, MPI_INT, 1 - rank, 0, MPI_COMM_WORLD, MPI_STATUS_IGNORE);
+    return MPI_Finalize();
+}
+
 int main(int argc, char **argv) {
     const char *how = argc > 1 ? argv[1] : "";
     if (!strcmp(how, "leaves")) return MPIX_Run_threads(3, leaves_early, NULL);
+    if (!strcmp(how, "deadlock")) return MPIX_Run_threads(2, receives_first, NULL);
     if (!strcmp(how, "inside")) MPI_Init(NULL, NULL);
     require(MPIX_Run_threads(3, rank_main, NULL) == 0);
     require(MPIX_Run_threads(4, rank_main, &(int){2}) == 42);

@@ -231,6 +231,16 @@ impl Ending {
 impl fmt::Display for Ending {
     fn fmt(&self, formatter: &mut fmt::Formatter) -> fmt::Result {
         let Self { command, status, stdout, stderr } = self;
-        write!(formatter, "{command}\nstatus {status}\n--- output\n{stdout:.6000}\n--- error\n{stderr:.6000}")
+        let (stdout, stderr) = (both_ends(stdout), both_ends(stderr));
+        write!(formatter, "{command}\nstatus {status}\n--- output\n{stdout}\n--- error\n{stderr}")
+    }
+}
+
+/// Leaves out the middle of a long text. The cause of a failure is usually at its end.
+fn both_ends(text: &str) -> String {
+    const KEPT: usize = 3000;
+    match text.char_indices().nth_back(KEPT).filter(|_| text.chars().count() > 2 * KEPT) {
+        Some((tail, _)) => format!("{text:.KEPT$}\n[...]\n{}", &text[tail..]),
+        None => text.into(),
     }
 }

@@ -1,4 +1,4 @@
-//! The C API in both ABIs, Fortran, and the ways in which other people's builds and binaries find Weft.
+//! The C API in both ABIs, Fortran, and binaries that were built for another MPI library.
 
 use std::fs;
 
@@ -101,29 +101,6 @@ fn a_program_on_another_library_gets_one_warning_with_the_remedy() {
     let open_mpi = "cc -shared -xc /dev/null -o libmpi.so.40 && echo 'int main() {}' | \
                     cc -xc - -xnone -Wl,--no-as-needed,-rpath,$PWD -L. -l:libmpi.so.40 && mpiexec ./a.out";
     Job::script(open_mpi).succeeds().says(&["linked with Open MPI", "mpicc"]);
-}
-
-#[test]
-fn cmake_finds_weft_for_c_and_fortran() {
-    let lists = format!(
-        "cmake_minimum_required(VERSION 3.12)\nproject(user C Fortran)\nfind_package(MPI 5.0 REQUIRED)\n\
-         add_executable(c {0}/lifetime.c)\ntarget_link_libraries(c MPI::MPI_C)\n\
-         add_executable(fortran {0}/module.f90)\ntarget_link_libraries(fortran MPI::MPI_Fortran)\n",
-        source("tests/e2e/programs")
-    );
-    let script = "cmake -B out && cmake --build out && mpiexec -n 2 out/c && mpiexec -n 2 out/fortran";
-    Job::script(script).file("CMakeLists.txt", &lists).succeeds().prints("2 ranks on Weft").finished(2);
-}
-
-#[test]
-fn pkg_config_gives_flags_that_build_a_program() {
-    let script = format!(
-        "cc {0}/lifetime.c $(pkg-config --cflags --libs mpi) -o c && mpiexec -n 2 ./c && \
-         gfortran {0}/module.f90 $(pkg-config --cflags --libs mpi-fort) -o fortran && mpiexec -n 2 ./fortran",
-        source("tests/e2e/programs")
-    );
-    let job = Job::script(&script).env("PKG_CONFIG_PATH", &installed("lib/pkgconfig"));
-    job.succeeds().prints("2 ranks on Weft").finished(2);
 }
 
 #[test]

@@ -89,6 +89,14 @@ fn an_abort_ends_the_job_under_every_launcher() {
 
 #[test]
 #[ignore = "needs root"]
+fn a_tiny_dev_shm_is_no_obstacle() {
+    let script =
+        r#"unshare --mount sh -ec 'mount -t tmpfs -o size=4k tiny /dev/shm; mpiexec -n 3 "$0" plain' "$PRESSURE""#;
+    Job::script(script).env("PRESSURE", &program("pressure.c")).run().finished(3);
+}
+
+#[test]
+#[ignore = "needs root"]
 fn a_host_without_sshd_is_named() {
     on_cluster("./on one mpiexec --hosts one,two $JACOBI")
         .fails(&["Connection refused", "cannot reach host two (rank 1)"]);

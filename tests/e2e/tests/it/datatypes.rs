@@ -1,3 +1,5 @@
+//! Datatypes, packing and user operations, on `programs/datatypes.c`.
+
 use weft_e2e::{SHM, pass_all_cases};
 
 #[test]

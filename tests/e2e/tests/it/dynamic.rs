@@ -1,4 +1,6 @@
-use weft_e2e::*;
+//! Spawned and connected jobs, on `programs/dynamic.c`.
+
+use weft_e2e::{Job, case, mpiexec, pass_all_cases, program, transports};
 
 #[test]
 fn jobs_spawn_connect_and_join() {

@@ -1,7 +1,7 @@
 //! Ranks that end early, and jobs under pressure: each works, or ends with the rank and the cause.
 
 use rustix::process::Signal;
-use weft_e2e::{Ending, Job, SHM, case, mpiexec, pass_checks, program, transports};
+use weft_e2e::{Ending, Job, OFI, SHM, UCX, case, eventually, mpiexec, pass_checks, program, transports};
 
 #[test]
 fn a_rank_that_is_killed_exits_or_aborts_is_named_on_every_transport() {
@@ -11,6 +11,12 @@ fn a_rank_that_is_killed_exits_or_aborts_is_named_on_every_transport() {
         fault("rank_exits").fails(&["mpiexec: rank 2 exited with status 0 without calling MPI_Finalize"]).exits(1);
         fault("rank_aborts").fails(&["mpiexec: rank 2 aborted the job with code 42"]).exits(42);
     }
+}
+
+#[test]
+fn a_job_that_fails_leaves_no_process_and_no_segment() {
+    let names = ["rank_killed", "rank_exits", "rank_aborts", "ssend_ssend", "receiver_larger", "receiver_smaller"];
+    pass_checks("faults", &names, &SHM);
 }
 
 #[test]
@@ -26,10 +32,12 @@ fn a_failure_after_finalize_lets_the_other_ranks_finish() {
 
 #[test]
 fn ranks_that_left_the_group_end_with_a_killed_mpiexec() {
-    let rank = format!("setsid {} ring & wait", program("deadlocks.c"));
+    let rank = format!("setsid {} ring 2>>log & wait", program("deadlocks.c"));
     let running = mpiexec(["-n", "6", "sh", "-c", &rank]).env("WEFT_DEADLOCK", "off").start();
     running.await_output("waiting", 6);
     running.signal(Signal::KILL);
+    let log = running.folder().join("log");
+    assert!(eventually(|| std::fs::read_to_string(&log).unwrap().contains("the launcher is gone")));
     running.wait().exits(137);
 }
 
@@ -37,6 +45,12 @@ fn ranks_that_left_the_group_end_with_a_killed_mpiexec() {
 fn a_script_may_run_one_mpi_program_after_another() {
     let twice = format!("{0} plain && {0} plain", program("pressure.c"));
     mpiexec(["-n", "3", "sh", "-c", &twice]).run().finished(6);
+}
+
+#[test]
+fn a_script_that_fails_between_two_programs_does_not_hang_those_in_the_second() {
+    let script = format!("{0} plain; [ $PMI_RANK = 0 ] && sleep 0.5 && exit 3; {0} plain", program("pressure.c"));
+    mpiexec(["-n", "3", "sh", "-c", &script]).fails(&["rank 0 exited with status 3"]).exits(3);
 }
 
 #[test]
@@ -59,6 +73,19 @@ fn signals_and_fork_disturb_nothing_on_any_transport() {
 fn floods_long_waits_and_denied_copies_stay_within_their_bounds() {
     let names = ["flood", "many_communicators", "many_regions", "idle_wait", "cancel_issend", "no_cross_memory"];
     pass_checks("faults", &names, &SHM);
+}
+
+#[test]
+fn a_flood_stays_within_its_bound_on_each_netmod() {
+    for netmod in [OFI, UCX] {
+        pass_checks("faults", &["flood"], &netmod);
+    }
+}
+
+#[test]
+fn a_limit_on_files_that_leaves_no_room_for_shared_memory_is_named() {
+    let script = format!("ulimit -f 1024; mpiexec -n 3 {} plain", program("pressure.c"));
+    Job::script(&script).fails(&["cannot make shared memory", "`ulimit -f` allows 1048576"]);
 }
 
 #[track_caller]

@@ -1,3 +1,5 @@
+//! MPI-IO, against a model and against the standard.
+
 use weft_e2e::{Job, SHM, case, installed, pass_all_cases, program, transports};
 
 #[test]

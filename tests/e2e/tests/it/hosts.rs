@@ -24,6 +24,13 @@ fn ranks_run_where_the_host_file_says_with_the_callers_folder_and_variables() {
 }
 
 #[test]
+fn a_host_file_may_have_comments_in_any_encoding_and_a_mistake_in_it_is_named() {
+    let run = |text: &str| Job::script(&format!("printf '{text}' >hosts; mpiexec -f hosts echo ran"));
+    run(r"# r\351serv\351\nlocalhost\n").succeeds().prints("ran");
+    run(r"localhost\nlocalhost:two\n").fails(&["host file hosts: line 2: localhost has `two` slots"]);
+}
+
+#[test]
 fn arguments_reach_a_remote_rank_exactly_as_typed() {
     let words = ["two words", "", "$HOME", "'\"", "a;b", "*", "\\n", "line\nbreak", "é", "-n"];
     let ending = cluster(["--hosts", "a", "printf", "<%s>"]).args(words).succeeds();

@@ -5,7 +5,8 @@ use weft_e2e::{Job, installed, mpiexec, program, source, transports};
 const SOLVED: &str = "The answer equals one rank's.";
 
 fn with_solver(script: &str) -> Job {
-    Job::script(script).env("SOLVER", &source("examples/jacobi.c")).env("TREE", &installed("")).seconds(120)
+    let job = Job::script(script).env("SOLVER", &source("examples/jacobi.c"));
+    job.env("FORTRAN", &source("tests/e2e/programs/module.f90")).env("TREE", &installed("")).seconds(120)
 }
 
 #[test]
@@ -34,16 +35,25 @@ fn the_shown_command_builds_the_program() {
 }
 
 #[test]
-fn cmake_and_pkg_config_find_weft() {
+fn cmake_finds_weft_for_c_cxx_and_fortran() {
     let project = "cmake_minimum_required(VERSION 3.13)
-        project(solver C CXX)
-        find_package(MPI REQUIRED)
-        add_executable(by-cmake $ENV{SOLVER})
-        target_link_libraries(by-cmake MPI::MPI_C m)";
-    let script = "cmake -B . && make && mpiexec -n 2 by-cmake 8 8 &&
-        cc -o by-pc $SOLVER $(PKG_CONFIG_PATH=$TREE/lib/pkgconfig pkg-config --cflags --libs weft) -lm &&
-        mpiexec -n 3 by-pc 8 8";
-    with_solver(script).file("CMakeLists.txt", project).succeeds().prints("on 2 ranks").prints("on 3 ranks");
+        project(user C CXX Fortran)
+        find_package(MPI 5.0 REQUIRED)
+        add_executable(c $ENV{SOLVER})
+        target_link_libraries(c MPI::MPI_C m)
+        add_executable(fortran $ENV{FORTRAN})
+        target_link_libraries(fortran MPI::MPI_Fortran)";
+    let script = "cmake -B out && cmake --build out && mpiexec -n 2 out/c 8 8 && mpiexec -n 2 out/fortran";
+    with_solver(script).file("CMakeLists.txt", project).succeeds().prints("on 2 ranks").finished(2);
+}
+
+#[test]
+fn pkg_config_gives_flags_that_build_a_program() {
+    let script = "set -e; export PKG_CONFIG_PATH=$TREE/lib/pkgconfig
+        for name in weft mpi; do cc -o c $SOLVER $(pkg-config --cflags --libs $name) -lm; mpiexec -n 2 ./c 8 8; done
+        gfortran -o fortran $FORTRAN $(pkg-config --cflags --libs mpi-fort)
+        mpiexec -n 2 ./fortran";
+    with_solver(script).succeeds().prints("on 2 ranks").finished(2);
 }
 
 #[test]

@@ -32,6 +32,15 @@ fn endless_input_that_no_one_reads_does_not_hold_the_job() {
 }
 
 #[test]
+fn gigabytes_of_input_arrive_and_are_not_stored_on_the_way() {
+    Job::script("head -c 2G /dev/zero | mpiexec -n 2 wc -c").succeeds().prints("2147483648");
+    let peak = "sleep 0.5; grep VmHWM /proc/$SUPERVISOR/status";
+    let relayed = Job::script(&format!("export SUPERVISOR=$$; exec mpiexec --launcher fork sh -c '{peak}' </dev/zero"));
+    let ending = relayed.succeeds();
+    assert!(ending.stdout.split_whitespace().nth(1).unwrap().parse::<u32>().unwrap() < 32 << 10, "{ending}");
+}
+
+#[test]
 fn a_closed_output_pipe_ends_the_job() {
     let job = Job::script("mpiexec -n 2 yes | head -1; exit ${PIPESTATUS[0]}");
     job.fails(&["cannot write to standard output: Broken pipe"]).exits(141);
@@ -41,6 +50,12 @@ fn a_closed_output_pipe_ends_the_job() {
 fn output_that_no_one_reads_does_not_hold_up_the_time_limit() {
     let job = Job::script("mkfifo stuck; exec 3<>stuck; mpiexec --timeout 0.3 -n 2 yes >stuck");
     job.fails(&["time limit"]).exits(124);
+}
+
+#[test]
+fn a_time_limit_that_passes_during_the_last_output_is_named() {
+    let script = "mpiexec --timeout 0.5 head -c 100000 /dev/zero | (sleep 1; wc -c); exit ${PIPESTATUS[0]}";
+    Job::script(script).fails(&["the job ran past its time limit of 500ms"]).exits(124);
 }
 
 #[test]

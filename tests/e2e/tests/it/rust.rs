@@ -1,4 +1,6 @@
-use weft_e2e::*;
+//! The Rust crate, as a crate outside this repository uses it.
+
+use weft_e2e::{Job, mpiexec, source, transports};
 
 /// The crate depends on the repository's last commit, as a user's would.
 #[test]

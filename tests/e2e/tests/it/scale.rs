@@ -20,7 +20,12 @@ fn the_program_of_the_long_run_gets_right_answers() {
 }
 
 #[test]
-fn valgrind_finds_no_error_in_the_solver() {
-    let valgrind = ["valgrind", "--quiet", "--error-exitcode=9", "--leak-check=full"];
-    mpiexec(["-n", "2"]).args(valgrind).args([&program("examples/jacobi.c"), "256", "3"]).seconds(180).succeeds();
+fn valgrind_finds_no_error_in_the_examples() {
+    let check = |leaks: &str, example: &str, sizes: [&str; 2]| {
+        let valgrind = mpiexec(["-n", "2", "valgrind", "--quiet", "--error-exitcode=9", leaks]);
+        valgrind.args([program(example).as_str()]).args(sizes).seconds(180).succeeds();
+    };
+    check("--leak-check=full", "examples/jacobi.c", ["256", "3"]);
+    // Two tables, of segments and of windows, outlive `MPI_Finalize`, and a search for leaks would report them.
+    check("--leak-check=no", "examples/stencil4d.c", ["2", "1"]);
 }

@@ -1,3 +1,5 @@
+//! One-sided communication, channels, and the kinds of memory.
+
 use weft_e2e::{Job, OFI, SHM, UCX, case, mpiexec, pass_all_cases, pass_checks, program, transports};
 
 #[test]
