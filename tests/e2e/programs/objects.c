@@ -1,20 +1,11 @@
 /* What the C API itself owns: handles, errors, attributes, info objects, names and sessions. Valid in both ABIs. */
 #include "require.h"
 
-static bool mentions(int code, const char *words) {
-    char text[MPI_MAX_ERROR_STRING];
-    int length;
-    MPI_Error_string(code, text, &length);
-    expect(length, strlen(text));
-    if (!strstr(text, words)) fprintf(stderr, "the message is: %s\n", text);
-    return strstr(text, words);
-}
-
 #define refused(call, class, words)         \
     do {                                    \
         int got = (call);                   \
         expect(class_of(got), class);       \
-        expect(mentions(got, words), true); \
+        expect(says(got, words), true);     \
     } while (0)
 
 static void bad_arguments_are_named(void) {

@@ -11,14 +11,6 @@ static MPI_Info info_with(const char *key, const char *value) {
     return info;
 }
 
-static bool says(int code, const char *phrase) {
-    char text[MPI_MAX_ERROR_STRING];
-    int length;
-    MPI_Error_string(code, text, &length);
-    if (!strstr(text, phrase)) fprintf(stderr, "the message is: %s\n", text);
-    return strstr(text, phrase);
-}
-
 static MPI_Win allocated(int count, int **cells) {
     MPI_Win window;
     MPI_Win_allocate(count * sizeof(int), sizeof(int), MPI_INFO_NULL, WORLD, cells, &window);
