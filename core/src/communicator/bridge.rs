@@ -119,7 +119,7 @@ fn by_message(process: &Process, peer: Peer, envelope: Envelope, source: Rank) -
         let (message, status) = process.wait_for(|| process.engine().probe_matched(&pattern))?;
         let mut theirs = vec![0; status.bytes];
         // SAFETY: the receive is over before the bytes are returned or dropped.
-        let room = unsafe { Buffer::from_raw(theirs.as_mut_ptr(), theirs.len()) };
+        let room = unsafe { Buffer::over(&mut theirs) };
         let receive = process.pending(process.start_receive_matched(message, &room));
         process.block_on(async { receive.await.into_result().and(send.await.into_result()) })?;
         Ok(theirs)

@@ -52,6 +52,15 @@ impl Buffer {
         Self { base, len, plan: None }
     }
 
+    /// The bytes of a slice, which it does not borrow.
+    ///
+    /// # Safety
+    /// As for [`Buffer::new`].
+    #[inline]
+    pub const unsafe fn over<T>(elements: &mut [T]) -> Self {
+        Self { base: elements.as_mut_ptr().cast(), len: size_of_val(elements), plan: None }
+    }
+
     #[inline]
     pub const fn empty() -> Self {
         Self { base: std::ptr::dangling_mut(), len: 0, plan: None }
@@ -136,7 +145,7 @@ impl Buffer {
 
     /// Copies `len` bytes at `from` in `source` to `offset` in this stream. Panics if either ends first.
     #[inline]
-    pub fn copy_part(&self, offset: usize, source: &Buffer, from: usize, len: usize) {
+    pub(crate) fn copy_part(&self, offset: usize, source: &Buffer, from: usize, len: usize) {
         self.check(offset, len);
         source.check(from, len);
         // SAFETY: the contiguous side has those bytes, by the checks and its maker's promise.

@@ -1,7 +1,6 @@
 //! The external32 representation: big-endian, with the sizes that the standard fixes. It has no padding.
 
-use super::{Basic, Buffer, Datatype, Recipe, Repr};
-use crate::reduction::wide::Quad;
+use super::{Basic, Buffer, Datatype, Recipe, Repr, x87};
 use crate::{Result, error};
 
 /// About how many native bytes are converted at a time.
@@ -21,7 +20,7 @@ impl Datatype {
 
     /// The type that the same constructors make when each basic type takes `size_of` bytes and needs no alignment:
     /// the layout that this type has in a file of another representation.
-    pub fn scaled(&self, size_of: &dyn Fn(Basic) -> Result<usize>) -> Result<Self> {
+    pub(crate) fn scaled(&self, size_of: &dyn Fn(Basic) -> Result<usize>) -> Result<Self> {
         use Recipe::*;
         let mut recipe = match (self.recipe(), self.element) {
             (None | Some(F90Integer { .. } | F90Real { .. } | F90Complex { .. }), Some(basic)) => {
@@ -62,9 +61,9 @@ impl Datatype {
     }
 
     /// How many native and how many external bytes to convert at a time: whole elements, or whole basic ones.
-    pub(crate) fn external_step(&self, about: usize) -> (usize, usize) {
+    fn external_step(&self) -> (usize, usize) {
         let unit = self.element.map_or(self, |basic| Self::basic(basic));
-        let count = (about / unit.size.max(1)).max(1);
+        let count = (STAGE_BYTES / unit.size.max(1)).max(1);
         ((count * unit.size).max(1), (count * unit.external_size()).max(1))
     }
 }
@@ -72,7 +71,7 @@ impl Datatype {
 impl Buffer {
     /// Fills `out` with the stream in external32, from the element at native byte `offset` on.
     pub fn pack_external(&self, datatype: &Datatype, mut offset: usize, out: &mut [u8]) -> Result<()> {
-        let (native, external) = datatype.external_step(STAGE_BYTES);
+        let (native, external) = datatype.external_step();
         let mut stage = vec![0; native.min(self.len() - offset)];
         for part in out.chunks_mut(external) {
             stage.truncate(self.len() - offset);
@@ -86,7 +85,7 @@ impl Buffer {
     /// Writes external32 `bytes` to the stream from the element at native byte `offset` on. Returns how many native
     /// bytes that made; a basic element that `bytes` ends inside is left out.
     pub fn unpack_external(&self, datatype: &Datatype, offset: usize, bytes: &[u8]) -> Result<usize> {
-        let (_, external) = datatype.external_step(STAGE_BYTES);
+        let (_, external) = datatype.external_step();
         let mut stage = Vec::new();
         let mut done = 0;
         for part in bytes.chunks(external) {
@@ -110,9 +109,9 @@ fn numbers(basic: Basic, direction: Direction, from: &[u8], to: &mut [u8]) -> Re
         (_, 4) => each(from, to, |bytes| u32::from_ne_bytes(bytes).to_be_bytes()),
         (_, 8) => each(from, to, |bytes| u64::from_ne_bytes(bytes).to_be_bytes()),
         (Repr::F80, _) if direction == Direction::ToExternal => {
-            each(from, to, |bytes| Quad::from_x87(u128::from_ne_bytes(bytes)).0.to_be_bytes());
+            each(from, to, |bytes| x87::to_binary128(u128::from_ne_bytes(bytes)).to_be_bytes());
         }
-        (Repr::F80, _) => each(from, to, |bytes| Quad(u128::from_be_bytes(bytes)).to_x87().to_ne_bytes()),
+        (Repr::F80, _) => each(from, to, |bytes| x87::from_binary128(u128::from_be_bytes(bytes)).to_ne_bytes()),
         _ => each(from, to, |bytes| u128::from_ne_bytes(bytes).to_be_bytes()),
     }
     Ok(())

@@ -3,6 +3,7 @@
 //! A [`Datatype`] is immutable. Making one compiles its plan of blocks and strided loops, so using one never looks at
 //! the constructors again. The rest of the core sees user memory only as a [`Buffer`], a stream of packed bytes.
 
+mod array;
 mod basic;
 mod buffer;
 mod compose;
@@ -17,16 +18,18 @@ mod signature;
 mod tests;
 mod walk;
 mod wire;
+pub(crate) mod x87;
 
 use std::fmt;
 use std::ops::Range;
 use std::sync::{Arc, LazyLock};
 
+pub use array::{Distribution, Order, Spread};
 pub use basic::Basic;
 pub(crate) use basic::{Family, Repr};
 pub use buffer::Buffer;
 pub use fortran::TypeClass;
-pub use recipe::{Distribution, Order, Recipe, Spread};
+pub use recipe::Recipe;
 pub use walk::Blocks;
 
 use crate::{Result, error};
@@ -153,7 +156,7 @@ impl Datatype {
 
     /// The one basic type that all of the data has, unless it mixes several.
     #[inline]
-    pub fn homogeneous(&self) -> Option<Basic> {
+    pub(crate) fn homogeneous(&self) -> Option<Basic> {
         self.element
     }
 

@@ -87,7 +87,7 @@ fn take_type(mut bytes: &[u8]) -> Option<Datatype> {
 
 impl Datatype {
     /// Appends this type's layout to `out`: two bytes at most for a predefined type, about a dozen for a vector.
-    pub fn serialise(&self, out: &mut Vec<u8>) {
+    pub(crate) fn serialise(&self, out: &mut Vec<u8>) {
         put(out, self.element.map_or(-1, |basic| basic as isize));
         if self.as_basic().is_none() {
             put(out, self.extent);
@@ -97,7 +97,7 @@ impl Datatype {
 
     /// Reads exactly what [`Datatype::serialise`] wrote. The result has the same layout, size, extent, true bounds and
     /// basic type; a type that mixed several becomes one of bytes. [`Datatype::span`] bounds all that it can touch.
-    pub fn deserialise(bytes: &[u8]) -> Result<Self> {
+    pub(crate) fn deserialise(bytes: &[u8]) -> Result<Self> {
         take_type(bytes).ok_or_else(|| {
             error!(Type, "a datatype from another rank is malformed, or nests more than {MAX_DEPTH} levels deep")
         })

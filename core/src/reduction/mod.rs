@@ -8,7 +8,7 @@ mod number;
 #[cfg(test)]
 mod tests;
 mod user;
-pub(crate) mod wide;
+mod wide;
 
 use std::sync::Arc;
 
@@ -174,7 +174,7 @@ enum Work {
 impl Reducer {
     /// The packed bytes that cannot be split. Never zero.
     #[inline]
-    pub fn element_size(&self) -> usize {
+    pub(crate) fn element_size(&self) -> usize {
         self.element_size
     }
 
@@ -185,7 +185,7 @@ impl Reducer {
 
     /// Whether it runs none of the user's code.
     #[inline]
-    pub fn is_builtin(&self) -> bool {
+    pub(crate) fn is_builtin(&self) -> bool {
         matches!(self.work, Work::Builtin(_))
     }
 
@@ -196,7 +196,7 @@ impl Reducer {
     }
 
     /// The name of the operation with this [`code`](Self::code).
-    pub fn name_of(code: u8) -> &'static str {
+    pub(crate) fn name_of(code: u8) -> &'static str {
         Builtin::ALL.get(usize::from(code)).map_or("a user-defined operation", |builtin| builtin.name())
     }
 

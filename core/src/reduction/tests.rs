@@ -1,9 +1,9 @@
 //! Reductions against plain arithmetic.
 
-use super::wide::{Half, Quad};
+use super::wide::Half;
 use super::*;
 use crate::Class;
-use crate::datatype::{Basic, Family, Repr};
+use crate::datatype::{Basic, Family, Repr, x87};
 
 /// The bytes of a small whole number, made without the code under test.
 fn encode(repr: Repr, value: i64) -> Vec<u8> {
@@ -146,8 +146,8 @@ fn half_precision_rounds_to_the_nearest_even() {
 fn x87_numbers_survive_binary128() {
     let number = |repr, value| u128::from_le_bytes(encode(repr, value).try_into().unwrap());
     for value in [0, 1, -3, 1000] {
-        assert_eq!(Quad::from_x87(number(Repr::F80, value)).0, number(Repr::F128, value));
-        assert_eq!(Quad(number(Repr::F128, value)).to_x87(), number(Repr::F80, value));
+        assert_eq!(x87::to_binary128(number(Repr::F80, value)), number(Repr::F128, value));
+        assert_eq!(x87::from_binary128(number(Repr::F128, value)), number(Repr::F80, value));
     }
-    assert_eq!(Quad(number(Repr::F128, 2) - 1).to_x87(), number(Repr::F80, 2));
+    assert_eq!(x87::from_binary128(number(Repr::F128, 2) - 1), number(Repr::F80, 2));
 }

@@ -53,7 +53,7 @@ impl Real for Half {
 /// IEEE binary128, computed by the compiler's run-time library.
 #[derive(Clone, Copy)]
 #[repr(transparent)]
-pub(crate) struct Quad(pub u128);
+pub(super) struct Quad(pub u128);
 
 unsafe extern "C" {
     fn __addtf3();
@@ -86,22 +86,6 @@ impl Quad {
         let magnitude = self.0 & !Self::SIGN;
         let sign = if self.0 & Self::SIGN == 0 { 1 } else { -1 };
         (magnitude <= Self::INFINITY).then_some(sign * magnitude as i128)
-    }
-
-    /// Exactly the value of an x87 number, whose upper six bytes are padding.
-    pub fn from_x87(bits: u128) -> Self {
-        Self((bits >> 64 & 0xffff) << 112 | (bits & (u64::MAX >> 1) as u128) << 49)
-    }
-
-    /// The nearest x87 number.
-    pub fn to_x87(self) -> u128 {
-        let magnitude = self.0 & !Self::SIGN;
-        let rounded = match magnitude > Self::INFINITY {
-            true => magnitude >> 49 | 1 << 62,
-            false => (magnitude + (1 << 48) - 1 + (magnitude >> 49 & 1)) >> 49,
-        };
-        let exponent = rounded >> 63;
-        (self.0 >> 127) << 79 | exponent << 64 | u128::from(exponent != 0) << 63 | rounded & (u64::MAX >> 1) as u128
     }
 }
 
@@ -146,6 +130,7 @@ pub(super) use x87::LongDouble;
 #[cfg(target_arch = "x86_64")]
 mod x87 {
     use super::{Number, Ordering, Quad, Real, asm};
+    use crate::datatype::x87::to_binary128;
 
     #[derive(Clone, Copy)]
     #[repr(transparent)]
@@ -183,5 +168,5 @@ mod x87 {
         }
     }
 
-    ordered_by!(LongDouble, |number| Quad::from_x87(number.0).rank());
+    ordered_by!(LongDouble, |number| Quad(to_binary128(number.0)).rank());
 }

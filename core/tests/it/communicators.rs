@@ -1,3 +1,5 @@
+//! Making communicators and topologies, and partitioned messages.
+
 use weft_core::communicator::Grid;
 use weft_core::{Class, Comm, Group, Likeness, Mode, Rank, Source, Tag};
 

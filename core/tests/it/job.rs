@@ -1,3 +1,5 @@
+//! Jobs of threads over real shared memory, and short ways to send and receive in them.
+
 use std::sync::mpsc;
 use std::time::Duration;
 
@@ -32,7 +34,7 @@ pub fn run(ranks: usize, settings: &[(&str, &str)], body: impl Fn(&Comm) + Copy 
 /// The test keeps the bytes alive and untouched until the operation is complete.
 pub fn over(bytes: &mut [u8]) -> Buffer {
     // SAFETY: as said above.
-    unsafe { Buffer::from_raw(bytes.as_mut_ptr(), bytes.len()) }
+    unsafe { Buffer::over(bytes) }
 }
 
 pub fn pattern(seed: usize, length: usize) -> Vec<u8> {

@@ -1,4 +1,4 @@
-//! The core over real shared memory, with ranks as threads.
+//! The core over real shared memory, with ranks as threads; files and windows on the simulator.
 
 mod communicators;
 mod deadlock;

@@ -1,3 +1,5 @@
+//! Messages for a communicator that does not exist yet, or any more.
+
 use std::sync::mpsc;
 
 use weft_core::{Mode, Rank, Source, Tag};

@@ -1,3 +1,5 @@
+//! Sends and receives: every size and mode, credit, cancelling, threads and buffers.
+
 use std::time::Duration;
 
 use weft_core::{Class, Mode, Rank, Request, Source, State, Tag};

@@ -1,6 +1,6 @@
 //! Graph topologies: one that every member knows whole, and one of which each knows its own edges.
 
-use bytemuck::{cast_slice, cast_slice_mut, pod_collect_to_vec};
+use bytemuck::{cast_slice, pod_collect_to_vec};
 
 use super::{Neighbours, Shape, Topology};
 use crate::collective::{Blocks, Collective, Operation};
@@ -117,13 +117,16 @@ impl Comm {
 
     /// Sends each member its bytes, and returns all that came, in the order of their senders.
     fn deliver(&self, mut outgoing: Vec<Vec<u8>>) -> Result<Vec<u8>> {
-        // SAFETY: each buffer is used only by a blocking collective, while its bytes are alive and otherwise untouched.
-        let over = |bytes: &mut [u8]| unsafe { Buffer::from_raw(bytes.as_mut_ptr(), bytes.len()) };
         let mut lengths: Vec<usize> = outgoing.iter().map(Vec::len).collect();
-        self.run(&Collective::Alltoall { send: None, receive: Blocks::Even(over(cast_slice_mut(&mut lengths))) })?;
+        // SAFETY: only this blocking collective uses the buffer.
+        let receive = Blocks::Even(unsafe { Buffer::over(&mut lengths) });
+        self.run(&Collective::Alltoall { send: None, receive })?;
         let mut incoming: Vec<Vec<u8>> = lengths.into_iter().map(|length| vec![0; length]).collect();
-        let listed = |blocks: &mut [Vec<u8>]| Blocks::Listed(blocks.iter_mut().map(|block| over(block)).collect());
-        self.run(&Collective::Alltoall { send: Some(listed(&mut outgoing)), receive: listed(&mut incoming) })?;
+        let [send, receive] = [&mut outgoing, &mut incoming].map(|blocks| {
+            // SAFETY: as above.
+            Blocks::Listed(blocks.iter_mut().map(|block| unsafe { Buffer::over(block) }).collect())
+        });
+        self.run(&Collective::Alltoall { send: Some(send), receive })?;
         Ok(incoming.concat())
     }
 

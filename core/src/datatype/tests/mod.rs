@@ -147,7 +147,7 @@ proptest! {
 
         native.fill(0);
         // SAFETY: the vector outlives the buffer.
-        let back = unsafe { Buffer::from_raw(native.as_mut_ptr(), native.len()) };
+        let back = unsafe { Buffer::over(&mut native) };
         prop_assert_eq!(back.unpack_external(&datatype, 0, &external).unwrap(), native.len());
         prop_assert_eq!(native, buffer.to_vec());
     }

@@ -1,3 +1,5 @@
+//! Channels: every step arrives whole, and none overruns the one before.
+
 use fastrand::Rng;
 use weft_core::window::Channel;
 use weft_core::{Class, Comm, Rank, Result};

@@ -1,3 +1,5 @@
+//! Passive-target locks.
+
 use fastrand::Rng;
 use weft_core::reduction::{Builtin, Op};
 use weft_core::window::LockKind;

@@ -14,7 +14,7 @@ const LONG: &Datatype = Datatype::basic(Basic::Long);
 /// The test keeps the cells alive and untouched until the access is complete.
 fn over(cells: &mut [i64]) -> Buffer {
     // SAFETY: as said above.
-    unsafe { Buffer::from_raw(cells.as_mut_ptr().cast(), size_of_val(cells)) }
+    unsafe { Buffer::over(cells) }
 }
 
 /// Where a window's memory comes from.

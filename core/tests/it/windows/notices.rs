@@ -1,3 +1,5 @@
+//! Notified access.
+
 use weft_core::window::{Action, Form};
 use weft_core::{Rank, Source, Tag};
 use weft_sim::{Job, seeds};

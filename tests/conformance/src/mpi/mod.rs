@@ -19,7 +19,7 @@ pub const TOPICS: &[&[Case]] =
 /// The case keeps the elements alive and untouched until the operation is complete, or the rank fails.
 fn over<T: bytemuck::Pod>(elements: &mut [T]) -> Buffer {
     // SAFETY: as said above.
-    unsafe { Buffer::from_raw(elements.as_mut_ptr().cast(), size_of_val(elements)) }
+    unsafe { Buffer::over(elements) }
 }
 
 /// Sends the pattern of this label.

@@ -6,7 +6,7 @@ use weft_sim::{End, Job, seeds};
 
 fn over(bytes: &mut [u8]) -> Buffer {
     // SAFETY: each test keeps the bytes until the operation is complete.
-    unsafe { Buffer::from_raw(bytes.as_mut_ptr(), bytes.len()) }
+    unsafe { Buffer::over(bytes) }
 }
 
 /// Rank 0 takes a message from each other rank, and returns the order in which they came.

@@ -14,7 +14,7 @@ use super::traffic::{TAGS, payload};
 /// The player keeps the elements alive and untouched until the operation is complete, or the job is broken.
 pub fn over<T>(elements: &mut [T]) -> Buffer {
     // SAFETY: as said above.
-    unsafe { Buffer::from_raw(elements.as_mut_ptr().cast(), size_of_val(elements)) }
+    unsafe { Buffer::over(elements) }
 }
 
 /// Owns a request's buffers, and checks them when it is complete.
