@@ -5,9 +5,10 @@ use std::sync::Arc;
 use super::channel::Channel;
 use super::gathering::{Gathering, Summary};
 use super::hints::Hints;
+use super::lock::Locking;
 use super::representation::staging;
 use super::view::Places;
-use super::{Data, File, Representation, View, independent};
+use super::{Data, File, Representation, State, View, independent};
 use crate::datatype::Buffer;
 use crate::{Request, Result, Status, error};
 
@@ -35,7 +36,7 @@ struct Access {
     view: Arc<View>,
     offset: u64,
     places: Places,
-    atomic: bool,
+    locking: Locking,
     hints: Hints,
     /// The data in the file's representation, unless that is the native one.
     converted: Option<Vec<u8>>,
@@ -105,7 +106,7 @@ impl File {
         let access = self.prepare(direction, position, data);
         let state = self.state();
         let is_user = matches!(state.view.representation(), Representation::User(_));
-        let may_gather = channel.size() > 1 && state.hints.gathers() && !state.atomic && !is_user;
+        let may_gather = channel.size() > 1 && state.hints.gathers() && !state.locking.atomic && !is_user;
         Ok(async move { if may_gather { run_together(&channel, access).await } else { access?.run_alone() } })
     }
 
@@ -151,9 +152,9 @@ impl File {
                 std::mem::replace(position, past(*position))
             }
         };
-        let (places, state) = (view.places(offset, len)?, self.state());
-        let (atomic, hints) = (state.atomic, state.hints);
-        Ok(Access { file: self.clone(), direction, data, view, offset, places, atomic, hints, converted })
+        let places = view.places(offset, len)?;
+        let State { locking, hints, .. } = *self.state();
+        Ok(Access { file: self.clone(), direction, data, view, offset, places, locking, hints, converted })
     }
 }
 
@@ -166,8 +167,8 @@ async fn run_together(channel: &Channel, access: Result<Access>) -> Result<usize
         return access.run_alone();
     }
     let buffer = &access.buffer();
-    let Access { direction, hints, .. } = access;
-    let gathering = Gathering { channel, storage: &access.file.0.storage, hints, direction, buffer };
+    let Access { direction, locking, hints, .. } = access;
+    let gathering = Gathering { channel, storage: &access.file.0.storage, locking, hints, direction, buffer };
     gathering.run(access.places.clone(), &all).await?;
     let len = access.places.len;
     access.finish(len)
@@ -189,7 +190,7 @@ impl Access {
     fn buffer(&mut self) -> Buffer {
         match &mut self.converted {
             // SAFETY: both callers are done with the buffer before they finish the access, which owns the bytes.
-            Some(bytes) => unsafe { Buffer::from_raw(bytes.as_mut_ptr(), bytes.len()) },
+            Some(bytes) => unsafe { Buffer::over(bytes) },
             None => self.data.buffer.clone(),
         }
     }
@@ -197,8 +198,8 @@ impl Access {
     fn run_alone(mut self) -> Result<usize> {
         let (buffer, places, storage) = (self.buffer(), self.places.clone(), &self.file.0.storage);
         let moved = match self.direction {
-            Direction::Read => independent::read(storage, places, &buffer, self.atomic)?,
-            Direction::Write => independent::write(storage, places, &buffer, self.atomic).map(|()| buffer.len())?,
+            Direction::Read => independent::read(storage, places, &buffer, self.locking)?,
+            Direction::Write => independent::write(storage, places, &buffer, self.locking).map(|()| buffer.len())?,
         };
         self.finish(moved)
     }

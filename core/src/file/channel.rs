@@ -27,7 +27,7 @@ pub(super) struct Channel {
 }
 
 /// The classes that keep their meaning when a failure is passed to other ranks.
-const CLASSES: [Class; 15] = {
+const CLASSES: [Class; 16] = {
     use Class::*;
     [
         Io,
@@ -36,6 +36,7 @@ const CLASSES: [Class; 15] = {
         Arg,
         BadFile,
         Conversion,
+        Count,
         FileExists,
         FileInUse,
         NoMem,
@@ -62,6 +63,14 @@ pub(super) fn fingerprint(text: &str) -> u32 {
     BuildHasherDefault::<DefaultHasher>::new().hash_one(text) as u32
 }
 
+/// Fails unless the ranks' values, in rank order, are all the same.
+pub(super) fn all_same<T: PartialEq>(mut values: impl Iterator<Item = T>, what: &str) -> Result<()> {
+    match values.next().and_then(|first| values.position(|value| value != first)) {
+        Some(later) => Err(error!(NotSame, "ranks 0 and {} of the file differ in {what}", later + 1)),
+        None => Ok(()),
+    }
+}
+
 /// A send or receive, with any memory that it owns. The operation is declared first, so it ends first.
 pub(super) struct Transfer<'a> {
     pending: Pending<'a>,
@@ -76,9 +85,9 @@ impl Transfer<'_> {
     }
 }
 
-fn lend(bytes: &mut Vec<u8>) -> Buffer {
+fn lend(bytes: &mut [u8]) -> Buffer {
     // SAFETY: the callers put the vector, whose memory does not move with it, into the transfer that uses the buffer.
-    unsafe { Buffer::from_raw(bytes.as_mut_ptr(), bytes.len()) }
+    unsafe { Buffer::over(bytes) }
 }
 
 impl Channel {
@@ -172,11 +181,7 @@ impl Channel {
 
     /// Fails on all ranks unless all have the same value.
     pub fn require_same<T: Pod + Send + PartialEq>(&self, outcome: Result<T>, what: &str) -> Result<()> {
-        let values = self.share(outcome)?;
-        match values.iter().position(|value| *value != values[0]) {
-            Some(other) => Err(error!(NotSame, "ranks 0 and {other} of the file differ in {what}")),
-            None => Ok(()),
-        }
+        all_same(self.share(outcome)?.iter(), what)
     }
 
     /// Rank 0 runs `work`, and every rank gets the outcome.

@@ -15,6 +15,7 @@ use bytemuck::{Pod, Zeroable};
 use super::channel::{Channel, Lane, Transfer};
 use super::coverage::Coverage;
 use super::hints::Hints;
+use super::lock::Locking;
 use super::storage::Storage;
 use super::view::Places;
 use super::{Direction, independent};
@@ -74,6 +75,7 @@ struct Piece {
 pub(super) struct Gathering<'a> {
     pub channel: &'a Channel,
     pub storage: &'a Storage,
+    pub locking: Locking,
     pub hints: Hints,
     pub direction: Direction,
     pub buffer: &'a Buffer,
@@ -247,6 +249,6 @@ impl Gathering<'_> {
         let covered = Datatype::of_blocks(coverage.blocks())?;
         // SAFETY: the coverage has only bytes of the stage, which outlives the buffer.
         let data = unsafe { Buffer::new(stage.as_mut_ptr(), 1, &covered) };
-        independent::write(self.storage, Places::of_region(offset, &covered), &data, false)
+        independent::write(self.storage, Places::of_region(offset, &covered), &data, self.locking)
     }
 }

@@ -1,10 +1,11 @@
 //! One rank's own reads and writes.
 //!
 //! Small blocks that lie close together are sieved: the region around them moves in one system call. Writing that way
-//! puts back the bytes in the gaps, so it is done only on local file systems, where every write of Weft's locks its range.
+//! puts back the bytes in the gaps, so it is done only under a lock, and only when [`Locking`] has every write take one.
 
 use super::STAGE_BYTES;
-use super::storage::{Claim, Storage};
+use super::lock::{Claim, Locking};
+use super::storage::Storage;
 use super::view::Places;
 use crate::Result;
 use crate::datatype::{Buffer, Datatype};
@@ -48,8 +49,8 @@ fn parts(mut places: Places) -> impl Iterator<Item = Result<Part>> {
 }
 
 /// Reads until the end of the file, and returns how many bytes that were.
-pub(super) fn read(storage: &Storage, places: Places, buffer: &Buffer, atomic: bool) -> Result<usize> {
-    let _lock = if atomic && places.len != 0 { storage.lock(places.span.clone(), Claim::Read)? } else { None };
+pub(super) fn read(storage: &Storage, places: Places, buffer: &Buffer, locking: Locking) -> Result<usize> {
+    let _lock = if locking.atomic && places.len != 0 { storage.lock(places.span.clone(), Claim::Read)? } else { None };
     if places.is_contiguous() || !places.ascends {
         return read_blocks(storage, places, buffer, 0);
     }
@@ -76,12 +77,13 @@ pub(super) fn read(storage: &Storage, places: Places, buffer: &Buffer, atomic: b
     Ok(total)
 }
 
-pub(super) fn write(storage: &Storage, places: Places, buffer: &Buffer, atomic: bool) -> Result<()> {
+pub(super) fn write(storage: &Storage, places: Places, buffer: &Buffer, locking: Locking) -> Result<()> {
     if places.len == 0 {
         return Ok(());
     }
+    let (atomic, may_sieve) = (locking.atomic, locking.may_sieve());
     let whole = if atomic { storage.lock(places.span.clone(), Claim::Write)? } else { None };
-    let claim = |span| if storage.is_local && !atomic { storage.lock(span, Claim::Advisory) } else { Ok(None) };
+    let claim = |span| if may_sieve && !atomic { storage.lock(span, Claim::Advisory) } else { Ok(None) };
     if places.is_contiguous() || !places.ascends {
         let _lock = claim(places.span.clone())?;
         return write_blocks(storage, places, buffer, 0);
@@ -90,7 +92,7 @@ pub(super) fn write(storage: &Storage, places: Places, buffer: &Buffer, atomic: 
     for part in parts(places) {
         let part = part?;
         let lock = claim(part.places().span)?;
-        if storage.is_local && storage.is_readable && (lock.is_some() || whole.is_some()) && part.worth_sieving() {
+        if may_sieve && storage.is_readable && (lock.is_some() || whole.is_some()) && part.worth_sieving() {
             stage.resize(part.region.true_extent() as usize, 0);
             let present = storage.read(part.offset, &mut stage)?;
             stage[present..].fill(0);

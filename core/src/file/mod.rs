@@ -9,31 +9,32 @@ mod coverage;
 mod gathering;
 mod hints;
 mod independent;
+mod lock;
 mod mode;
+mod open;
 mod pointer;
 mod representation;
 mod storage;
 mod view;
 
-use std::collections::BTreeSet;
 use std::io::SeekFrom;
-use std::path::Path;
 use std::sync::atomic::{AtomicU32, Ordering::Relaxed};
-use std::sync::{Arc, Mutex, MutexGuard, PoisonError};
+use std::sync::{Arc, Mutex, MutexGuard};
 
 pub use access::{Direction, Position};
 pub use hints::Lookup;
 pub use mode::Mode;
+pub use open::delete;
 pub use representation::{Converter, Data, Representation};
 pub use view::View;
 
-use crate::collective::Operation;
-use crate::deadlock::Purpose;
-use crate::{Class, Comm, Context, Rank, Result, error};
+use crate::process::lock;
+use crate::{Comm, Result, error};
 use channel::Channel;
 use hints::Hints;
+use lock::Locking;
 use pointer::SharedPointer;
-use storage::{Storage, failure};
+use storage::Storage;
 
 /// How much of a file is staged in memory at a time, outside collective access.
 const STAGE_BYTES: usize = 1 << 20;
@@ -56,78 +57,15 @@ struct State {
     view: Arc<View>,
     /// The individual pointer, in etypes.
     position: u64,
-    atomic: bool,
+    locking: Locking,
     hints: Hints,
     /// The outcome of a split collective access that has not been ended.
     split: Option<(Direction, usize)>,
 }
 
-/// Removes a file. Not collective.
-pub fn delete(name: &Path) -> Result<()> {
-    let path = mode::without_prefix(name);
-    std::fs::remove_file(path).map_err(|error| failure("delete", path, error))
-}
-
-/// A communicator of the same ranks. Ranks that are not in `MPI_File_open` with this one find that out here.
-fn private_copy(comm: &Comm) -> Result<Comm> {
-    let process = comm.process();
-    let announcement = comm.broadcast_bytes(Operation::FileOpen, Rank(0), process.new_context().0.to_ne_bytes().into());
-    let context = process.block_in(&Purpose::Call("MPI_File_open", comm.context()), announcement)?;
-    Ok(Comm::new(process, Context(bytemuck::pod_read_unaligned(&context)), comm.group().clone(), None, None))
-}
-
 impl File {
-    /// Collective over `comm`.
-    pub fn open(comm: &Comm, name: &Path, mode: Mode, lookup: Lookup<'_>) -> Result<Self> {
-        if comm.remote_group().is_some() {
-            return Err(error!(Comm, "a file cannot be opened on an intercommunicator"));
-        }
-        let comm = private_copy(comm)?;
-        let channel = Channel::new(&comm, 0, "MPI_File_open");
-        // The program may change its folder before it closes the file.
-        let path =
-            std::path::absolute(mode::without_prefix(name)).map_err(|_| error!(BadFile, "{name:?} is not a file name"));
-        channel.require_same(path.clone().and(mode.checked()), "the access mode")?;
-        let path = path?;
-
-        // Only rank 0 creates the file, so that exclusive creation can succeed.
-        let (mut first, mut offered) = (None, None);
-        let [size, ticket @ ..] = channel.lead(|| {
-            let size = first.insert(Storage::open(&path, mode)?).size()?;
-            let [token, place]: [u64; 2] = bytemuck::cast(SharedPointer::offer(&mut offered));
-            Ok([size, token, place])
-        })?;
-        let ticket = bytemuck::cast(ticket);
-        let storage = first.map_or_else(|| Storage::open(&path, Mode { create: false, ..mode }), Ok);
-        let memory = (!hints::wants_pointer_in_file(lookup)).then(|| SharedPointer::join(ticket)).flatten();
-        let facts = |storage: &Storage| [u8::from(storage.is_local), u8::from(memory.is_some())];
-        let facts = channel.share(storage.as_ref().map(facts).map_err(Clone::clone))?;
-        let [is_local, all_joined] = [0, 1].map(|fact| facts.iter().all(|facts| facts[fact] != 0));
-
-        let machines: BTreeSet<_> = comm.group().peers().map(|peer| comm.process().node_of(peer)).collect();
-        let hints = channel
-            .lead(|| Ok(Hints::new(is_local, machines.len(), channel.size()).updated(lookup, channel.size())))?;
-        let position = if mode.append { size } else { 0 };
-        let pointer = SharedPointer::new(ticket, memory.filter(|_| all_joined), &path, position);
-        let state = Mutex::new(State { view: Arc::default(), position, atomic: false, hints, split: None });
-        Ok(Self(Arc::new(Shared { comm, calls: 1.into(), mode, storage: storage?, pointer, state })))
-    }
-
-    /// Collective. The descriptor goes with the last clone.
-    pub fn close(&self) -> Result<()> {
-        let channel = self.channel("MPI_File_close");
-        channel.share(self.0.storage.hand_over())?;
-        channel.lead(|| {
-            self.0.pointer.remove();
-            match self.0.mode.delete_on_close.then(|| delete(&self.0.storage.path)) {
-                Some(Err(error)) if error.class() != Class::NoSuchFile => Err(error),
-                _ => Ok(()),
-            }
-        })
-    }
-
     fn state(&self) -> MutexGuard<'_, State> {
-        self.0.state.lock().unwrap_or_else(PoisonError::into_inner)
+        lock(&self.0.state)
     }
 
     /// Starts a collective call.
@@ -186,13 +124,13 @@ impl File {
     }
 
     pub fn is_atomic(&self) -> bool {
-        self.state().atomic
+        self.state().locking.atomic
     }
 
     /// Collective.
     pub fn set_atomic(&self, atomic: bool) -> Result<()> {
         self.channel("MPI_File_set_atomicity").require_same(Ok(u8::from(atomic)), "the atomicity")?;
-        self.state().atomic = atomic;
+        self.state().locking.atomic = atomic;
         Ok(())
     }
 
@@ -223,8 +161,10 @@ impl File {
     /// `at_shared_pointer`, the view starts where that was, whatever its own displacement.
     pub fn set_view(&self, view: Result<View>, at_shared_pointer: bool, lookup: Lookup<'_>) -> Result<()> {
         let channel = self.channel("MPI_File_set_view");
-        let name = |view: &View| channel::fingerprint(view.representation().name());
-        channel.require_same(view.as_ref().map(name).map_err(Clone::clone), "the data representation")?;
+        let facts = |view: &View| [channel::fingerprint(view.representation().name()), view.has_gaps().into()];
+        let facts = channel.share(view.as_ref().map(facts).map_err(Clone::clone))?;
+        channel::all_same(facts.iter().map(|[name, _]| name), "the data representation")?;
+        self.state().locking.has_gaps = facts.iter().any(|[_, has_gaps]| *has_gaps != 0);
         let old = channel.lead(|| self.0.pointer.update(|_| Ok(0)))?;
         self.update_hints(&channel, lookup)?;
         let view = if at_shared_pointer { view?.displaced(self.view().byte_offset(old)?) } else { view? };

@@ -10,7 +10,8 @@ use std::sync::OnceLock;
 
 use rustix::fs::{MemfdFlags, memfd_create};
 
-use super::storage::{Claim, Storage, failure};
+use super::lock::Claim;
+use super::storage::{Storage, failure};
 use crate::Result;
 
 /// What rank 0 tells the others, so that they find the pointer.

@@ -1,4 +1,4 @@
-//! One rank's descriptor of a file: whole reads and writes, byte-range locks, and the class of each system error.
+//! One rank's descriptor of a file: whole reads and writes, and the class of each system error.
 
 use std::fs::{self, OpenOptions};
 use std::io::{self, ErrorKind};
@@ -6,12 +6,12 @@ use std::ops::Range;
 use std::os::fd::{AsRawFd, IntoRawFd};
 use std::os::unix::fs::FileExt;
 use std::path::{Path, PathBuf};
-use std::sync::{Mutex, MutexGuard, PoisonError};
+use std::sync::Mutex;
 
 use rustix::fs::FallocateFlags;
 use rustix::io::Errno;
 
-use super::Mode;
+use super::{Mode, STAGE_BYTES};
 use crate::datatype::Buffer;
 use crate::{Class, Error, Result};
 
@@ -37,21 +37,12 @@ pub(super) fn failure(action: &str, path: &Path, error: impl Into<io::Error>) ->
 }
 
 pub(super) struct Storage {
-    file: fs::File,
+    pub file: fs::File,
     pub path: PathBuf,
     pub is_local: bool,
     pub is_readable: bool,
     /// A lock belongs to the descriptor, so this rank's threads take turns to hold one.
-    turn: Mutex<()>,
-}
-
-/// Why a range is locked, which decides whose locks are waited for.
-#[derive(Clone, Copy, PartialEq)]
-pub(super) enum Claim {
-    Read,
-    Write,
-    /// Keeps out only Weft's own writers. A program that holds a POSIX lock on the file is not made to wait for itself.
-    Advisory,
+    pub turn: Mutex<()>,
 }
 
 impl Storage {
@@ -80,7 +71,7 @@ impl Storage {
         Self { file, path: path.into(), is_local: false, is_readable: true, turn: Mutex::new(()) }
     }
 
-    fn attempt<T>(&self, action: &str, outcome: Result<T, impl Into<io::Error>>) -> Result<T> {
+    pub fn attempt<T>(&self, action: &str, outcome: Result<T, impl Into<io::Error>>) -> Result<T> {
         outcome.map_err(|error| failure(action, &self.path, error))
     }
 
@@ -148,8 +139,8 @@ impl Storage {
             // SAFETY: the bytes are in the buffer, which is this operation's to write.
             return self.read(offset, unsafe { std::slice::from_raw_parts_mut(start.add(bytes.start), bytes.len()) });
         }
-        let mut stage = vec![0; bytes.len().min(super::STAGE_BYTES)];
-        for done in (0..bytes.len()).step_by(super::STAGE_BYTES) {
+        let mut stage = vec![0; bytes.len().min(STAGE_BYTES)];
+        for done in (0..bytes.len()).step_by(STAGE_BYTES) {
             stage.truncate(bytes.len() - done);
             let got = self.read(offset + done as u64, &mut stage)?;
             buffer.unpack(bytes.start + done, &stage[..got]);
@@ -167,54 +158,12 @@ impl Storage {
             // SAFETY: the bytes are in the buffer, which nobody changes during this operation.
             return self.write(offset, unsafe { std::slice::from_raw_parts(start.add(bytes.start), bytes.len()) });
         }
-        let mut stage = vec![0; bytes.len().min(super::STAGE_BYTES)];
-        for done in (0..bytes.len()).step_by(super::STAGE_BYTES) {
+        let mut stage = vec![0; bytes.len().min(STAGE_BYTES)];
+        for done in (0..bytes.len()).step_by(STAGE_BYTES) {
             stage.truncate(bytes.len() - done);
             buffer.pack(bytes.start + done, &mut stage);
             self.write(offset + done as u64, &stage)?;
         }
         Ok(())
-    }
-
-    /// Waits for a lock on a range that is not empty. `None` if an advisory claim meets a program's own lock.
-    /// Nobody waits for another rank while holding one, so this cannot deadlock.
-    pub fn lock(&self, range: Range<u64>, claim: Claim) -> Result<Option<Lock<'_>>> {
-        let turn = self.turn.lock().unwrap_or_else(PoisonError::into_inner);
-        let kind = if claim == Claim::Read { libc::F_RDLCK } else { libc::F_WRLCK };
-        if self.control(libc::F_OFD_SETLK, kind, &range).is_err() {
-            // A lock on an open file, the kind that Weft takes, has no process.
-            let holder = self.attempt("lock", self.control(libc::F_OFD_GETLK, kind, &range))?;
-            if holder.l_pid > 0 && (claim == Claim::Advisory || holder.l_pid as u32 == std::process::id()) {
-                return Ok(None);
-            }
-            self.attempt("lock", self.control(libc::F_OFD_SETLKW, kind, &range))?;
-        }
-        Ok(Some(Lock { storage: self, range, _turn: turn }))
-    }
-
-    fn control(&self, command: i32, kind: i32, range: &Range<u64>) -> io::Result<libc::flock> {
-        let (l_start, l_len) = (range.start as i64, (range.end - range.start) as i64);
-        let mut lock = libc::flock { l_type: kind as i16, l_whence: libc::SEEK_SET as i16, l_start, l_len, l_pid: 0 };
-        // SAFETY: the descriptor is open, and these commands take a `flock`.
-        while unsafe { libc::fcntl(self.file.as_raw_fd(), command, &mut lock) } != 0 {
-            let error = io::Error::last_os_error();
-            if error.kind() != ErrorKind::Interrupted {
-                return Err(error);
-            }
-        }
-        Ok(lock)
-    }
-}
-
-pub(super) struct Lock<'a> {
-    storage: &'a Storage,
-    range: Range<u64>,
-    _turn: MutexGuard<'a, ()>,
-}
-
-impl Drop for Lock<'_> {
-    fn drop(&mut self) {
-        // If this fails, closing the file releases the lock.
-        let _ = self.storage.control(libc::F_OFD_SETLK, libc::F_UNLCK, &self.range);
     }
 }

@@ -80,6 +80,10 @@ impl View {
         self.tile.size() == 0
     }
 
+    pub(super) fn has_gaps(&self) -> bool {
+        !self.tile.is_contiguous()
+    }
+
     pub(super) fn displaced(self, displacement: u64) -> Self {
         Self { displacement, ..self }
     }
@@ -94,11 +98,7 @@ impl View {
 
     /// Where in the file the etype at `offset` starts.
     pub fn byte_offset(&self, offset: u64) -> Result<u64> {
-        if self.tile.size() == 0 { Ok(self.displacement) } else { Ok(self.first_byte(&self.places(offset, 1)?)) }
-    }
-
-    fn first_byte(&self, places: &Places) -> u64 {
-        self.displacement + places.blocks.clone().peek().unwrap_or(0) as u64
+        Ok(self.displacement + self.places(offset, 1)?.blocks.peek().unwrap_or(0) as u64)
     }
 
     /// Where the `len` bytes of the stream from etype `offset` on lie. A view without data has no such places.
@@ -127,7 +127,7 @@ impl View {
 
     /// How many bytes of the stream lie before byte `end` of the file.
     fn stream_before(&self, end: u64) -> usize {
-        if self.tile.size() == 0 {
+        if self.is_empty() {
             return 0;
         }
         let tiles = end.saturating_sub(self.displacement).div_ceil(self.tile.extent() as u64);

@@ -1,11 +1,16 @@
-//! Gathered file access on the simulator, where messages take every legal order and sends may wait for their receives.
+//! Files on the simulator, where messages take every legal order and sends may wait for their receives.
 
+use std::os::fd::AsRawFd;
 use std::os::unix::fs::FileExt;
+use std::sync::mpsc;
+use std::time::Duration;
 
-use weft_core::datatype::{Basic, Buffer, Datatype};
+use weft_core::datatype::{Basic, Datatype};
 use weft_core::file::{Data, Direction, File, Mode, Position, Representation, View};
 use weft_core::{Comm, Result};
 use weft_sim::{Job, seeds};
+
+use crate::job::over;
 
 const BYTE: &Datatype = Datatype::basic(Basic::Byte);
 const BLOCKS: usize = 6;
@@ -25,8 +30,7 @@ fn offset(rank: usize, ranks: usize, position: usize) -> usize {
 }
 
 fn data(bytes: &mut [u8]) -> Data {
-    // SAFETY: the test waits for each access before it touches the bytes again.
-    Data { buffer: unsafe { Buffer::from_raw(bytes.as_mut_ptr(), bytes.len()) }, datatype: BYTE.clone(), address: 0 }
+    Data { buffer: over(bytes), datatype: BYTE.clone(), address: 0 }
 }
 
 /// Two writes under way at once, then one read.
@@ -74,4 +78,45 @@ fn gathered_accesses_that_overlap_and_leave_holes_reach_their_places() {
             assert_eq!(actual, expected, "seed {seed}, tile {tile}");
         }
     }
+}
+
+/// Whether rank 0's contiguous write waits for a lock like that of a sieved write. The ranks open the file `together` or
+/// each alone, and rank 1 sets views with these extents for one byte, in turn.
+fn write_waits_for_a_sieve(together: bool, extents: &[isize], patience: Duration) -> bool {
+    let (sieve, path) = tempfile::NamedTempFile::new_in("/dev/shm").unwrap().into_parts();
+    let range = libc::flock { l_type: libc::F_WRLCK as i16, l_whence: 0, l_start: 0, l_len: 100, l_pid: 0 };
+    // SAFETY: the descriptor is open, and the command takes a `flock`.
+    assert_eq!(unsafe { libc::fcntl(sieve.as_raw_fd(), libc::F_OFD_SETLK, &range) }, 0);
+    let (report, reports) = mpsc::channel();
+    std::thread::scope(|scope| {
+        scope.spawn(|| {
+            Job::plain(0, vec![0, 0]).run(|world| {
+                let comm = world.split(Some(if together { 0 } else { world.rank().0.into() }), 0)?.unwrap();
+                let file = File::open(&comm, &path, Mode { write: true, ..Mode::default() }, &|_| None)?;
+                for extent in extents {
+                    let tile = BYTE.resized(0, if world.rank().0 == 1 { *extent } else { 1 })?;
+                    file.set_view(View::new(0, BYTE, &tile, Representation::Native), false, &|_| None)?;
+                }
+                if world.rank().0 == 0 {
+                    report.send(()).unwrap();
+                    file.access(Direction::Write, Position::At(0), data(&mut [7; 64]))?;
+                    report.send(()).unwrap();
+                }
+                file.close()
+            })
+        });
+        reports.recv_timeout(Duration::from_secs(60)).expect("the write begins");
+        let waited = reports.recv_timeout(patience).is_err();
+        drop(sieve);
+        waited
+    })
+}
+
+#[test]
+fn a_contiguous_write_takes_a_lock_only_if_another_rank_may_sieve() {
+    let (briefly, long) = (Duration::from_millis(100), Duration::from_secs(60));
+    assert!(write_waits_for_a_sieve(true, &[2], briefly), "rank 1's view has gaps");
+    assert!(write_waits_for_a_sieve(false, &[], briefly), "rank 1's view is not known");
+    assert!(!write_waits_for_a_sieve(true, &[], long), "no view was set");
+    assert!(!write_waits_for_a_sieve(true, &[2, 1], long), "no view has gaps any more");
 }
