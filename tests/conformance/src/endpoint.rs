@@ -182,8 +182,10 @@ impl Endpoint<'_> {
                     if ready(self)? {
                         break;
                     }
-                    let woken = venue.sleep_on(descriptor, patience);
-                    ensure!(woken, "the descriptor stayed unreadable for {patience:?} while {what} was awaited");
+                    // A sleeper gives up before the ranks that wait for it, so that the failure names the cause.
+                    let limit = patience * 3 / 4;
+                    let woken = venue.sleep_on(descriptor, limit);
+                    ensure!(woken, "the descriptor stayed unreadable for {limit:?} while {what} was awaited");
                     self.fruitless_polls = 0;
                     self.poll()?;
                 }
@@ -271,21 +273,27 @@ impl Endpoint<'_> {
         self.drain()
     }
 
-    /// Repeats a put, get, atomic or flush while it is busy.
-    pub fn start(
+    /// Repeats a put, get, atomic or flush while it is busy. False if it was refused.
+    pub fn try_start(
         &mut self,
         what: &str,
         token: u64,
         mut call: impl FnMut(&mut Instance) -> Verdict<Outcome>,
-    ) -> Verdict {
+    ) -> Verdict<bool> {
+        let mut outcome = Outcome::Busy;
         self.until(format_args!("the end of \"busy\" for {what}"), |end| {
-            let outcome = call(&mut end.backend)?;
-            ensure!(Rule::Claims => outcome != Outcome::Refused, "{what} was refused, so nothing can be proved of it");
+            outcome = call(&mut end.backend)?;
             if outcome == Outcome::Started {
                 end.heard.in_flight.insert(token);
             }
             Ok(outcome != Outcome::Busy)
-        })
+        })?;
+        Ok(outcome != Outcome::Refused)
+    }
+
+    /// Like [`Endpoint::try_start`], but a refusal skips the case.
+    pub fn start(&mut self, what: &str, token: u64, call: impl FnMut(&mut Instance) -> Verdict<Outcome>) -> Verdict {
+        if self.try_start(what, token, call)? { Ok(()) } else { Err(self.stage.refused(what)) }
     }
 
     /// Waits until all that [`Endpoint::start`] began is complete.

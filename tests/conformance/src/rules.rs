@@ -23,7 +23,7 @@ macro_rules! rules {
 
 rules! {
     Open "open" "`open` succeeds on a usable machine, and gives every rank of a job the same limits and features."
-    Claims "claims" "Each claimed group has all its calls, and they work for ordinary memory and peers."
+    Claims "claims" "Each claimed group has all its calls, and does not refuse ordinary memory, segments or teams."
     Threads "threads" "Any one thread at a time may call a backend, and one process may hold several ranks."
     Whole "whole" "A message of any length from 1 to `max_message` arrives with exactly its bytes."
     Order "order" "Messages from one rank to another arrive once each, in the order of their commits."

@@ -12,7 +12,7 @@ use weft_backend::settings::Settings;
 use weft_backend::{Key, Peer};
 use weft_core::launch::Launcher;
 
-use crate::case::Verdict;
+use crate::case::{Verdict, Violation};
 
 /// Where ranks run: as processes, or in a simulation.
 pub trait Venue {
@@ -34,6 +34,10 @@ pub trait Venue {
 
     /// Runs `work` on another thread, where there can be one.
     fn on_another_thread(&self, work: &mut (dyn FnMut() + Send));
+
+    /// The backend has refused a peer, as it may, so the case is skipped unless it has already failed. This rank leaves
+    /// next, and what the others make of that does not count.
+    fn skip(&self, why: &str);
 
     /// Ends this rank as `SIGKILL` does. If it returns, nothing that the rank does has any effect.
     fn die(&self);
@@ -84,6 +88,13 @@ impl<'a> Stage<'a> {
     pub fn others(&self) -> impl Iterator<Item = u32> + use<> {
         let rank = self.rank;
         (0..self.size).filter(move |other| *other != rank)
+    }
+
+    /// Ends a case that cannot go on, because the backend refused `what` for a peer.
+    pub fn refused(&self, what: &str) -> Violation {
+        let why = format!("the backend refused {what} between two ranks of this machine");
+        self.venue.skip(&why);
+        why.into()
     }
 
     /// Waits for all ranks, and calls no backend meanwhile.

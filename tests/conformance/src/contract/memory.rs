@@ -99,7 +99,8 @@ impl Endpoint<'_> {
 
     fn flush(&mut self) -> Verdict {
         let (peer, token) = (self.peer(1)?, u64::MAX);
-        self.start("a flush", token, |backend| Ok(backend.flush(peer, token)?))?;
+        let taken = self.try_start("a flush", token, |backend| Ok(backend.flush(peer, token)?))?;
+        ensure!(Rule::Flush => taken, "a flush was refused, though a put to that peer was taken");
         self.complete("a flush")
     }
 }

@@ -27,6 +27,11 @@ pub struct Segment {
 }
 
 impl Segment {
+    fn new(call: &str, base: NonNull<u8>, length: usize) -> Verdict<Self> {
+        ensure!(Rule::Segments => base.addr().get().is_multiple_of(PAGE), "`{call}` gave the address {base:p}");
+        Ok(Self { base, length })
+    }
+
     /// The cases let ranks meet between one's writing and another's use.
     fn bytes(&mut self) -> &mut [u8] {
         // SAFETY: it is mapped until `unmap` takes it, and no other rank uses it meanwhile.
@@ -34,17 +39,13 @@ impl Segment {
     }
 }
 
-fn granted(call: &str, base: Option<NonNull<u8>>, length: usize) -> Verdict<Segment> {
-    let base = base.ok_or(Violation { rule: Some(Rule::Claims), seen: format!("`{call}` refused {length} bytes") })?;
-    ensure!(Rule::Segments => base.addr().get().is_multiple_of(PAGE), "`{call}` gave the address {base:p}");
-    Ok(Segment { base, length })
-}
-
 impl Endpoint<'_> {
     /// Returns the segment and its name.
     pub fn create_segment(&mut self, length: usize) -> Verdict<(Segment, Vec<u8>)> {
         let mut name = Vec::new();
-        Ok((granted("create_segment", self.backend.create_segment(length, &mut name)?, length)?, name))
+        let refused = Violation { rule: Some(Rule::Claims), seen: format!("`create_segment` refused {length} bytes") };
+        let base = self.backend.create_segment(length, &mut name)?.ok_or(refused)?;
+        Ok((Segment::new("create_segment", base, length)?, name))
     }
 
     /// Rank 0 creates a segment, and rank 1 maps it.
@@ -54,7 +55,10 @@ impl Endpoint<'_> {
         let peer = self.peer(0)?;
         let segment = match created {
             Some((segment, _)) => segment,
-            None => granted("map_segment", self.backend.map_segment(peer, &names[0], length)?, length)?,
+            None => {
+                let base = self.backend.map_segment(peer, &names[0], length)?;
+                Segment::new("map_segment", base.ok_or_else(|| self.stage.refused("to map a segment"))?, length)?
+            }
         };
         self.meet().map(|()| segment)
     }

@@ -22,6 +22,9 @@ const FAILURE: &str = "failure";
 const FEATURES: &str = "features";
 const UNLOADABLE: &str = "unloadable";
 
+/// The first line of a failure names its rule, or is this: the case could not be run to its end, through no fault.
+const SKIPPED: &str = "skipped";
+
 /// The file that a rank leaves when it has played its part, or is about to die as the case demands.
 fn farewell(rank: u32) -> String {
     format!("ended-{rank}")

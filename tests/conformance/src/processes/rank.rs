@@ -20,7 +20,7 @@ use weft_core::launch::Launcher;
 use super::*;
 use crate::case::Verdict;
 use crate::stage::Stage;
-use crate::{Venue, Violation, cases};
+use crate::{Rule, Venue, Violation, cases};
 
 const NAP: Duration = Duration::from_micros(100);
 
@@ -75,13 +75,16 @@ pub fn serve(find: impl FnOnce(&Settings) -> Result<Plugin, String>) {
 }
 
 impl Seat {
-    /// Records a failure, unless another came first. The link makes the file appear whole.
-    fn testify(&self, Violation { rule, seen }: &Violation) {
-        let (draft, rule) = (self.folder.join(format!("{FAILURE}-{}", self.rank)), rule.map_or("", |rule| rule.name()));
+    /// Records how the case ends, unless something else came first. The link makes the file appear whole.
+    fn record(&self, heading: &str, text: &str) {
+        let draft = self.folder.join(format!("{FAILURE}-{}", self.rank));
         if let Ok(mut file) = File::create_new(&draft) {
-            let written = write!(file, "{rule}\nrank {}: {seen}", self.rank);
-            let _ = written.and_then(|()| fs::hard_link(draft, self.folder.join(FAILURE)));
+            let _ = write!(file, "{heading}\n{text}").and_then(|()| fs::hard_link(draft, self.folder.join(FAILURE)));
         }
+    }
+
+    fn testify(&self, Violation { rule, seen }: &Violation) {
+        self.record(rule.map_or("", Rule::name), &format!("rank {}: {seen}", self.rank));
     }
 
     fn take_leave(&self) {
@@ -123,6 +126,10 @@ impl Venue for Seat {
 
     fn on_another_thread(&self, work: &mut (dyn FnMut() + Send)) {
         thread::scope(|scope| _ = scope.spawn(work));
+    }
+
+    fn skip(&self, why: &str) {
+        self.record(SKIPPED, why);
     }
 
     fn die(&self) {

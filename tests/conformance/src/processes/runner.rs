@@ -61,14 +61,18 @@ impl Suite {
         }
     }
 
-    /// Runs one case. If the features are not known, none is skipped.
+    /// Runs one case. If the features are not known, it is run whatever it needs.
     pub fn run(&self, case: &Case, features: Option<u32>) -> io::Result<Ending> {
         let lacking = case.needs & !features.unwrap_or(!0);
         if let Some((_, name)) = FEATURE_NAMES.iter().find(|(bit, _)| lacking & bit != 0) {
             return Ok(Ending::Skipped(format!("the backend does not claim {name}")));
         }
         let mut job = self.start(case.name, case.ranks, case.settings, features.unwrap_or(0))?;
-        let Some((rule, seen)) = job.watch(self.time_limit)? else { return Ok(Ending::Passed) };
+        let Some((heading, seen)) = job.watch(self.time_limit)? else { return Ok(Ending::Passed) };
+        if heading == SKIPPED {
+            return Ok(Ending::Skipped(seen));
+        }
+        let rule = Rule::ALL.iter().copied().find(|rule| rule.name() == heading);
         let output = job.read(OUTPUT).unwrap_or_default();
         let lines: Vec<&str> = output.lines().filter(|line| !line.is_empty()).collect();
         let output = lines[lines.len().saturating_sub(LINES_SHOWN)..].join("\n");
@@ -100,8 +104,8 @@ impl Job {
         Some(String::from_utf8_lossy(&fs::read(self.folder.path().join(file)).ok()?).into_owned())
     }
 
-    /// Waits for the ranks. Returns what went wrong first, and the rule if a rank named one.
-    fn watch(&mut self, limit: Duration) -> io::Result<Option<(Option<Rule>, String)>> {
+    /// Waits for the ranks. Returns what went wrong first, after the heading that a rank gave it, if any.
+    fn watch(&mut self, limit: Duration) -> io::Result<Option<(String, String)>> {
         let began = Instant::now();
         loop {
             // What a rank reports may only follow from another's crash, so that is looked for afterwards, and wins.
@@ -110,14 +114,12 @@ impl Job {
             let ended = || (0..).zip(&statuses).filter_map(|(rank, status)| Some((rank, (*status)?)));
             let crash = ended().find_map(|(rank, status)| self.crash(rank, status));
             match (crash, reported.as_ref().and_then(|text| text.split_once('\n'))) {
-                (Some(crash), _) => return Ok(Some((None, crash))),
-                (None, Some((rule, seen))) => {
-                    return Ok(Some((Rule::ALL.iter().copied().find(|known| known.name() == rule), seen.into())));
-                }
+                (Some(crash), _) => return Ok(Some((String::new(), crash))),
+                (None, Some((heading, seen))) => return Ok(Some((heading.into(), seen.into()))),
                 (None, None) if ended().count() == statuses.len() && self.read(FAILURE).is_none() => return Ok(None),
                 (None, None) if began.elapsed() > limit => {
                     let late = name_ranks((0..).zip(&statuses).filter(|(_, it)| it.is_none()).map(|(rank, _)| rank));
-                    return Ok(Some((None, format!("{late} had not ended after {limit:?}"))));
+                    return Ok(Some((String::new(), format!("{late} had not ended after {limit:?}"))));
                 }
                 (None, None) => std::thread::sleep(Duration::from_millis(2)),
             }

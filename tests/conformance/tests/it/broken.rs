@@ -22,6 +22,7 @@ const FLAWS: &[(&str, &str, &str)] = &[
     ("gets-one-page", "gets-unaligned", "after a get of 4097 bytes"),
     ("puts-whole-words", "puts-unaligned", "after a put of"),
     ("flushes-nothing", "flush-then-message", "and a flush"),
+    ("refuses-flushes", "flush-then-message", "a flush was refused"),
     ("cuts-tokens", "many-in-flight", "was not in flight"),
     ("adds-32-bits", "atomics/each-operation", "add of"),
     ("adds-in-two-steps", "atomics/contention", "twice"),
@@ -57,6 +58,17 @@ fn the_same_backend_without_a_flaw_passes() {
         match suite.run(case, features).unwrap() {
             Ending::Passed => {}
             Ending::Skipped(_) if case.name.contains("atomics") => {}
+            ending => panic!("{}: {ending:?}", case.name),
+        }
+    }
+}
+
+#[test]
+fn a_refusal_of_a_peer_skips_the_case_and_is_named() {
+    let suite = suite("refuses-peers", 60);
+    for case in cases().iter().filter(|case| case.name.contains("/memory/") || case.name.contains("/segments/")) {
+        match suite.run(case, None).unwrap() {
+            Ending::Skipped(why) if why.starts_with("the backend refused ") => {}
             ending => panic!("{}: {ending:?}", case.name),
         }
     }

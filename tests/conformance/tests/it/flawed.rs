@@ -179,6 +179,9 @@ impl Backend for Flawed {
     }
 
     unsafe fn put(&mut self, transfer: &Transfer) -> Result<Outcome> {
+        if has("refuses-peers") {
+            return Ok(Outcome::Refused);
+        }
         if has("flushes-nothing") {
             // SAFETY: the caller's promise.
             let bytes = unsafe { std::slice::from_raw_parts(transfer.local, transfer.length) }.to_vec();
@@ -192,6 +195,9 @@ impl Backend for Flawed {
     }
 
     unsafe fn get(&mut self, transfer: &Transfer) -> Result<Outcome> {
+        if has("refuses-peers") {
+            return Ok(Outcome::Refused);
+        }
         let length = if has("gets-one-page") { transfer.length.min(4096) } else { transfer.length };
         // SAFETY: the caller's promise is the same.
         let outcome = unsafe { self.shm.get(&Transfer { length, ..*transfer }) }?;
@@ -199,7 +205,7 @@ impl Backend for Flawed {
     }
 
     fn flush(&mut self, peer: Peer, token: u64) -> Result<Outcome> {
-        Ok(self.shm.flush(peer, token)?)
+        Ok(if has("refuses-flushes") { Outcome::Refused } else { self.shm.flush(peer, token)? })
     }
 
     unsafe fn fetch_and_op(&mut self, atomic: &Atomic) -> Result<Outcome> {
@@ -224,7 +230,7 @@ impl Backend for Flawed {
     }
 
     fn map_segment(&mut self, peer: Peer, name: &[u8], length: usize) -> Result<Option<NonNull<u8>>> {
-        Ok(self.shm.map_segment(peer, name, length)?)
+        Ok(if has("refuses-peers") { None } else { self.shm.map_segment(peer, name, length)? })
     }
 
     unsafe fn unmap_segment(&mut self, base: NonNull<u8>, length: usize) -> Result<()> {

@@ -45,6 +45,10 @@ impl Venue for Simulation {
         work();
     }
 
+    fn skip(&self, why: &str) {
+        panic!("{why}, though it was set to refuse nothing");
+    }
+
     fn die(&self) {
         rank::die();
     }

@@ -21,7 +21,14 @@ fn every_transport_conforms() {
     for transport in transports() {
         let ending = script("weft conform ${WEFT_NETMOD:-shm} --seed 1 --timeout 60").over(&transport).succeeds();
         assert!(matches!(totals(&ending)[..], [(25..), 0, _]), "{ending}");
+        assert!(!ending.stdout.contains("refused") || ending.stdout.contains("cases on shm"), "{ending}");
     }
+}
+
+#[test]
+fn shm_without_one_copy_reads_reports_the_refusal_and_conforms() {
+    let ending = script("WEFT_SHM_ONE_COPY=off weft conform shm contract/memory rendezvous --seed 1").succeeds();
+    ending.prints("skipped: the backend refused a get").prints("2 passed, 0 failed, 5 skipped");
 }
 
 #[test]
