@@ -65,16 +65,23 @@ pub trait Backend: Sized + Send + 'static {
     /// next call is `commit`.
     fn reserve(&mut self, peer: Peer, length: usize) -> Result<Option<&mut [u8]>>;
 
-    /// A fast path of `reserve` that neither fails nor panics, tried first. `None` goes on to `reserve`.
-    #[doc(hidden)]
-    #[inline(always)]
-    fn reserve_at_once(&mut self, peer: Peer, length: usize) -> Option<&mut [u8]> {
-        None
-    }
-
     /// Sends the first `length` bytes of the loan, at least one. `Done` promises that they arrive even if this rank
     /// makes no further call. Otherwise answer `Started`, and report [`Events::drained`] when that has become true.
     fn commit(&mut self, peer: Peer, length: usize) -> Result<Outcome>;
+
+    /// A fast path of `reserve` and `commit` that neither fails nor panics. False has done nothing.
+    #[doc(hidden)]
+    #[inline(always)]
+    fn send_at_once(&mut self, peer: Peer, head: &[u8; table::HEAD], body: &[u8]) -> bool {
+        false
+    }
+
+    /// A fast path of `poll` that neither fails nor panics. False goes on to `poll`.
+    #[doc(hidden)]
+    #[inline(always)]
+    fn poll_at_once(&mut self, events: &mut Events<'_>) -> bool {
+        false
+    }
 
     /// Makes progress, and reports a bounded number of events.
     fn poll(&mut self, events: &mut Events<'_>) -> Result<()>;

@@ -68,6 +68,7 @@ pub const fn table<B: Backend>() -> Table {
         team_start: Some(team_start::<B>),
         team_test: Some(team_test::<B>),
         team_destroy: Some(team_destroy::<B>),
+        send: Some(send::<B>),
     }
 }
 
@@ -135,15 +136,40 @@ unsafe extern "C" fn close<B: Backend>(state: *mut c_void) {
 }
 
 /// Apart from the rest, the fast path needs no stack frame.
-unsafe extern "C" fn reserve<B: Backend>(state: *mut c_void, peer: Peer, length: usize, room: *mut *mut u8) -> Status {
+unsafe extern "C" fn send<B: Backend>(
+    state: *mut c_void,
+    peer: Peer,
+    head: *const u8,
+    body: *const u8,
+    length: usize,
+) -> Status {
     // SAFETY: the table's contract.
     unsafe {
-        match (*state.cast::<State<B>>()).backend.reserve_at_once(peer, length) {
-            Some(lent) if lent.len() >= length => room.write(lent.as_mut_ptr()),
-            _ => return reserve_in_general::<B>(state, peer, length, room),
+        match (*state.cast::<State<B>>()).backend.send_at_once(peer, &*head.cast(), slice::from_raw_parts(body, length)) {
+            true => DONE,
+            false => send_in_general::<B>(state, peer, head, body, length),
         }
     }
-    DONE
+}
+
+unsafe extern "C" fn poll<B: Backend>(state: *mut c_void, sink: *const Sink, context: *mut c_void) -> Status {
+    // SAFETY: the table's contract.
+    unsafe {
+        // With its address taken it waits on the stack, which is cheaper than two saved registers.
+        let mut events = Events { sink: &*sink, context };
+        match (*state.cast::<State<B>>()).backend.poll_at_once(&mut events) {
+            true => DONE,
+            false => poll_in_general::<B>(state, &mut events),
+        }
+    }
+}
+
+#[inline(always)]
+fn borrow<B: Backend>(backend: &mut B, peer: Peer, length: usize) -> Result<Option<&mut [u8]>> {
+    match backend.reserve(peer, length)? {
+        Some(lent) if lent.len() < length => Err("`reserve` lent fewer bytes than were asked for".into()),
+        lent => Ok(lent),
+    }
 }
 
 /// Defines entries whose bodies see the backend and an empty scratch vector, under the names given first.
@@ -167,21 +193,23 @@ entries! { backend, scratch;
     fn connect(peer: Peer, address: *const u8, length: usize, key: *const Key) {
         backend.connect(peer, slice::from_raw_parts(address, length), *key).map(|()| DONE)
     }
-    fn reserve_in_general(peer: Peer, length: usize, room: *mut *mut u8) {
-        match backend.reserve(peer, length)? {
-            Some(lent) if lent.len() < length => Err("`reserve` lent fewer bytes than were asked for".into()),
-            Some(lent) => {
-                room.write(lent.as_mut_ptr());
-                Ok(DONE)
-            }
-            None => Ok(BUSY),
-        }
+    fn reserve(peer: Peer, length: usize, room: *mut *mut u8) {
+        let Some(lent) = borrow(backend, peer, length)? else { return Ok(BUSY) };
+        room.write(lent.as_mut_ptr());
+        Ok(DONE)
+    }
+    fn send_in_general(peer: Peer, head: *const u8, body: *const u8, length: usize) {
+        let Some(lent) = borrow(backend, peer, HEAD + length)? else { return Ok(BUSY) };
+        // The head goes last: it may share a cache line with a flag that the receiver is reading.
+        lent.as_mut_ptr().add(HEAD).copy_from_nonoverlapping(body, length);
+        lent.as_mut_ptr().copy_from_nonoverlapping(head, HEAD);
+        Ok(backend.commit(peer, HEAD + length)? as Status)
     }
     fn commit(peer: Peer, length: usize) {
         Ok(backend.commit(peer, length)? as Status)
     }
-    fn poll(sink: *const Sink, context: *mut c_void) {
-        backend.poll(&mut Events { sink: &*sink, context }).map(|()| DONE)
+    fn poll_in_general(events: &mut Events<'_>) {
+        backend.poll(events).map(|()| DONE)
     }
     fn arm(descriptor: *mut c_int) {
         Ok(match backend.arm()? {

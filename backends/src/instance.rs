@@ -159,7 +159,7 @@ impl Instance {
     }
 
     #[inline]
-    fn done(&self, status: Status) -> Result<()> {
+    pub fn done(&self, status: Status) -> Result<()> {
         if status == DONE { Ok(()) } else { Err(self.backstage.failure()) }
     }
 
@@ -197,10 +197,60 @@ impl Instance {
         }
     }
 
+    /// Sends a head and a body as one message. [`Instance::sent`] explains any answer but `DONE`.
+    ///
+    /// # Safety
+    /// There are `HEAD` bytes at `head`, and `length` at `body`, which is not null.
+    #[inline(always)]
+    pub unsafe fn send(&mut self, peer: Peer, head: *const u8, body: *const u8, length: usize) -> Status {
+        // SAFETY: as in `call`, by the caller's promise.
+        unsafe {
+            match self.table.send {
+                Some(entry) => entry(self.state, peer, head, body, length),
+                None => self.send_by_loan(peer, head, body, length),
+            }
+        }
+    }
+
+    /// What `commit` would have answered, or `None` for "busy".
+    pub fn sent(&self, status: Status) -> Result<Option<bool>> {
+        match status {
+            DONE | STARTED => Ok(Some(status == DONE)),
+            BUSY => Ok(None),
+            _ => Err(self.backstage.failure()),
+        }
+    }
+
+    /// # Safety
+    /// As for [`Instance::send`].
+    #[inline(never)]
+    unsafe extern "C" fn send_by_loan(&mut self, peer: Peer, head: *const u8, body: *const u8, length: usize) -> Status {
+        let mut room = null_mut();
+        match call_required!(self.reserve(peer, HEAD + length, &mut room)) {
+            // SAFETY: the caller's promise, and the backend has lent room for both.
+            DONE => unsafe {
+                room.copy_from_nonoverlapping(head, HEAD);
+                room.add(HEAD).copy_from_nonoverlapping(body, length);
+            },
+            BUSY => return BUSY,
+            _ => return FAILED,
+        }
+        match call_required!(self.commit(peer, HEAD + length)) {
+            status @ (DONE | STARTED) => status,
+            _ => FAILED,
+        }
+    }
+
     #[inline(always)]
     pub fn poll<L: Listener>(&mut self, listener: &mut L) -> Result<()> {
-        let status = call_required!(self.poll(const { &sink_calls::<L>() }, (listener as *mut L).cast()));
+        let status = self.poll_status(listener);
         self.done(status)
+    }
+
+    /// Like `poll`, for a caller that asks [`Instance::done`] only about a failure.
+    #[inline(always)]
+    pub fn poll_status<L: Listener>(&mut self, listener: &mut L) -> Status {
+        call_required!(self.poll(const { &sink_calls::<L>() }, (listener as *mut L).cast()))
     }
 
     pub fn arm(&mut self) -> Result<Sleep> {

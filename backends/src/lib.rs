@@ -13,6 +13,8 @@ pub mod export;
 #[cfg(feature = "host")]
 #[doc(hidden)]
 pub mod instance;
+#[doc(hidden)]
+pub mod machine;
 #[cfg(feature = "host")]
 #[doc(hidden)]
 pub mod network;

@@ -38,6 +38,8 @@ pub const FEATURE_FAST_PUT: u32 = 32;
 
 /// The least `max_message`, beyond `max_key`.
 pub const MIN_MESSAGE: usize = 128;
+/// The bytes that `send` puts before a message's body.
+pub const HEAD: usize = 32;
 /// The most bytes of an address.
 pub const MAX_ADDRESS: usize = 16384;
 /// The most bytes of a memory key, a segment's name or a team's set-up data.
@@ -340,6 +342,11 @@ pub struct Table {
         Option<unsafe extern "C" fn(state: *mut c_void, team: u64, collective: *const Collective) -> Status>,
     pub team_test: Option<unsafe extern "C" fn(state: *mut c_void, team: u64) -> Status>,
     pub team_destroy: Option<unsafe extern "C" fn(state: *mut c_void, team: u64) -> Status>,
+
+    /// A shortcut that saves a call: `reserve`, a copy of the `HEAD` bytes at `head` and then of the body, and `commit`.
+    pub send: Option<
+        unsafe extern "C" fn(state: *mut c_void, peer: Peer, head: *const u8, body: *const u8, length: usize) -> Status,
+    >,
 }
 
 // SAFETY: a table is immutable, and its two pointers lead to immutable text that is never unloaded.

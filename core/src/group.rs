@@ -48,10 +48,15 @@ impl Group {
     /// The process of a rank that is known to exist.
     #[inline]
     pub fn peer(&self, rank: Rank) -> Peer {
-        debug_assert!(rank.0 < self.size);
+        self.find_peer(rank).expect("the rank exists")
+    }
+
+    #[inline(always)]
+    pub(crate) fn find_peer(&self, rank: Rank) -> Option<Peer> {
         match &self.list {
-            None => Peer(self.first.wrapping_add(self.step.wrapping_mul(rank.0.into()))),
-            Some(list) => list.peers[rank.0 as usize],
+            _ if rank.0 >= self.size => None,
+            None => Some(Peer(self.first.wrapping_add(self.step.wrapping_mul(rank.0.into())))),
+            Some(list) => list.peers.get(rank.0 as usize).copied(),
         }
     }
 
@@ -62,7 +67,7 @@ impl Group {
         fn missing(rank: Rank, size: u32) -> crate::Error {
             error!(Rank, "rank {rank} does not exist: there are {size} ranks")
         }
-        if rank.0 < self.size { Ok(self.peer(rank)) } else { Err(missing(rank, self.size)) }
+        self.find_peer(rank).ok_or_else(|| missing(rank, self.size))
     }
 
     pub fn peers(&self) -> impl ExactSizeIterator<Item = Peer> + Clone {

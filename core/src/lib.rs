@@ -26,7 +26,7 @@ pub use envelope::{Context, Envelope, Mode, Pattern, Rank, Source, Tag};
 pub use error::{Class, Error, Result};
 pub use group::{Group, Likeness};
 pub use process::{Config, Crew, Process};
-pub use protocol::Counts;
+pub use protocol::{Begun, Counts, Express};
 pub use recording::Span;
 pub use request::{Completion, Pending, Request, State, Status};
 pub use transport::{Backends, Link};

@@ -25,7 +25,7 @@ fn socket() -> rustix::io::Result<OwnedFd> {
 }
 
 fn address(number: u64) -> rustix::io::Result<SocketAddrUnix> {
-    SocketAddrUnix::new_abstract_name(format!("weft-{number:016x}").as_bytes())
+    SocketAddrUnix::new_abstract_name(&[&b"weft-"[..], &number.to_ne_bytes()].concat())
 }
 
 /// A random number that is never zero.

@@ -7,6 +7,7 @@ use std::sync::atomic::Ordering::SeqCst;
 use std::time::Duration;
 
 use rustix::time::{ClockId, clock_gettime};
+use weft_backend::table::HEAD;
 use weft_backend::{Events, Key, Level, Peer, Result, Services, Sleep};
 
 use crate::arena::{Arena, FileId, Segment};
@@ -157,6 +158,15 @@ impl Endpoint {
         }
     }
 
+    #[inline(always)]
+    pub fn send_short(&mut self, peer: Peer, head: &[u8; HEAD], body: &[u8]) -> bool {
+        let Some(reader) = self.outbox.send_short(peer, head, body) else { return false };
+        if !reader.is_calm(self.unenrolled) {
+            self.wake_peer(peer);
+        }
+        true
+    }
+
     /// It cannot unwind, so its callers need not keep anything for that case.
     #[inline(never)]
     pub extern "C" fn wake_peer(&self, peer: Peer) {
@@ -183,26 +193,32 @@ impl Endpoint {
         }
     }
 
-    /// The fast path is a short message in the first private ring, which ends the caller's wait.
+    /// The fast path of `poll`: a short message in the first private ring, which ends the caller's wait.
     #[inline(always)]
-    pub fn poll(&mut self, events: &mut Events<'_>) -> Result<()> {
+    pub fn poll_short(&mut self, events: &mut Events<'_>) -> bool {
         self.countdown -= 1;
-        if self.countdown != 0
-            && let Some(more_wanted) = self.receiver.deliver_short(events)
-        {
-            // An owner that is not enrolled never lets its word fall to zero.
-            if !self.receiver.inbox.attention.is_calm(0) {
-                self.release_waiters();
-            }
-            if !more_wanted {
-                return Ok(());
-            }
+        if self.countdown == 0 {
+            return false;
         }
-        self.poll_all(events)
+        let Some(more_wanted) = self.receiver.deliver_short(events) else { return false };
+        // An owner that is not enrolled never lets its word fall to zero.
+        if !more_wanted && self.receiver.inbox.attention.is_calm(0) {
+            return true;
+        }
+        self.after_short(more_wanted)
     }
 
     #[inline(never)]
-    fn poll_all(&mut self, events: &mut Events<'_>) -> Result<()> {
+    extern "C" fn after_short(&self, more_wanted: bool) -> bool {
+        if !self.receiver.inbox.attention.is_calm(0) {
+            self.release_waiters();
+        }
+        !more_wanted
+    }
+
+    /// Follows a `poll_short` that has answered false.
+    #[inline(always)]
+    pub fn poll(&mut self, events: &mut Events<'_>) -> Result<()> {
         if self.countdown == 0 {
             self.upkeep(events)?;
         }

@@ -120,17 +120,20 @@ impl Backend for Shm {
     }
 
     #[inline(always)]
-    fn reserve_at_once(&mut self, peer: Peer, length: usize) -> Option<&mut [u8]> {
-        let room = self.endpoint.outbox.reserve_short(peer, length)?;
-        // SAFETY: as in `reserve`.
-        Some(unsafe { std::slice::from_raw_parts_mut(room, length) })
-    }
-
-    #[inline(always)]
     fn commit(&mut self, peer: Peer, length: usize) -> Result<Outcome> {
         // SAFETY: the contract makes this the call after a loan of at least `length` bytes.
         unsafe { self.endpoint.commit(peer, length) };
         Ok(Outcome::Done)
+    }
+
+    #[inline(always)]
+    fn send_at_once(&mut self, peer: Peer, head: &[u8; HEAD], body: &[u8]) -> bool {
+        self.endpoint.send_short(peer, head, body)
+    }
+
+    #[inline(always)]
+    fn poll_at_once(&mut self, events: &mut Events<'_>) -> bool {
+        self.endpoint.poll_short(events)
     }
 
     #[inline(always)]
@@ -146,7 +149,7 @@ impl Backend for Shm {
     fn close(self) {
         self.endpoint.close();
         // What the core has not unmapped is memory that the program may still read.
-        std::mem::forget(self.segments);
+        self.segments.into_values().for_each(std::mem::forget);
     }
 
     unsafe fn register(&mut self, _: *mut u8, _: usize, _: bool, _: &mut Vec<u8>) -> Result<Option<u64>> {

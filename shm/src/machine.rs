@@ -6,6 +6,7 @@ pub use std::sync::atomic::{AtomicU32, AtomicU64, fence};
 use std::sync::atomic::{Ordering, compiler_fence};
 
 use rustix::thread::{MembarrierCommand, membarrier};
+pub use weft_backend::machine::prefetch;
 
 /// The messages that a ring holds. A power of two.
 pub const SLOTS: usize = 512;
@@ -50,19 +51,4 @@ pub fn enrol() {
             let _ = std::thread::Builder::new().name("weft-enrol".into()).spawn(register);
         }
     });
-}
-
-/// Starts to fetch the cache lines of `length` bytes, to be read.
-#[inline(always)]
-pub fn prefetch(start: *const u8, length: usize) {
-    for offset in (0..length).step_by(64) {
-        let line = start.wrapping_add(offset);
-        // SAFETY: a prefetch is a hint, which never faults and changes no memory.
-        unsafe {
-            #[cfg(target_arch = "x86_64")]
-            std::arch::asm!("prefetcht0 [{}]", in(reg) line, options(nostack, readonly, preserves_flags));
-            #[cfg(target_arch = "aarch64")]
-            std::arch::asm!("prfm pldl1keep, [{}]", in(reg) line, options(nostack, readonly, preserves_flags));
-        }
-    }
 }

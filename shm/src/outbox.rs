@@ -2,6 +2,8 @@
 
 use std::ptr::NonNull;
 
+use weft_backend::machine::{FEW, copy_few};
+use weft_backend::table::HEAD;
 use weft_backend::{Error, Peer, PeerMap, Result};
 
 use crate::attention::Attention;
@@ -45,18 +47,30 @@ impl Outbox {
         }
     }
 
-    /// The fast path: a short message, to a peer of this job whose private ring is known to have room.
+    /// The fast path: a few words, to a peer of this job whose private ring is known to have room. Returns the flags
+    /// of the message's reader, who may need waking.
     #[inline(always)]
-    pub fn reserve_short(&mut self, peer: Peer, length: usize) -> Option<*mut u8> {
+    pub fn send_short(&mut self, peer: Peer, head: &[u8; HEAD], body: &[u8]) -> Option<&Attention> {
+        let length = Some(body.len()).filter(|length| *length <= FEW)?;
         let link = self.links.get_in_job(peer)?;
-        let (loan, room) = link.writer.reserve_short(length)?;
-        // SAFETY: a link whose writer has a ring has the inbox that holds it.
-        self.loan = (loan, NonNull::from(&unsafe { link.inbox.as_ref().unwrap_unchecked() }.attention));
-        Some(room)
+        let (loan, room) = link.writer.reserve_short(HEAD + length)?;
+        // SAFETY: the loan has room for both, and a link whose writer has a ring has the inbox that holds it.
+        unsafe {
+            copy_few(body.as_ptr(), room.add(HEAD), length);
+            room.cast::<[u8; HEAD]>().write(*head);
+            loan.commit(HEAD + length);
+            Some(&link.inbox.as_ref().unwrap_unchecked().attention)
+        }
     }
 
     #[inline(always)]
     pub fn reserve(&mut self, peer: Peer, length: usize) -> Result<Option<*mut u8>> {
+        if let Some(link) = self.links.get_in_job(peer)
+            && let (Some((loan, room)), Some(inbox)) = (link.writer.reserve_short(length), &link.inbox)
+        {
+            self.loan = (loan, NonNull::from(&inbox.attention));
+            return Ok(Some(room));
+        }
         if length > MAX_MESSAGE {
             return Err(format!("a message of {length} bytes is over the limit of {MAX_MESSAGE}").into());
         }

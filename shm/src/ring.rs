@@ -13,7 +13,7 @@ use std::cell::UnsafeCell;
 use std::ptr::NonNull;
 use std::sync::atomic::Ordering::{Acquire, Relaxed, Release};
 
-use super::machine::{AtomicU64, DATA, SLOTS, TRAYS, prefetch};
+use super::machine::{AtomicU32, AtomicU64, DATA, SLOTS, TRAYS, prefetch};
 
 /// The longest message that a slot of a private ring holds.
 pub const INLINE: usize = 120;
@@ -29,12 +29,17 @@ const BURST_AHEAD: u32 = 4;
 const PAGE: usize = 4096;
 const TRAY_BYTES: usize = (PAGE + MAX_MESSAGE - LEAD).next_multiple_of(PAGE);
 
-// A slot's word is its message's number plus one in the low half, then these flags, a tray's number, and the length.
-const OUTSIDE: u64 = 1 << 32;
+// A slot's word is its message's number plus one in the low half, then two flags, a tray's number, the length, and a flag.
+const OUTSIDE: u64 = 1 << 63;
 const NOTICE: u64 = 1 << 33;
 const ON_TRAY: u64 = 1 << 34;
 const TRAY_SHIFT: u32 = 35;
 const LENGTH_SHIFT: u32 = 40;
+
+#[inline(always)]
+fn length_of(word: u64) -> usize {
+    ((word & !OUTSIDE) >> LENGTH_SHIFT) as usize
+}
 
 /// A value that shares neither its cache line nor the neighbour that processors fetch with it.
 #[repr(C, align(128))]
@@ -55,8 +60,9 @@ pub struct Tray(pub UnsafeCell<[u8; TRAY_BYTES]>);
 /// All zeroes are an empty ring.
 #[repr(C)]
 pub struct Ring {
-    /// The [`Position`] before which everything may be overwritten. Only the reader stores it, with release.
-    pub consumed: Apart<AtomicU64>,
+    /// The two counts of the [`Position`] before which everything may be overwritten. Only the reader stores them, with
+    /// release. Each is true by itself, so they need not be read in one step.
+    pub consumed: Apart<[AtomicU32; 2]>,
     /// In a shared ring, the [`Position`] before which everything belongs to some writer.
     pub claimed: Apart<AtomicU64>,
     pub slots: [Slot; SLOTS],
@@ -150,7 +156,8 @@ impl Ring {
 
     #[inline(always)]
     fn consumed(&self) -> Position {
-        Position::from_word(self.consumed.0.load(Acquire))
+        let [slot, data] = self.consumed.0.each_ref().map(|count| count.load(Acquire));
+        Position { slot, data }
     }
 
     /// # Safety
@@ -325,8 +332,6 @@ pub enum Entry<'a> {
 /// The only reader of a ring.
 pub struct Reader {
     ring: NonNull<Ring>,
-    /// The slot at `next`.
-    slot: NonNull<Slot>,
     next: Position,
 }
 
@@ -334,7 +339,7 @@ impl Reader {
     /// # Safety
     /// The ring has had no other reader, and outlives this one.
     pub unsafe fn new(ring: &Ring) -> Self {
-        Self { ring: ring.into(), slot: ring.slot(0).into(), next: Position::default() }
+        Self { ring: ring.into(), next: Position::default() }
     }
 
     /// # Safety
@@ -345,26 +350,35 @@ impl Reader {
         unsafe { Self::new(ring) }
     }
 
+    #[inline(always)]
+    fn ring<'a>(&self) -> &'a Ring {
+        // SAFETY: `new` was promised that the ring outlives this reader.
+        unsafe { self.ring.as_ref() }
+    }
+
+    #[inline(always)]
+    fn slot<'a>(&self) -> &'a Slot {
+        self.ring().slot(self.next.slot)
+    }
+
     /// The word of the next message, if it has come.
     #[inline(always)]
     fn word(&self) -> Option<u64> {
-        // SAFETY: `new` was promised that the ring outlives this reader.
-        let word = unsafe { self.slot.as_ref() }.word.load(Acquire);
+        let word = self.slot().word.load(Acquire);
         (word as u32 == self.next.slot.wrapping_add(1)).then_some(word)
     }
 
     #[inline(always)]
     pub fn is_ready(&self) -> bool {
         // A message that reaches into the slot's second line then costs one wait for the writer's cache, and not two.
-        prefetch(self.slot.as_ptr().cast::<u8>().wrapping_add(64), 64);
+        prefetch(std::ptr::from_ref(self.slot()).cast::<u8>().wrapping_add(64), 64);
         self.word().is_some()
     }
 
     /// In a burst, starts to fetch a later slot, so that the reader does not wait for each line in turn.
     #[inline(always)]
     pub fn look_ahead(&self) {
-        // SAFETY: `new` was promised that the ring outlives this reader.
-        let later = unsafe { self.ring.as_ref() }.slot(self.next.slot.wrapping_add(BURST_AHEAD));
+        let later = self.ring().slot(self.next.slot.wrapping_add(BURST_AHEAD));
         prefetch(std::ptr::from_ref(later).cast(), 64);
     }
 
@@ -377,7 +391,7 @@ impl Reader {
         } else {
             // The writer's outbound ring is this side's inbound one.
             let (tray, length) =
-                (((word >> TRAY_SHIFT) as usize + TRAYS) % (2 * TRAYS), (word >> LENGTH_SHIFT) as usize);
+                (((word >> TRAY_SHIFT) as usize + TRAYS) % (2 * TRAYS), length_of(word));
             let start = trays.room(tray);
             trays.push(tray);
             prefetch(start.wrapping_sub(LEAD), (LEAD + length).min(AHEAD));
@@ -391,9 +405,14 @@ impl Reader {
     /// Like `read`, but leaves a long message where it is.
     #[inline(always)]
     pub fn read_short<T>(&mut self, take: impl FnOnce(&[u8]) -> T) -> Option<T> {
-        let word = self.word().filter(|word| word & OUTSIDE == 0)?;
-        let answer = take(self.bytes(word, INLINE));
-        self.advance();
+        let slot = self.slot();
+        let word = slot.word.load(Acquire);
+        if word as u32 != self.next.slot.wrapping_add(1) || word & OUTSIDE != 0 {
+            return None;
+        }
+        // SAFETY: the slot was committed with this length, and is ours until it is freed below.
+        let answer = take(unsafe { std::slice::from_raw_parts(slot.body.get().cast(), length_of(word)) });
+        self.free_slot();
         Some(answer)
     }
 
@@ -401,10 +420,10 @@ impl Reader {
     pub fn read_shared<T>(&mut self, take: impl FnOnce(u64, Entry<'_>) -> T) -> Option<T> {
         let word = self.word()?;
         // SAFETY: the slot was committed, and is ours until `advance`.
-        let writer = unsafe { self.slot.as_ref().body.get().cast::<u64>().read() };
+        let writer = unsafe { self.slot().body.get().cast::<u64>().read() };
         let answer = match word & NOTICE {
             0 => take(writer, Entry::Message(self.bytes(word, INLINE - 8))),
-            _ => take(writer, Entry::Moved((word >> LENGTH_SHIFT) as usize)),
+            _ => take(writer, Entry::Moved(length_of(word))),
         };
         self.advance();
         Some(answer)
@@ -412,15 +431,15 @@ impl Reader {
 
     #[inline(always)]
     fn bytes(&mut self, word: u64, inline: usize) -> &[u8] {
-        let length = (word >> LENGTH_SHIFT) as usize;
+        let length = length_of(word);
         // SAFETY: the slot was committed with this length, and it and its lines are ours until `advance`.
         unsafe {
-            let body = self.slot.as_ref().body.get();
+            let body = self.slot().body.get();
             let start = if word & OUTSIDE == 0 {
                 body.cast::<u8>().add(INLINE - inline)
             } else {
                 let span = body.cast::<Span>().add(1).read();
-                let line = self.ring.as_ref().line(span.start);
+                let line = self.ring().line(span.start);
                 self.next.data = span.end;
                 // The core reads the header before it copies the payload; this makes one wait of those two.
                 prefetch(line, (LEAD + length).min(AHEAD));
@@ -432,10 +451,13 @@ impl Reader {
 
     #[inline(always)]
     fn advance(&mut self) {
-        // SAFETY: `new` was promised that the ring outlives this reader.
-        let ring = unsafe { self.ring.as_ref() };
+        self.ring().consumed.0[1].store(self.next.data, Release);
+        self.free_slot();
+    }
+
+    #[inline(always)]
+    fn free_slot(&mut self) {
         self.next.slot = self.next.slot.wrapping_add(1);
-        ring.consumed.0.store(self.next.word(), Release);
-        self.slot = ring.slot(self.next.slot).into();
+        self.ring().consumed.0[0].store(self.next.slot, Release);
     }
 }

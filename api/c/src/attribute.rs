@@ -3,7 +3,7 @@
 //! Callbacks run with nothing locked, so they may call MPI, on the same object too.
 
 use std::sync::{
-    Mutex,
+    Mutex, MutexGuard, OnceLock,
     atomic::{AtomicI32, Ordering::Relaxed},
 };
 
@@ -67,18 +67,22 @@ impl Attribute {
     }
 }
 
-/// One object's attributes, oldest first.
+/// One object's attributes, oldest first. An object that never had any is copied and freed without a lock.
 #[derive(Default)]
-pub struct Attributes(Mutex<Vec<Attribute>>);
+pub struct Attributes(OnceLock<Mutex<Vec<Attribute>>>);
 
 impl Attributes {
+    fn list(&self) -> MutexGuard<'_, Vec<Attribute>> {
+        lock(self.0.get_or_init(Mutex::default))
+    }
+
     /// Gives a duplicate of `owner` the attributes that their keys say it gets. If a callback fails, the duplicate is
     /// left with none: the delete callbacks of those that it got run, on `holder`.
     pub(crate) fn copy_to<T: Object>(&self, owner: Handle<T>, duplicate: &Attributes, holder: Handle<T>) -> Result {
-        let originals = lock(&self.0).clone();
+        let Some(originals) = self.0.get().map(|list| lock(list).clone()) else { return Ok(()) };
         let copied = originals
             .into_iter()
-            .try_for_each(|original| original.run_copy(owner.value()).map(|copy| lock(&duplicate.0).extend(copy)));
+            .try_for_each(|original| original.run_copy(owner.value()).map(|copy| duplicate.list().extend(copy)));
         // The copy function's error is the one to report.
         copied.inspect_err(|_| drop(duplicate.clear(holder)))
     }
@@ -92,17 +96,17 @@ impl Attributes {
     }
 
     fn newest(&self) -> Option<i32> {
-        lock(&self.0).last().map(Attribute::number)
+        lock(self.0.get()?).last().map(Attribute::number)
     }
 
     fn find(&self, number: i32) -> Option<Attribute> {
-        lock(&self.0).iter().find(|attribute| attribute.number() == number).cloned()
+        self.list().iter().find(|attribute| attribute.number() == number).cloned()
     }
 
     fn delete(&self, owner: usize, number: i32) -> Result {
         if let Some(attribute) = self.find(number) {
             attribute.run_delete(owner)?;
-            lock(&self.0).retain(|attribute| attribute.number() != number);
+            self.list().retain(|attribute| attribute.number() != number);
         }
         Ok(())
     }
@@ -210,7 +214,7 @@ fn change<T: Owner>(owner: Handle<T>, number: i32, value: Option<Address>) -> Re
     }
     let key = key(number, T::KIND)?.retain()?;
     object.attributes().delete(owner.value(), number)?;
-    lock(&object.attributes().0).extend(value.map(|value| Attribute { key, value: value.word() }));
+    object.attributes().list().extend(value.map(|value| Attribute { key, value: value.word() }));
     Ok(())
 }
 

@@ -15,6 +15,7 @@ pub mod datatype;
 pub mod dynamic;
 pub mod environment;
 pub mod error;
+pub mod express;
 pub mod file;
 pub mod group;
 mod handle;

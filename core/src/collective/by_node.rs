@@ -78,7 +78,7 @@ impl<'a> Levels<'a> {
         }
         match here {
             Some(place @ 1..) if self.node.rank == 0 => self.node.send(place, sum).await,
-            Some(place @ 1..) if self.node.rank == place => self.node.receive(0, output).await,
+            Some(place @ 1..) if self.node.rank == place => self.node.take(0, output).await,
             _ => Ok(()),
         }
     }

@@ -22,7 +22,7 @@ pub async fn perform(local: &Party<'_>, collective: &Collective) -> Result<()> {
         Collective::Broadcast { data, root: Root::Rank(root) } => {
             let data = Stage::new(View::of(data), false)?;
             if is_first {
-                remote.receive(root.0 as usize, data.view()).await?;
+                remote.take(root.0 as usize, data.view()).await?;
             }
             spread(local, &data).await
         }
@@ -34,7 +34,7 @@ pub async fn perform(local: &Party<'_>, collective: &Collective) -> Result<()> {
             gather::deal(remote, &send.parts(remote.size), None).await
         }
         Collective::Scatter { receive, root: Root::Rank(root), .. } => {
-            remote.receive(root.0 as usize, given(receive)).await
+            remote.take(root.0 as usize, given(receive)).await
         }
         Collective::Allgather { send, receive: Blocks::Even(theirs) } => {
             let ours = Scratch::new(if is_first { given(send).len() * local.size } else { 0 })?;
@@ -48,7 +48,7 @@ pub async fn perform(local: &Party<'_>, collective: &Collective) -> Result<()> {
             let send = send.as_ref().unwrap_or(receive);
             alltoall::between_groups(remote, &send.parts(remote.size), &receive.parts(remote.size)).await
         }
-        Collective::Reduce { reduction, root: Root::Here } => remote.receive(0, View::of(&reduction.receive)).await,
+        Collective::Reduce { reduction, root: Root::Here } => remote.take(0, View::of(&reduction.receive)).await,
         Collective::Reduce { reduction, root: Root::Rank(root) } => {
             let ours = sum_at_first(local, reduction).await?;
             if is_first { remote.send(root.0 as usize, ours.view()).await } else { Ok(()) }

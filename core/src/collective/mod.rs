@@ -84,14 +84,11 @@ impl Comm {
     /// [`Comm::run`] for a barrier, in fewer instructions.
     #[inline(always)]
     pub fn barrier(&self) -> Result<()> {
-        let check = Collective::Barrier.check(self)?;
-        match self.collectives().blocking.idle_team() {
-            Some(team) if team.run_now(self, &Work::BARRIER, check)? => Ok(()),
-            _ => self.run_schedule(&Collective::Barrier, check),
-        }
+        self.barrier_in(Operation::Barrier)
     }
 
     /// A barrier that is part of another call, and is reported under that call's name.
+    #[inline(always)]
     pub(crate) fn barrier_in(&self, operation: Operation) -> Result<()> {
         let check = Check::new(operation, None, None, 0);
         match self.collectives().blocking.idle_team() {
@@ -179,6 +176,14 @@ impl Comm {
     /// The table of collectives that blocking calls use now, in words: `node`, or `node, replaced by shm`.
     pub fn collective_table(&self) -> String {
         format!("{}{}", self.layout().table.name, self.collectives().blocking.replacements())
+    }
+
+    /// The blocking form of [`Comm::broadcast_bytes`], in place.
+    pub(crate) fn broadcast_now(&self, operation: Operation, root: Rank, bytes: &mut [u8]) -> Result<()> {
+        let ticket = Ticket::take(self, Form::Blocking, Check::new(operation, Some(root), None, bytes.len()));
+        let party = Party::new(self, ticket, &layout::PLAIN);
+        let sharing = pin!(algorithm::broadcast::binomial(&party, View::of_bytes(bytes), root.0 as usize));
+        self.process().block_in(&ticket.check.purpose(self), ticket.watch(self, sharing))
     }
 
     /// Gives the local group the root's bytes; all pass as many. It uses messages alone, and takes its place in line

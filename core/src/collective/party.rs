@@ -6,11 +6,11 @@ use std::task::{self, Poll};
 use super::check::{Check, Other};
 use super::layout::Layout;
 use super::memory::View;
-use super::sequence::Ticket;
+use super::sequence::{Form, Ticket};
 use super::table::{Algorithm, Family, Shape, Table};
 use super::team::{Team, Work};
 use crate::reduction::{Builtin, Reducer};
-use crate::{Comm, Completion, Context, Envelope, Error, Pattern, Pending, Rank, Request, Result, error};
+use crate::{Comm, Completion, Context, Envelope, Error, Express, Pattern, Pending, Rank, Request, Result, Status, error};
 
 /// The local group, some of it, or the remote group, for the length of one call.
 #[derive(Clone, Copy)]
@@ -108,20 +108,50 @@ impl<'a> Party<'a> {
         let process = self.comm.process();
         let started = process.engine().send(peer, &envelope, &data.buffer(), false, false);
         let is_done = matches!(started, Ok(Request::DONE));
-        Transfer { pending: (!is_done).then(|| process.pending(started)), expected: None }
+        Transfer { pending: (!is_done).then(|| process.pending(started)), expected: None, hurries: self.blocks() }
+    }
+
+    /// Whether the caller has nothing else to do while a transfer is awaited.
+    #[inline]
+    fn blocks(&self) -> bool {
+        self.ticket.form == Form::Blocking
+    }
+
+    #[inline]
+    fn pattern(&self, source: Rank) -> Pattern {
+        Pattern { context: self.address(0).0, source: Some(source), tag: Some(self.ticket.tag) }
     }
 
     pub fn receive<'t>(&'t self, from: usize, data: View<'t>) -> Transfer<'t> {
         let source = self.member(from);
-        let pattern = Pattern { context: self.address(0).0, source: Some(source), tag: Some(self.ticket.tag) };
-        let pending = self.comm.process().post_receive(pattern, &data.buffer());
-        Transfer { pending: Some(pending), expected: Some((self, source, data.len())) }
+        let pending = self.comm.process().post_receive(self.pattern(source), &data.buffer());
+        Transfer { pending: Some(pending), expected: Some((self, source, data.len())), hurries: self.blocks() }
+    }
+
+    /// Like `receive`, where nothing else has to be started first: it may wait a little, and then needs no request.
+    pub fn take<'t>(&'t self, from: usize, data: View<'t>) -> Transfer<'t> {
+        let (process, source) = (self.comm.process(), self.member(from));
+        let engine = if self.blocks() { process.idle_engine() } else { None };
+        let request = match engine.and_then(|mut engine| engine.receive_directly(self.pattern(source), &data.buffer())) {
+            None => return self.receive(from, data),
+            Some(Express::Done(status)) if self.expects(&status, data.len()) => {
+                return Transfer { pending: None, expected: None, hurries: false };
+            }
+            Some(Express::Done(status)) => Err(self.complain(source, data.len(), status.into())),
+            Some(Express::Begun(begun)) => begun.request,
+        };
+        Transfer { pending: Some(process.pending(request)), expected: Some((self, source, data.len())), hurries: true }
+    }
+
+    #[inline]
+    fn expects(&self, status: &Status, bytes: usize) -> bool {
+        (status.bytes, status.check) == (bytes, self.address(bytes).1.0)
     }
 
     /// Sends and receives at once.
     pub async fn exchange(&self, to: usize, out: View<'_>, from: usize, into: View<'_>) -> Result<()> {
         let sending = self.send(to, out);
-        self.receive(from, into).await?;
+        self.take(from, into).await?;
         sending.await
     }
 
@@ -145,21 +175,22 @@ impl<'a> Party<'a> {
 /// A send or a receive that has started. Dropping it unfinished cancels it.
 #[must_use]
 pub struct Transfer<'a> {
-    /// `None` for a send that was complete at once.
+    /// `None` if it was complete at once.
     pending: Option<Pending<'a>>,
     expected: Option<(&'a Party<'a>, Rank, usize)>,
+    /// The first poll may wait a little.
+    hurries: bool,
 }
 
 impl Future for Transfer<'_> {
     type Output = Result<()>;
 
     fn poll(mut self: Pin<&mut Self>, context: &mut task::Context<'_>) -> Poll<Result<()>> {
+        let hurries = std::mem::take(&mut self.hurries);
         let Some(pending) = &mut self.pending else { return Poll::Ready(Ok(())) };
-        Pin::new(pending).poll(context).map(|completion| match self.expected {
-            Some((party, source, bytes))
-                if completion.error.is_some()
-                    || (completion.status.bytes, completion.status.check) != (bytes, party.address(bytes).1.0) =>
-            {
+        let soon = if hurries { pending.hurry() } else { None };
+        soon.map_or_else(|| Pin::new(pending).poll(context), Poll::Ready).map(|completion| match self.expected {
+            Some((party, source, bytes)) if completion.error.is_some() || !party.expects(&completion.status, bytes) => {
                 Err(party.complain(source, bytes, completion))
             }
             _ => completion.into_result().map(drop),

@@ -136,7 +136,14 @@ impl Ticket {
         self.inspect(comm, true, INSPECTED)
     }
 
+    #[inline(always)]
     fn inspect(self, comm: &Comm, ended: bool, most: usize) -> Result<()> {
+        let is_quiet = comm.process().own_engine().is_some_and(|engine| engine.mail.matching.is_empty());
+        if is_quiet { Ok(()) } else { self.search(comm, ended, most) }
+    }
+
+    #[inline(never)]
+    fn search(self, comm: &Comm, ended: bool, most: usize) -> Result<()> {
         let mut engine = comm.process().engine();
         if self.form == Form::Persistent || engine.mail.matching.is_idle(comm.context()) {
             return Ok(());

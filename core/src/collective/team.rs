@@ -16,11 +16,10 @@ use super::party::Party;
 use super::sequence::{Form, Ticket};
 use super::share;
 use super::table::Table;
+use crate::protocol::Engine;
 use crate::reduction::Reducer;
 use crate::{Comm, Error, Link, Process, Rank, Result, error};
 
-/// How often a blocking call tests its team before it waits in the ordinary way, where no other thread needs the lock.
-const EXPRESS_SPINS: u32 = 256;
 /// No member has this place.
 const NO_MISMATCH: [u64; 2] = [u64::MAX, 0];
 
@@ -98,6 +97,13 @@ struct Mismatch(Cell<[u64; 2]>);
 // SAFETY: it is written and read only by the thread that is polling the one schedule which owns it.
 unsafe impl Sync for Mismatch {}
 
+impl Mismatch {
+    #[inline(always)]
+    fn is_found(&self) -> bool {
+        self.0.get()[0] != NO_MISMATCH[0]
+    }
+}
+
 /// Releases a team whose collective is given up half way, so that the backend forgets its buffers.
 struct Running<'a>(&'a Team);
 
@@ -174,46 +180,50 @@ impl Team {
         }
         let mismatch = Mismatch(Cell::new(NO_MISMATCH));
         let call = work.for_backend(check, &mismatch);
-        let (mut engine, mut spins) = match self.process.own_engine() {
-            Some(engine) => (engine, if self.process.is_crowded() { 0 } else { EXPRESS_SPINS }),
-            None if self.process.is_recorded() => return Ok(false),
-            None => (self.process.engine(), 0),
+        let started = match self.process.own_engine() {
+            Some(mut engine) if !engine.mail.has_work() => {
+                // SAFETY: the work's views have the sizes that it implies. It ends below, or the team is released.
+                let started = unsafe { engine.transport.backend(self.link).team_start(self.number, &call.0) };
+                if matches!(started, Ok(Outcome::Done)) && engine.mail.matching.is_empty() && !mismatch.is_found() {
+                    Ticket::take(comm, Form::Blocking, check);
+                    return Ok(true);
+                }
+                Some(started?)
+            }
+            _ => None,
         };
-        engine.answer()?;
-        let backend = engine.transport.backend(self.link);
-        // SAFETY: the work's views have the sizes that it implies. It ends below, or the team is released.
-        let mut outcome = unsafe { backend.team_start(self.number, &call.0) }?;
+        self.go_on(comm, check, &call, started, &mismatch)
+    }
+
+    /// The rest of `run_now`, which may have `started` the call.
+    #[inline(never)]
+    fn go_on(&self, comm: &Comm, check: Check, call: &Call, started: Option<Outcome>, mismatch: &Mismatch) -> Result<bool> {
+        let outcome = match started {
+            Some(outcome) => outcome,
+            None if self.process.is_recorded() => return Ok(false),
+            None => {
+                let mut engine = self.process.engine();
+                engine.answer()?;
+                // SAFETY: as in `run_now`.
+                unsafe { engine.transport.backend(self.link).team_start(self.number, &call.0) }?
+            }
+        };
         if matches!(outcome, Outcome::Refused | Outcome::Busy) {
             return Ok(false);
         }
         let ticket = Ticket::take(comm, Form::Blocking, check);
-        let mut failure = None;
-        while outcome != Outcome::Done && spins > 0 {
-            spins -= 1;
-            match backend.team_test(self.number) {
-                Ok(tested) => outcome = tested,
-                Err(failed) => (spins, failure) = (0, Some(failed.into())),
+        if outcome != Outcome::Done {
+            let running = Running(self);
+            let test = |engine: &mut Engine| {
+                Ok((engine.transport.backend(self.link).team_test(self.number)? == Outcome::Done).then_some(()))
+            };
+            if self.process.idle_engine().map_or(Ok(None), |mut engine| engine.spin_for(test))?.is_none() {
+                let finishing = pin!(self.finish(running, comm, ticket, mismatch));
+                return self.process.block_in(&check.purpose(comm), ticket.watch(comm, finishing)).map(|()| true);
             }
+            std::mem::forget(running);
         }
-        let quiet = engine.mail.matching.is_idle(comm.context());
-        drop(engine);
-        if outcome == Outcome::Done && quiet && mismatch.0.get() == NO_MISMATCH {
-            return Ok(true);
-        }
-        self.finish_now(comm, ticket, failure.map_or(Ok(outcome), Err), &mismatch).map(|()| true)
-    }
-
-    #[inline(never)]
-    fn finish_now(&self, comm: &Comm, ticket: Ticket, outcome: Result<Outcome>, mismatch: &Mismatch) -> Result<()> {
-        if let Ok(Outcome::Done) = outcome {
-            return self.verdict(comm, ticket, mismatch).and_then(|()| ticket.inspect_after(comm));
-        }
-        let running = Running(self);
-        outcome?;
-        self.process.block_in(
-            &ticket.check.purpose(comm),
-            ticket.watch(comm, pin!(self.finish(running, comm, ticket, mismatch))),
-        )
+        self.verdict(comm, ticket, mismatch).and_then(|()| ticket.inspect_after(comm)).map(|()| true)
     }
 
     /// False if the backend declines, which it does on every member alike.
@@ -249,6 +259,7 @@ impl Team {
         self.verdict(comm, ticket, mismatch)
     }
 
+    #[inline]
     fn verdict(&self, comm: &Comm, ticket: Ticket, mismatch: &Mismatch) -> Result<()> {
         let [place, theirs] = mismatch.0.get();
         let Some(&rank) = self.members.get(place as usize) else { return Ok(()) };

@@ -24,24 +24,30 @@ struct Wish {
 
 impl Comm {
     pub fn dup(&self) -> Result<Self> {
-        self.process().block_on(self.duplicating(Operation::CommDup))
+        Ok(self.copy_with(self.agree_now(Operation::CommDup)?))
     }
 
     /// `MPI_Comm_idup`. The copy is handed to `made` before the request completes.
     pub fn start_dup(&self, made: impl FnOnce(Self) + Send + 'static) -> Result<Request> {
-        let duplicating = self.duplicating(Operation::CommIdup);
-        self.process().spawn(self.context(), async { duplicating.await.map(made) })
+        let (comm, context) = (self.clone(), self.agree_on_context(Operation::CommIdup));
+        self.process().spawn(self.context(), async move { context.await.map(|context| made(comm.copy_with(context))) })
     }
 
-    fn duplicating(&self, operation: Operation) -> impl Future<Output = Result<Self>> + Send + use<> {
-        let (comm, context) = (self.clone(), self.agree_on_context(operation));
-        async move {
-            let (group, remote) = (comm.group().clone(), comm.remote_group().cloned());
-            Ok(Self::new(comm.process(), context.await?, group, remote, comm.0.topology.clone()))
+    fn copy_with(&self, context: Context) -> Self {
+        let (group, remote) = (self.group().clone(), self.remote_group().cloned());
+        Self::new(self.process(), context, group, remote, self.0.topology.clone())
+    }
+
+    /// A new context, the same on all members of both groups.
+    fn agree_now(&self, operation: Operation) -> Result<Context> {
+        if self.remote_group().is_some() {
+            return self.process().block_on(Box::pin(self.agree_on_context(operation)));
         }
+        let mut word = if self.rank() == Rank(0) { self.process().new_context().0.to_le_bytes() } else { [0; 8] };
+        self.broadcast_now(operation, Rank(0), &mut word).map(|()| Context(u64::from_le_bytes(word)))
     }
 
-    /// A new context, the same on all members of both groups. The call, not its first poll, takes its place in line.
+    /// The same, as a schedule. The call, not its first poll, takes its place in line.
     pub(crate) fn agree_on_context(
         &self,
         operation: Operation,
@@ -78,7 +84,7 @@ impl Comm {
         if self.remote_group().is_none() {
             return Ok(self.clone());
         }
-        let context = self.process().block_on(self.agree_on_context(operation))?;
+        let context = self.agree_now(operation)?;
         Ok(Self::new(self.process(), context, self.both_groups(), None, None))
     }
 
@@ -147,7 +153,7 @@ impl Comm {
         topology: Option<Topology>,
     ) -> Result<Option<Self>> {
         let (process, topology) = (self.process(), topology.map(Arc::new));
-        let context = process.block_on(self.agree_on_context(operation))?;
+        let context = self.agree_now(operation)?;
         Ok(group.contains(process.own()).then(|| Self::new(process, context, group, None, topology)))
     }
 

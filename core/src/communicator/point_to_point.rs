@@ -6,58 +6,77 @@ use weft_backend::Peer;
 use super::Comm;
 use crate::datatype::Buffer;
 use crate::deadlock::Purpose;
-use crate::protocol::Express;
+use crate::protocol::{Begun, Express};
 use crate::{Completion, Envelope, Error, Mode, Pattern, Process, Rank, Request, Result, Source, Status, Tag, error};
 
-/// How often a blocking receive polls before it becomes an ordinary request. It holds the lock meanwhile.
-const EXPRESS_SPINS: u32 = 512;
-
 impl Comm {
+    /// The fast path of a standard send. `None` has done nothing, and leaves any error to the general call.
+    ///
+    /// # Safety
+    /// The bytes stay as they are until the send is complete.
     #[inline(always)]
+    pub unsafe fn try_send(&self, bytes: &[u8], to: Rank, tag: Tag, may_wait: bool) -> Option<Express<()>> {
+        let peer = self.targets().find_peer(to).filter(|_| tag.0 >= 0)?;
+        let envelope = Envelope { context: self.context(), source: self.rank(), tag, check: 0 };
+        // SAFETY: the caller's promise.
+        unsafe { self.process().own_engine()?.send_express(peer, envelope, bytes, may_wait) }
+    }
+
+    /// The same for a blocking receive. [`Process::finish`] ends what it has only begun.
+    ///
+    /// # Safety
+    /// The room is valid, and the receive's alone, until that is complete.
+    #[inline(always)]
+    pub unsafe fn try_receive(&self, room: *mut [u8], from: Source, tag: Option<Tag>) -> Option<Express<Status>> {
+        let pattern = self.valid_pattern(from, tag)?;
+        // SAFETY: the caller's promise.
+        unsafe { self.process().own_engine()?.receive_express(pattern, room) }
+    }
+
+    /// The same for a nonblocking one.
+    ///
+    /// # Safety
+    /// As for [`Comm::try_receive`].
+    #[inline(always)]
+    pub unsafe fn try_start_receive(&self, room: *mut [u8], from: Source, tag: Option<Tag>) -> Option<Request> {
+        let pattern = self.valid_pattern(from, tag)?;
+        // SAFETY: the caller's promise.
+        unsafe { self.process().own_engine()?.post_express(pattern, room) }
+    }
+
+    #[inline]
     pub fn send(&self, buffer: &Buffer, to: Option<Rank>, tag: Tag, mode: Mode) -> Result<()> {
         match self.launch(buffer, to, tag, mode, false)? {
             Request::DONE => Ok(()),
-            request => self.finish_send(request),
+            request => self.finish(request).into_result().map(drop),
         }
     }
 
-    #[inline(never)]
-    fn finish_send(&self, request: Request) -> Result<()> {
-        self.finish(request).into_result().map(drop)
-    }
-
-    #[inline(always)]
+    #[inline]
     pub fn start_send(&self, buffer: &Buffer, to: Option<Rank>, tag: Tag, mode: Mode) -> Result<Request> {
         self.launch(buffer, to, tag, mode, true)
     }
 
     #[inline(always)]
     fn launch(&self, buffer: &Buffer, to: Option<Rank>, tag: Tag, mode: Mode, may_wait: bool) -> Result<Request> {
-        if let (Some(to), Mode::Standard, Some(_)) = (to, mode, buffer.contiguous())
-            && to.0 < self.targets().size()
-            && tag.0 >= 0
-            && let envelope = (move || Envelope { context: self.context(), source: self.rank(), tag, check: 0 })
-            && let peer = self.targets().peer(to)
-            && let Some(mut engine) = self.process().own_engine()
-            && let Some(send) = engine.send_express(peer, envelope, buffer, may_wait)
+        if let (Some(to), Mode::Standard, Some(bytes)) = (to, mode, buffer.as_bytes())
+            // SAFETY: a buffer stays as it is while an operation uses it.
+            && let Some(sent) = unsafe { self.try_send(&*bytes, to, tag, may_wait) }
         {
-            return Ok(send);
+            return sent.into_request();
         }
-        // Passing a copy lets the fast path keep the buffer in registers.
-        self.launch_in_general(buffer.clone(), to, tag, mode, may_wait)
+        self.launch_in_general(buffer, to, tag, mode, may_wait)
     }
 
-    #[cold]
     #[inline(never)]
     fn launch_in_general(
         &self,
-        buffer: Buffer,
+        buffer: &Buffer,
         to: Option<Rank>,
         tag: Tag,
         mode: Mode,
         may_wait: bool,
     ) -> Result<Request> {
-        let buffer = &buffer;
         let Some((peer, envelope)) = self.address(to, tag)? else { return Ok(Request::DONE) };
         match mode {
             Mode::Buffered => self.send_copy(peer, &envelope, buffer),
@@ -79,54 +98,22 @@ impl Comm {
         engine.mail.requests.abandon(send).map(|_| Request::DONE)
     }
 
-    #[inline(always)]
+    #[inline]
     pub fn receive(&self, buffer: &Buffer, from: Source, tag: Option<Tag>) -> Completion {
-        self.receive_then(buffer, from, tag, |completion| completion)
-    }
-
-    /// Receives, and gives the completion to `then`. The fast path gets its own copy of that, and builds no completion.
-    #[inline(always)]
-    pub fn receive_then<T>(
-        &self,
-        buffer: &Buffer,
-        from: Source,
-        tag: Option<Tag>,
-        then: impl FnOnce(Completion) -> T,
-    ) -> T {
-        #[cold]
-        #[inline(never)]
-        fn slowly<T>(then: impl FnOnce(Completion) -> T, receive: impl FnOnce() -> Completion) -> T {
-            then(receive())
-        }
-        let express = self.valid_pattern(from, tag).and_then(
-            #[inline(always)]
-            |pattern| {
-                let spins = if self.process().is_crowded() { 1 } else { EXPRESS_SPINS };
-                self.process().own_engine()?.receive_express(pattern, buffer, spins)
-            },
-        );
-        match express {
-            Some(Express::Received(status)) => then(status.into()),
-            Some(Express::Posted(request)) => slowly(then, move || self.finish_posted(request)),
-            None => {
-                // Passing a copy lets the fast path keep the buffer in registers.
-                let buffer = buffer.clone();
-                slowly(then, move || self.receive_in_general(buffer, from, tag))
-            }
+        // SAFETY: a buffer is its operation's alone.
+        match buffer.as_bytes().and_then(|room| unsafe { self.try_receive(room, from, tag) }) {
+            Some(received) => self.process().finish(received),
+            None => self.receive_in_general(buffer, from, tag),
         }
     }
 
-    #[cold]
     #[inline(never)]
-    fn finish_posted(&self, request: Request) -> Completion {
-        let answered = self.process().engine().answer();
-        answered.map_or_else(Completion::from, |()| self.finish(request))
-    }
-
-    #[cold]
-    #[inline(never)]
-    fn receive_in_general(&self, buffer: Buffer, from: Source, tag: Option<Tag>) -> Completion {
-        self.start_receive_in_general(&buffer, from, tag).map_or_else(Completion::from, |request| self.finish(request))
+    fn receive_in_general(&self, buffer: &Buffer, from: Source, tag: Option<Tag>) -> Completion {
+        let process = self.process();
+        match self.valid_pattern(from, tag).and_then(|pattern| process.idle_engine()?.receive_directly(pattern, buffer)) {
+            Some(received) => process.finish(received),
+            None => self.post_receive(buffer, from, tag).map_or_else(Completion::from, |request| self.finish(request)),
+        }
     }
 
     #[inline(never)]
@@ -134,22 +121,17 @@ impl Comm {
         self.process().wait(request).unwrap_or_else(Completion::from)
     }
 
-    #[inline(always)]
+    #[inline]
     pub fn start_receive(&self, buffer: &Buffer, from: Source, tag: Option<Tag>) -> Result<Request> {
-        if let (Some(base), Some(pattern)) = (buffer.contiguous(), self.valid_pattern(from, tag))
-            && let Some(mut engine) = self.process().own_engine()
-            // SAFETY: these are the bytes of the buffer.
-            && let Some(receive) = engine.post_express(pattern, unsafe { Buffer::from_raw(base, buffer.len()) })
-        {
-            return Ok(receive);
+        // SAFETY: a buffer is its operation's alone.
+        match buffer.as_bytes().and_then(|room| unsafe { self.try_start_receive(room, from, tag) }) {
+            Some(receive) => Ok(receive),
+            None => self.post_receive(buffer, from, tag),
         }
-        // Passing a copy lets the fast path keep the buffer in registers.
-        self.start_receive_in_general(&buffer.clone(), from, tag)
     }
 
-    #[cold]
     #[inline(never)]
-    fn start_receive_in_general(&self, buffer: &Buffer, from: Source, tag: Option<Tag>) -> Result<Request> {
+    fn post_receive(&self, buffer: &Buffer, from: Source, tag: Option<Tag>) -> Result<Request> {
         let Some(pattern) = self.pattern(from, tag)? else { return Ok(Request::FROM_NOBODY) };
         self.process().engine().receive(&pattern, buffer)
     }
@@ -166,7 +148,7 @@ impl Comm {
             Ok(send) => send,
             Err(error) => return error.into(),
         };
-        let completion = self.receive_in_general(received.clone(), from, tag);
+        let completion = self.receive(received, from, tag);
         let failure = self.finish(send).error;
         Completion { error: completion.error.or(failure), ..completion }
     }
@@ -285,6 +267,21 @@ pub type Outbound<'a> = (&'a Buffer, Option<Rank>, Tag);
 pub type Inbound<'a> = (&'a Buffer, Source, Option<Tag>);
 
 impl Process {
+    /// Waits for what a fast path has only begun.
+    #[inline(always)]
+    pub fn finish(&self, express: Express<Status>) -> Completion {
+        match express {
+            Express::Done(status) => status.into(),
+            Express::Begun(begun) => self.finish_begun(begun),
+        }
+    }
+
+    #[inline(never)]
+    fn finish_begun(&self, Begun { context, request }: Begun) -> Completion {
+        let answered = request.and_then(|request| self.engine().answer().map(|()| request));
+        Completion { context, ..answered.and_then(|request| self.wait(request)).unwrap_or_else(Completion::from) }
+    }
+
     /// `MPI_Imrecv`.
     pub fn start_receive_matched(&self, message: Request, buffer: &Buffer) -> Result<Request> {
         if message == Request::FROM_NOBODY { Ok(message) } else { self.engine().receive_probed(message, buffer) }

@@ -83,6 +83,13 @@ impl Buffer {
         self.plan.is_none().then_some(self.base)
     }
 
+    /// The same as a slice, whose address is not null.
+    #[inline]
+    pub fn as_bytes(&self) -> Option<*mut [u8]> {
+        let base = std::ptr::NonNull::new(self.contiguous()?).unwrap_or(std::ptr::NonNull::dangling());
+        Some(std::ptr::slice_from_raw_parts_mut(base.as_ptr(), self.len))
+    }
+
     /// Some bytes of the stream, as a buffer. Panics unless they are within it and, if it is scattered, start an element.
     pub fn part(&self, bytes: Range<usize>) -> Self {
         self.check(bytes.start, bytes.len());

@@ -1,37 +1,21 @@
 //! The copy loops behind packing. A short block moves as two overlapping words or vectors, never through a call.
 
-use std::mem::MaybeUninit;
-
-/// Copies the first and the last `N` bytes, which is all of them for `N <= len <= 2 * N`.
-#[inline(always)]
-unsafe fn ends<const N: usize>(from: *const u8, to: *mut u8, len: usize) {
-    // SAFETY: the caller gives `len >= N` bytes on both sides. They may be padding, hence `MaybeUninit`.
-    unsafe {
-        let head = from.cast::<MaybeUninit<[u8; N]>>().read();
-        let tail = from.add(len - N).cast::<MaybeUninit<[u8; N]>>().read();
-        to.cast::<MaybeUninit<[u8; N]>>().write(head);
-        to.add(len - N).cast::<MaybeUninit<[u8; N]>>().write(tail);
-    }
-}
+use weft_backend::machine::{FEW, copy_ends as ends, copy_few};
 
 /// Copies one block, like `memmove`.
 ///
 /// # Safety
 /// `len` bytes are readable at `from` and writable at `to`.
 #[inline(always)]
-pub(super) unsafe fn block(from: *const u8, to: *mut u8, len: usize) {
+pub unsafe fn block(from: *const u8, to: *mut u8, len: usize) {
     // SAFETY: each arm stays within `len` bytes.
     unsafe {
-        if len > 16 {
-            if len <= 32 { ends::<16>(from, to, len) } else { std::ptr::copy(from, to, len) }
-        } else if len >= 8 {
-            ends::<8>(from, to, len);
-        } else if len >= 4 {
-            ends::<4>(from, to, len);
-        } else if len >= 2 {
-            ends::<2>(from, to, len);
-        } else if len == 1 {
-            ends::<1>(from, to, 1);
+        if len <= FEW {
+            copy_few(from, to, len);
+        } else if len <= 32 {
+            ends::<16>(from, to, len);
+        } else {
+            std::ptr::copy(from, to, len);
         }
     }
 }

@@ -7,7 +7,7 @@ mod array;
 mod basic;
 mod buffer;
 mod compose;
-mod copy;
+pub(crate) mod copy;
 mod external;
 mod fortran;
 mod plan;

@@ -79,7 +79,7 @@ impl<R, M> Matching<R, M> {
         &mut self.queues[self.recent.1]
     }
 
-    #[cold]
+    #[inline(never)]
     fn add(&mut self, context: Context, stage: Stage) {
         let place = self.queues.insert(Queues { stage, posted: Queue::default(), unexpected: Queue::default() });
         self.places.insert(context, place);
@@ -100,8 +100,7 @@ impl<R, M> Matching<R, M> {
     pub fn free(&mut self, context: Context) -> Vec<(Envelope, M)> {
         let Some(queues) = self.find(context) else { return Vec::new() };
         queues.stage = Stage::Freed;
-        let places: Vec<Place> = queues.unexpected.iter().map(|(place, _)| place).collect();
-        let left: Vec<_> = places.into_iter().map(|place| queues.unexpected.remove(place)).collect();
+        let left: Vec<_> = std::iter::from_fn(|| queues.unexpected.pop()).collect();
         self.waiting -= left.len();
         if self.freed.len() == REMEMBERED {
             self.freed.pop_front();
@@ -112,7 +111,7 @@ impl<R, M> Matching<R, M> {
     }
 
     /// Forgets a communicator that is not open, once nothing waits in it.
-    #[cold]
+    #[inline(never)]
     fn release(&mut self, context: Context) {
         let spent = |queues: &mut Queues<R, M>| queues.posted.is_empty() && queues.unexpected.is_empty();
         if self.find(context).is_some_and(|queues| queues.stage != Stage::Open && spent(queues)) {
@@ -135,6 +134,17 @@ impl<R, M> Matching<R, M> {
         known.unwrap_or_else(|| if self.freed.contains(&context.communicator()) { Stage::Freed } else { Stage::Early })
     }
 
+    /// Whether nothing waits in any communicator.
+    #[inline(always)]
+    pub fn is_empty(&self) -> bool {
+        self.waiting == 0
+    }
+
+    #[inline]
+    pub fn has_receives(&mut self, context: Context) -> bool {
+        self.find(context).is_some_and(|queues| !queues.posted.is_empty())
+    }
+
     /// Whether nothing at all waits in this communicator, so that a new receive is first in line.
     #[inline]
     pub fn is_idle(&mut self, context: Context) -> bool {
@@ -149,11 +159,12 @@ impl<R, M> Matching<R, M> {
         self.find_or_add(pattern.context).posted.push(Key::of_receive(pattern), receive)
     }
 
-    /// Like `post`, but only in a communicator where no message waits.
+    /// Like `post`, but it makes no call: only in the communicator that was used last, if no message waits there.
     #[inline(always)]
     pub fn post_unless_awaited(&mut self, pattern: &Pattern, receive: R) -> Option<Place> {
-        let queues = self.find(pattern.context).filter(|queues| queues.unexpected.is_empty())?;
-        let place = queues.posted.push(Key::of_receive(pattern), receive);
+        let queues = self.queues.get_mut(self.recent.1).filter(|_| self.recent.0 == pattern.context.communicator());
+        let queues = queues.filter(|queues| queues.unexpected.is_empty())?;
+        let place = queues.posted.push_in_place(Key::of_receive(pattern), receive)?;
         self.waiting += 1;
         Some(place)
     }
@@ -187,6 +198,7 @@ impl<R, M> Matching<R, M> {
     }
 
     /// The message that this receive would get.
+    #[inline]
     pub fn peek_message(&mut self, pattern: &Pattern) -> Option<&(Envelope, M)> {
         let queues = self.find(pattern.context)?;
         let place = queues.unexpected.oldest_accepted_by(Key::of_receive(pattern))?;

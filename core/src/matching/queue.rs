@@ -1,11 +1,7 @@
 //! A queue that finds its oldest entry with a given key in constant time, and is a plain list while that is cheap.
 //!
 //! New entries are only linked at the tail. A search looks at the first few of them; when that is not enough, all are
-//! entered in a hash table, each once. Indexed entries are always older than the rest.
-
-use hashbrown::HashMap;
-use hashbrown::hash_map::Entry;
-use slab::Slab;
+//! entered in a hash table, each once. Indexed entries are always older than the rest, and each bucket keeps their order.
 
 use crate::{Envelope, Pattern};
 
@@ -14,7 +10,7 @@ const SCAN: usize = 8;
 const NONE: u32 = u32::MAX;
 
 /// A lane, a source and a tag. Posted receives hold wildcards as reserved values.
-#[derive(Clone, Copy, PartialEq, Eq, Hash)]
+#[derive(Clone, Copy, PartialEq, Eq)]
 pub struct Key(u64);
 
 impl Key {
@@ -45,6 +41,12 @@ impl Key {
     fn accepts(self, message: Self) -> bool {
         self == message || self.0 == message.0 | self.wildcards()
     }
+
+    /// Among a power of two of buckets, above one.
+    #[inline(always)]
+    fn bucket(self, buckets: usize) -> usize {
+        (self.0.wrapping_mul(0x9e37_79b9_7f4a_7c15) >> (64 - buckets.trailing_zeros())) as usize
+    }
 }
 
 /// Where an entry is, until it is removed.
@@ -53,31 +55,36 @@ pub struct Place(u32);
 
 struct Node<T> {
     key: Key,
-    /// Grows with each entry.
-    age: u64,
     earlier: u32,
+    /// In a vacant node, the next vacant one.
     later: u32,
-    /// Once indexed: the neighbours with the same key.
-    earlier_twin: u32,
-    later_twin: u32,
-    value: T,
+    /// The neighbours in its bucket, which is a circle. `after` is `NONE` until it is indexed.
+    before: u32,
+    after: u32,
+    /// Grows with each entry that is indexed.
+    age: u64,
+    value: Option<T>,
 }
 
 pub struct Queue<T> {
-    nodes: Slab<Node<T>>,
+    nodes: Vec<Node<T>>,
+    vacant: u32,
     first: u32,
     last: u32,
     first_unindexed: u32,
     next_age: u64,
-    /// The first and last indexed entry with each key.
-    index: HashMap<Key, (u32, u32)>,
-    indexed_wildcards: usize,
+    /// The oldest entry of each. There are none, or at least as many as there were nodes when the last was indexed.
+    buckets: Vec<u32>,
+    /// Whether a key with a wildcard may be among the indexed ones.
+    has_wildcards: bool,
 }
 
 impl<T> Default for Queue<T> {
+    #[inline]
     fn default() -> Self {
-        let (nodes, index) = (Slab::new(), HashMap::new());
-        Self { nodes, first: NONE, last: NONE, first_unindexed: NONE, next_age: 0, index, indexed_wildcards: 0 }
+        let (vacant, first, last, first_unindexed) = (NONE, NONE, NONE, NONE);
+        let (nodes, buckets) = (Vec::new(), Vec::new());
+        Self { nodes, vacant, first, last, first_unindexed, next_age: 0, buckets, has_wildcards: false }
     }
 }
 
@@ -92,11 +99,24 @@ impl<T> Queue<T> {
         self.nodes.get(at as usize)
     }
 
-    #[inline(always)]
+    #[inline]
     pub fn push(&mut self, key: Key, value: T) -> Place {
-        let (age, earlier) = (self.next_age, self.last);
-        let node = Node { key, age, earlier, later: NONE, earlier_twin: NONE, later_twin: NONE, value };
-        let at = self.nodes.insert(node) as u32;
+        if self.vacant == NONE {
+            self.vacant = self.nodes.len() as u32;
+            self.nodes.push(Node { key, earlier: NONE, later: NONE, before: NONE, after: NONE, age: 0, value: None });
+        }
+        self.push_in_place(key, value).expect("a node is vacant")
+    }
+
+    /// Like `push`, unless that would allocate.
+    #[inline(always)]
+    pub fn push_in_place(&mut self, key: Key, value: T) -> Option<Place> {
+        let (at, earlier) = (self.vacant, self.last);
+        let node = self.nodes.get_mut(at as usize)?;
+        self.vacant = node.later;
+        (node.key, node.earlier, node.later, node.after) = (key, earlier, NONE, NONE);
+        // A vacant node has nothing to drop.
+        std::mem::forget(node.value.replace(value));
         match self.nodes.get_mut(earlier as usize) {
             Some(last) => last.later = at,
             None => self.first = at,
@@ -104,50 +124,60 @@ impl<T> Queue<T> {
         if self.first_unindexed == NONE {
             self.first_unindexed = at;
         }
-        (self.last, self.next_age) = (at, age + 1);
-        Place(at)
+        self.last = at;
+        Some(Place(at))
     }
 
     #[inline]
     pub fn get(&self, place: Place) -> &T {
-        &self.nodes[place.0 as usize].value
+        self.nodes[place.0 as usize].value.as_ref().expect("the entry has not been removed")
     }
 
     #[inline(always)]
     pub fn remove(&mut self, Place(at): Place) -> T {
-        let node = self.nodes.remove(at as usize);
-        match self.nodes.get_mut(node.earlier as usize) {
-            Some(earlier) => earlier.later = node.later,
-            None => self.first = node.later,
+        let node = &mut self.nodes[at as usize];
+        let value = node.value.take().expect("the entry has not been removed");
+        let Node { key, earlier, later, before, after, .. } = *node;
+        (node.later, self.vacant) = (self.vacant, at);
+        match self.nodes.get_mut(earlier as usize) {
+            Some(earlier) => earlier.later = later,
+            None => self.first = later,
         }
-        match self.nodes.get_mut(node.later as usize) {
-            Some(later) => later.earlier = node.earlier,
-            None => self.last = node.earlier,
+        match self.nodes.get_mut(later as usize) {
+            Some(later) => later.earlier = earlier,
+            None => self.last = earlier,
         }
         if self.first_unindexed == at {
-            self.first_unindexed = node.later;
-        } else if self.node(self.first_unindexed).is_none_or(|unindexed| node.age < unindexed.age) {
-            self.unindex(node.key, node.earlier_twin, node.later_twin);
+            self.first_unindexed = later;
+        } else if after != NONE {
+            let bucket = key.bucket(self.buckets.len());
+            if after == at {
+                self.buckets[bucket] = NONE;
+            } else {
+                (self.nodes[before as usize].after, self.nodes[after as usize].before) = (after, before);
+                if self.buckets[bucket] == at {
+                    self.buckets[bucket] = after;
+                }
+            }
         }
-        node.value
+        value
     }
 
     /// Among receives: the oldest that accepts this message.
     #[inline(always)]
     pub fn oldest_accepting(&mut self, message: Key) -> Option<Place> {
-        if self.node(self.first)?.key.accepts(message) {
+        if self.node(self.first)?.key == message {
             return Some(Place(self.first));
         }
+        if !self.has_wildcards && let Some(exact) = self.first_with(message) {
+            return Some(exact);
+        }
         self.search(
-            |receive| receive.accepts(message),
-            |queue| {
-                let exact = queue.first_with(message);
-                if queue.indexed_wildcards == 0 {
-                    return exact;
-                }
-                let wild = [Key::ANY_SOURCE, Key::ANY_TAG, Key::ANY_SOURCE | Key::ANY_TAG];
-                let candidates =
-                    wild.into_iter().filter_map(|bits| queue.first_with(Key(message.0 | bits))).chain(exact);
+            move |receive| receive.accepts(message),
+            move |queue| {
+                let wild = [0, Key::ANY_SOURCE, Key::ANY_TAG, Key::ANY_SOURCE | Key::ANY_TAG];
+                let wild = &wild[..if queue.has_wildcards { wild.len() } else { 1 }];
+                let candidates = wild.iter().filter_map(|bits| queue.first_with(Key(message.0 | bits)));
                 candidates.min_by_key(|place| queue.nodes[place.0 as usize].age)
             },
         )
@@ -156,7 +186,7 @@ impl<T> Queue<T> {
     /// Among messages: the oldest that this receive accepts. A wildcard reads the queue from its head.
     #[inline]
     pub fn oldest_accepted_by(&mut self, receive: Key) -> Option<Place> {
-        if receive.accepts(self.node(self.first)?.key) {
+        if self.node(self.first)?.key == receive {
             return Some(Place(self.first));
         }
         if receive.wildcards() != 0 {
@@ -167,7 +197,11 @@ impl<T> Queue<T> {
 
     /// Oldest first.
     pub fn iter(&self) -> impl Iterator<Item = (Place, &T)> {
-        self.walk(self.first).map(|(place, node)| (place, &node.value))
+        self.walk(self.first).filter_map(|(place, node)| Some((place, node.value.as_ref()?)))
+    }
+
+    pub fn pop(&mut self) -> Option<T> {
+        (!self.is_empty()).then(|| self.remove(Place(self.first)))
     }
 
     fn walk(&self, from: u32) -> impl Iterator<Item = (Place, &Node<T>)> {
@@ -175,8 +209,21 @@ impl<T> Queue<T> {
         std::iter::successors(entry(from), move |(_, node)| entry(node.later))
     }
 
+    /// The oldest indexed entry with this key.
+    #[inline(always)]
     fn first_with(&self, key: Key) -> Option<Place> {
-        self.index.get(&key).map(|&(first, _)| Place(first))
+        if self.first_unindexed == self.first {
+            return None;
+        }
+        let oldest = self.buckets[key.bucket(self.buckets.len())];
+        let mut at = oldest;
+        loop {
+            let node = self.node(at)?;
+            if node.key == key {
+                return Some(Place(at));
+            }
+            at = Some(node.after).filter(|after| *after != oldest)?;
+        }
     }
 
     #[inline(never)]
@@ -195,33 +242,30 @@ impl<T> Queue<T> {
     }
 
     fn index_all(&mut self) {
-        while let Some(&Node { key, later, .. }) = self.node(self.first_unindexed) {
-            let at = std::mem::replace(&mut self.first_unindexed, later);
-            self.indexed_wildcards += usize::from(key.wildcards() != 0);
-            let (_, last) = self.index.entry(key).or_insert((at, at));
-            let twin = std::mem::replace(last, at);
-            if twin != at {
-                self.nodes[twin as usize].later_twin = at;
-                self.nodes[at as usize].earlier_twin = twin;
-            }
+        if self.buckets.len() < self.nodes.len() {
+            self.buckets = vec![NONE; (2 * self.nodes.len()).next_power_of_two()];
+            self.first_unindexed = self.first;
         }
-    }
-
-    #[inline(never)]
-    fn unindex(&mut self, key: Key, earlier: u32, later: u32) {
-        self.indexed_wildcards -= usize::from(key.wildcards() != 0);
-        let Entry::Occupied(mut ends) = self.index.entry(key) else { unreachable!("an indexed key is in the index") };
-        if (earlier, later) == (NONE, NONE) {
-            ends.remove();
-            return;
-        }
-        match self.nodes.get_mut(earlier as usize) {
-            Some(twin) => twin.later_twin = later,
-            None => ends.get_mut().0 = later,
-        }
-        match self.nodes.get_mut(later as usize) {
-            Some(twin) => twin.earlier_twin = earlier,
-            None => ends.get_mut().1 = earlier,
+        self.has_wildcards &= self.first_unindexed != self.first;
+        let (nodes, buckets) = (&mut self.nodes[..], &mut self.buckets[..]);
+        let mut at = std::mem::replace(&mut self.first_unindexed, NONE);
+        while let Some(&Node { key, later, .. }) = nodes.get(at as usize) {
+            self.has_wildcards |= key.wildcards() != 0;
+            let oldest = &mut buckets[key.bucket(buckets.len())];
+            let (before, after) = match nodes.get_mut(*oldest as usize) {
+                Some(first) => {
+                    let newest = std::mem::replace(&mut first.before, at);
+                    nodes[newest as usize].after = at;
+                    (newest, *oldest)
+                }
+                None => {
+                    *oldest = at;
+                    (at, at)
+                }
+            };
+            let node = &mut nodes[at as usize];
+            (node.before, node.after, node.age) = (before, after, self.next_age);
+            (self.next_age, at) = (self.next_age + 1, later);
         }
     }
 }

@@ -21,7 +21,7 @@ use crate::deadlock::threads;
 use crate::dynamic::Relations;
 use crate::launch::{self, Launcher};
 use crate::memory::Heap;
-use crate::progress::{Guard, Lock, ProgressThread, Sleepers, Tasks};
+use crate::progress::{Biased, Guard, Lock, ProgressThread, Sleepers, Tasks};
 use crate::protocol::{Counts, Engine};
 use crate::recording::Recorder;
 use crate::transport::{Backends, Link, Transport};
@@ -227,7 +227,7 @@ impl Process {
 
     /// The engine, if no other thread has ever used this rank.
     #[inline(always)]
-    pub(crate) fn own_engine(&self) -> Option<Guard<'_, Engine>> {
+    pub(crate) fn own_engine(&self) -> Option<Biased<'_, Engine>> {
         self.0.engine.lock_by_bias()
     }
 

@@ -32,6 +32,7 @@ impl Process {
         // The C API keeps the rank to the end, and valgrind takes a hash table that is kept for a leak.
         if engine.mail.requests.pending().next().is_none() {
             (engine.mail.matching, engine.witness) = Default::default();
+            engine.mail.windows.release_tables();
         }
         drop(engine);
         left?;

@@ -43,6 +43,12 @@ pub struct Guard<'a, T: Guarded> {
     lends: PhantomData<&'a mut T>,
 }
 
+/// The lock, as its owner holds it by the bias.
+pub struct Biased<'a, T> {
+    lock: &'a Lock<T>,
+    lends: PhantomData<&'a mut T>,
+}
+
 impl<T: Guarded> Lock<T> {
     pub fn new(value: T, biased: bool) -> Self {
         let revocable = biased && can_fence_all();
@@ -58,8 +64,8 @@ impl<T: Guarded> Lock<T> {
 
     /// Takes the lock only if that is free of cost.
     #[inline(always)]
-    pub fn lock_by_bias(&self) -> Option<Guard<'_, T>> {
-        self.enter_by_bias().then(|| Guard { lock: self, shared: None, lends: PhantomData })
+    pub fn lock_by_bias(&self) -> Option<Biased<'_, T>> {
+        if self.enter_by_bias() { Some(Biased { lock: self, lends: PhantomData }) } else { None }
     }
 
     #[inline(always)]
@@ -124,5 +130,30 @@ impl<T: Guarded> Drop for Guard<'_, T> {
             None => self.lock.inside.store(false, Release),
             Some(shared) => leave(&mut **self, shared),
         }
+    }
+}
+
+impl<T> Deref for Biased<'_, T> {
+    type Target = T;
+
+    #[inline(always)]
+    fn deref(&self) -> &T {
+        // SAFETY: this guard holds the lock.
+        unsafe { &*self.lock.value.get() }
+    }
+}
+
+impl<T> DerefMut for Biased<'_, T> {
+    #[inline(always)]
+    fn deref_mut(&mut self) -> &mut T {
+        // SAFETY: this guard holds the lock.
+        unsafe { &mut *self.lock.value.get() }
+    }
+}
+
+impl<T> Drop for Biased<'_, T> {
+    #[inline(always)]
+    fn drop(&mut self) {
+        self.lock.inside.store(false, Release);
     }
 }

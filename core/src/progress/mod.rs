@@ -8,13 +8,15 @@ mod threads;
 
 use std::time::{Duration, Instant};
 
-pub use lock::{Guard, Lock};
+pub use lock::{Biased, Guard, Lock};
 use sleep::Arming;
 pub use sleep::Sleepers;
 pub use tasks::Tasks;
 pub use thread::ProgressThread;
+pub use threads::this_thread;
 
 use crate::deadlock::Purpose;
+use crate::protocol::Engine;
 use crate::{Process, Result};
 
 /// Turns between looks at the clock, and before the first.
@@ -76,6 +78,12 @@ impl Process {
         };
         self.run_tasks();
         Ok(happened)
+    }
+
+    /// The engine, if a wait may spin in it: no other thread and no task needs a turn.
+    #[inline(always)]
+    pub(crate) fn idle_engine(&self) -> Option<Biased<'_, Engine>> {
+        if self.tasks().any() { None } else { self.own_engine() }
     }
 
     /// Wakes waiters in other threads, after a change that the engine cannot see.

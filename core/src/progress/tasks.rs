@@ -34,6 +34,11 @@ impl Tasks {
         self.list.lock().unwrap_or_else(PoisonError::into_inner)
     }
 
+    #[inline(always)]
+    pub(super) fn any(&self) -> bool {
+        self.alive.load(Relaxed) != 0
+    }
+
     /// Drops the tasks that never finished.
     pub fn clear(&self) {
         let unfinished = std::mem::take(&mut self.list().resting);
@@ -91,7 +96,7 @@ impl Process {
 
     #[inline]
     pub(super) fn run_tasks(&self) {
-        if self.tasks().alive.load(Relaxed) != 0 {
+        if self.tasks().any() {
             self.poll_tasks();
         }
     }

@@ -26,12 +26,8 @@ impl Listener for Mail {
     #[inline(always)]
     fn message(&mut self, from: Peer, bytes: &[u8]) -> bool {
         self.delivered += 1;
-        match wire::split::<Header>(bytes) {
-            Some((header, body))
-                if header.kind == kind::EAGER && header.length as usize == body.len() && self.broken.is_none() =>
-            {
-                self.eager(from, header.envelope(), body)
-            }
+        match wire::lone_eager(bytes, usize::MAX) {
+            Some((envelope, body)) if self.broken.is_none() => self.eager(from, envelope, body),
             _ => self.frames(from, bytes),
         }
         // A peer that waits for an answer should not wait for this rank to read on.
@@ -76,14 +72,12 @@ impl Mail {
 
     #[inline(always)]
     fn eager(&mut self, from: Peer, envelope: Envelope, body: &[u8]) {
-        let Some(receive) = self.matching.take_receive(&envelope) else { return self.keep_eager(from, envelope, body) };
-        match self.requests.get(receive) {
-            Some(slot) if body.len() <= slot.buffer.len() && self.recorder.is_none() => {
-                slot.completion.status = Status::of(&envelope, body.len());
-                slot.buffer.unpack(0, body);
-                self.requests.complete(receive);
-            }
-            _ => self.eager_in_general(from, envelope, body, receive),
+        // Passing copies lets the fast path keep the envelope in registers.
+        let Some(receive) = self.matching.take_receive(&envelope) else {
+            return self.keep_eager(from, Envelope { ..envelope }, body);
+        };
+        if self.recorder.is_some() || !self.requests.deliver(receive, Status::of(&envelope, body.len()), body) {
+            self.eager_in_general(from, Envelope { ..envelope }, body, receive);
         }
         self.outbox.release(from, body.len());
     }

@@ -27,7 +27,7 @@ use std::sync::Arc;
 
 use weft_backend::{Peer, PeerMap};
 
-pub use express::Express;
+pub use express::{Begun, Express};
 use inbox::Assembly;
 use neighbours::Neighbours;
 pub use orders::{Answers, Order, Terms, verb};
@@ -44,6 +44,9 @@ use crate::request::table::Requests;
 use crate::transport::{Link, Transport};
 use crate::window::Exposures;
 use crate::{Error, Request, Result};
+
+/// How often a wait polls before it takes the ordinary way, where no other thread needs the lock.
+const SPINS: u32 = 512;
 
 /// How many messages went each way.
 #[derive(Clone, Copy, Debug, Default, PartialEq, Eq)]
@@ -88,6 +91,8 @@ pub struct Engine {
     pub witness: Witness,
     /// How many times the backends were polled.
     pub turns: u64,
+    /// How often a wait may poll without leaving the lock.
+    spins: u32,
 }
 
 impl Engine {
@@ -112,7 +117,8 @@ impl Engine {
             counts: Counts::default(),
             recorder: None,
         };
-        Self { transport, mail, sleepers, witness: Witness::default(), turns: 1 }
+        let spins = if transport.identity.crowded { 0 } else { SPINS };
+        Self { transport, mail, sleepers, witness: Witness::default(), turns: 1, spins }
     }
 
     /// Changes whenever something happens that could end a wait, or that calls a backend.
@@ -123,7 +129,7 @@ impl Engine {
     }
 
     /// Sends what is queued, polls every backend once, and answers what came.
-    #[inline]
+    #[inline(always)]
     pub fn progress(&mut self) -> Result<()> {
         self.answer()?;
         self.turns += 1;
@@ -133,8 +139,20 @@ impl Engine {
         self.answer()
     }
 
+    /// Makes progress for a while, until `ready` has an answer. Nothing outside the engine moves meanwhile.
+    #[inline(always)]
+    pub fn spin_for<T>(&mut self, mut ready: impl FnMut(&mut Self) -> Result<Option<T>>) -> Result<Option<T>> {
+        for _ in 0..self.spins {
+            if let Some(found) = ready(self)? {
+                return Ok(Some(found));
+            }
+            self.progress()?;
+        }
+        Ok(None)
+    }
+
     /// Does all that waits only for this rank to call a backend.
-    #[inline]
+    #[inline(always)]
     pub fn answer(&mut self) -> Result<()> {
         if self.mail.has_work() { self.work() } else { Ok(()) }
     }

@@ -6,16 +6,13 @@
 
 use weft_backend::Peer;
 use weft_backend::instance::Listener;
+use weft_backend::machine::prefetch;
 
-use super::wire::{self, Header, kind};
-use super::{Engine, Mail};
+use super::{Engine, Mail, wire};
 use crate::datatype::Buffer;
 use crate::request::table::Work;
 use crate::window::lane::NOTICES;
 use crate::{Envelope, Pattern, Request, Status};
-
-/// How often the wait polls before it becomes an ordinary one. It holds the lock meanwhile.
-const SPINS: u32 = 512;
 
 struct Watch<'a> {
     mail: &'a mut Mail,
@@ -33,21 +30,6 @@ enum Stage {
     Posted,
 }
 
-/// Any address is harmless.
-#[inline(always)]
-fn prefetch(address: u64) {
-    // SAFETY: a prefetch never faults, and changes nothing that a program can see.
-    #[cfg(target_arch = "x86_64")]
-    unsafe {
-        std::arch::x86_64::_mm_prefetch::<{ std::arch::x86_64::_MM_HINT_T0 }>(address as *const i8);
-    }
-    // SAFETY: as above.
-    #[cfg(target_arch = "aarch64")]
-    unsafe {
-        std::arch::asm!("prfm pldl1keep, [{}]", in(reg) address, options(nostack, readonly, preserves_flags));
-    }
-}
-
 impl Engine {
     /// The status, if `request` awaits one notice and that comes soon; the request is then inactive.
     #[inline(always)]
@@ -61,7 +43,7 @@ impl Engine {
 
     #[inline(never)]
     fn watch_for_notice(&mut self, request: Request, round: Request, last: u64) -> Option<Status> {
-        let Self { mail, transport, turns, .. } = self;
+        let Self { mail, transport, turns, spins, .. } = self;
         let Work::Posted { pattern, place } = mail.requests.get(round)?.work else { return None };
         if mail.has_work() || !mail.matching.has_one_receive(pattern.context) {
             return None;
@@ -71,9 +53,9 @@ impl Engine {
         *turns += 1;
         let mut watch = Watch { mail, request, pattern, stage: Stage::Watching };
         watch.set_round(None);
-        for _ in 0..SPINS {
+        for _ in 0..*spins {
             if last != 0 {
-                prefetch(last);
+                prefetch(last as *const u8, 1);
             }
             if let Err(error) = transport.poll(&mut watch) {
                 watch.step_aside().fail(error);
@@ -121,13 +103,12 @@ impl Watch<'_> {
 impl Listener for Watch<'_> {
     #[inline(always)]
     fn message(&mut self, from: Peer, bytes: &[u8]) -> bool {
-        if let (Stage::Watching, Some((header, []))) = (self.stage, wire::split::<Header>(bytes))
-            && (header.kind, header.length) == (kind::EAGER, 0)
-            && self.pattern.accepts(&header.envelope())
+        if let (Stage::Watching, Some((envelope, _))) = (self.stage, wire::lone_eager(bytes, 0))
+            && self.pattern.accepts(&envelope)
             && self.mail.outbox.release_quietly(from, 0)
         {
-            prefetch(header.word);
-            self.stage = Stage::Caught(header.envelope());
+            prefetch(envelope.check as *const u8, 1);
+            self.stage = Stage::Caught(envelope);
             self.mail.delivered += 1;
             return false;
         }

@@ -33,6 +33,11 @@ impl Message {
         }
     }
 
+    /// The data, if it is here and the sender awaits no word.
+    pub(super) fn whole(&self) -> Option<&[u8]> {
+        if let Contents::Here { data, confirm: None } = &self.contents { Some(data) } else { None }
+    }
+
     /// The sender's request, if it waits for this message to be matched.
     pub(super) fn waiting_send(&self) -> Option<Request> {
         match &self.contents {
@@ -50,11 +55,16 @@ impl Engine {
     }
 
     /// Posts a receive, unless a message may be waiting for it or there is anything else to do.
+    ///
+    /// # Safety
+    /// The room is valid, and the receive's alone, until that is complete.
     #[inline(always)]
-    pub fn post_express(&mut self, pattern: Pattern, buffer: Buffer) -> Option<Request> {
+    pub unsafe fn post_express(&mut self, pattern: Pattern, room: *mut [u8]) -> Option<Request> {
         let Mail { matching, requests, .. } = Some(&mut self.mail).filter(|mail| !mail.has_work())?;
         let receive = requests.next_id()?;
         let place = matching.post_unless_awaited(&pattern, receive)?;
+        // SAFETY: the caller's promise.
+        let buffer = unsafe { Buffer::from_raw(room.cast(), room.len()) };
         requests.occupy(pattern.context, Work::Posted { pattern, place }, buffer, 0);
         Some(receive)
     }

@@ -3,7 +3,7 @@
 use bytemuck::bytes_of;
 use weft_backend::Peer;
 
-use super::Engine;
+use super::{Engine, Express};
 use super::outbox::{Outgoing, cost};
 use super::reuse::History;
 use super::wire::{CONFIRM, FOLLOWS, HEADER, Header, Offer, kind};
@@ -25,17 +25,17 @@ impl Engine {
         synchronous: bool,
         may_wait: bool,
     ) -> Result<Request> {
-        if !synchronous
-            && self.mail.recorder.is_none()
-            && let Some(send) = self.send_express(peer, || *envelope, buffer, may_wait)
-        {
-            return Ok(send);
-        }
-        self.queue_send(peer, envelope, buffer, synchronous, may_wait)
+        let sent = match buffer.as_bytes() {
+            _ if synchronous || self.mail.recorder.is_some() => None,
+            // SAFETY: a buffer stays as it is while an operation uses it.
+            Some(body) => unsafe { self.send_express(peer, *envelope, &*body, may_wait) }.map(Express::into_request),
+            None => self.send_packed(peer, envelope, buffer, may_wait),
+        };
+        sent.unwrap_or_else(|| self.queue_send(peer, envelope, buffer, synchronous, may_wait))
     }
 
     #[inline(never)]
-    fn queue_send(
+    pub(super) fn queue_send(
         &mut self,
         peer: Peer,
         envelope: &Envelope,

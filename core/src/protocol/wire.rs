@@ -38,9 +38,9 @@ pub mod kind {
 #[derive(Clone, Copy, Pod, Zeroable)]
 pub struct Header {
     /// An envelope's context, or a request.
-    subject: u64,
-    source: u32,
-    tag: i32,
+    pub subject: u64,
+    pub source: u32,
+    pub tag: i32,
     /// An envelope's check word, or what the kind says.
     pub word: u64,
     pub kind: u32,
@@ -116,4 +116,16 @@ pub fn first_frame(bytes: &[u8]) -> Option<(Header, &[u8], &[u8])> {
     let (header, rest) = split::<Header>(bytes)?;
     let (body, rest) = rest.split_at_checked(header.length as usize)?;
     Some((header, body, rest))
+}
+
+/// The envelope and the body of a backend's message that is just one eager frame, of up to `most` bytes.
+#[inline(always)]
+pub fn lone_eager(bytes: &[u8], most: usize) -> Option<(Envelope, &[u8])> {
+    if bytes.len().wrapping_sub(HEADER) > most {
+        return None;
+    }
+    let (header, body) = split::<Header>(bytes)?;
+    let [found, expected] = [(header.kind, header.length.into()), (kind::EAGER, body.len() as u64)]
+        .map(|(kind, length): (u32, u64)| u64::from(kind) | length << 32);
+    (found == expected).then(|| (header.envelope(), body))
 }

@@ -15,6 +15,7 @@ use rustix::time::{ClockId, clock_gettime};
 use weft_backend::settings::{PROFILE, Settings, TRACE, TRACE_EVENTS};
 
 use crate::process::lock;
+use crate::progress::this_thread;
 use crate::{Envelope, Peer, Process, Request, Result};
 use profile::{Profile, Route};
 use trace::{Arrow, Slice, Timeline};
@@ -55,7 +56,7 @@ struct State {
     profile: Profile,
     timeline: Timeline,
     /// Each thread that has made a call, and the call that it is in. Its place here is its row in the trace.
-    threads: Vec<(libc::pthread_t, Option<Call>)>,
+    threads: Vec<(usize, Option<Call>)>,
     /// The program's receives that have no message yet: the call that each counts for, and its thread's row.
     receives: HashMap<Request, (&'static str, u32)>,
     serial: u64,
@@ -75,11 +76,6 @@ pub struct Span<'a>(&'a Recorder);
 fn now() -> u64 {
     let time = clock_gettime(ClockId::Monotonic);
     time.tv_sec as u64 * 1_000_000_000 + time.tv_nsec as u64
-}
-
-fn this_thread() -> libc::pthread_t {
-    // SAFETY: `pthread_self` has no precondition.
-    unsafe { libc::pthread_self() }
 }
 
 impl Process {

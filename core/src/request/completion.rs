@@ -31,27 +31,41 @@ impl Process {
         self.test_for(|| self.take(request))
     }
 
-    /// The fast path of `wait`: the status of a request that has succeeded, and is now gone. `None` changes nothing.
+    /// The fast path of `wait`, for any number of requests. It holds the rank's lock, so it must be dropped before any
+    /// other call. It gives the status of a request that has succeeded, and is then gone; `None` changes nothing.
     #[inline(always)]
-    pub fn take_success(&self, request: Request) -> Option<Status> {
-        if request == Request::DONE {
-            return Some(Status::EMPTY);
-        }
-        self.own_engine()?.mail.requests.take_success(request)
+    pub fn successes(&self) -> Option<impl FnMut(Request) -> Option<Status>> {
+        let mut engine = self.own_engine()?;
+        Some(
+            #[inline(always)]
+            move |request| match request {
+                Request::DONE => Some(Status::EMPTY),
+                _ => engine.mail.requests.take_success(request),
+            },
+        )
     }
 
-    #[inline]
     pub fn wait(&self, request: Request) -> Result<Completion> {
-        if !self.is_crowded()
-            && let Some(status) = self.own_engine().and_then(|mut engine| engine.await_notice(request))
-        {
-            return Ok(Completion { persistent: true, ..status.into() });
+        match self.take_soon(request)? {
+            Some(completion) => Ok(completion),
+            None => self.wait_for(|| self.take(request)),
         }
-        self.wait_in_general(request)
     }
 
-    fn wait_in_general(&self, request: Request) -> Result<Completion> {
-        self.wait_for(|| self.take(request))
+    /// The start of a wait: like `take`, after as much progress as is cheap.
+    #[inline(always)]
+    pub(crate) fn take_soon(&self, request: Request) -> Result<Option<Completion>> {
+        let Some(mut engine) = self.idle_engine() else { return Ok(None) };
+        if !self.is_crowded()
+            && let Some(status) = engine.await_notice(request)
+        {
+            return Ok(Some(Completion { persistent: true, ..status.into() }));
+        }
+        let round = engine.mail.requests.current(request)?;
+        match engine.spin_for(|engine| Ok((!engine.mail.requests.is_pending(round)).then_some(())))? {
+            Some(()) => engine.mail.requests.take(request),
+            None => Ok(None),
+        }
     }
 
     /// Whether none is pending.

@@ -37,6 +37,15 @@ impl Process {
     }
 }
 
+impl Pending<'_> {
+    /// For a caller that has nothing else to do: the result, if it comes soon.
+    #[inline]
+    pub(crate) fn hurry(&mut self) -> Option<Completion> {
+        let taken = self.process.take_soon(*self.request.as_ref().ok()?);
+        taken.unwrap_or_else(|error| Some(error.into())).inspect(|_| self.request = Ok(Request::DONE))
+    }
+}
+
 impl Future for Pending<'_> {
     type Output = Completion;
 

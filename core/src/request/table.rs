@@ -80,7 +80,7 @@ impl Requests {
     /// The id that `occupy` will use, if a slot is vacant.
     #[inline(always)]
     pub fn next_id(&self) -> Option<Request> {
-        (self.first_vacant != self.last_vacant).then(|| self.slots[self.first_vacant].id)
+        self.slots.get(self.first_vacant).filter(|_| self.first_vacant != self.last_vacant).map(Slot::id)
     }
 
     /// Like `insert`, where a slot is known to be vacant.
@@ -172,6 +172,24 @@ impl Requests {
         }
     }
 
+    /// Completes a posted receive with a whole message. False if that does not fit, and nothing has changed.
+    #[inline(always)]
+    pub fn deliver(&mut self, receive: Request, status: Status, data: &[u8]) -> bool {
+        let slot = &mut self.slots[receive.index()];
+        if data.len() > slot.buffer.len() {
+            return false;
+        }
+        slot.completion.status = status;
+        // What a posted receive is doing owns nothing.
+        std::mem::forget(std::mem::replace(&mut slot.work, Work::Done));
+        self.completions += 1;
+        slot.buffer.unpack(0, data);
+        if slot.abandoned || slot.keeps.is_some() {
+            self.tidy(receive);
+        }
+        true
+    }
+
     #[cold]
     fn tidy(&mut self, request: Request) {
         let slot = &mut self.slots[request.index()];
@@ -221,9 +239,15 @@ impl Requests {
     pub fn state(&mut self, request: Request) -> Result<State> {
         Ok(match self.current(request)? {
             Request::NULL => State::Inactive,
-            round if round.is_constant() || matches!(self.slots[round.index()].work, Work::Done) => State::Done,
-            _ => State::Pending,
+            round if self.is_pending(round) => State::Pending,
+            _ => State::Done,
         })
+    }
+
+    /// For what [`Requests::current`] has returned.
+    #[inline(always)]
+    pub fn is_pending(&self, round: Request) -> bool {
+        !round.is_constant() && !matches!(self.slots[round.index()].work, Work::Done)
     }
 
     /// The result of a request that is not pending, which stays as it is.

@@ -12,7 +12,7 @@ use smallvec::SmallVec;
 use weft_backend::instance::{Failure, Identity, Instance, Listener};
 use weft_backend::registry::Plugin;
 use weft_backend::settings::{EAGER_LIMIT, EAGER_MEMORY};
-use weft_backend::table::{FEATURE_MAPPED_MEMORY, FEATURE_REMOTE_MEMORY};
+use weft_backend::table::{self, FEATURE_MAPPED_MEMORY, FEATURE_REMOTE_MEMORY};
 use weft_backend::{Level, Peer, Sleep};
 
 use directory::{Card, Directory};
@@ -166,6 +166,17 @@ impl Transport {
             backend.poll(listener)?;
         }
         Ok(())
+    }
+
+    /// The fast path of `poll`, where there is one backend. [`Transport::finish_poll`] follows any answer but `DONE`.
+    #[inline(always)]
+    pub fn poll_sole(&mut self, listener: &mut impl Listener) -> table::Status {
+        if let [sole] = &mut self.backends[..] { sole.poll_status(listener) } else { table::REFUSED }
+    }
+
+    #[inline(always)]
+    pub fn finish_poll(&mut self, polled: table::Status, listener: &mut impl Listener) -> Result<()> {
+        if let [sole] = &self.backends[..] { Ok(sole.done(polled)?) } else { self.poll(listener) }
     }
 
     /// Prepares every backend for sleep. `None` if one has work.

@@ -6,7 +6,7 @@ use super::control::Control;
 use super::region::Keys;
 use super::update::{self, WIDEST};
 use super::{Flavor, Target, Window};
-use crate::datatype::{Buffer, Datatype, Family};
+use crate::datatype::{Buffer, Datatype, Family, copy};
 use crate::reduction::{Builtin, Op, Reducer};
 use crate::{Error, Rank, Request, Result, Tag, error};
 
@@ -84,42 +84,56 @@ fn mismatch(operand: &Datatype, target: &Datatype) -> Error {
     error!(Type, "an accumulate needs one basic type on both sides, and has {operand} here and {target} at the target")
 }
 
-impl Window {
-    /// A target's bytes, if they are mapped and may be accessed now.
+impl Place<'_> {
+    /// Its rank, if it is just so many contiguous bytes from its displacement on.
     #[inline(always)]
-    fn cells(&self, rank: Rank, displacement: isize, bytes: usize) -> Option<(Buffer, &Target)> {
+    pub(super) fn holding(&self, bytes: usize) -> Option<Rank> {
+        let plain = self.datatype.is_contiguous() && self.datatype.true_lower_bound() == 0;
+        self.rank.filter(|_| plain && self.datatype.size().checked_mul(self.count) == Some(bytes))
+    }
+}
+
+impl Window {
+    /// A target that may be accessed now, and a displacement in bytes.
+    #[inline(always)]
+    pub(super) fn open_target(&self, rank: Rank, displacement: isize) -> Option<(&Target, usize)> {
         let target = self.targets.get(rank.0 as usize)?;
         let offset = (displacement as usize).checked_mul(target.unit)?;
-        let open = self.epoch.load(Relaxed) | target.epoch.load(Relaxed) != 0;
-        if !open || offset >= target.mapped_size || bytes > target.mapped_size - offset {
-            return None;
-        }
-        // SAFETY: the bytes are within the target's mapped memory, and an epoch is open.
-        Some((unsafe { Buffer::from_raw(target.mapped.add(offset), bytes) }, target))
+        (self.epoch.load(Relaxed) | target.epoch.load(Relaxed) != 0).then_some((target, offset))
+    }
+
+    /// The first of a target's bytes, if they are mapped and may be accessed now.
+    #[inline(always)]
+    fn cells(&self, rank: Rank, displacement: isize, bytes: usize) -> Option<(*mut u8, &Target)> {
+        let (target, offset) = self.open_target(rank, displacement)?;
+        let fits = offset < target.mapped_size && bytes <= target.mapped_size - offset;
+        fits.then_some((target.mapped.wrapping_add(offset), target))
     }
 
     /// Like `cells`, where `place` must describe just so many contiguous bytes.
     #[inline(always)]
     pub(super) fn mapped(&self, place: &Place<'_>, bytes: usize) -> Option<(Buffer, &Target)> {
-        let datatype = place.datatype;
-        let plain = datatype.is_contiguous() && datatype.true_lower_bound() == 0;
-        self.cells(
-            place.rank.filter(|_| plain && datatype.size().checked_mul(place.count) == Some(bytes))?,
-            place.displacement,
-            bytes,
-        )
+        let (cells, target) = self.cells(place.holding(bytes)?, place.displacement, bytes)?;
+        // SAFETY: the bytes are within the target's mapped memory, and an epoch is open.
+        Some((unsafe { Buffer::from_raw(cells, bytes) }, target))
     }
 
     /// The shortest path of a put of plain bytes. False leaves it, and any error, to [`Window::put`].
     #[inline(always)]
     pub fn try_put(&self, origin: &[u8], rank: Rank, displacement: isize) -> bool {
-        self.cells(rank, displacement, origin.len()).map(|(cells, _)| cells.unpack(0, origin)).is_some()
+        let Some((cells, _)) = self.cells(rank, displacement, origin.len()) else { return false };
+        // SAFETY: both have that many bytes.
+        unsafe { copy::block(origin.as_ptr(), cells, origin.len()) };
+        true
     }
 
     /// The same for a get.
     #[inline(always)]
     pub fn try_get(&self, origin: &mut [u8], rank: Rank, displacement: isize) -> bool {
-        self.cells(rank, displacement, origin.len()).map(|(cells, _)| cells.pack(0, origin)).is_some()
+        let Some((cells, _)) = self.cells(rank, displacement, origin.len()) else { return false };
+        // SAFETY: both have that many bytes.
+        unsafe { copy::block(cells, origin.as_mut_ptr(), origin.len()) };
+        true
     }
 
     /// The same for a fetch-and-op on one contiguous element of `N` bytes. It returns the former value.
@@ -133,8 +147,7 @@ impl Window {
         displacement: isize,
     ) -> Option<[u8; N]> {
         let kernel = op.kernel(datatype).filter(|_| datatype.size() == N)?;
-        let (cells, target) = self.cells(rank, displacement, N)?;
-        let (cell, mut before) = (cells.base(), [0; N]);
+        let ((cell, target), mut before) = (self.cells(rank, displacement, N)?, [0; N]);
         target.control?.exclusively(
             #[inline(always)]
             // SAFETY: both sides have `N` bytes of whole elements.

@@ -14,6 +14,8 @@ use bytemuck::{Pod, Zeroable, bytes_of, pod_collect_to_vec};
 use weft_backend::Transfer;
 use weft_backend::instance::Instance;
 
+use weft_backend::machine::prefetch_to_write;
+
 use super::create::exchange;
 use super::rail::{Path, Rail};
 use super::remote::ORDERS;
@@ -356,15 +358,4 @@ fn check(wishes: &[Wish]) -> Result<()> {
         }
     }
     Ok(())
-}
-
-#[inline(always)]
-fn prefetch_to_write(line: *const u8) {
-    // SAFETY: a prefetch is a hint, which never faults and changes no memory.
-    unsafe {
-        #[cfg(target_arch = "x86_64")]
-        std::arch::asm!("prefetchw [{}]", in(reg) line, options(nostack, readonly, preserves_flags));
-        #[cfg(target_arch = "aarch64")]
-        std::arch::asm!("prfm pstl1keep, [{}]", in(reg) line, options(nostack, readonly, preserves_flags));
-    }
 }

@@ -79,8 +79,7 @@ impl Exposures {
                     // SAFETY: the bytes lie in regions that the program has opened to such accesses.
                     unsafe { Buffer::from_raw(cells, rest.len()) }.unpack(0, rest);
                 } else {
-                    let terms = Terms { verb: verb::REFUSAL, ..order.terms };
-                    answers.tell(from, &Order { origin: window.rank, answer: Request::NULL, terms, ..*order });
+                    answers.tell(from, &window.refusal_of(&Order { answer: Request::NULL, ..*order }));
                 }
                 if order.terms.verb == verb::PUT_AND_FLUSH {
                     answers.done(from, order.answer);
@@ -107,6 +106,12 @@ impl Exposures {
             }
         }
         Some(())
+    }
+
+    /// Gives back the memory of tables that have become empty.
+    pub fn release_tables(&mut self) {
+        self.open.shrink_to_fit();
+        self.unfinished.shrink_to_fit();
     }
 
     pub fn resume(&mut self, from: Peer, piece: &[u8], answers: &mut Answers<'_>) -> Option<()> {
@@ -160,6 +165,10 @@ impl Exposure {
         let shared = bytes.min(self.list.len());
         list[..shared].copy_from_slice(&self.list[..shared]);
         Some(list)
+    }
+
+    fn refusal_of(&self, order: &Order) -> Order {
+        Order { origin: self.rank, terms: Terms { verb: verb::REFUSAL, layout: 0, ..order.terms }, ..*order }
     }
 
     fn refused(&mut self, order: &Order, answers: &mut Answers<'_>) {
@@ -229,9 +238,7 @@ impl Incoming {
         self.awaited = self.awaited.checked_sub(data.len())?;
         let Some(Some(target)) = self.target.clone() else {
             if self.awaited == 0 {
-                let mut refusal = Order { origin: window.rank, ..self.order };
-                (refusal.terms.verb, refusal.terms.layout) = (verb::REFUSAL, 0);
-                answers.tell(from, &refusal);
+                answers.tell(from, &window.refusal_of(&self.order));
             }
             return Some(self.awaited == 0);
         };

@@ -4,8 +4,7 @@
 use super::remote::ORDERS;
 use super::{Action, Form, Place, Window, lane};
 use crate::datatype::Buffer;
-use crate::progress::Guard;
-use crate::protocol::Engine;
+use crate::protocol::{Engine, Express};
 use crate::request::table::Work;
 use crate::{Envelope, Pattern, Rank, Request, Result, Source, State, Tag, error};
 
@@ -21,12 +20,14 @@ impl Window {
         };
         cells.copy_from(origin);
         let address = target.base + (cells.base().addr() - target.mapped.addr()) as u64;
-        let express = |mut engine: Guard<'_, Engine>| {
-            engine.send_express(target.peer, || self.notice(tag, address), &Buffer::empty(), false)
-        };
-        match self.process().own_engine().and_then(express) {
-            Some(Request::DONE) => Ok(()),
-            Some(send) => self.leave_notice(&mut self.process().engine(), rank, send),
+        // SAFETY: a notice has no body.
+        let sent = self.process().own_engine().and_then(
+            #[inline(always)]
+            |mut engine| unsafe { engine.send_express(target.peer, self.notice(tag, address), &[], false) },
+        );
+        match sent {
+            Some(Express::Done(())) => Ok(()),
+            Some(Express::Begun(begun)) => self.leave_notice(&mut self.process().engine(), rank, begun.request?),
             None => self.notify(rank, tag, address),
         }
     }
@@ -96,7 +97,8 @@ impl Engine {
     fn receive_notices(&mut self, pattern: &Pattern, count: usize) -> Result<Request> {
         let nothing = Buffer::empty();
         let earlier = (1..count).map(|_| self.receive(pattern, &nothing)).collect::<Result<Vec<_>>>()?;
-        let last = self.post_express(*pattern, Buffer::empty()).map_or_else(|| self.receive(pattern, &nothing), Ok)?;
+        // SAFETY: a notice takes no room.
+        let last = unsafe { self.post_express(*pattern, &mut []) }.map_or_else(|| self.receive(pattern, &nothing), Ok)?;
         for receive in earlier {
             let slot = self.mail.requests.find(receive)?;
             if matches!(slot.work, Work::Posted { .. }) {

@@ -82,6 +82,21 @@ impl Window {
         ended
     }
 
+    /// The shortest path of a flush, where a fence is all that it takes. False leaves it to [`Window::flush`].
+    #[inline(always)]
+    pub fn try_flush(&self, rank: Rank) -> bool {
+        let (Some(target), calls) = (self.targets.get(rank.0 as usize), self.idle_calls.load(Relaxed).wrapping_add(1))
+        else {
+            return false;
+        };
+        if !self.has_lock_on(target) || target.has_traffic.load(Relaxed) || calls.is_multiple_of(PROGRESS_EVERY) {
+            return false;
+        }
+        fence(SeqCst);
+        self.idle_calls.store(calls, Relaxed);
+        true
+    }
+
     /// `MPI_Win_flush`.
     #[inline(always)]
     pub fn flush(&self, rank: Rank) -> Result<()> {
@@ -150,9 +165,12 @@ impl Window {
         fn unlocked(rank: Rank) -> Error {
             error!(RmaSync, "this rank holds no lock on rank {rank}; a flush belongs in a passive-target epoch")
         }
-        let target = self.target(rank)?;
-        let state = self.epoch.load(Relaxed) | target.epoch.load(Relaxed);
-        if state & epoch::LOCKED != 0 { Ok(target) } else { Err(unlocked(rank)) }
+        Some(self.target(rank)?).filter(|target| self.has_lock_on(target)).ok_or_else(|| unlocked(rank))
+    }
+
+    #[inline(always)]
+    fn has_lock_on(&self, target: &Target) -> bool {
+        (self.epoch.load(Relaxed) | target.epoch.load(Relaxed)) & epoch::LOCKED != 0
     }
 
     pub(super) fn is_passive(&self) -> bool {

@@ -15,6 +15,7 @@ use super::region::Keys;
 use super::{Flavor, Target, Window};
 use crate::datatype::{Basic, Buffer};
 use crate::deadlock::Purpose;
+use crate::progress::Biased;
 use crate::protocol::{Engine, Order, verb};
 use crate::reduction::Builtin;
 use crate::request::table::{Requests, Work};
@@ -76,14 +77,10 @@ impl Window {
     /// flush can share its frame.
     #[inline(never)]
     pub(super) fn put_briefly(&self, origin: &Buffer, place: &Place<'_>) -> Option<()> {
-        let (data, bytes, datatype) = (origin.contiguous()?, origin.len(), place.datatype);
-        let target = self.targets.get(place.rank?.0 as usize)?;
-        let offset = usize::try_from(place.displacement).ok()?.checked_mul(target.unit)?;
-        let plain = datatype.is_contiguous() && datatype.true_lower_bound() == 0;
+        let (data, bytes) = (origin.contiguous()?, origin.len());
+        let (target, offset) = self.open_target(place.holding(bytes)?, place.displacement)?;
         let fits = (1..=BRIEF).contains(&bytes) && offset.checked_add(bytes)? <= target.size;
-        let open = self.epoch.load(Relaxed) | target.epoch.load(Relaxed) != 0;
-        let usual = self.flavor != Flavor::Dynamic && self.process().recorder().is_none();
-        if !(plain && fits && open && usual) || datatype.size().checked_mul(place.count)? != bytes {
+        if !fits || self.flavor == Flavor::Dynamic || self.process().recorder().is_some() {
             return None;
         }
         let mut engine = self.process().engine();
@@ -310,7 +307,9 @@ impl Window {
     }
 
     pub(super) fn await_answers(&self, call: &'static str, rank: Rank) -> Result<()> {
-        self.wait_until(call, || self.pending_at(rank) == 0)
+        let answered = || self.pending_at(rank) == 0;
+        let spin = |mut engine: Biased<'_, Engine>| engine.spin_for(|_| Ok(answered().then_some(())));
+        self.process().idle_engine().map_or(Ok(None), spin)?.map_or_else(|| self.wait_until(call, answered), Ok)
     }
 
     /// The bits are cleared in one step with the making of the requests, which a flush in another thread then awaits.

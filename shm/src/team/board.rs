@@ -197,9 +197,21 @@ impl Board {
     /// Ends this member's writing in this step. Returns whether any member may be asleep.
     #[inline(always)]
     pub fn publish(&self) -> bool {
+        self.post();
+        self.has_sleepers()
+    }
+
+    /// The first half of `publish`.
+    #[inline(always)]
+    pub fn post(&self) {
         let cell = self.cell(self.own, self.step);
         cell.check.store(self.check, Relaxed);
         cell.mark.store(self.marks[self.step as usize % DEPTH], Release);
+    }
+
+    /// The second half, which must follow before this member waits for long.
+    #[inline(always)]
+    pub fn has_sleepers(&self) -> bool {
         fence(SeqCst);
         self.header().sleepers.load(Relaxed) != 0
     }

@@ -6,6 +6,7 @@
 use std::ops::Range;
 
 use weft_backend::Collective;
+use weft_backend::machine::{FEW, copy_few};
 use weft_backend::table::*;
 
 use super::board::{Board, Halt};
@@ -52,7 +53,9 @@ pub unsafe fn fold(call: &Collective, count: usize, input: impl Fn(usize) -> *co
             return copy(input(0), out, bytes);
         }
         combine(call.combine_context, input(0), input(1), out, bytes);
-        (2..count).for_each(|later| combine(call.combine_context, out, input(later), out, bytes));
+        for later in 2..count {
+            combine(call.combine_context, out, input(later), out, bytes);
+        }
     }
 }
 
@@ -79,29 +82,33 @@ pub unsafe fn brief(
     glances: usize,
     wake: impl FnOnce(&Board),
 ) -> Result<(), Halt> {
-    let room = board.cell_room(board.own, board.step);
-    // SAFETY: the caller's promise; the cell is this member's until it publishes. A copy of a known size is no call.
+    // SAFETY: the caller's promise; the cell is this member's until it publishes.
     unsafe {
-        match length {
-            0 => {}
-            4 => room.copy_from_nonoverlapping(call.send, 4),
-            8 => room.copy_from_nonoverlapping(call.send, 8),
-            _ => room.copy_from_nonoverlapping(call.send, length),
-        }
+        let room = board.cell_room(board.own, board.step);
+        if length <= FEW { copy_few(call.send, room, length) } else { room.copy_from_nonoverlapping(call.send, length) }
     }
-    if board.publish() {
+    // The others' cells are fetched while this member's store is on its way.
+    board.post();
+    let arrived = match board.size {
+        2 => board.has_arrived(board.own ^ 1, glances),
+        _ => board.others().try_for_each(|member| board.has_arrived(member, glances)),
+    };
+    if board.has_sleepers() {
         wake(board);
     }
-    for member in 0..board.size {
-        if member != board.own {
-            board.has_arrived(member, glances)?;
-        }
-    }
+    arrived?;
     board.all_have_arrived();
-    let input =
-        |member| if member == board.own && member < 2 { call.send } else { board.cell_room(member, board.step) };
     // SAFETY: every member has published `length` bytes in its cell.
-    unsafe { fold(call, board.size, input, call.receive, length) };
+    unsafe {
+        fold(
+            call,
+            board.size,
+            #[inline(always)]
+            |member| if member == board.own && member < 2 { call.send } else { board.cell_room(member, board.step) },
+            call.receive,
+            length,
+        )
+    };
     Ok(())
 }
 

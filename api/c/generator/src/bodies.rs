@@ -1,4 +1,5 @@
-//! Finds the functions that `weft-c` has: each line of its sources that starts with `pub fn MPI`.
+//! Finds the functions that `weft-c` has: each line of its sources that starts with `pub fn MPI`, and the fast
+//! paths, which start with `pub unsafe fn try_MPI`.
 
 use std::{
     collections::{BTreeMap, BTreeSet},
@@ -14,6 +15,8 @@ pub struct Bodies {
     paths: BTreeMap<String, String>,
     /// The names of those that are marked `#[inline(always)]`.
     inlined: BTreeSet<String>,
+    /// The Rust path of each fast path, by its MPI name.
+    attempts: BTreeMap<String, String>,
 }
 
 pub fn find(sources: &Path) -> io::Result<Bodies> {
@@ -32,6 +35,10 @@ impl Bodies {
                 self.search(&path, &module)?;
             } else if path.extension().is_some_and(|extension| extension == "rs") {
                 let text = fs::read_to_string(&path)?;
+                for line in text.lines().filter_map(|line| line.strip_prefix("pub unsafe fn try_MPI")) {
+                    let name = format!("MPI{}", line.split('(').next().unwrap_or_default());
+                    self.attempts.insert(name.clone(), format!("{module}::try_{name}"));
+                }
                 for (above, line) in
                     text.lines().zip(text.lines().skip(1)).filter(|(_, line)| line.starts_with("pub fn MPI"))
                 {
@@ -49,6 +56,11 @@ impl Bodies {
     /// A large-count form shares the body of the small one, unless it has its own.
     pub fn of(&self, function: &Function) -> Option<&str> {
         self.paths.get(&function.name).or_else(|| self.paths.get(function.stem)).map(String::as_str)
+    }
+
+    /// What is tried before the body, with the arguments unchecked.
+    pub fn attempt(&self, function: &Function) -> Option<&str> {
+        self.attempts.get(&function.name).map(String::as_str)
     }
 
     /// Whether it is on a fast path, where even a jump counts.

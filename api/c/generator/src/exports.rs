@@ -27,15 +27,20 @@ pub fn rust(abi: Abi, bodies: &Bodies) -> String {
         let parameters = function.parameters.iter().map(declare).collect::<Vec<_>>().join(", ");
         let returns = value_type(abi, function.returns.unwrap_or("int"));
         let (name, mut body) = (&function.name, body(&function, bodies.of(&function)));
+        let (names, stem, attempt) = (arguments(&function), function.stem, bodies.attempt(&function));
         if let Some(bytes) = observed::bytes(&function) {
-            let (names, stem) = (arguments(&function), function.stem);
-            let inline = if bodies.is_inlined(&function) { "always" } else { "never" };
+            let inline = if bodies.is_inlined(&function) || attempt.is_some() { "always" } else { "never" };
             text += &format!(
                 "#[inline({inline})]\nunsafe extern \"C\" fn plain_{name}({parameters}) -> i32 {{\n{body}\n}}\n\
                  #[cold]\n#[inline(never)]\nunsafe extern \"C\" fn observed_{name}({parameters}) -> i32 {{\n    \
                  let _span = observe({stem:?}, {bytes});\n    plain_{name}({names})\n}}\n"
             );
             body = format!("    if is_recorded() {{ observed_{name}({names}) }} else {{ plain_{name}({names}) }}");
+        }
+        if let Some(attempt) = attempt {
+            text += &format!("#[inline(never)]\nunsafe extern \"C\" fn general_{name}({parameters}) -> i32 {{\n{body}\n}}\n");
+            let values = function.parameters.iter().map(raw_value).collect::<Vec<_>>().join(", ");
+            body = format!("    match {attempt}({values}) {{ Some(code) => code, None => general_{name}({names}) }}");
         }
         text += &format!(
             "#[unsafe(no_mangle)]\nunsafe extern \"C\" fn P{name}({parameters}) -> {returns} {{\n{body}\n}}\n"

@@ -18,6 +18,12 @@ pub struct Address {
 }
 
 impl Address {
+    /// Whether it is none of the special addresses, and no obvious mistake.
+    #[inline(always)]
+    pub(crate) fn is_ordinary(pointer: *mut u8) -> bool {
+        pointer.addr().cast_signed() >= NEAR_ZERO as isize
+    }
+
     #[inline(always)]
     pub fn pointer(self) -> *mut u8 {
         self.pointer
@@ -48,31 +54,11 @@ impl Address {
         self.plain(count, datatype).map_or_else(|| self.any_buffer(count, datatype), Ok)
     }
 
-    /// Lends the [`buffer`](Self::buffer) to a fast path, which gets a copy of its code for the plain case.
-    #[inline(always)]
-    pub fn lend(self, count: usize, datatype: &Type, use_it: impl FnOnce(&Buffer) -> Result) -> Result {
-        #[cold]
-        #[inline(never)]
-        fn lend_any(
-            (pointer, count): (*mut u8, usize),
-            name: &'static str,
-            datatype: &Type,
-            use_it: impl FnOnce(&Buffer) -> Result,
-        ) -> Result {
-            use_it(&Address { pointer, name }.any_buffer(count, datatype)?)
-        }
-        match self.plain(count, datatype) {
-            // It owns nothing, and a destructor would keep it out of registers.
-            Some(buffer) => use_it(&std::mem::ManuallyDrop::new(buffer)),
-            None => lend_any((self.pointer, count), self.name, datatype, use_it),
-        }
-    }
-
     /// The buffer, if the address is an ordinary one and the type only a block of bytes.
     #[inline(always)]
     pub(crate) fn plain(self, count: usize, datatype: &Type) -> Option<Buffer> {
         let bytes = u32::try_from(count).ok()? as usize * usize::from(datatype.plain_size);
-        let is_plain = self.pointer.addr().cast_signed() >= NEAR_ZERO as isize || {
+        let is_plain = Self::is_ordinary(self.pointer) || {
             rarely();
             count == 0
         };

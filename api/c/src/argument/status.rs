@@ -25,6 +25,17 @@ pub struct Status(*mut i32);
 impl Status {
     pub const IGNORED: Self = Self(ptr::null_mut());
 
+    /// # Safety
+    /// It is what the program passed for a status.
+    #[inline(always)]
+    pub(crate) unsafe fn checked(raw: *mut RawStatus) -> Option<Self> {
+        match raw.addr() {
+            address if address == abi::STATUS_IGNORE.word() => Some(Self::IGNORED),
+            0 => None,
+            _ => Some(Self(raw.cast())),
+        }
+    }
+
     /// Lends `use_it` a status that is not ignored: this one, or else a scratch one.
     pub fn or_scratch<R>(self, use_it: impl FnOnce(Status) -> R) -> R {
         let mut scratch = [0; 8];
@@ -132,11 +143,8 @@ impl Status {
 impl Argument<*mut RawStatus> for Status {
     #[inline(always)]
     unsafe fn take(raw: *mut RawStatus, name: &'static str) -> Result<Self> {
-        match raw.addr() {
-            address if address == abi::STATUS_IGNORE.word() => Ok(Self(ptr::null_mut())),
-            0 => Err(null(name)),
-            _ => Ok(Self(raw.cast())),
-        }
+        // SAFETY: the caller's promise.
+        unsafe { Self::checked(raw) }.ok_or_else(|| null(name))
     }
 }
 

@@ -11,7 +11,7 @@ use std::sync::atomic::{AtomicBool, Ordering::Relaxed};
 
 use weft_core::datatype::{Basic, Datatype, Distribution, Recipe};
 
-use crate::{Attributes, Error, Handle, Kind, Name, Object, Result, abi, error, handle::Predefined};
+use crate::{Attributes, Error, Handle, Kind, Name, Object, Result, abi, error, handle::{Bytes, Predefined}};
 
 /// What an `MPI_Datatype` names.
 pub struct Type {
@@ -30,6 +30,8 @@ const DISTRIBUTIONS: [(abi::Constant, Distribution); 3] = [
 ];
 
 static PREDEFINED: Predefined<Type> = Predefined::new();
+/// The `plain_size` of each predefined type that has one.
+pub(crate) static PLAIN_SIZES: Bytes = Bytes::new();
 
 impl Object for Type {
     const KIND: Kind = Kind::Type;
@@ -81,7 +83,11 @@ pub(crate) fn define_predefined() {
     for (name, mut datatype) in basics.chain(others) {
         if let Some((_, handle)) = abi::DATATYPES.iter().find(|(known, handle)| *known == name && handle.exists()) {
             datatype.set_handle(handle.word() as u64);
-            PREDEFINED.define(*handle, Type { name: Name::new(name), ..Type::new(datatype, true) });
+            let defined = Type { name: Name::new(name), ..Type::new(datatype, true) };
+            if defined.plain_size != 0 {
+                PLAIN_SIZES.define(*handle, defined.plain_size);
+            }
+            PREDEFINED.define(*handle, defined);
         }
     }
 }

@@ -1,6 +1,6 @@
 //! Error handlers: making them, and setting them on objects. One that is set stays alive after the program frees it.
 
-use std::{ffi::c_void, sync::Mutex};
+use std::{ffi::c_void, sync::{Mutex, OnceLock}};
 
 use super::code;
 use crate::{
@@ -33,11 +33,11 @@ impl Object for Errhandler {
 
 /// The error handler of one object. By default it has none set, and its errors are fatal.
 #[derive(Default)]
-pub struct Handler(Mutex<Option<Retained<Errhandler>>>);
+pub struct Handler(OnceLock<Mutex<Retained<Errhandler>>>);
 
 impl Clone for Handler {
     fn clone(&self) -> Self {
-        Self(Mutex::new(lock(&self.0).clone()))
+        Self(self.0.get().map_or_else(OnceLock::new, |set| Mutex::new(lock(set).clone()).into()))
     }
 }
 
@@ -61,16 +61,16 @@ impl Handler {
         {
             return Err(error!(Errhandler, "the error handler is for a {}, not a {}", made_for.noun(), kind.noun()));
         }
-        *lock(&self.0) = Some(errhandler);
+        *lock(self.0.get_or_init(|| Mutex::new(errhandler.clone()))) = errhandler.clone();
         Ok(())
     }
 
     fn share(&self, place: Place<Errhandler>) {
-        place.set(lock(&self.0).as_ref().map_or(abi::ERRORS_ARE_FATAL.into(), Retained::share));
+        place.set(self.0.get().map_or(abi::ERRORS_ARE_FATAL.into(), |set| lock(set).share()));
     }
 
     pub(super) fn current(&self) -> Option<Errhandler> {
-        lock(&self.0).as_deref().copied()
+        self.0.get().map(|set| **lock(set))
     }
 }
 

@@ -9,7 +9,7 @@ mod table;
 use std::{marker::PhantomData, ops::Deref, sync::Arc};
 
 pub use place::{Handles, Place, RawHandles};
-pub(crate) use predefined::Predefined;
+pub(crate) use predefined::{Bytes, Predefined};
 use weft_core::Class;
 
 use crate::{Error, Result, abi, abi::Constant};
@@ -163,15 +163,18 @@ impl<T: Object> Handle<T> {
 
     #[inline(always)]
     pub fn get<'call>(self) -> Result<&'call T> {
-        if let Some(object) = T::predefined(self.0) {
-            return Ok(object);
+        match T::predefined(self.0) {
+            Some(object) => Ok(object),
+            None => self.made().ok_or_else(|| T::KIND.invalid(self.0)),
         }
-        match table::find(self.0, T::KIND) {
-            // SAFETY: the slot is live and of `T`'s kind, so it points at a `T`. That lives until the program frees
-            // the handle, which it may not do while a call that it passed the handle to is running.
-            Some(object) => Ok(unsafe { &*object.cast() }),
-            None => Err(T::KIND.invalid(self.0)),
-        }
+    }
+
+    /// The object, if the program has made it.
+    #[inline(always)]
+    pub(crate) fn made<'call>(self) -> Option<&'call T> {
+        // SAFETY: the slot is live and of `T`'s kind, so it points at a `T`. That lives until the program frees the
+        // handle, which it may not do while a call that it passed the handle to is running.
+        table::find(self.0, T::KIND).map(|object| unsafe { &*object.cast() })
     }
 
     /// Like [`get`](Self::get), where the null handle is allowed.

@@ -21,6 +21,13 @@ impl<T> Clone for RawHandles<T> {
 impl<T> Copy for RawHandles<T> {}
 
 impl<T: Object> RawHandles<T> {
+    /// # Safety
+    /// The pointer is null or points at a handle.
+    #[inline(always)]
+    pub(crate) unsafe fn place(self) -> Option<Place<T>> {
+        (!self.0.is_null()).then_some(Place(self))
+    }
+
     /// The first handle, or the null one if the pointer is null.
     ///
     /// # Safety

@@ -62,31 +62,40 @@ pub(super) fn find(handle: usize, kind: Kind) -> Option<*const ()> {
 }
 
 pub(super) fn insert(owner: Owner, kind: Kind) -> Result<usize> {
-    reserve().inspect(|handle| fill(*handle, owner, kind))
+    let mut book = lock(&BOOK);
+    book.reserve().inspect(|handle| book.fill(*handle, owner, kind))
 }
 
 /// A handle that is not valid until it is filled.
 pub(super) fn reserve() -> Result<usize> {
-    let mut book = lock(&BOOK);
-    let full = book.entries.len() + 1 == CAPACITY;
-    let reused = if full || book.freed.len() > RESTING { book.freed.pop_front() } else { None };
-    Ok(match reused {
-        Some(last) => MARK | ((last + CAPACITY) % MARK),
-        None if full => return Err(error!(NoMem, "all {} handles are in use; free some objects", CAPACITY - 1)),
-        None => {
-            book.entries.push(Entry { owner: None, references: 0 });
-            MARK | book.entries.len()
-        }
-    })
+    lock(&BOOK).reserve()
 }
 
 pub(super) fn fill(handle: usize, owner: Owner, kind: Kind) {
-    let mut book = lock(&BOOK);
-    let slot = &SLOTS[handle % CAPACITY];
-    slot.object.store(Arc::as_ptr(&owner).cast::<()>().cast_mut(), Relaxed);
-    slot.kind.store(kind as u8, Relaxed);
-    slot.handle.store(handle as u32, Release);
-    book.entries[handle % CAPACITY - 1] = Entry { owner: Some(owner), references: 1 };
+    lock(&BOOK).fill(handle, owner, kind);
+}
+
+impl Book {
+    fn reserve(&mut self) -> Result<usize> {
+        let full = self.entries.len() + 1 == CAPACITY;
+        let reused = if full || self.freed.len() > RESTING { self.freed.pop_front() } else { None };
+        Ok(match reused {
+            Some(last) => MARK | ((last + CAPACITY) % MARK),
+            None if full => return Err(error!(NoMem, "all {} handles are in use; free some objects", CAPACITY - 1)),
+            None => {
+                self.entries.push(Entry { owner: None, references: 0 });
+                MARK | self.entries.len()
+            }
+        })
+    }
+
+    fn fill(&mut self, handle: usize, owner: Owner, kind: Kind) {
+        let slot = &SLOTS[handle % CAPACITY];
+        slot.object.store(Arc::as_ptr(&owner).cast::<()>().cast_mut(), Relaxed);
+        slot.kind.store(kind as u8, Relaxed);
+        slot.handle.store(handle as u32, Release);
+        self.entries[handle % CAPACITY - 1] = Entry { owner: Some(owner), references: 1 };
+    }
 }
 
 /// Makes the handle outlast one more release.

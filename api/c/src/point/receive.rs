@@ -3,7 +3,6 @@
 use super::{source, wanted_tag};
 use crate::{Address, Communicator, Place, Request, Result, Status, Type};
 
-#[inline(always)]
 pub fn MPI_Recv(
     buf: Address,
     count: usize,
@@ -13,23 +12,9 @@ pub fn MPI_Recv(
     comm: &Communicator,
     status: Status,
 ) -> Result {
-    buf.lend(
-        count,
-        datatype,
-        #[inline(always)]
-        move |buffer| {
-            comm.comm.receive_then(
-                buffer,
-                source(from)?,
-                wanted_tag(tag)?,
-                #[inline(always)]
-                move |end| status.conclude(end),
-            )
-        },
-    )
+    status.conclude(comm.comm.receive(&buf.buffer(count, datatype)?, source(from)?, wanted_tag(tag)?))
 }
 
-#[inline(always)]
 pub fn MPI_Irecv(
     buf: Address,
     count: usize,
@@ -39,12 +24,7 @@ pub fn MPI_Irecv(
     comm: &Communicator,
     request: Place<Request>,
 ) -> Result {
-    buf.lend(
-        count,
-        datatype,
-        #[inline(always)]
-        move |buffer| request.start(comm.comm.start_receive(buffer, source(from)?, wanted_tag(tag)?)),
-    )
+    request.start(comm.comm.start_receive(&buf.buffer(count, datatype)?, source(from)?, wanted_tag(tag)?))
 }
 
 pub fn MPI_Recv_init(

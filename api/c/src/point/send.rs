@@ -8,36 +8,22 @@ use crate::{Address, Communicator, Place, Request, Result, Type};
 /// A send's buffer, count, datatype, destination, tag and communicator.
 type Send<'call> = (Address, usize, &'call Type, i32, i32, &'call Communicator);
 
-#[inline(always)]
 fn send((buf, count, datatype, dest, tag, comm): Send, mode: Mode) -> Result {
-    buf.lend(
-        count,
-        datatype,
-        #[inline(always)]
-        move |buffer| Ok(comm.comm.send(buffer, destination(dest)?, sent_tag(tag)?, mode)?),
-    )
+    Ok(comm.comm.send(&buf.buffer(count, datatype)?, destination(dest)?, sent_tag(tag)?, mode)?)
 }
 
-#[inline(always)]
 fn start((buf, count, datatype, dest, tag, comm): Send, mode: Mode, request: Place<Request>) -> Result {
-    buf.lend(
-        count,
-        datatype,
-        #[inline(always)]
-        move |buffer| request.start(comm.comm.start_send(buffer, destination(dest)?, sent_tag(tag)?, mode)),
-    )
+    request.start(comm.comm.start_send(&buf.buffer(count, datatype)?, destination(dest)?, sent_tag(tag)?, mode))
 }
 
 fn prepare((buf, count, datatype, dest, tag, comm): Send, mode: Mode, request: Place<Request>) -> Result {
     request.start(comm.comm.persistent_send(&buf.buffer(count, datatype)?, destination(dest)?, sent_tag(tag)?, mode))
 }
 
-#[inline(always)]
 pub fn MPI_Send(buf: Address, count: usize, datatype: &Type, dest: i32, tag: i32, comm: &Communicator) -> Result {
     send((buf, count, datatype, dest, tag, comm), Mode::Standard)
 }
 
-#[inline(always)]
 pub fn MPI_Isend(
     buf: Address,
     count: usize,

@@ -81,12 +81,18 @@ pub(super) fn thread_rank() -> Option<u32> {
 pub(crate) fn running() -> Option<&'static Local> {
     #[cold]
     #[inline(never)]
-    fn by_thread() -> *mut Local {
-        life().running.load(Acquire)
+    fn by_thread() -> Option<&'static Local> {
+        // SAFETY: the pointer is null, or to a rank that outlasts this thread's calls.
+        unsafe { life().running.load(Acquire).as_ref() }
     }
-    let sole = SOLE.load(Acquire);
-    // SAFETY: the pointer is null, or to a rank that outlasts this thread's calls.
-    unsafe { if sole.is_null() { by_thread() } else { sole }.as_ref() }
+    sole().or_else(by_thread)
+}
+
+/// The running rank, unless ranks are threads.
+#[inline(always)]
+pub(crate) fn sole() -> Option<&'static Local> {
+    // SAFETY: the pointer is null, or to the process's rank, which is never freed.
+    unsafe { SOLE.load(Acquire).as_ref() }
 }
 
 /// Runs a job of threads.

@@ -128,14 +128,32 @@ fn finish_some(
 pub fn MPI_Waitall(count: usize, requests: Handles<Request>, statuses: Statuses) -> Result {
     let (process, mut failures) = (process()?, Failures::new("MPI_Waitall"));
     // Waiting for one makes progress on all, so one pass in order is enough.
-    for (index, request) in requests.places(count)?.enumerate() {
-        if !request.retire_success(process, statuses.at(index))
-            && let Err(error) = request.retire(process.wait(request.handle().id()?)?, statuses.at(index))
-        {
+    let (count, mut index) = (requests.places(count)?.len(), 0);
+    loop {
+        if let Some(mut take) = process.successes() {
+            while index < count && requests.at(index).retire_success(&mut take, statuses.at(index)) {
+                index += 1;
+            }
+        }
+        if index == count {
+            return failures.conclude(statuses, count);
+        }
+        let request = requests.at(index);
+        let completion = match request.handle().id().and_then(|id| Ok(process.wait(id)?)) {
+            Ok(completion) => completion,
+            Err(error) if failures.first.is_none() => return Err(error),
+            // Requests that have failed are gone, so only their statuses can still say why.
+            Err(error) => {
+                failures.add(index, index, error);
+                failures.codes.extend((index + 1..count).map(|later| (later, abi::ERR_PENDING.get())));
+                return failures.conclude(statuses, count);
+            }
+        };
+        if let Err(error) = request.retire(completion, statuses.at(index)) {
             failures.add(index, index, error);
         }
+        index += 1;
     }
-    failures.conclude(statuses, count)
 }
 
 pub fn MPI_Testall(count: usize, requests: Handles<Request>, flag: Out, statuses: Statuses) -> Result {

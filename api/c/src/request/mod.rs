@@ -4,7 +4,7 @@ pub mod generalized;
 pub mod lists;
 
 pub use generalized::Request;
-use weft_core::{Completion, Process, Request as Id, State};
+use weft_core::{Completion, Request as Id, State};
 
 use crate::{Error, Handle, Handles, Out, Place, Result, Scope, Status, error, rank::process};
 
@@ -50,16 +50,23 @@ impl Place<Request> {
     /// Stores the handle of an operation that the core has started, or of a persistent one.
     #[inline(always)]
     pub fn start(self, started: weft_core::Result<Id>) -> Result {
-        self.set(Handle::new(MARK | started?.bits() as usize));
-        Ok(())
+        Ok(started.map(|id| self.hold(id))?)
     }
 
-    /// The fast path of a wait. False if the request is not one that has simply succeeded, and stays as it is.
     #[inline(always)]
-    fn retire_success(self, process: &Process, status: Status) -> bool {
+    pub(crate) fn hold(self, id: Id) {
+        self.set(Handle::new(MARK | id.bits() as usize));
+    }
+
+    /// The fast path of a wait, with what `Process::successes` returns. False if the request is not one that has simply
+    /// succeeded, and stays as it is.
+    #[inline(always)]
+    fn retire_success(self, take: &mut impl FnMut(Id) -> Option<weft_core::Status>, status: Status) -> bool {
         let handle = self.handle();
-        let id = handle.is_plain().then(|| Id::from_bits((handle.value() ^ MARK) as u32));
-        let Some(success) = id.and_then(|id| process.take_success(id)) else { return false };
+        if !handle.is_plain() {
+            return false;
+        }
+        let Some(success) = take(Id::from_bits((handle.value() ^ MARK) as u32)) else { return false };
         self.set_null();
         status.report(&success);
         true
@@ -94,7 +101,7 @@ pub(crate) fn report(completion: Completion, status: Status) -> Result {
 #[inline]
 pub fn MPI_Wait(request: Place<Request>, status: Status) -> Result {
     let process = process()?;
-    if request.retire_success(process, status) {
+    if process.successes().is_some_and(|mut take| request.retire_success(&mut take, status)) {
         return Ok(());
     }
     request.retire(process.wait(request.handle().id()?)?, status)

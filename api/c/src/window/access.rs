@@ -1,8 +1,7 @@
 //! Puts, gets and accumulates, in their plain, request and notified forms.
 
-use std::{ptr, slice};
+use std::ptr;
 
-use weft_core::Rank;
 use weft_core::datatype::Buffer;
 use weft_core::reduction::Builtin;
 use weft_core::window::{self, Action, Form, check_operand};
@@ -21,21 +20,6 @@ fn place(rank: i32, displacement: i64, count: usize, datatype: &Type) -> Result<
         count,
         datatype: datatype.committed()?,
     })
-}
-
-/// The length of a buffer that needs no further check. A negative rank needs none either: as a `Rank` it exists nowhere.
-#[inline(always)]
-fn plain_bytes(address: Address, count: usize, datatype: &Type) -> Option<usize> {
-    const FIRST_PAGE: isize = 4096;
-    let plain = datatype.plain_size != 0 && address.pointer().addr().cast_signed() >= FIRST_PAGE;
-    u32::try_from(count).ok().filter(|_| plain).map(|count| count as usize * usize::from(datatype.plain_size))
-}
-
-/// Keeps the general path out of its caller, whose fast path then stays in registers.
-#[cold]
-#[inline(never)]
-fn rarely(general: impl FnOnce() -> Result) -> Result {
-    general()
 }
 
 /// An accumulate's origin or result.
@@ -58,7 +42,6 @@ fn operand(origin: Address, count: i64, datatype: Handle<Type>, op: &Operation, 
     alike(origin, count, datatype.get()?, target)
 }
 
-#[inline(always)]
 pub fn MPI_Put(
     origin: Address,
     count: usize,
@@ -69,15 +52,7 @@ pub fn MPI_Put(
     target_type: &Type,
     win: &Window,
 ) -> Result {
-    if let Some(bytes) = plain_bytes(origin, count, datatype).filter(|_| count == target_count && ptr::eq(datatype, target_type))
-        // SAFETY: this is the memory that the program described.
-        && win.window.try_put(unsafe { slice::from_raw_parts(origin.pointer(), bytes) }, Rank(rank as u32), disp as isize)
-    {
-        return Ok(());
-    }
-    rarely(move || {
-        Ok(win.window.put(&origin.buffer(count, datatype)?, place(rank, disp, target_count, target_type)?)?)
-    })
+    Ok(win.window.put(&origin.buffer(count, datatype)?, place(rank, disp, target_count, target_type)?)?)
 }
 
 pub fn MPI_Rput(
@@ -137,7 +112,6 @@ pub fn MPIX_Rput_notify(
     ))
 }
 
-#[inline(always)]
 pub fn MPI_Get(
     origin: Address,
     count: usize,
@@ -148,15 +122,7 @@ pub fn MPI_Get(
     target_type: &Type,
     win: &Window,
 ) -> Result {
-    if let Some(bytes) = plain_bytes(origin, count, datatype).filter(|_| count == target_count && ptr::eq(datatype, target_type))
-        // SAFETY: this is the memory that the program described.
-        && win.window.try_get(unsafe { slice::from_raw_parts_mut(origin.pointer(), bytes) }, Rank(rank as u32), disp as isize)
-    {
-        return Ok(());
-    }
-    rarely(move || {
-        Ok(win.window.get(&origin.buffer(count, datatype)?, place(rank, disp, target_count, target_type)?)?)
-    })
+    Ok(win.window.get(&origin.buffer(count, datatype)?, place(rank, disp, target_count, target_type)?)?)
 }
 
 pub fn MPI_Rget(
@@ -288,7 +254,6 @@ pub fn MPI_Rget_accumulate(
     request.start(win.window.access(action, place(rank, disp, target_count, target_type)?, WITH_REQUEST))
 }
 
-#[inline(always)]
 pub fn MPI_Fetch_and_op(
     origin: Address,
     result: Address,
@@ -298,40 +263,9 @@ pub fn MPI_Fetch_and_op(
     op: &Operation,
     win: &Window,
 ) -> Result {
-    #[inline(always)]
-    fn word<const N: usize>(origin: Address, result: Address, fetch: impl FnOnce([u8; N]) -> Option<[u8; N]>) -> bool {
-        // SAFETY: the program passed one element of `N` bytes at each.
-        unsafe {
-            fetch(origin.pointer().cast::<[u8; N]>().read())
-                .map(|before| result.pointer().cast::<[u8; N]>().write(before))
-        }
-        .is_some()
-    }
-    let (window, target, element) = (&win.window, Rank(rank as u32), &datatype.datatype);
-    let done = match (plain_bytes(origin, 1, datatype).and(plain_bytes(result, 1, datatype)), op.op.as_builtin()) {
-        (_, Some(Builtin::NoOp)) => false,
-        (Some(8), Some(op)) => word::<8>(
-            origin,
-            result,
-            #[inline(always)]
-            |it| window.try_fetch(it, op, element, target, disp as isize),
-        ),
-        (Some(4), Some(op)) => word::<4>(
-            origin,
-            result,
-            #[inline(always)]
-            |it| window.try_fetch(it, op, element, target, disp as isize),
-        ),
-        _ => false,
-    };
-    if done {
-        return Ok(());
-    }
-    rarely(move || {
         let operand =
             if op.op.as_builtin() == Some(Builtin::NoOp) { Buffer::empty() } else { origin.buffer(1, datatype)? };
-        Ok(window.accumulate(&operand, &op.op, Some(&result.buffer(1, datatype)?), place(rank, disp, 1, datatype)?)?)
-    })
+        Ok(win.window.accumulate(&operand, &op.op, Some(&result.buffer(1, datatype)?), place(rank, disp, 1, datatype)?)?)
 }
 
 pub fn MPI_Compare_and_swap(

@@ -63,7 +63,6 @@ pub fn MPI_Win_unlock_all(win: &Window) -> Result {
     Ok(win.window.unlock_all()?)
 }
 
-#[inline(always)]
 pub fn MPI_Win_flush(rank: i32, win: &Window) -> Result {
     let Some(rank) = destination(rank)? else { return Ok(()) };
     Ok(win.window.flush(rank)?)

@@ -14,7 +14,7 @@ use crate::{
 
 /// What an `MPI_Win` names.
 pub struct Window {
-    window: window::Window,
+    pub(crate) window: window::Window,
     pub name: Name,
     pub handler: Handler,
     pub attributes: Attributes,

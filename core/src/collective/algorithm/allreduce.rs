@@ -70,7 +70,7 @@ async fn halving(party: &Party<'_>, input: View<'_>, output: View<'_>, reducer: 
 async fn tell_mate(party: &Party<'_>, butterfly: &Butterfly, output: View<'_>) -> Result<()> {
     match butterfly.mate {
         Some(mate) if butterfly.seat.is_some() => party.send(mate, output).await,
-        Some(mate) => party.receive(mate, output).await,
+        Some(mate) => party.take(mate, output).await,
         None => Ok(()),
     }
 }

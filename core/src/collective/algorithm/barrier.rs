@@ -35,7 +35,7 @@ pub async fn depart(party: &Party<'_>) -> Result<()> {
 async fn fan_in(party: &Party<'_>) -> Result<()> {
     let tree = Tree::new(party, 0);
     for (child, _) in tree.children() {
-        party.receive(child, View::EMPTY).await?;
+        party.take(child, View::EMPTY).await?;
     }
     match tree.parent() {
         Some(parent) => party.send(parent, View::EMPTY).await,

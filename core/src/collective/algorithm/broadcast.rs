@@ -23,7 +23,7 @@ pub async fn broadcast(party: &Party<'_>, data: View<'_>, root: usize) -> Result
 pub async fn binomial(party: &Party<'_>, data: View<'_>, root: usize) -> Result<()> {
     let tree = Tree::new(party, root);
     if let Some(parent) = tree.parent() {
-        party.receive(parent, data).await?;
+        party.take(parent, data).await?;
     }
     let mut sends: Transfers = tree.children().rev().map(|(child, _)| party.send(child, data)).collect();
     finish(&mut sends).await
@@ -50,7 +50,7 @@ async fn chain(party: &Party<'_>, data: View<'_>, root: usize) -> Result<()> {
     let mut sending = Transfers::default();
     for segment in segments(data.len(), 1).map(|bytes| data.part(bytes)) {
         if party.rank != root {
-            party.receive(party.before(1), segment).await?;
+            party.take(party.before(1), segment).await?;
         }
         finish(&mut sending).await?;
         sending.extend((party.after(1) != root).then(|| party.send(party.after(1), segment)));

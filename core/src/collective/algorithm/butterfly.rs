@@ -47,7 +47,7 @@ impl Butterfly {
             return party.send(mate, sum.value).await;
         }
         let all = 0..sum.value.len();
-        party.receive(mate, sum.landing(all.clone())).await?;
+        party.take(mate, sum.landing(all.clone())).await?;
         sum.add(all, false);
         Ok(())
     }

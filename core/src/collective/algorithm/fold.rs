@@ -32,12 +32,12 @@ async fn fold(party: &Party<'_>, own: View<'_>, output: View<'_>, reducer: &Redu
     let home = if needs_own_later { apart.view() } else { output };
     let mut sum = own;
     if party.rank > 0 {
-        party.receive(0, home).await?;
+        party.take(0, home).await?;
         sum = home;
     }
     for from in 1..party.size {
         if from != party.rank {
-            party.receive(from, landing.view()).await?;
+            party.take(from, landing.view()).await?;
         }
         home.combine(reducer, sum, if from == party.rank { own } else { landing.view() });
         sum = home;

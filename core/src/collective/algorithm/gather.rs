@@ -6,6 +6,9 @@ use crate::collective::memory::{Parts, Scratch, View};
 use crate::collective::party::{Party, Transfers, finish};
 use crate::collective::table::{Algorithm, Family};
 
+/// A block of up to this size leaves without being asked for, on any backend that has the usual limits.
+const SHORT: usize = 4 << 10;
+
 /// Equal blocks.
 pub async fn gather(party: &Party<'_>, own: View<'_>, all: &Parts<'_>, root: usize) -> Result<()> {
     if party.choose(Family::Gather, own.len(), None) == Algorithm::Linear {
@@ -57,7 +60,7 @@ fn held_by<'a>(tree: &Tree, own: View<'a>, all: &Parts<'a>, relay: &'a Scratch) 
 pub(super) async fn down(party: &Party<'_>, tree: Tree, held: &Parts<'_>, first: usize) -> Result<()> {
     let of = |ranks: std::ops::Range<usize>| held.span(ranks.start - first..ranks.end - first);
     if let Some(parent) = tree.parent() {
-        party.receive(parent, of(tree.ranks())).await?;
+        party.take(parent, of(tree.ranks())).await?;
     }
     finish(&mut tree.children().rev().map(|(child, ranks)| party.send(child, of(ranks))).collect()).await
 }
@@ -69,12 +72,17 @@ pub async fn linear_gather(party: &Party<'_>, own: View<'_>, all: &Parts<'_>, ro
 
 /// Blocks of any sizes.
 pub async fn linear_scatter(party: &Party<'_>, all: &Parts<'_>, own: View<'_>, root: usize) -> Result<()> {
-    if party.rank == root { deal(party, all, Some(own)).await } else { party.receive(root, own).await }
+    if party.rank == root { deal(party, all, Some(own)).await } else { party.take(root, own).await }
 }
 
 /// The root's side of a linear gather. It has its `own` block unless the party is the remote group.
 pub async fn collect(party: &Party<'_>, all: &Parts<'_>, own: Option<View<'_>>) -> Result<()> {
-    let mut receives: Transfers = others(party, own).map(|from| party.receive(from, all.get(from))).collect();
+    let mut receives = Transfers::default();
+    for from in others(party, own) {
+        let block = all.get(from);
+        // The senders of long blocks should all be at work before any is awaited.
+        receives.extend([if block.len() <= SHORT { party.take(from, block) } else { party.receive(from, block) }]);
+    }
     own.inspect(|own| all.get(party.rank).copy_from(*own));
     finish(&mut receives).await
 }
@@ -87,5 +95,6 @@ pub async fn deal(party: &Party<'_>, all: &Parts<'_>, own: Option<View<'_>>) -> 
 }
 
 fn others(party: &Party<'_>, own: Option<View<'_>>) -> impl Iterator<Item = usize> {
-    (usize::from(own.is_some())..party.size).map(|distance| (party.rank + distance) % party.size)
+    let (first, size) = (party.rank % party.size, party.size);
+    (first + usize::from(own.is_some())..size).chain(0..first)
 }

@@ -44,7 +44,7 @@ pub async fn binomial(
     let scratch = Scratch::new(if output.is_none() && operands > 0 { len } else { 0 })?;
     let mut sum = Sum::new(reducer, input, output.unwrap_or(scratch.view()), operands, len)?;
     for (child, _) in tree.children() {
-        party.receive(child, sum.landing(0..len)).await?;
+        party.take(child, sum.landing(0..len)).await?;
         sum.add(0..len, child < party.rank);
     }
     match tree.parent() {

@@ -24,7 +24,7 @@ async fn halving(party: &Party<'_>, input: &Parts<'_>, output: View<'_>, reducer
     let scratch = Scratch::new(if butterfly.operands() > 0 { whole.len() } else { 0 })?;
     let mut sum = Sum::new(reducer, whole, scratch.view(), butterfly.operands(), whole.len())?;
     butterfly.pair_up(party, &mut sum).await?;
-    let Some(seat) = butterfly.seat else { return party.receive(party.rank - 1, output).await };
+    let Some(seat) = butterfly.seat else { return party.take(party.rank - 1, output).await };
     for width in powers_below(butterfly.seats).rev() {
         let half = |seat: usize| -> Range<usize> {
             let first = seat & !(width - 1);

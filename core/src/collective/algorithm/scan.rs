@@ -36,8 +36,8 @@ async fn doubling(
     let (landing, home) = (landing.view(), if inclusive { output } else { apart.view() });
     let (mut sum, mut transfers) = (input, Transfers::default());
     for distance in powers_below(party.size) {
-        transfers.extend(party.rank.checked_sub(distance).map(|from| party.receive(from, landing)));
         transfers.extend((party.rank + distance < party.size).then(|| party.send(party.rank + distance, sum)));
+        transfers.extend(party.rank.checked_sub(distance).map(|from| party.take(from, landing)));
         finish(&mut transfers).await?;
         if distance <= party.rank {
             home.combine(reducer, landing, sum);
@@ -61,7 +61,7 @@ async fn chain(party: &Party<'_>, input: View<'_>, output: View<'_>, reducer: &R
     for bytes in segments() {
         let (earlier, mut sum) = (landing.view().part(0..bytes.len()), input.part(bytes.clone()));
         if party.rank > 0 {
-            party.receive(party.rank - 1, earlier).await?;
+            party.take(party.rank - 1, earlier).await?;
         }
         finish(&mut sending).await?;
         if party.rank > 0 {

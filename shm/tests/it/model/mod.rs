@@ -58,7 +58,7 @@ struct World {
 impl World {
     fn new() -> Rc<Self> {
         let ring = |_| Ring {
-            consumed: Apart(0.into()),
+            consumed: Apart([0.into(), 0.into()]),
             claimed: Apart(0.into()),
             slots: from_fn(|_| Slot { word: 0.into(), body: [0; _].into() }),
             data: [0; machine::DATA].into(),

@@ -21,11 +21,8 @@ fn the_program_of_the_long_run_gets_right_answers() {
 
 #[test]
 fn valgrind_finds_no_error_in_the_examples() {
-    let check = |leaks: &str, example: &str, sizes: [&str; 2]| {
-        let valgrind = mpiexec(["-n", "2", "valgrind", "--quiet", "--error-exitcode=9", leaks]);
+    for (example, sizes) in [("examples/jacobi.c", ["256", "3"]), ("examples/stencil4d.c", ["2", "1"])] {
+        let valgrind = mpiexec(["-n", "2", "valgrind", "--quiet", "--error-exitcode=9", "--leak-check=full"]);
         valgrind.args([program(example).as_str()]).args(sizes).seconds(180).succeeds();
-    };
-    check("--leak-check=full", "examples/jacobi.c", ["256", "3"]);
-    // Two tables, of segments and of windows, outlive `MPI_Finalize`, and a search for leaks would report them.
-    check("--leak-check=no", "examples/stencil4d.c", ["2", "1"]);
+    }
 }
