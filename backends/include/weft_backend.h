@@ -31,6 +31,9 @@
 // The least `max_message`, beyond `max_key`.
 #define WEFT_MIN_MESSAGE 128
 
+// The bytes that `send` puts before a message's body.
+#define WEFT_HEAD 32
+
 // The most bytes of an address.
 #define WEFT_MAX_ADDRESS 16384
 
@@ -313,6 +316,8 @@ typedef struct {
     WeftStatus (*team_start)(void *state, uint64_t team, const WeftCollective *collective);
     WeftStatus (*team_test)(void *state, uint64_t team);
     WeftStatus (*team_destroy)(void *state, uint64_t team);
+    // A shortcut that saves a call: `reserve`, a copy of the `HEAD` bytes at `head` and then of the body, and `commit`.
+    WeftStatus (*send)(void *state, WeftPeer peer, const uint8_t *head, const uint8_t *body, size_t length);
 } WeftTable;
 
 // The call did its work.

@@ -145,7 +145,8 @@ unsafe extern "C" fn send<B: Backend>(
 ) -> Status {
     // SAFETY: the table's contract.
     unsafe {
-        match (*state.cast::<State<B>>()).backend.send_at_once(peer, &*head.cast(), slice::from_raw_parts(body, length)) {
+        match (*state.cast::<State<B>>()).backend.send_at_once(peer, &*head.cast(), slice::from_raw_parts(body, length))
+        {
             true => DONE,
             false => send_in_general::<B>(state, peer, head, body, length),
         }
@@ -155,9 +156,9 @@ unsafe extern "C" fn send<B: Backend>(
 unsafe extern "C" fn poll<B: Backend>(state: *mut c_void, sink: *const Sink, context: *mut c_void) -> Status {
     // SAFETY: the table's contract.
     unsafe {
-        // With its address taken it waits on the stack, which is cheaper than two saved registers.
+        // This copy waits on the stack, which is cheaper than two saved registers.
         let mut events = Events { sink: &*sink, context };
-        match (*state.cast::<State<B>>()).backend.poll_at_once(&mut events) {
+        match (*state.cast::<State<B>>()).backend.poll_at_once(&mut Events { sink: &*sink, context }) {
             true => DONE,
             false => poll_in_general::<B>(state, &mut events),
         }

@@ -55,6 +55,9 @@ struct Backstage {
 pub struct Instance {
     state: *mut c_void,
     table: Table,
+    /// The table's `send` and the state; or, where it has none, `send_by_loan` and the lender.
+    sender: (SendEntry, *mut c_void),
+    _lender: Arc<Lender>,
     capabilities: Capabilities,
     backstage: Arc<Backstage>,
     _host: Arc<Host>,
@@ -127,7 +130,20 @@ impl Instance {
         can.eager_limit = or(can.eager_limit, 64 << 10);
         can.max_transfer = or(can.max_transfer, 1 << 30);
         can.pack_limit = can.pack_limit.min(can.max_message);
-        let instance = Self { state, table, capabilities: can, backstage, _host: host, transfers_started: 0 };
+        #[allow(clippy::arc_with_non_send_sync)]
+        let lender = Arc::new(Lender { state, table });
+        let by_loan = (send_by_loan as SendEntry, Arc::as_ptr(&lender).cast_mut().cast());
+        let sender = table.send.map_or(by_loan, |entry| (entry, state));
+        let instance = Self {
+            state,
+            table,
+            sender,
+            _lender: lender,
+            capabilities: can,
+            backstage,
+            _host: host,
+            transfers_started: 0,
+        };
         if can.max_key > MAX_KEY || can.max_message < MIN_MESSAGE + can.max_key {
             return Err(instance.backstage.because(format!(
                 "max_message is {} and max_key {}; a message must hold {MIN_MESSAGE} bytes and a key of at most {MAX_KEY}",
@@ -204,12 +220,7 @@ impl Instance {
     #[inline(always)]
     pub unsafe fn send(&mut self, peer: Peer, head: *const u8, body: *const u8, length: usize) -> Status {
         // SAFETY: as in `call`, by the caller's promise.
-        unsafe {
-            match self.table.send {
-                Some(entry) => entry(self.state, peer, head, body, length),
-                None => self.send_by_loan(peer, head, body, length),
-            }
-        }
+        unsafe { self.sender.0(self.sender.1, peer, head, body, length) }
     }
 
     /// What `commit` would have answered, or `None` for "busy".
@@ -218,26 +229,6 @@ impl Instance {
             DONE | STARTED => Ok(Some(status == DONE)),
             BUSY => Ok(None),
             _ => Err(self.backstage.failure()),
-        }
-    }
-
-    /// # Safety
-    /// As for [`Instance::send`].
-    #[inline(never)]
-    unsafe extern "C" fn send_by_loan(&mut self, peer: Peer, head: *const u8, body: *const u8, length: usize) -> Status {
-        let mut room = null_mut();
-        match call_required!(self.reserve(peer, HEAD + length, &mut room)) {
-            // SAFETY: the caller's promise, and the backend has lent room for both.
-            DONE => unsafe {
-                room.copy_from_nonoverlapping(head, HEAD);
-                room.add(HEAD).copy_from_nonoverlapping(body, length);
-            },
-            BUSY => return BUSY,
-            _ => return FAILED,
-        }
-        match call_required!(self.commit(peer, HEAD + length)) {
-            status @ (DONE | STARTED) => status,
-            _ => FAILED,
         }
     }
 
@@ -376,6 +367,40 @@ impl Instance {
 impl Drop for Instance {
     fn drop(&mut self) {
         call_required!(self.close());
+    }
+}
+
+type SendEntry = unsafe extern "C" fn(*mut c_void, Peer, *const u8, *const u8, usize) -> Status;
+
+/// A backend whose table has no `send`.
+struct Lender {
+    state: *mut c_void,
+    table: Table,
+}
+
+/// # Safety
+/// As for [`Instance::send`]; the first argument is that instance's lender.
+unsafe extern "C" fn send_by_loan(
+    lender: *mut c_void,
+    peer: Peer,
+    head: *const u8,
+    body: *const u8,
+    length: usize,
+) -> Status {
+    // SAFETY: the caller's promise.
+    let (lender, mut room) = (unsafe { &*lender.cast::<Lender>() }, null_mut());
+    match call_required!(lender.reserve(peer, HEAD + length, &mut room)) {
+        // SAFETY: the caller's promise, and the backend has lent room for both.
+        DONE => unsafe {
+            room.copy_from_nonoverlapping(head, HEAD);
+            room.add(HEAD).copy_from_nonoverlapping(body, length);
+        },
+        BUSY => return BUSY,
+        _ => return FAILED,
+    }
+    match call_required!(lender.commit(peer, HEAD + length)) {
+        status @ (DONE | STARTED) => status,
+        _ => FAILED,
     }
 }
 

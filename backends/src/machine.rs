@@ -56,8 +56,10 @@ pub unsafe fn copy_few(from: *const u8, to: *mut u8, len: usize) {
     // SAFETY: each arm stays within `len` bytes.
     unsafe {
         if len >= 8 {
-            copy_ends::<8>(from, to, len);
-        } else if len >= 4 {
+            return copy_ends::<8>(from, to, len);
+        }
+        rarely();
+        if len >= 4 {
             copy_ends::<4>(from, to, len);
         } else if len >= 2 {
             copy_ends::<2>(from, to, len);
@@ -66,3 +68,8 @@ pub unsafe fn copy_few(from: *const u8, to: *mut u8, len: usize) {
         }
     }
 }
+
+/// Marks a branch as seldom taken, so that the other one gets the straight path.
+#[cold]
+#[inline(always)]
+pub fn rarely() {}

@@ -10,6 +10,8 @@ use crate::{Rank, Result, error};
 #[derive(Clone, Debug)]
 pub struct Group {
     size: u32,
+    /// The size, or 0 if there is a list.
+    spaced: u32,
     /// Member `i` is `first + i * step`, unless there is a list.
     first: u64,
     step: u64,
@@ -34,10 +36,10 @@ pub enum Likeness {
 }
 
 impl Group {
-    pub const EMPTY: Self = Self { size: 0, first: 0, step: 1, list: None };
+    pub const EMPTY: Self = Self { size: 0, spaced: 0, first: 0, step: 1, list: None };
 
     pub(crate) fn of_job(member: Peer, size: u32) -> Self {
-        Self { size, first: member.sibling(0).0, step: 1, list: None }
+        Self { size, spaced: size, first: member.sibling(0).0, step: 1, list: None }
     }
 
     #[inline]
@@ -53,11 +55,10 @@ impl Group {
 
     #[inline(always)]
     pub(crate) fn find_peer(&self, rank: Rank) -> Option<Peer> {
-        match &self.list {
-            _ if rank.0 >= self.size => None,
-            None => Some(Peer(self.first.wrapping_add(self.step.wrapping_mul(rank.0.into())))),
-            Some(list) => list.peers.get(rank.0 as usize).copied(),
+        if rank.0 < self.spaced {
+            return Some(Peer(self.first.wrapping_add(self.step.wrapping_mul(rank.0.into()))));
         }
+        self.list.as_ref()?.peers.get(rank.0 as usize).copied()
     }
 
     /// The process of a rank that a program passed in.
@@ -155,11 +156,11 @@ impl FromIterator<Peer> for Group {
             [only] => (only, 1),
             [first, second, ..] => (first, second.0.wrapping_sub(first.0)),
         };
-        let spaced = Self { size: peers.len() as u32, first: first.0, step, list: None };
+        let spaced = Self { size: peers.len() as u32, spaced: peers.len() as u32, first: first.0, step, list: None };
         if spaced.peers().eq(peers.iter().copied()) && peers.iter().all(|peer| peer.is_sibling_of(first)) {
             return spaced;
         }
-        Self { list: Some(Arc::new(List { peers, ranks: OnceLock::new() })), ..spaced }
+        Self { spaced: 0, list: Some(Arc::new(List { peers, ranks: OnceLock::new() })), ..spaced }
     }
 }
 

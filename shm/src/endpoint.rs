@@ -21,7 +21,7 @@ use crate::tuning::Tuning;
 use crate::watch::Watch;
 
 /// Polls between two looks at the clock.
-const POLLS_PER_TURN: u32 = 64;
+const POLLS_PER_TURN: u32 = 128;
 /// How often a rank that does not sleep asks the kernel for news. One that stays awake this long stops all fences.
 const UPKEEP: Duration = Duration::from_millis(10);
 /// Where peers outnumber private rings, a sender earns one with this many messages.
@@ -160,11 +160,19 @@ impl Endpoint {
 
     #[inline(always)]
     pub fn send_short(&mut self, peer: Peer, head: &[u8; HEAD], body: &[u8]) -> bool {
-        let Some(reader) = self.outbox.send_short(peer, head, body) else { return false };
-        if !reader.is_calm(self.unenrolled) {
-            self.wake_peer(peer);
+        let Some(link) = self.outbox.send_short(peer, head, body) else { return false };
+        // SAFETY: the link is the outbox's, and has its inbox.
+        let (link, inbox) = unsafe { (link.as_ref(), link.as_ref().inbox.as_ref().unwrap_unchecked()) };
+        if !inbox.attention.is_calm(self.unenrolled) {
+            self.wake_link(link);
         }
         true
+    }
+
+    /// Like `wake_peer`.
+    #[inline(never)]
+    extern "C" fn wake_link(&self, link: &Link) {
+        self.wake([link]);
     }
 
     /// It cannot unwind, so its callers need not keep anything for that case.
@@ -200,7 +208,7 @@ impl Endpoint {
         if self.countdown == 0 {
             return false;
         }
-        let Some(more_wanted) = self.receiver.deliver_short(events) else { return false };
+        let Some(more_wanted) = self.receiver.deliver_short(events, || self.outbox.expect_send()) else { return false };
         // An owner that is not enrolled never lets its word fall to zero.
         if !more_wanted && self.receiver.inbox.attention.is_calm(0) {
             return true;

@@ -77,9 +77,38 @@ impl Inbox {
     }
 }
 
+/// The private rings in use and their writers, in the order in which they are read. The first takes no look-up.
+#[derive(Default)]
+struct Line {
+    first: Option<(Reader, Peer)>,
+    rest: Vec<(Reader, Peer)>,
+}
+
+impl Line {
+    fn push(&mut self, ring: (Reader, Peer)) {
+        if self.first.is_none() { self.first = Some(ring) } else { self.rest.push(ring) }
+    }
+
+    fn rotate(&mut self) {
+        if let (Some(first), Some(second)) = (&mut self.first, self.rest.first_mut()) {
+            std::mem::swap(first, second);
+            self.rest.rotate_left(1);
+        }
+    }
+
+    fn remove(&mut self, writer: Peer) -> Option<Reader> {
+        let (reader, _) = match self.rest.iter().position(|(_, from)| *from == writer) {
+            Some(place) => self.rest.remove(place),
+            None => self.first.take_if(|(_, from)| *from == writer)?,
+        };
+        self.first = self.first.take().or_else(|| self.rest.pop());
+        Some(reader)
+    }
+}
+
 /// The reading side of this rank's inbox.
 pub struct Receiver {
-    private: Vec<(Reader, Peer)>,
+    private: Line,
     shared: Reader,
     pub inbox: Inbox,
 }
@@ -92,33 +121,34 @@ impl Receiver {
         inbox.attention.start();
         inbox.key.iter().zip(key.bytes).for_each(|(place, byte)| place.store(byte, Relaxed));
         // SAFETY: the ring is new, and its mapping is dropped with the reader.
-        Ok(Self { private: Vec::new(), shared: unsafe { Reader::new(&inbox.shared) }, inbox })
+        Ok(Self { private: Line::default(), shared: unsafe { Reader::new(&inbox.shared) }, inbox })
     }
 
     pub fn is_ready(&self) -> bool {
-        self.shared.is_ready() || self.private.iter().any(|(reader, _)| reader.is_ready())
+        self.shared.is_ready()
+            || self.private.first.iter().chain(&self.private.rest).any(|(reader, _)| reader.is_ready())
     }
 
-    /// Delivers one message of the first private ring, if it is short. Returns whether the core wants more.
+    /// Delivers one message of the first private ring, if it is short, after calling `first`. Returns whether the core wants more.
     #[inline(always)]
-    pub fn deliver_short(&mut self, events: &mut Events<'_>) -> Option<bool> {
-        let (reader, from) = self.private.first_mut()?;
-        reader.read_short(|bytes| events.message(*from, bytes))
+    pub fn deliver_short(&mut self, events: &mut Events<'_>, first: impl FnOnce()) -> Option<bool> {
+        let (reader, from) = self.private.first.as_mut()?;
+        reader.read_short(|bytes| {
+            first();
+            events.message(*from, bytes)
+        })
     }
 
     /// Delivers what has come, until the core has what it waits for. Returns whether it made any room.
     #[inline(always)]
     pub fn deliver(&mut self, trays: &mut PeerMap<Trays>, events: &mut Events<'_>) -> bool {
         let mut any = false;
-        for (reader, from) in self.private.iter_mut().filter(|(reader, _)| reader.is_ready()) {
-            let trays = trays.get_or_insert_with(*from, Trays::default);
-            for _ in 0..BATCH {
-                match reader.read(trays, |bytes| events.message(*from, bytes)) {
-                    None => break,
-                    Some(true) => any = true,
-                    Some(false) => return true,
+        for rings in [self.private.first.as_mut_slice(), &mut self.private.rest] {
+            for (reader, from) in rings.iter_mut().filter(|(reader, _)| reader.is_ready()) {
+                any = true;
+                if !Self::deliver_burst(reader, *from, trays, events) {
+                    return true;
                 }
-                reader.look_ahead();
             }
         }
         if self.shared.is_ready() {
@@ -126,6 +156,21 @@ impl Receiver {
             return true;
         }
         any
+    }
+
+    /// Returns whether the core wants more.
+    #[inline(never)]
+    fn deliver_burst(reader: &mut Reader, from: Peer, trays: &mut PeerMap<Trays>, events: &mut Events<'_>) -> bool {
+        let trays = trays.get_or_insert_with(from, Trays::default);
+        for _ in 0..BATCH {
+            let mut take = |bytes: &[u8]| events.message(from, bytes);
+            match reader.read_short(&mut take).or_else(|| reader.read(trays, take)) {
+                None => break,
+                Some(true) => reader.look_ahead(),
+                Some(false) => return false,
+            }
+        }
+        true
     }
 
     #[inline(never)]
@@ -152,8 +197,8 @@ impl Receiver {
     /// A poll stops early, so a ring that is never empty would starve those after it. This gives the others a turn.
     /// Returns whether it made any room.
     pub fn be_fair(&mut self, trays: &mut PeerMap<Trays>, events: &mut Events<'_>) -> bool {
-        !self.private.is_empty() && {
-            self.private.rotate_left(1);
+        self.private.first.is_some() && {
+            self.private.rotate();
             self.take_shared(trays, events).is_some()
         }
     }
@@ -161,8 +206,7 @@ impl Receiver {
     /// Delivers all that a peer sent before it ended.
     pub fn drain(&mut self, peer: Peer, trays: &mut PeerMap<Trays>, events: &mut Events<'_>) {
         (0..SLOTS).map_while(|_| self.take_shared(trays, events)).for_each(drop);
-        if let Some(place) = self.private.iter().position(|(_, from)| *from == peer) {
-            let (mut reader, _) = self.private.remove(place);
+        if let Some(mut reader) = self.private.remove(peer) {
             let trays = trays.get_or_insert_with(peer, Trays::default);
             while reader.read(trays, |bytes| events.message(peer, bytes)).is_some() {}
         }

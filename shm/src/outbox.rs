@@ -2,7 +2,7 @@
 
 use std::ptr::NonNull;
 
-use weft_backend::machine::{FEW, copy_few};
+use weft_backend::machine::{FEW, copy_few, prefetch_to_write};
 use weft_backend::table::HEAD;
 use weft_backend::{Error, Peer, PeerMap, Result};
 
@@ -13,6 +13,8 @@ use crate::ring::{Loan, MAX_MESSAGE, Slot, Trays};
 pub struct Outbox {
     /// The slot that is lent, and the flags of its reader.
     loan: (Loan, NonNull<Attention>),
+    /// The slot that was written last. The next message will probably go to the one after it.
+    last: *const Slot,
     pub links: PeerMap<Link>,
     own: Peer,
     /// Peers for which `reserve` has answered "busy".
@@ -39,6 +41,7 @@ impl Outbox {
     pub fn new(own: Peer, job_size: u32) -> Self {
         Self {
             loan: (Loan::of(NonNull::dangling()), NonNull::dangling()),
+            last: std::ptr::null(),
             links: PeerMap::new(own, job_size),
             own,
             blocked: Vec::new(),
@@ -47,20 +50,21 @@ impl Outbox {
         }
     }
 
-    /// The fast path: a few words, to a peer of this job whose private ring is known to have room. Returns the flags
-    /// of the message's reader, who may need waking.
+    /// The fast path: a few words, to a peer of this job whose private ring is known to have room. Returns the link,
+    /// which has its inbox.
     #[inline(always)]
-    pub fn send_short(&mut self, peer: Peer, head: &[u8; HEAD], body: &[u8]) -> Option<&Attention> {
+    pub fn send_short(&mut self, peer: Peer, head: &[u8; HEAD], body: &[u8]) -> Option<NonNull<Link>> {
         let length = Some(body.len()).filter(|length| *length <= FEW)?;
         let link = self.links.get_in_job(peer)?;
         let (loan, room) = link.writer.reserve_short(HEAD + length)?;
-        // SAFETY: the loan has room for both, and a link whose writer has a ring has the inbox that holds it.
+        self.last = loan.slot();
+        // SAFETY: the loan has room for both.
         unsafe {
-            copy_few(body.as_ptr(), room.add(HEAD), length);
             room.cast::<[u8; HEAD]>().write(*head);
+            copy_few(body.as_ptr(), room.add(HEAD), length);
             loan.commit(HEAD + length);
-            Some(&link.inbox.as_ref().unwrap_unchecked().attention)
         }
+        Some(link.into())
     }
 
     #[inline(always)]
@@ -89,6 +93,12 @@ impl Outbox {
         Ok(None)
     }
 
+    /// A message that ends a wait is usually followed by a send. The line for that then comes while the core works.
+    #[inline(always)]
+    pub fn expect_send(&self) {
+        prefetch_to_write(self.last.wrapping_add(1).cast());
+    }
+
     #[cold]
     fn lend_void(&mut self) -> *mut u8 {
         // SAFETY: all of it is integers.
@@ -106,6 +116,7 @@ impl Outbox {
         // SAFETY: the caller's promise; so the inbox that lent the slot is still mapped.
         unsafe {
             self.loan.0.commit(length);
+            self.last = self.loan.0.slot();
             self.loan.1.as_ref()
         }
     }

@@ -12,6 +12,7 @@
 use std::cell::UnsafeCell;
 use std::ptr::NonNull;
 use std::sync::atomic::Ordering::{Acquire, Relaxed, Release};
+use std::sync::atomic::compiler_fence;
 
 use super::machine::{AtomicU32, AtomicU64, DATA, SLOTS, TRAYS, prefetch};
 
@@ -60,12 +61,12 @@ pub struct Tray(pub UnsafeCell<[u8; TRAY_BYTES]>);
 /// All zeroes are an empty ring.
 #[repr(C)]
 pub struct Ring {
+    pub slots: [Slot; SLOTS],
     /// The two counts of the [`Position`] before which everything may be overwritten. Only the reader stores them, with
     /// release. Each is true by itself, so they need not be read in one step.
     pub consumed: Apart<[AtomicU32; 2]>,
     /// In a shared ring, the [`Position`] before which everything belongs to some writer.
     pub claimed: Apart<AtomicU64>,
-    pub slots: [Slot; SLOTS],
     pub data: UnsafeCell<[u8; DATA]>,
     /// In a private ring, the writer holds these at first.
     pub trays: [Tray; TRAYS],
@@ -132,6 +133,12 @@ impl Loan {
         Self { slot, word: 0 }
     }
 
+    /// Only for a prefetch.
+    #[inline(always)]
+    pub fn slot(self) -> *const Slot {
+        self.slot.as_ptr()
+    }
+
     /// Hands the first `length` bytes to the reader.
     ///
     /// # Safety
@@ -139,7 +146,7 @@ impl Loan {
     #[inline(always)]
     pub unsafe fn commit(self, length: usize) {
         // SAFETY: the caller's promise.
-        unsafe { self.slot.as_ref() }.word.store(self.word | (length as u64) << LENGTH_SHIFT, Release);
+        unsafe { self.slot.as_ref() }.word.store(self.word + ((length as u64) << LENGTH_SHIFT), Release);
     }
 }
 
@@ -167,7 +174,8 @@ impl Ring {
         let slot = self.slot(at.slot);
         let loan = Loan { slot: slot.into(), word: at.slot.wrapping_add(1).into() };
         if length <= inline {
-            return (loan, slot.body.get().cast::<u8>().wrapping_add(INLINE - inline));
+            // SAFETY: the body has `INLINE` bytes.
+            return (loan, unsafe { slot.body.get().cast::<u8>().add(INLINE - inline) });
         }
         let span = at.span(length);
         // SAFETY: the caller holds the slot.
@@ -390,8 +398,7 @@ impl Reader {
             take(self.bytes(word, INLINE))
         } else {
             // The writer's outbound ring is this side's inbound one.
-            let (tray, length) =
-                (((word >> TRAY_SHIFT) as usize + TRAYS) % (2 * TRAYS), length_of(word));
+            let (tray, length) = (((word >> TRAY_SHIFT) as usize + TRAYS) % (2 * TRAYS), length_of(word));
             let start = trays.room(tray);
             trays.push(tray);
             prefetch(start.wrapping_sub(LEAD), (LEAD + length).min(AHEAD));
@@ -405,9 +412,14 @@ impl Reader {
     /// Like `read`, but leaves a long message where it is.
     #[inline(always)]
     pub fn read_short<T>(&mut self, take: impl FnOnce(&[u8]) -> T) -> Option<T> {
-        let slot = self.slot();
+        let (slot, number) = (self.slot(), self.next.slot.wrapping_add(1));
         let word = slot.word.load(Acquire);
-        if word as u32 != self.next.slot.wrapping_add(1) || word & OUTSIDE != 0 {
+        if word as u32 != number {
+            return None;
+        }
+        // Two branches take fewer instructions than the one that the compiler would make of them.
+        compiler_fence(Acquire);
+        if word & OUTSIDE != 0 {
             return None;
         }
         // SAFETY: the slot was committed with this length, and is ours until it is freed below.

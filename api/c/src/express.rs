@@ -1,23 +1,30 @@
 //! The fast paths of the calls that programs make most, tried before the bodies and with the arguments unchecked.
 //!
-//! Each takes only predefined types and valid arguments. It returns the call's code, or `None` before it has called or
-//! changed anything: the export then jumps to the body, which also reports any error. A recorded rank declines, since its
-//! lock has no bias.
+//! Each takes only predefined types and valid handles. It returns the call's code, or `None` before it has called or
+//! changed anything: the export then jumps to the body, which also reports any error. Whatever else a call may need
+//! lies in a function of its own, so that the common case keeps few values alive.
 
-#![allow(clippy::missing_safety_doc, reason = "each is safe for the arguments that the standard asks of its C function")]
+#![allow(
+    clippy::missing_safety_doc,
+    reason = "each is safe for the arguments that the standard asks of its C function"
+)]
 
 use std::ffi::c_void;
 use std::ptr::slice_from_raw_parts_mut;
 
+use weft_core::datatype::Buffer;
 use weft_core::reduction::Builtin;
-use weft_core::{Begun, Comm, Express, Rank, Source, Tag};
+use weft_core::{Begun, Comm, Express, Mode, Rank, Source, Tag};
 
 use crate::argument::{Address, RawStatus};
 use crate::datatype::PLAIN_SIZES;
 use crate::error::raise;
 use crate::handle::RawHandles;
-use crate::observed::is_recorded;
-use crate::{Communicator, Handle, Object, Operation, Request, Scope, Status, Type, Window, abi, rank, request};
+use crate::observed::{is_recorded, observe};
+use crate::point::{destination, sent_tag, source, wanted_tag};
+use crate::{
+    Communicator, Handle, Object, Operation, Place, Request, Result, Scope, Status, Type, Window, abi, rank, request,
+};
 
 const SUCCESS: Option<i32> = Some(0);
 
@@ -34,11 +41,58 @@ fn window<'call>(win: Handle<Window>) -> Option<&'call weft_core::window::Window
 /// The bytes of a buffer. A negative rank needs no check here: as a `Rank` it exists nowhere.
 #[inline(always)]
 fn bytes(buf: *mut c_void, count: i32, datatype: Handle<Type>) -> Option<*mut [u8]> {
-    let length = usize::try_from(count).ok()? * usize::from(PLAIN_SIZES.find(datatype.value())?);
-    Address::is_ordinary(buf.cast()).then_some(slice_from_raw_parts_mut(buf.cast(), length))
+    if !Address::is_ordinary(buf.cast()) {
+        return None;
+    }
+    let size = usize::from(PLAIN_SIZES.find(datatype.value())?);
+    // A negative count gives a negative length.
+    let length = usize::try_from(count as isize * size as isize).ok()?;
+    Some(slice_from_raw_parts_mut(buf.cast(), length))
+}
+
+/// The rest of a call that the core's fast path has declined, as it does all calls of a recorded rank.
+#[inline(always)]
+fn in_general(call: &'static str, comm: &Comm, bytes: *mut [u8], body: impl FnOnce(&Buffer) -> Result) -> i32 {
+    let _span = is_recorded().then(|| observe(call, None));
+    // SAFETY: this is the memory that the program lends to the call.
+    let done = body(&unsafe { Buffer::from_raw(bytes.cast(), bytes.len()) });
+    done.map_or_else(|error| raise(error, call, Scope::of(comm.context())), |()| 0)
+}
+
+#[cold]
+#[inline(never)]
+fn send(buf: *mut u8, length: usize, dest: i32, tag: i32, comm: &Comm) -> i32 {
+    in_general("MPI_Send", comm, slice_from_raw_parts_mut(buf, length), |buffer| {
+        Ok(comm.send(buffer, destination(dest)?, sent_tag(tag)?, Mode::Standard)?)
+    })
+}
+
+#[cold]
+#[inline(never)]
+fn start_send(buf: *mut u8, length: usize, dest: i32, tag: i32, comm: &Comm, request: Place<Request>) -> i32 {
+    in_general("MPI_Isend", comm, slice_from_raw_parts_mut(buf, length), |buffer| {
+        request.start(comm.start_send(buffer, destination(dest)?, sent_tag(tag)?, Mode::Standard))
+    })
+}
+
+#[cold]
+#[inline(never)]
+fn receive(buf: *mut u8, length: usize, from: i32, tag: i32, comm: &Comm, status: Status) -> i32 {
+    in_general("MPI_Recv", comm, slice_from_raw_parts_mut(buf, length), |buffer| {
+        status.conclude(comm.receive(buffer, source(from)?, wanted_tag(tag)?))
+    })
+}
+
+#[cold]
+#[inline(never)]
+fn start_receive(buf: *mut u8, length: usize, from: i32, tag: i32, comm: &Comm, request: Place<Request>) -> i32 {
+    in_general("MPI_Irecv", comm, slice_from_raw_parts_mut(buf, length), |buffer| {
+        request.start(comm.start_receive(buffer, source(from)?, wanted_tag(tag)?))
+    })
 }
 
 /// Waits for an operation that the core has only begun.
+#[cold]
 #[inline(never)]
 fn finish(begun: Begun, status: Status, call: &str) -> i32 {
     let ended = rank::process().and_then(|process| request::report(process.finish(Express::Begun(begun)), status));
@@ -56,9 +110,10 @@ pub unsafe fn try_MPI_Send(
 ) -> Option<i32> {
     let (bytes, comm) = (bytes(buf, count, datatype)?, communicator(comm)?);
     // SAFETY: the program lends this memory until the send is complete.
-    match unsafe { comm.try_send(&*bytes, Rank(dest as u32), Tag(tag), false) }? {
-        Express::Done(()) => SUCCESS,
-        Express::Begun(begun) => Some(finish(begun, Status::IGNORED, "MPI_Send")),
+    match unsafe { comm.try_send(&*bytes, Rank(dest as u32), Tag(tag), false) } {
+        Some(Express::Done(())) => SUCCESS,
+        Some(Express::Begun(begun)) => Some(finish(begun, Status::IGNORED, "MPI_Send")),
+        None => Some(send(bytes.cast(), bytes.len(), dest, tag, comm)),
     }
 }
 
@@ -72,17 +127,14 @@ pub unsafe fn try_MPI_Isend(
     comm: Handle<Communicator>,
     request: RawHandles<Request>,
 ) -> Option<i32> {
-    // SAFETY: the program passed a request's variable, and lends the memory until the send is complete.
-    let (request, sent) = unsafe {
-        let (bytes, request) = (bytes(buf, count, datatype)?, request.place()?);
-        (request, communicator(comm)?.try_send(&*bytes, Rank(dest as u32), Tag(tag), true)?)
-    };
-    match sent {
-        Express::Done(()) => request.hold(weft_core::Request::DONE),
-        Express::Begun(Begun { request: Ok(send), .. }) => request.hold(send),
-        Express::Begun(Begun { request: Err(error), context }) => {
-            return Some(raise(error.into(), "MPI_Isend", Scope::of(context)));
-        }
+    // SAFETY: the program passed a request's variable.
+    let (bytes, comm, request) = (bytes(buf, count, datatype)?, communicator(comm)?, unsafe { request.place() }?);
+    // SAFETY: the program lends this memory until the send is complete.
+    match unsafe { comm.try_send(&*bytes, Rank(dest as u32), Tag(tag), true) } {
+        Some(Express::Done(())) => request.hold(weft_core::Request::DONE),
+        Some(Express::Begun(Begun { request: Ok(send), .. })) => request.hold(send),
+        Some(Express::Begun(failed)) => return Some(finish(failed, Status::IGNORED, "MPI_Isend")),
+        None => return Some(start_send(bytes.cast(), bytes.len(), dest, tag, comm, request)),
     }
     SUCCESS
 }
@@ -97,14 +149,14 @@ pub unsafe fn try_MPI_Recv(
     comm: Handle<Communicator>,
     status: *mut RawStatus,
 ) -> Option<i32> {
-    // SAFETY: the program passed a status, and lends the memory until the receive is complete.
-    let (status, received) = unsafe {
-        let (room, status) = (bytes(buf, count, datatype)?, Status::checked(status)?);
-        (status, communicator(comm)?.try_receive(room, Source::Rank(Rank(source as u32)), Some(Tag(tag)))?)
-    };
-    match received {
-        Express::Done(received) => status.report(&received),
-        Express::Begun(begun) => return Some(finish(begun, status, "MPI_Recv")),
+    // SAFETY: the program passed a status.
+    let (room, comm, status) = (bytes(buf, count, datatype)?, communicator(comm)?, unsafe { Status::checked(status) }?);
+    let report = |received| status.report(&received);
+    // SAFETY: the program lends this memory until the receive is complete.
+    match unsafe { comm.try_receive(room, Source::Rank(Rank(source as u32)), Some(Tag(tag)), report) } {
+        Some(Express::Done(())) => {}
+        Some(Express::Begun(begun)) => return Some(finish(begun, status, "MPI_Recv")),
+        None => return Some(receive(room.cast(), room.len(), source, tag, comm, status)),
     }
     SUCCESS
 }
@@ -119,10 +171,12 @@ pub unsafe fn try_MPI_Irecv(
     comm: Handle<Communicator>,
     request: RawHandles<Request>,
 ) -> Option<i32> {
-    // SAFETY: the program passed a request's variable, and lends the memory until the receive is complete.
-    unsafe {
-        let (room, request) = (bytes(buf, count, datatype)?, request.place()?);
-        request.hold(communicator(comm)?.try_start_receive(room, Source::Rank(Rank(source as u32)), Some(Tag(tag)))?);
+    // SAFETY: the program passed a request's variable.
+    let (room, comm, request) = (bytes(buf, count, datatype)?, communicator(comm)?, unsafe { request.place() }?);
+    // SAFETY: the program lends this memory until the receive is complete.
+    match unsafe { comm.try_start_receive(room, Source::Rank(Rank(source as u32)), Some(Tag(tag))) } {
+        Some(receive) => request.hold(receive),
+        None => return Some(start_receive(room.cast(), room.len(), source, tag, comm, request)),
     }
     SUCCESS
 }
@@ -138,7 +192,8 @@ pub unsafe fn try_MPI_Put(
     target_type: Handle<Type>,
     win: Handle<Window>,
 ) -> Option<i32> {
-    let origin = bytes(origin, count, datatype).filter(|_| count == target_count && datatype.value() == target_type.value())?;
+    let origin =
+        bytes(origin, count, datatype).filter(|_| count == target_count && datatype.value() == target_type.value())?;
     // SAFETY: this is the memory that the program described.
     window(win)?.try_put(unsafe { &*origin }, Rank(rank as u32), disp as isize).then_some(0)
 }
@@ -154,7 +209,8 @@ pub unsafe fn try_MPI_Get(
     target_type: Handle<Type>,
     win: Handle<Window>,
 ) -> Option<i32> {
-    let origin = bytes(origin, count, datatype).filter(|_| count == target_count && datatype.value() == target_type.value())?;
+    let origin =
+        bytes(origin, count, datatype).filter(|_| count == target_count && datatype.value() == target_type.value())?;
     // SAFETY: this is the memory that the program described.
     window(win)?.try_get(unsafe { &mut *origin }, Rank(rank as u32), disp as isize).then_some(0)
 }

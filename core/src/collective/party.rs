@@ -10,7 +10,9 @@ use super::sequence::{Form, Ticket};
 use super::table::{Algorithm, Family, Shape, Table};
 use super::team::{Team, Work};
 use crate::reduction::{Builtin, Reducer};
-use crate::{Comm, Completion, Context, Envelope, Error, Express, Pattern, Pending, Rank, Request, Result, Status, error};
+use crate::{
+    Comm, Completion, Context, Envelope, Error, Express, Pattern, Pending, Rank, Request, Result, Status, error,
+};
 
 /// The local group, some of it, or the remote group, for the length of one call.
 #[derive(Clone, Copy)]
@@ -132,7 +134,8 @@ impl<'a> Party<'a> {
     pub fn take<'t>(&'t self, from: usize, data: View<'t>) -> Transfer<'t> {
         let (process, source) = (self.comm.process(), self.member(from));
         let engine = if self.blocks() { process.idle_engine() } else { None };
-        let request = match engine.and_then(|mut engine| engine.receive_directly(self.pattern(source), &data.buffer())) {
+        let request = match engine.and_then(|mut engine| engine.receive_directly(self.pattern(source), &data.buffer()))
+        {
             None => return self.receive(from, data),
             Some(Express::Done(status)) if self.expects(&status, data.len()) => {
                 return Transfer { pending: None, expected: None, hurries: false };

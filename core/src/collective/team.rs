@@ -197,7 +197,14 @@ impl Team {
 
     /// The rest of `run_now`, which may have `started` the call.
     #[inline(never)]
-    fn go_on(&self, comm: &Comm, check: Check, call: &Call, started: Option<Outcome>, mismatch: &Mismatch) -> Result<bool> {
+    fn go_on(
+        &self,
+        comm: &Comm,
+        check: Check,
+        call: &Call,
+        started: Option<Outcome>,
+        mismatch: &Mismatch,
+    ) -> Result<bool> {
         let outcome = match started {
             Some(outcome) => outcome,
             None if self.process.is_recorded() => return Ok(false),

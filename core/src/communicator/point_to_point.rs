@@ -17,20 +17,27 @@ impl Comm {
     #[inline(always)]
     pub unsafe fn try_send(&self, bytes: &[u8], to: Rank, tag: Tag, may_wait: bool) -> Option<Express<()>> {
         let peer = self.targets().find_peer(to).filter(|_| tag.0 >= 0)?;
-        let envelope = Envelope { context: self.context(), source: self.rank(), tag, check: 0 };
+        let envelope = || Envelope { context: self.context(), source: self.rank(), tag, check: 0 };
         // SAFETY: the caller's promise.
         unsafe { self.process().own_engine()?.send_express(peer, envelope, bytes, may_wait) }
     }
 
-    /// The same for a blocking receive. [`Process::finish`] ends what it has only begun.
+    /// The same for a blocking receive. [`Process::finish`] ends what it has only begun. `report` gets the status of one
+    /// that is done, and must not use the rank.
     ///
     /// # Safety
     /// The room is valid, and the receive's alone, until that is complete.
     #[inline(always)]
-    pub unsafe fn try_receive(&self, room: *mut [u8], from: Source, tag: Option<Tag>) -> Option<Express<Status>> {
+    pub unsafe fn try_receive<T>(
+        &self,
+        room: *mut [u8],
+        from: Source,
+        tag: Option<Tag>,
+        report: impl FnOnce(Status) -> T,
+    ) -> Option<Express<T>> {
         let pattern = self.valid_pattern(from, tag)?;
         // SAFETY: the caller's promise.
-        unsafe { self.process().own_engine()?.receive_express(pattern, room) }
+        unsafe { self.process().own_engine()?.receive_express(pattern, room, report) }
     }
 
     /// The same for a nonblocking one.
@@ -101,7 +108,7 @@ impl Comm {
     #[inline]
     pub fn receive(&self, buffer: &Buffer, from: Source, tag: Option<Tag>) -> Completion {
         // SAFETY: a buffer is its operation's alone.
-        match buffer.as_bytes().and_then(|room| unsafe { self.try_receive(room, from, tag) }) {
+        match buffer.as_bytes().and_then(|room| unsafe { self.try_receive(room, from, tag, |status| status) }) {
             Some(received) => self.process().finish(received),
             None => self.receive_in_general(buffer, from, tag),
         }
@@ -110,7 +117,8 @@ impl Comm {
     #[inline(never)]
     fn receive_in_general(&self, buffer: &Buffer, from: Source, tag: Option<Tag>) -> Completion {
         let process = self.process();
-        match self.valid_pattern(from, tag).and_then(|pattern| process.idle_engine()?.receive_directly(pattern, buffer)) {
+        match self.valid_pattern(from, tag).and_then(|pattern| process.idle_engine()?.receive_directly(pattern, buffer))
+        {
             Some(received) => process.finish(received),
             None => self.post_receive(buffer, from, tag).map_or_else(Completion::from, |request| self.finish(request)),
         }

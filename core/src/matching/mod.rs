@@ -162,8 +162,13 @@ impl<R, M> Matching<R, M> {
     /// Like `post`, but it makes no call: only in the communicator that was used last, if no message waits there.
     #[inline(always)]
     pub fn post_unless_awaited(&mut self, pattern: &Pattern, receive: R) -> Option<Place> {
-        let queues = self.queues.get_mut(self.recent.1).filter(|_| self.recent.0 == pattern.context.communicator());
-        let queues = queues.filter(|queues| queues.unexpected.is_empty())?;
+        if self.recent.0 != pattern.context.communicator() {
+            return None;
+        }
+        let queues = self.queues.get_mut(self.recent.1)?;
+        if !queues.unexpected.is_empty() {
+            return None;
+        }
         let place = queues.posted.push_in_place(Key::of_receive(pattern), receive)?;
         self.waiting += 1;
         Some(place)

@@ -15,8 +15,9 @@ pub struct Key(u64);
 
 impl Key {
     /// Ranks have 28 bits here.
-    const ANY_SOURCE: u64 = 0x0fff_ffff << 32;
-    const ANY_TAG: u64 = 0xffff_ffff;
+    const ANY_SOURCE: u64 = 0x0fff_ffff;
+    const LANE: u64 = 0xf << 28;
+    const ANY_TAG: u64 = 0xffff_ffff << 32;
 
     #[inline]
     pub fn of_message(envelope: &Envelope) -> Self {
@@ -25,9 +26,9 @@ impl Key {
 
     #[inline]
     pub fn of_receive(pattern: &Pattern) -> Self {
-        let source = pattern.source.map_or(Self::ANY_SOURCE, |source| (u64::from(source.0) << 32) & Self::ANY_SOURCE);
-        let tag = pattern.tag.map_or(Self::ANY_TAG, |tag| u64::from(tag.0 as u32));
-        Self(u64::from(pattern.context.lane_number()) << 60 | source | tag)
+        let source = pattern.source.map_or(Self::ANY_SOURCE, |source| source.0.into());
+        let tag = pattern.tag.map_or(Self::ANY_TAG, |tag| u64::from(tag.0 as u32) << 32);
+        Self(((source | tag) & !Self::LANE) | u64::from(pattern.context.lane_number()) << 28)
     }
 
     /// The bits that a receive with this key does not compare.
@@ -45,7 +46,7 @@ impl Key {
     /// Among a power of two of buckets, above one.
     #[inline(always)]
     fn bucket(self, buckets: usize) -> usize {
-        (self.0.wrapping_mul(0x9e37_79b9_7f4a_7c15) >> (64 - buckets.trailing_zeros())) as usize
+        ((self.0 ^ self.0 >> 32).wrapping_mul(0x9e37_79b9_7f4a_7c15) >> (64 - buckets.trailing_zeros())) as usize
     }
 }
 
@@ -169,7 +170,9 @@ impl<T> Queue<T> {
         if self.node(self.first)?.key == message {
             return Some(Place(self.first));
         }
-        if !self.has_wildcards && let Some(exact) = self.first_with(message) {
+        if !self.has_wildcards
+            && let Some(exact) = self.first_with(message)
+        {
             return Some(exact);
         }
         self.search(

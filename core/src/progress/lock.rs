@@ -25,10 +25,13 @@ pub trait Guarded {
 }
 
 pub struct Lock<T> {
-    /// The thread that the lock is biased to. It changes once, to `NOBODY`, under `mutex`.
-    owner: AtomicUsize,
-    /// Written only by the owner: it is inside, or about to look whether it may be.
-    inside: AtomicBool,
+    /// The thread that the lock is biased to, or `NOBODY`.
+    owner: usize,
+    /// Written only by the owner. It holds the owner's identity, but `NOBODY` while that is inside or about to look
+    /// whether it may be.
+    outside: AtomicUsize,
+    /// It is set once, under `mutex`.
+    revoked: AtomicBool,
     mutex: Mutex<()>,
     value: UnsafeCell<T>,
 }
@@ -52,8 +55,9 @@ pub struct Biased<'a, T> {
 impl<T: Guarded> Lock<T> {
     pub fn new(value: T, biased: bool) -> Self {
         let revocable = biased && can_fence_all();
-        let owner = AtomicUsize::new(if revocable { this_thread() } else { NOBODY });
-        Self { owner, inside: AtomicBool::new(false), mutex: Mutex::new(()), value: UnsafeCell::new(value) }
+        let owner = if revocable { this_thread() } else { NOBODY };
+        let (outside, revoked) = (AtomicUsize::new(owner), AtomicBool::new(!revocable));
+        Self { owner, outside, revoked, mutex: Mutex::new(()), value: UnsafeCell::new(value) }
     }
 
     #[inline(always)]
@@ -70,14 +74,14 @@ impl<T: Guarded> Lock<T> {
 
     #[inline(always)]
     fn enter_by_bias(&self) -> bool {
-        if self.owner.load(Relaxed) != this_thread() || self.inside.load(Relaxed) {
+        if self.outside.load(Relaxed) != this_thread() {
             return false;
         }
-        self.inside.store(true, Relaxed);
-        // Either a revoker sees `inside`, or this thread sees `NOBODY`.
+        self.outside.store(NOBODY, Relaxed);
+        // Either a revoker sees that, or this thread sees `revoked`.
         fence_if_asked();
-        if self.owner.load(Relaxed) == NOBODY {
-            self.inside.store(false, Release);
+        if self.revoked.load(Relaxed) {
+            self.leave_by_bias();
             return false;
         }
         true
@@ -86,18 +90,25 @@ impl<T: Guarded> Lock<T> {
     #[cold]
     fn lock_shared(&self) -> MutexGuard<'_, ()> {
         assert!(
-            self.owner.load(Relaxed) != this_thread(),
+            self.owner != this_thread() || self.outside.load(Relaxed) != NOBODY,
             "Weft was called from within Weft, perhaps by a signal handler"
         );
         let guard = self.mutex.lock().unwrap_or_else(PoisonError::into_inner);
-        if self.owner.load(Relaxed) != NOBODY {
-            self.owner.store(NOBODY, SeqCst);
+        if !self.revoked.load(Relaxed) {
+            self.revoked.store(true, SeqCst);
             fence_all();
-            while self.inside.load(Acquire) {
+            while self.outside.load(Acquire) == NOBODY {
                 yield_now();
             }
         }
         guard
+    }
+}
+
+impl<T> Lock<T> {
+    #[inline(always)]
+    fn leave_by_bias(&self) {
+        self.outside.store(self.owner, Release);
     }
 }
 
@@ -127,7 +138,7 @@ impl<T: Guarded> Drop for Guard<'_, T> {
             value.leaving();
         }
         match self.shared.take() {
-            None => self.lock.inside.store(false, Release),
+            None => self.lock.leave_by_bias(),
             Some(shared) => leave(&mut **self, shared),
         }
     }
@@ -154,6 +165,6 @@ impl<T> DerefMut for Biased<'_, T> {
 impl<T> Drop for Biased<'_, T> {
     #[inline(always)]
     fn drop(&mut self) {
-        self.lock.inside.store(false, Release);
+        self.lock.leave_by_bias();
     }
 }

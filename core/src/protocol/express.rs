@@ -4,13 +4,15 @@
 //! A blocking receive that is first in line needs no request and no queue: it takes its message straight from `poll`.
 //! Anything else that arrives turns it into an ordinary posted receive first, so the order of matching is the same.
 
+use std::mem::MaybeUninit;
+
 use weft_backend::Peer;
 use weft_backend::instance::{Failure, Listener};
 use weft_backend::machine::{FEW, copy_few};
 use weft_backend::table::{self, DONE};
 
 use super::outbox::cost;
-use super::wire::{self, HEADER, Header, Offer, kind};
+use super::wire::{self, HEADER, Header, Label, Offer, kind};
 use super::{Engine, Mail};
 use crate::datatype::Buffer;
 use crate::request::table::Work;
@@ -55,11 +57,13 @@ impl Engine {
     #[inline(always)]
     fn admit(&mut self, peer: Peer, length: usize, may_wait: bool) -> Option<Link> {
         let account = self.mail.outbox.sibling(peer)?;
-        if length >= account.route.short || !account.is_clear() {
+        if length >= account.at_once {
             return None;
         }
         let credit = account.credit.checked_sub(cost(length))?;
-        if may_wait && account.route.pack_limit != 0 && std::mem::replace(&mut account.burst.0, self.turns) == self.turns
+        if may_wait
+            && account.route.pack_limit != 0
+            && std::mem::replace(&mut account.burst.0, self.turns) == self.turns
         {
             return None;
         }
@@ -77,12 +81,12 @@ impl Engine {
     pub unsafe fn send_express(
         &mut self,
         peer: Peer,
-        envelope: Envelope,
+        envelope: impl FnOnce() -> Envelope,
         body: &[u8],
         may_wait: bool,
     ) -> Option<Express<()>> {
         let link = self.admit(peer, body.len(), may_wait)?;
-        let header = Header { length: body.len() as u32, ..Header::addressed(kind::EAGER, &envelope) };
+        let header = Header { length: body.len() as u32, ..Header::addressed(kind::EAGER, &envelope()) };
         let mut parcel = Parcel { header, body: body.as_ptr(), peer };
         // SAFETY: the parcel begins with a head, and the body is a slice.
         match unsafe { self.transport.backend(link).send(peer, (&raw mut parcel).cast(), body.as_ptr(), body.len()) } {
@@ -96,7 +100,8 @@ impl Engine {
     fn follow_parcel(&mut self, &Parcel { header, body, peer }: &Parcel, status: table::Status) -> Begun {
         let sent = self.transport.backend(self.mail.outbox.account(peer).route.link).sent(status);
         // SAFETY: the promise that `send_express` was given.
-        let (envelope, buffer) = (header.envelope(), unsafe { Buffer::from_raw(body.cast_mut(), header.length as usize) });
+        let (envelope, buffer) =
+            (header.envelope(), unsafe { Buffer::from_raw(body.cast_mut(), header.length as usize) });
         Begun { context: envelope.context, request: self.follow_up(sent, peer, &envelope, &buffer) }
     }
 
@@ -132,7 +137,9 @@ impl Engine {
         let mail = &mut self.mail;
         let send = match sent {
             Ok(Some(true)) => return Ok(Request::DONE),
-            Ok(Some(false)) => mail.requests.insert(envelope.context, Work::Other, Buffer::empty(), 1).map(|slot| slot.id()),
+            Ok(Some(false)) => {
+                mail.requests.insert(envelope.context, Work::Other, Buffer::empty(), 1).map(|slot| slot.id())
+            }
             Ok(None) => {
                 mail.outbox.account(peer).credit += cost(buffer.len());
                 mail.outbox.sent -= 1;
@@ -143,17 +150,30 @@ impl Engine {
         send.inspect(|send| mail.outbox.hold(peer, Some((*send, 1)))).inspect_err(|error| mail.fail(error.clone()))
     }
 
-    /// Receives into `room`, if nothing at all waits in any queue. It polls for a while, and then posts the receive.
+    /// Receives a user's message, if nothing at all waits in any queue. It polls for a while, and then posts the receive.
+    /// `report` gets the status of one that is done, under the lock.
     ///
     /// # Safety
     /// The room is valid, and the receive's alone, until that is complete.
     #[inline(always)]
-    pub unsafe fn receive_express(&mut self, pattern: Pattern, room: *mut [u8]) -> Option<Express<Status>> {
-        if self.mail.has_work() || !self.mail.matching.is_empty() {
+    pub unsafe fn receive_express<T>(
+        &mut self,
+        pattern: Pattern,
+        room: *mut [u8],
+        report: impl FnOnce(Status) -> T,
+    ) -> Option<Express<T>> {
+        if !self.mail.matching.is_empty() | !self.mail.is_in_order() {
             return None;
         }
+        let has_wildcard = pattern.source.is_none() || pattern.tag.is_none();
         // SAFETY: the caller's promise.
-        Some(unsafe { self.catch(pattern, room) })
+        Some(unsafe {
+            if has_wildcard {
+                self.catch::<true, T>(pattern, room, report)
+            } else {
+                self.catch::<false, T>(pattern, room, report)
+            }
+        })
     }
 
     /// Like `receive_express`, wherever a receive can do without a request: it is first in line in its communicator, or
@@ -163,7 +183,8 @@ impl Engine {
         let mail = Some(&mut self.mail).filter(|mail| !mail.has_work())?;
         let Some((envelope, message)) = mail.matching.peek_message(&pattern) else {
             // SAFETY: these are the bytes of the buffer.
-            return (!mail.matching.has_receives(pattern.context)).then(|| unsafe { self.catch(pattern, room) });
+            return (!mail.matching.has_receives(pattern.context))
+                .then(|| unsafe { self.catch::<true, _>(pattern, room, |status| status) });
         };
         let data = message.whole().filter(|data| data.len() <= room.len())?;
         mail.outbox.release_quietly(message.from, data.len()).then_some(())?;
@@ -176,66 +197,65 @@ impl Engine {
     /// # Safety
     /// As for `receive_express`.
     #[inline(always)]
-    unsafe fn catch(&mut self, pattern: Pattern, room: *mut [u8]) -> Express<Status> {
+    unsafe fn catch<const GENERAL: bool, T>(
+        &mut self,
+        pattern: Pattern,
+        room: *mut [u8],
+        report: impl FnOnce(Status) -> T,
+    ) -> Express<T> {
         self.turns += 1;
-        let mut waiting = Waiting::new(&mut self.mail, pattern, room);
+        let mut waiting = Waiting::<GENERAL>::new(&mut self.mail, pattern, room);
         let polled = self.transport.poll_sole(&mut waiting);
         if (polled != DONE || !matches!(waiting.stage, Stage::Caught))
             && !waiting.linger(&mut self.transport, polled, self.spins)
         {
             return Express::Begun(waiting.hand_over());
         }
-        // SAFETY: the message has been caught.
-        Express::Done(unsafe { waiting.status() })
+        Express::Done(report(waiting.status()))
     }
 }
 
-/// A source in the low half and a tag in the high one, as they lie in a header.
-#[inline(always)]
-fn label(source: u32, tag: u32) -> u64 {
-    u64::from(source) | u64::from(tag) << 32
-}
-
-struct Waiting<'a> {
+/// A receive without a request. Only a `GENERAL` one has wildcards, and keeps the message's check word.
+struct Waiting<'a, const GENERAL: bool> {
     mail: &'a mut Mail,
     context: Context,
     /// The label that is wanted, and then that of the message.
-    label: u64,
-    /// The bits of the label that are no wildcard.
-    compared: u64,
+    label: Label,
     /// The receive's buffer, and then the part that holds the message.
     room: *mut [u8],
     stage: Stage,
-    check: std::mem::MaybeUninit<u64>,
+    /// Only if it is `GENERAL`: the bits of the label that are no wildcard, and then the message's check word.
+    extra: MaybeUninit<u64>,
 }
 
 #[derive(Clone, Copy)]
 enum Stage {
     Open,
-    /// `check` is the message's.
     Caught,
     /// The general path has the receive. `NULL` in a broken job.
     Posted(Request),
 }
 
-impl<'a> Waiting<'a> {
+impl<'a, const GENERAL: bool> Waiting<'a, GENERAL> {
     #[inline(always)]
     fn new(mail: &'a mut Mail, Pattern { context, source, tag }: Pattern, room: *mut [u8]) -> Self {
-        let compared = label(source.map_or(0, |_| u32::MAX), tag.map_or(0, |_| u32::MAX));
-        let label = label(source.map_or(0, |source| source.0), tag.map_or(0, |tag| tag.0 as u32));
-        Self { mail, context, label, compared, room, stage: Stage::Open, check: std::mem::MaybeUninit::uninit() }
+        let compared = Label::new(Rank(source.map_or(0, |_| !0)), Tag(tag.map_or(0, |_| !0)));
+        let label = Label::new(source.unwrap_or_default(), tag.unwrap_or_default());
+        let extra = if GENERAL { MaybeUninit::new(compared.0) } else { MaybeUninit::uninit() };
+        Self { mail, context, label, room, stage: Stage::Open, extra }
     }
 
     #[inline(always)]
-    fn source_and_tag(&self) -> (Rank, Tag) {
-        (Rank(self.label as u32), Tag((self.label >> 32) as i32))
+    fn extra_or(&self, otherwise: u64) -> u64 {
+        // SAFETY: `new` has written it.
+        if GENERAL { unsafe { self.extra.assume_init() } } else { otherwise }
     }
 
     #[inline(always)]
-    fn wants(&self, envelope: &Envelope) -> bool {
+    fn wants(&self, header: &Header) -> bool {
         matches!(self.stage, Stage::Open)
-            && envelope.context == self.context
-            && (label(envelope.source.0, envelope.tag.0 as u32) ^ self.label) & self.compared == 0
+            && header.subject == self.context.0
+            && (header.label.0 ^ self.label.0) & self.extra_or(!0) == 0
     }
 
     #[inline(always)]
@@ -244,12 +264,10 @@ impl<'a> Waiting<'a> {
         unsafe { Buffer::from_raw(self.room.cast(), self.room.len()) }
     }
 
-    /// # Safety
-    /// The message has been caught.
+    /// Of a message that has been caught.
     #[inline(always)]
-    unsafe fn status(&self) -> Status {
-        // SAFETY: the check word is written before that stage begins.
-        let ((source, tag), check) = (self.source_and_tag(), unsafe { self.check.assume_init() });
+    fn status(&self) -> Status {
+        let ((source, tag), check) = (self.label.parts(), self.extra_or(0));
         Status::of(&Envelope { context: self.context, source, tag, check }, self.room.len())
     }
 
@@ -258,7 +276,11 @@ impl<'a> Waiting<'a> {
     #[inline(never)]
     fn linger(&mut self, transport: &mut Transport, polled: table::Status, mut spins: u32) -> bool {
         let mut polled = transport.finish_poll(polled, self);
+        if self.mail.has_work() {
+            spins = 0;
+        }
         while let (Ok(()), Stage::Open, 1..) = (&polled, self.stage, spins) {
+            std::hint::spin_loop();
             (polled, spins) = (transport.poll(self), spins - 1);
         }
         polled.map_err(|error| self.mail.fail(error)).is_ok() && matches!(self.stage, Stage::Caught)
@@ -276,13 +298,12 @@ impl<'a> Waiting<'a> {
         let receive = match self.stage {
             Stage::Posted(receive) => return receive,
             Stage::Open => {
-                let (source, tag) = self.source_and_tag();
-                let (source, tag) = (Some(source).filter(|_| self.compared & 1 != 0), Some(tag).filter(|_| self.compared >> 32 != 0));
+                let ((source, tag), (has_source, has_tag)) = (self.label.parts(), Label(self.extra_or(!0)).parts());
+                let (source, tag) = ((has_source.0 != 0).then_some(source), (has_tag.0 != 0).then_some(tag));
                 self.mail.receive(&Pattern { context: self.context, source, tag }, &self.buffer())
             }
             Stage::Caught => {
-                // SAFETY: this is that stage.
-                let status = unsafe { self.status() };
+                let status = self.status();
                 self.mail.requests.insert(self.context, Work::Done, Buffer::empty(), 0).map(|slot| {
                     slot.completion.status = status;
                     slot.id()
@@ -302,13 +323,15 @@ impl<'a> Waiting<'a> {
     /// The data of the awaited message, if this is it and has at most `most` bytes. The caller copies them to the room.
     #[inline(always)]
     fn claim<'m>(&mut self, from: Peer, bytes: &'m [u8], most: usize) -> Option<&'m [u8]> {
-        let (envelope, body) = wire::lone_eager(bytes, most)?;
-        if body.len() > self.room.len() || !self.wants(&envelope) || !self.mail.outbox.release_quietly(from, body.len()) {
+        let (header, body) = wire::lone_eager(bytes, most)?;
+        if body.len() > self.room.len() || !self.wants(&header) || !self.mail.outbox.release_quietly(from, body.len()) {
             return None;
         }
         self.room = std::ptr::slice_from_raw_parts_mut(self.room.cast(), body.len());
-        self.check.write(envelope.check);
-        (self.label, self.stage) = (label(envelope.source.0, envelope.tag.0 as u32), Stage::Caught);
+        if GENERAL {
+            (self.label, self.extra) = (header.label, MaybeUninit::new(header.word));
+        }
+        self.stage = Stage::Caught;
         self.mail.delivered += 1;
         Some(body)
     }
@@ -324,7 +347,7 @@ impl<'a> Waiting<'a> {
         // The offer of a long message needs a request, but that need not pass through a queue.
         if let Some((header, body, [])) = wire::first_frame(bytes)
             && header.kind == kind::OFFER
-            && self.wants(&header.envelope())
+            && self.wants(&header)
             && let Some((offer, [])) = wire::split::<Offer>(body)
             && offer.flags == 0
             && offer.length <= self.room.len() as u64
@@ -342,7 +365,7 @@ impl<'a> Waiting<'a> {
     }
 }
 
-impl Listener for Waiting<'_> {
+impl<const GENERAL: bool> Listener for Waiting<'_, GENERAL> {
     #[inline(always)]
     fn message(&mut self, from: Peer, bytes: &[u8]) -> bool {
         let Some(body) = self.claim(from, bytes, FEW) else { return self.pass_on(from, bytes) };

@@ -27,7 +27,7 @@ impl Listener for Mail {
     fn message(&mut self, from: Peer, bytes: &[u8]) -> bool {
         self.delivered += 1;
         match wire::lone_eager(bytes, usize::MAX) {
-            Some((envelope, body)) if self.broken.is_none() => self.eager(from, envelope, body),
+            Some((header, body)) if self.broken.is_none() => self.eager(from, header.envelope(), body),
             _ => self.frames(from, bytes),
         }
         // A peer that waits for an answer should not wait for this rank to read on.

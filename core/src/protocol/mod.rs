@@ -205,6 +205,12 @@ impl Mail {
             | self.broken.is_some()
     }
 
+    /// Whether a call that does not wait may leave all work for later: no frame is held back, and the job is whole.
+    #[inline(always)]
+    fn is_in_order(&self) -> bool {
+        !self.outbox.has_frames() & self.broken.is_none()
+    }
+
     /// Breaks the job. The first cause is kept.
     #[cold]
     pub fn fail(&mut self, error: Error) {

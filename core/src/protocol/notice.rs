@@ -103,7 +103,8 @@ impl Watch<'_> {
 impl Listener for Watch<'_> {
     #[inline(always)]
     fn message(&mut self, from: Peer, bytes: &[u8]) -> bool {
-        if let (Stage::Watching, Some((envelope, _))) = (self.stage, wire::lone_eager(bytes, 0))
+        if let (Stage::Watching, Some((header, _))) = (self.stage, wire::lone_eager(bytes, 0))
+            && let envelope = header.envelope()
             && self.pattern.accepts(&envelope)
             && self.mail.outbox.release_quietly(from, 0)
         {

@@ -104,10 +104,14 @@ pub struct Route {
 #[derive(Default)]
 pub struct Account {
     pub route: Route,
+    /// Messages shorter than this may pass the queue by: the route's `short`, or 0 while the peer is listed.
+    pub at_once: usize,
     /// What this rank may still send eagerly.
     pub credit: usize,
-    /// The peer's credit that is free again, and not yet returned.
-    owed: usize,
+    /// How much more of the peer's credit may come free before it is returned, and what that was when none was owed.
+    /// Both are 0 until the first message.
+    leeway: usize,
+    instalment: usize,
     queue: VecDeque<Outgoing>,
     /// The turn of progress in which a message last left, and the bytes held back since.
     pub burst: (u64, usize),
@@ -122,6 +126,11 @@ impl Account {
     #[inline]
     pub fn is_clear(&self) -> bool {
         self.queue.is_empty()
+    }
+
+    #[inline]
+    fn set_listed(&mut self, listed: bool) {
+        (self.listed, self.at_once) = (listed, if listed { 0 } else { self.route.short });
     }
 
     /// How many frames, or runs of frames, wait to leave.
@@ -185,6 +194,7 @@ impl Outbox {
             account.route =
                 Route { link, short, eager_limit, stream_limit, split_from, pack_limit, piece, largest_piece };
             account.credit += window;
+            account.set_listed(account.listed);
             // An answer to an order may have been queued before there was a route to size its pieces.
             for outgoing in &mut account.queue {
                 if let Body::Data { piece: unsized_piece @ 0, .. } = &mut outgoing.body {
@@ -204,7 +214,8 @@ impl Outbox {
     pub fn push(&mut self, peer: Peer, outgoing: Outgoing) {
         let account = self.account(peer);
         account.queue.push_back(outgoing);
-        if !std::mem::replace(&mut account.listed, true) {
+        if !account.listed {
+            account.set_listed(true);
             self.listed.push(peer);
         }
     }
@@ -258,11 +269,12 @@ impl Outbox {
 
     #[inline(never)]
     fn release_in_general(&mut self, peer: Peer, length: usize) {
-        let instalment = self.instalment;
-        let account = self.account(peer);
-        account.owed += cost(length);
-        if account.owed >= instalment {
-            self.repay(peer);
+        let (instalment, account) = (self.instalment, self.account(peer));
+        let owed = account.instalment - account.leeway + cost(length);
+        account.instalment = instalment;
+        account.leeway = instalment.checked_sub(owed).unwrap_or(instalment);
+        if owed > instalment {
+            self.push(peer, Outgoing::control(Header::about(kind::CREDIT, Request::NULL, owed as u64), &[]));
         }
     }
 
@@ -270,18 +282,7 @@ impl Outbox {
     #[inline(always)]
     pub fn release_quietly(&mut self, peer: Peer, length: usize) -> bool {
         let Some(account) = self.accounts.get_in_job(peer) else { return false };
-        let owed = account.owed + cost(length);
-        if owed >= self.instalment {
-            return false;
-        }
-        account.owed = owed;
-        true
-    }
-
-    #[cold]
-    fn repay(&mut self, peer: Peer) {
-        let owed = std::mem::take(&mut self.account(peer).owed);
-        self.push(peer, Outgoing::control(Header::about(kind::CREDIT, Request::NULL, owed as u64), &[]));
+        account.leeway.checked_sub(cost(length)).map(|leeway| account.leeway = leeway).is_some()
     }
 
     #[inline]
@@ -347,7 +348,8 @@ impl Outbox {
             sent += 1;
         }
         let listed = !account.is_clear();
-        (account.burst.1, account.listed) = (0, listed);
+        account.burst.1 = 0;
+        account.set_listed(listed);
         let newly_undrained = account.undrained && !was_undrained;
         self.undrained += usize::from(newly_undrained);
         self.sent += sent as u64;

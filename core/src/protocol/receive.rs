@@ -60,12 +60,12 @@ impl Engine {
     /// The room is valid, and the receive's alone, until that is complete.
     #[inline(always)]
     pub unsafe fn post_express(&mut self, pattern: Pattern, room: *mut [u8]) -> Option<Request> {
-        let Mail { matching, requests, .. } = Some(&mut self.mail).filter(|mail| !mail.has_work())?;
+        let Mail { matching, requests, .. } = Some(&mut self.mail).filter(|mail| mail.is_in_order())?;
         let receive = requests.next_id()?;
         let place = matching.post_unless_awaited(&pattern, receive)?;
         // SAFETY: the caller's promise.
         let buffer = unsafe { Buffer::from_raw(room.cast(), room.len()) };
-        requests.occupy(pattern.context, Work::Posted { pattern, place }, buffer, 0);
+        requests.occupy(pattern.context, Work::Receiving, buffer, 0).work = Work::Posted { pattern, place };
         Some(receive)
     }
 

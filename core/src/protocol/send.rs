@@ -3,10 +3,10 @@
 use bytemuck::bytes_of;
 use weft_backend::Peer;
 
-use super::{Engine, Express};
 use super::outbox::{Outgoing, cost};
 use super::reuse::History;
 use super::wire::{CONFIRM, FOLLOWS, HEADER, Header, Offer, kind};
+use super::{Engine, Express};
 use crate::datatype::Buffer;
 use crate::request::table::Work;
 use crate::transport::MemoryKey;
@@ -28,7 +28,7 @@ impl Engine {
         let sent = match buffer.as_bytes() {
             _ if synchronous || self.mail.recorder.is_some() => None,
             // SAFETY: a buffer stays as it is while an operation uses it.
-            Some(body) => unsafe { self.send_express(peer, *envelope, &*body, may_wait) }.map(Express::into_request),
+            Some(body) => unsafe { self.send_express(peer, || *envelope, &*body, may_wait) }.map(Express::into_request),
             None => self.send_packed(peer, envelope, buffer, may_wait),
         };
         sent.unwrap_or_else(|| self.queue_send(peer, envelope, buffer, synchronous, may_wait))

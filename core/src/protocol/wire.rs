@@ -34,13 +34,29 @@ pub mod kind {
     pub const FAREWELL: u32 = 20;
 }
 
+/// A source and a tag in one word, so that both are compared at once.
+#[repr(transparent)]
+#[derive(Clone, Copy, Pod, Zeroable)]
+pub struct Label(pub u64);
+
+impl Label {
+    #[inline(always)]
+    pub fn new(source: Rank, tag: Tag) -> Self {
+        Self(u64::from(source.0) | u64::from(tag.0 as u32) << 32)
+    }
+
+    #[inline(always)]
+    pub fn parts(self) -> (Rank, Tag) {
+        (Rank(self.0 as u32), Tag((self.0 >> 32) as i32))
+    }
+}
+
 #[repr(C)]
 #[derive(Clone, Copy, Pod, Zeroable)]
 pub struct Header {
     /// An envelope's context, or a request.
     pub subject: u64,
-    pub source: u32,
-    pub tag: i32,
+    pub label: Label,
     /// An envelope's check word, or what the kind says.
     pub word: u64,
     pub kind: u32,
@@ -52,17 +68,18 @@ impl Header {
     #[inline]
     pub fn addressed(kind: u32, envelope: &Envelope) -> Self {
         let Envelope { context, source, tag, check } = *envelope;
-        Self { subject: context.0, source: source.0, tag: tag.0, word: check, kind, length: 0 }
+        Self { subject: context.0, label: Label::new(source, tag), word: check, kind, length: 0 }
     }
 
     #[inline]
     pub fn about(kind: u32, request: Request, word: u64) -> Self {
-        Self { subject: request.bits().into(), source: 0, tag: 0, word, kind, length: 0 }
+        Self { subject: request.bits().into(), label: Label(0), word, kind, length: 0 }
     }
 
     #[inline]
     pub fn envelope(&self) -> Envelope {
-        Envelope { context: Context(self.subject), source: Rank(self.source), tag: Tag(self.tag), check: self.word }
+        let (source, tag) = self.label.parts();
+        Envelope { context: Context(self.subject), source, tag, check: self.word }
     }
 
     #[inline]
@@ -118,14 +135,10 @@ pub fn first_frame(bytes: &[u8]) -> Option<(Header, &[u8], &[u8])> {
     Some((header, body, rest))
 }
 
-/// The envelope and the body of a backend's message that is just one eager frame, of up to `most` bytes.
+/// The header and the body of a backend's message that is just one eager frame, of up to `most` bytes.
 #[inline(always)]
-pub fn lone_eager(bytes: &[u8], most: usize) -> Option<(Envelope, &[u8])> {
-    if bytes.len().wrapping_sub(HEADER) > most {
-        return None;
-    }
+pub fn lone_eager(bytes: &[u8], most: usize) -> Option<(Header, &[u8])> {
+    let length = Some(bytes.len().wrapping_sub(HEADER)).filter(|length| *length <= most)?;
     let (header, body) = split::<Header>(bytes)?;
-    let [found, expected] = [(header.kind, header.length.into()), (kind::EAGER, body.len() as u64)]
-        .map(|(kind, length): (u32, u64)| u64::from(kind) | length << 32);
-    (found == expected).then(|| (header.envelope(), body))
+    (header.kind == kind::EAGER && header.length == length as u32).then_some((header, body))
 }

@@ -10,6 +10,7 @@ use std::sync::Arc;
 
 use smallvec::SmallVec;
 use weft_backend::instance::{Failure, Identity, Instance, Listener};
+use weft_backend::machine::rarely;
 use weft_backend::registry::Plugin;
 use weft_backend::settings::{EAGER_LIMIT, EAGER_MEMORY};
 use weft_backend::table::{self, FEATURE_MAPPED_MEMORY, FEATURE_REMOTE_MEMORY};
@@ -120,7 +121,13 @@ impl Transport {
 
     #[inline(always)]
     pub fn backend(&mut self, link: Link) -> &mut Instance {
-        &mut self.backends[usize::from(link.0)]
+        match &mut self.backends[..] {
+            [sole] => sole,
+            all => {
+                rarely();
+                &mut all[usize::from(link.0)]
+            }
+        }
     }
 
     /// Both sides of a pair come to the same choice.

@@ -23,7 +23,7 @@ impl Window {
         // SAFETY: a notice has no body.
         let sent = self.process().own_engine().and_then(
             #[inline(always)]
-            |mut engine| unsafe { engine.send_express(target.peer, self.notice(tag, address), &[], false) },
+            |mut engine| unsafe { engine.send_express(target.peer, || self.notice(tag, address), &[], false) },
         );
         match sent {
             Some(Express::Done(())) => Ok(()),
@@ -98,7 +98,8 @@ impl Engine {
         let nothing = Buffer::empty();
         let earlier = (1..count).map(|_| self.receive(pattern, &nothing)).collect::<Result<Vec<_>>>()?;
         // SAFETY: a notice takes no room.
-        let last = unsafe { self.post_express(*pattern, &mut []) }.map_or_else(|| self.receive(pattern, &nothing), Ok)?;
+        let last =
+            unsafe { self.post_express(*pattern, &mut []) }.map_or_else(|| self.receive(pattern, &nothing), Ok)?;
         for receive in earlier {
             let slot = self.mail.requests.find(receive)?;
             if matches!(slot.work, Work::Posted { .. }) {

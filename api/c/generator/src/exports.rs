@@ -38,7 +38,9 @@ pub fn rust(abi: Abi, bodies: &Bodies) -> String {
             body = format!("    if is_recorded() {{ observed_{name}({names}) }} else {{ plain_{name}({names}) }}");
         }
         if let Some(attempt) = attempt {
-            text += &format!("#[inline(never)]\nunsafe extern \"C\" fn general_{name}({parameters}) -> i32 {{\n{body}\n}}\n");
+            text += &format!(
+                "#[inline(never)]\nunsafe extern \"C\" fn general_{name}({parameters}) -> i32 {{\n{body}\n}}\n"
+            );
             let values = function.parameters.iter().map(raw_value).collect::<Vec<_>>().join(", ");
             body = format!("    match {attempt}({values}) {{ Some(code) => code, None => general_{name}({names}) }}");
         }

@@ -2,6 +2,7 @@
 
 use std::ffi::c_void;
 
+use weft_backend::machine::rarely;
 use weft_core::datatype::Buffer;
 
 use super::{Argument, null};
@@ -116,11 +117,6 @@ impl Address {
         Ok(())
     }
 }
-
-/// Marks a branch as seldom taken.
-#[cold]
-#[inline(always)]
-fn rarely() {}
 
 #[cold]
 #[inline(never)]

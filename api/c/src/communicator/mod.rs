@@ -16,6 +16,7 @@ use crate::{
 };
 
 /// What an `MPI_Comm` names.
+#[repr(C)]
 pub struct Communicator {
     pub comm: Comm,
     pub name: Name,

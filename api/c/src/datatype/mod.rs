@@ -11,7 +11,10 @@ use std::sync::atomic::{AtomicBool, Ordering::Relaxed};
 
 use weft_core::datatype::{Basic, Datatype, Distribution, Recipe};
 
-use crate::{Attributes, Error, Handle, Kind, Name, Object, Result, abi, error, handle::{Bytes, Predefined}};
+use crate::{
+    Attributes, Error, Handle, Kind, Name, Object, Result, abi, error,
+    handle::{Bytes, Predefined},
+};
 
 /// What an `MPI_Datatype` names.
 pub struct Type {

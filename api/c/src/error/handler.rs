@@ -1,6 +1,9 @@
 //! Error handlers: making them, and setting them on objects. One that is set stays alive after the program frees it.
 
-use std::{ffi::c_void, sync::{Mutex, OnceLock}};
+use std::{
+    ffi::c_void,
+    sync::{Mutex, OnceLock},
+};
 
 use super::code;
 use crate::{

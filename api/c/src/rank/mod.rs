@@ -19,9 +19,11 @@ use weft_core::{Config, Crew, Process, Tag, launch};
 use crate::{Communicator, Error, Handle, Handler, Name, Out, Result, abi, datatype, error, lock, reduction};
 
 /// A running rank.
+#[repr(C)]
 pub struct Local {
-    pub process: Process,
+    /// First, which spares the fast paths an addition.
     pub world: Communicator,
+    pub process: Process,
     pub alone: Communicator,
     /// The error handler of `MPI_FILE_NULL`.
     pub file_handler: Handler,

@@ -263,9 +263,9 @@ pub fn MPI_Fetch_and_op(
     op: &Operation,
     win: &Window,
 ) -> Result {
-        let operand =
-            if op.op.as_builtin() == Some(Builtin::NoOp) { Buffer::empty() } else { origin.buffer(1, datatype)? };
-        Ok(win.window.accumulate(&operand, &op.op, Some(&result.buffer(1, datatype)?), place(rank, disp, 1, datatype)?)?)
+    let operand =
+        if op.op.as_builtin() == Some(Builtin::NoOp) { Buffer::empty() } else { origin.buffer(1, datatype)? };
+    Ok(win.window.accumulate(&operand, &op.op, Some(&result.buffer(1, datatype)?), place(rank, disp, 1, datatype)?)?)
 }
 
 pub fn MPI_Compare_and_swap(
