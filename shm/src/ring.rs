@@ -26,6 +26,8 @@ const LEAD: usize = 32;
 const AHEAD: usize = 2048 + 64;
 /// How many slots ahead a reader fetches in a burst.
 const BURST_AHEAD: u32 = 4;
+/// How many slots a reader gives back at once. A writer that waits for room takes the line of that count from it.
+const FREED_TOGETHER: u32 = (SLOTS as u32).div_ceil(16);
 /// On a tray the payload starts a page. Processors fetch ahead only within pages, and copy fastest that way.
 const PAGE: usize = 4096;
 const TRAY_BYTES: usize = (PAGE + MAX_MESSAGE - LEAD).next_multiple_of(PAGE);
@@ -463,13 +465,17 @@ impl Reader {
 
     #[inline(always)]
     fn advance(&mut self) {
-        self.ring().consumed.0[1].store(self.next.data, Release);
+        if self.ring().consumed.0[1].load(Relaxed) != self.next.data {
+            self.ring().consumed.0[1].store(self.next.data, Release);
+        }
         self.free_slot();
     }
 
     #[inline(always)]
     fn free_slot(&mut self) {
         self.next.slot = self.next.slot.wrapping_add(1);
-        self.ring().consumed.0[0].store(self.next.slot, Release);
+        if self.next.slot.is_multiple_of(FREED_TOGETHER) {
+            self.ring().consumed.0[0].store(self.next.slot, Release);
+        }
     }
 }

@@ -12,9 +12,9 @@
 use std::ffi::c_void;
 use std::ptr::slice_from_raw_parts_mut;
 
-use weft_core::datatype::Buffer;
+use weft_core::datatype::{Basic, Buffer, Datatype};
 use weft_core::reduction::Builtin;
-use weft_core::{Begun, Comm, Express, Mode, Rank, Source, Tag};
+use weft_core::{Begun, Comm, Express, Mode, Rank, Source, Tag, window};
 
 use crate::argument::{Address, RawStatus};
 use crate::datatype::PLAIN_SIZES;
@@ -34,7 +34,7 @@ fn communicator<'call>(comm: Handle<Communicator>) -> Option<&'call Comm> {
 }
 
 #[inline(always)]
-fn window<'call>(win: Handle<Window>) -> Option<&'call weft_core::window::Window> {
+fn window<'call>(win: Handle<Window>) -> Option<&'call window::Window> {
     Some(&win.made().filter(|_| !is_recorded())?.window)
 }
 
@@ -89,6 +89,21 @@ fn start_receive(buf: *mut u8, length: usize, from: i32, tag: i32, comm: &Comm, 
     in_general("MPI_Irecv", comm, slice_from_raw_parts_mut(buf, length), |buffer| {
         request.start(comm.start_receive(buffer, source(from)?, wanted_tag(tag)?))
     })
+}
+
+#[cold]
+#[inline(never)]
+fn put(origin: &[u8], rank: i32, disp: i64, window: &window::Window, win: Handle<Window>) -> i32 {
+    if window.put_briefly(origin, Rank(rank as u32), disp as isize).is_some() {
+        return 0;
+    }
+    let put = destination(rank).and_then(|rank| {
+        let (count, datatype) = (origin.len(), Datatype::basic(Basic::Byte));
+        // SAFETY: this is the memory that the program lends to the put, which only reads it.
+        let origin = unsafe { Buffer::from_raw(origin.as_ptr().cast_mut(), count) };
+        Ok(window.put(&origin, window::Place { rank, displacement: disp as isize, count, datatype })?)
+    });
+    put.map_or_else(|error| raise(error, "MPI_Put", Scope::Win(win)), |()| 0)
 }
 
 /// Waits for an operation that the core has only begun.
@@ -195,7 +210,8 @@ pub unsafe fn try_MPI_Put(
     let origin =
         bytes(origin, count, datatype).filter(|_| count == target_count && datatype.value() == target_type.value())?;
     // SAFETY: this is the memory that the program described.
-    window(win)?.try_put(unsafe { &*origin }, Rank(rank as u32), disp as isize).then_some(0)
+    let (window, origin) = (window(win)?, unsafe { &*origin });
+    if window.try_put(origin, Rank(rank as u32), disp as isize) { SUCCESS } else { Some(put(origin, rank, disp, window, win)) }
 }
 
 #[inline(always)]

@@ -224,7 +224,7 @@ impl Team {
             let test = |engine: &mut Engine| {
                 Ok((engine.transport.backend(self.link).team_test(self.number)? == Outcome::Done).then_some(()))
             };
-            if self.process.idle_engine().map_or(Ok(None), |mut engine| engine.spin_for(test))?.is_none() {
+            if self.process.spin_while_busy(test)?.is_none() {
                 let finishing = pin!(self.finish(running, comm, ticket, mismatch));
                 return self.process.block_in(&check.purpose(comm), ticket.watch(comm, finishing)).map(|()| true);
             }

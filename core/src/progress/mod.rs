@@ -86,6 +86,20 @@ impl Process {
         if self.tasks().any() { None } else { self.own_engine() }
     }
 
+    /// The start of a wait that others may interrupt with work. `None` once nothing has happened for a while, or
+    /// anything waits in a queue of matching.
+    #[inline(always)]
+    pub(crate) fn spin_while_busy<T>(&self, mut ready: impl FnMut(&mut Engine) -> Result<Option<T>>) -> Result<Option<T>> {
+        while let Some(mut engine) = self.idle_engine() {
+            let before = engine.activity();
+            let found = engine.spin_for(&mut ready)?;
+            if found.is_some() || engine.activity() == before || !engine.mail.matching.is_empty() {
+                return Ok(found);
+            }
+        }
+        Ok(None)
+    }
+
     /// Wakes waiters in other threads, after a change that the engine cannot see.
     pub fn notify(&self) {
         self.engine().mail.events += 1;

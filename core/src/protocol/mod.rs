@@ -146,7 +146,11 @@ impl Engine {
             if let Some(found) = ready(self)? {
                 return Ok(Some(found));
             }
+            let before = self.mail.delivered;
             self.progress()?;
+            if self.mail.delivered == before {
+                std::hint::spin_loop();
+            }
         }
         Ok(None)
     }

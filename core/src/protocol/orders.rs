@@ -122,8 +122,20 @@ impl Engine {
         Ok(())
     }
 
+    /// Queues an order that has no data, and whose answer the caller awaits.
+    #[inline]
+    pub fn order_answered(&mut self, peer: Peer, order: &Order) -> Result<()> {
+        if order.terms.verb == verb::FLUSH && self.flush_with_last_put(peer, order) {
+            return Ok(());
+        }
+        // The answer may go to the caller's stack: no failure may leave its request able to write there.
+        self.order(peer, order, &[], &Buffer::empty(), |_| Ok(Request::DONE))
+            .inspect_err(|error| self.mail.fail(error.clone()))
+    }
+
     /// Has the last order that is queued for `peer` do a flush's work too, if it is a whole put to the same window.
-    pub fn flush_with_last_put(&mut self, peer: Peer, flush: &Order) -> bool {
+    #[inline]
+    fn flush_with_last_put(&mut self, peer: Peer, flush: &Order) -> bool {
         let Some((header, body)) = self.mail.outbox.last_control(peer) else { return false };
         let envelope = header.envelope();
         let is_whole_put = |(terms, data): &(Terms, &[u8])| {

@@ -11,7 +11,7 @@ use weft_backend::instance::Instance;
 use weft_backend::{Peer, PeerMap};
 
 use super::wire::{HEADER, Header, kind};
-use crate::datatype::Buffer;
+use crate::datatype::{Buffer, copy};
 use crate::request::table::Requests;
 use crate::transport::{Link, Transport};
 use crate::{Request, Result};
@@ -21,6 +21,9 @@ const UPKEEP: usize = 160;
 /// Data in pieces is cut into at least this many, so that both sides copy at once.
 const PIECES: usize = 8;
 
+/// A queued frame holds a body of up to this size without an allocation.
+const HELD: usize = 48;
+
 /// The credit that an eager message uses.
 #[inline]
 pub fn cost(length: usize) -> usize {
@@ -28,7 +31,7 @@ pub fn cost(length: usize) -> usize {
 }
 
 enum Body {
-    Bytes(SmallVec<[u8; 48]>),
+    Bytes(SmallVec<[u8; HELD]>),
     /// The part of the buffer that has not left; each frame takes a piece.
     Data {
         buffer: Buffer,
@@ -48,8 +51,18 @@ pub struct Outgoing {
 impl Outgoing {
     #[inline(always)]
     pub fn control(header: Header, parts: &[&[u8]]) -> Self {
-        let mut bytes = SmallVec::from_slice(parts.first().copied().unwrap_or_default());
-        parts.iter().skip(1).filter(|part| !part.is_empty()).for_each(|part| bytes.extend_from_slice(part));
+        let (length, mut room) = (parts.iter().map(|part| part.len()).sum(), [0; HELD]);
+        let bytes = if length <= HELD {
+            let mut filled = 0;
+            for part in parts {
+                // SAFETY: the parts add up to no more than the room.
+                unsafe { copy::block(part.as_ptr(), room.as_mut_ptr().add(filled), part.len()) };
+                filled += part.len();
+            }
+            SmallVec::from_buf_and_len(room, length)
+        } else {
+            parts.concat().into()
+        };
         Self { header, body: Body::Bytes(bytes), settles: None }
     }
 
@@ -70,10 +83,12 @@ impl Outgoing {
         }
     }
 
+    #[inline(always)]
     fn write(&mut self, frame: &mut [u8]) {
         let body = &mut frame[HEADER..];
         match &mut self.body {
-            Body::Bytes(bytes) => body.copy_from_slice(bytes),
+            // SAFETY: the frame was sized by `next_frame`.
+            Body::Bytes(bytes) => unsafe { copy::block(bytes.as_ptr(), body.as_mut_ptr(), bytes.len().min(body.len())) },
             Body::Data { buffer, rest, .. } => {
                 buffer.pack(rest.start, body);
                 if self.header.kind == kind::DATA {
@@ -210,7 +225,7 @@ impl Outbox {
         Ok(account)
     }
 
-    #[inline]
+    #[inline(always)]
     pub fn push(&mut self, peer: Peer, outgoing: Outgoing) {
         let account = self.account(peer);
         account.queue.push_back(outgoing);

@@ -65,7 +65,7 @@ impl Engine {
         let place = matching.post_unless_awaited(&pattern, receive)?;
         // SAFETY: the caller's promise.
         let buffer = unsafe { Buffer::from_raw(room.cast(), room.len()) };
-        requests.occupy(pattern.context, Work::Receiving, buffer, 0).work = Work::Posted { pattern, place };
+        requests.occupy(pattern.context, buffer, 0, || Work::Posted { pattern, place });
         Some(receive)
     }
 

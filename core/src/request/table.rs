@@ -74,7 +74,7 @@ impl Requests {
         if self.first_vacant == self.last_vacant {
             self.grow()?;
         }
-        Ok(self.occupy(context, work, buffer, remaining))
+        Ok(self.occupy(context, buffer, remaining, || work))
     }
 
     /// The id that `occupy` will use, if a slot is vacant.
@@ -85,11 +85,13 @@ impl Requests {
 
     /// Like `insert`, where a slot is known to be vacant.
     #[inline(always)]
-    pub fn occupy(&mut self, context: Context, work: Work, buffer: Buffer, remaining: usize) -> &mut Slot {
+    pub fn occupy(&mut self, context: Context, buffer: Buffer, remaining: usize, work: impl FnOnce() -> Work) -> &mut Slot {
         let slot = &mut self.slots[self.first_vacant];
         self.first_vacant = slot.next_vacant as usize;
         // A vacant slot owns nothing, so there is nothing to drop.
-        std::mem::forget((std::mem::replace(&mut slot.work, work), std::mem::replace(&mut slot.buffer, buffer)));
+        std::mem::forget(std::mem::replace(&mut slot.buffer, buffer));
+        // SAFETY: the place is a field. Unlike `replace`, this builds the value there, and not on the stack first.
+        unsafe { (&raw mut slot.work).write(work()) };
         (slot.completion.status, slot.completion.context) = (Status::EMPTY, context);
         (slot.remaining, slot.abandoned) = (remaining, false);
         slot

@@ -174,7 +174,9 @@ impl Window {
 
     #[inline(never)]
     fn put_in_general(&self, origin: &Buffer, place: Place<'_>) -> Result<()> {
-        match self.put_briefly(origin, &place) {
+        let plain = origin.as_bytes().zip(place.holding(origin.len()));
+        // SAFETY: these are the bytes of the buffer.
+        match plain.and_then(|(bytes, rank)| self.put_briefly(unsafe { &*bytes }, rank, place.displacement)) {
             Some(()) => Ok(()),
             None => self.access(Action::Put(origin), place, Form::default()).map(drop),
         }

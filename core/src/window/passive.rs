@@ -102,7 +102,7 @@ impl Window {
     pub fn flush(&self, rank: Rank) -> Result<()> {
         let target = self.locked(rank)?;
         fence(SeqCst);
-        if target.has_traffic.load(Relaxed) {
+        if target.has_traffic.load(Relaxed) && !self.flush_orders(rank, target)? {
             self.finish("MPI_Win_flush", [rank].into_iter(), ORDERS | PUTS)?;
         }
         self.keep_moving()

@@ -10,7 +10,7 @@ use std::sync::atomic::Ordering::{Acquire, Relaxed, Release};
 use weft_backend::instance::{Failure, Instance};
 use weft_backend::{Outcome, Transfer};
 
-use super::access::{Action, Checked, Form, Place};
+use super::access::{Action, Checked, Form};
 use super::region::Keys;
 use super::{Flavor, Target, Window};
 use crate::datatype::{Basic, Buffer};
@@ -62,10 +62,14 @@ impl Window {
     /// A request of this window that may take `buffer`'s bytes.
     pub(super) fn track(&self, requests: &mut Requests, rank: Rank, buffer: Buffer, steps: usize) -> Result<Request> {
         let request = requests.insert(self.comm.context(), Work::Receiving, buffer, steps)?.id();
+        self.count(requests, rank, request);
+        Ok(request)
+    }
+
+    fn count(&self, requests: &mut Requests, rank: Rank, request: Request) {
         self.mark(&self.targets[rank.0 as usize], 0);
         self.pending[rank.0 as usize].fetch_add(1, Relaxed);
         requests.keep_until_done(request, Box::new(Counted(self.pending.clone(), rank)));
-        Ok(request)
     }
 
     #[inline]
@@ -76,9 +80,8 @@ impl Window {
     /// Queues a put of a few bytes as an order, if nothing stands in its way. It leaves with the next progress, so that a
     /// flush can share its frame.
     #[inline(never)]
-    pub(super) fn put_briefly(&self, origin: &Buffer, place: &Place<'_>) -> Option<()> {
-        let (data, bytes) = (origin.contiguous()?, origin.len());
-        let (target, offset) = self.open_target(place.holding(bytes)?, place.displacement)?;
+    pub fn put_briefly(&self, data: &[u8], rank: Rank, displacement: isize) -> Option<()> {
+        let ((target, offset), bytes) = (self.open_target(rank, displacement)?, data.len());
         let fits = (1..=BRIEF).contains(&bytes) && offset.checked_add(bytes)? <= target.size;
         if !fits || self.flavor == Flavor::Dynamic || self.process().recorder().is_some() {
             return None;
@@ -89,8 +92,7 @@ impl Window {
         }
         let mut order = Order { address: target.base + offset as u64, ..self.order(verb::PUT) };
         order.terms.bytes = bytes as u64;
-        // SAFETY: these are the bytes of the buffer, which is not empty.
-        engine.order_put(target.peer, &order, unsafe { std::slice::from_raw_parts(data, bytes) });
+        engine.order_put(target.peer, &order, data);
         self.mark(target, ORDERS);
         Some(())
     }
@@ -273,14 +275,24 @@ impl Window {
         let steps = answer.len().max(1);
         order.answer = self.track(&mut engine.mail.requests, rank, answer, steps)?;
         engine.mail.requests.abandon(order.answer)?;
-        let peer = self.targets[rank.0 as usize].peer;
-        if order.terms.verb == verb::FLUSH && engine.flush_with_last_put(peer, &order) {
-            return Ok(());
+        engine.order_answered(self.targets[rank.0 as usize].peer, &order)
+    }
+
+    /// The short path of a flush that has only orders to confirm. While no other thread can look, its request need not
+    /// count as pending. False leaves the rest to [`Window::finish`].
+    #[inline(never)]
+    pub(super) fn flush_orders(&self, rank: Rank, target: &Target) -> Result<bool> {
+        let is_simple = || target.unconfirmed.load(Relaxed) == ORDERS && self.pending_at(rank) == 0;
+        let engine = self.process().idle_engine().filter(|_| is_simple() && self.flavor != Flavor::Dynamic);
+        let Some(mut engine) = engine else { return Ok(false) };
+        let answer = engine.mail.requests.insert(self.comm.context(), Work::Receiving, Buffer::empty(), 1)?.id();
+        target.unconfirmed.store(0, Relaxed);
+        engine.order_answered(target.peer, &Order { answer, ..self.order(verb::FLUSH) })?;
+        if engine.spin_for(|engine| Ok(engine.mail.requests.take_success(answer)))?.is_some() {
+            return Ok(true);
         }
-        // The caller waits, and `answer` may be on its stack: no failure may leave the request able to write there.
-        engine
-            .order(peer, &order, &[], &Buffer::empty(), |_| Ok(Request::DONE))
-            .inspect_err(|error| engine.mail.fail(error.clone()))
+        self.count(&mut engine.mail.requests, rank, answer);
+        engine.mail.requests.abandon(answer).map(|_| false)
     }
 
     /// Completes this origin's accesses to `ranks` locally, and at the targets for the kinds in `confirm`.
