@@ -17,15 +17,15 @@ pub fn prefetch(start: *const u8, length: usize) {
     }
 }
 
-/// The same for one line that is to be written.
+/// The same for one line that is to be written, `OFFSET` bytes further on.
 #[inline(always)]
-pub fn prefetch_to_write(line: *const u8) {
+pub fn prefetch_to_write<const OFFSET: usize>(from: *const u8) {
     // SAFETY: as in `prefetch`. An x86 processor without the instruction takes it as a no-op.
     unsafe {
         #[cfg(target_arch = "x86_64")]
-        std::arch::asm!("prefetchw [{}]", in(reg) line, options(nostack, readonly, preserves_flags));
+        std::arch::asm!("prefetchw [{} + {}]", in(reg) from, const OFFSET, options(nostack, readonly, preserves_flags));
         #[cfg(target_arch = "aarch64")]
-        std::arch::asm!("prfm pstl1keep, [{}]", in(reg) line, options(nostack, readonly, preserves_flags));
+        std::arch::asm!("prfm pstl1keep, [{}, #{}]", in(reg) from, const OFFSET, options(nostack, readonly, preserves_flags));
     }
 }
 

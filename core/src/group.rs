@@ -79,7 +79,8 @@ impl Group {
         match &self.list {
             Some(list) => list.ranks.get_or_init(|| self.peers().zip((0..).map(Rank)).collect()).get(&peer).copied(),
             None => {
-                let rank = (peer.0.wrapping_sub(self.first) as i64).checked_div(self.step as i64)?;
+                let distance = peer.0.wrapping_sub(self.first) as i64;
+                let rank = if self.step == 1 { distance } else { distance.checked_div(self.step as i64)? };
                 u32::try_from(rank).ok().map(Rank).filter(|rank| rank.0 < self.size && self.peer(*rank) == peer)
             }
         }

@@ -96,7 +96,7 @@ impl Outbox {
     /// A message that ends a wait is usually followed by a send. The line for that then comes while the core works.
     #[inline(always)]
     pub fn expect_send(&self) {
-        prefetch_to_write(self.last.wrapping_add(1).cast());
+        prefetch_to_write::<{ size_of::<Slot>() }>(self.last.cast());
     }
 
     #[cold]

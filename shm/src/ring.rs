@@ -14,7 +14,7 @@ use std::ptr::NonNull;
 use std::sync::atomic::Ordering::{Acquire, Relaxed, Release};
 use std::sync::atomic::compiler_fence;
 
-use super::machine::{AtomicU32, AtomicU64, DATA, SLOTS, TRAYS, prefetch};
+use super::machine::{AtomicU32, AtomicU64, DATA, SLOTS, TRAYS, prefetch, rarely};
 
 /// The longest message that a slot of a private ring holds.
 pub const INLINE: usize = 120;
@@ -475,6 +475,7 @@ impl Reader {
     fn free_slot(&mut self) {
         self.next.slot = self.next.slot.wrapping_add(1);
         if self.next.slot.is_multiple_of(FREED_TOGETHER) {
+            rarely();
             self.ring().consumed.0[0].store(self.next.slot, Release);
         }
     }

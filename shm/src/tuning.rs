@@ -32,7 +32,7 @@ impl Tuning {
             (cache(libc::_SC_LEVEL1_DCACHE_SIZE, 32 << 10), cache(libc::_SC_LEVEL2_CACHE_SIZE, 1 << 20));
         let or = |name, default| services.number(name).unwrap_or(default);
         let eager_limit = (first / 4).clamp(8 << 10, 32 << 10);
-        let piece = or("WEFT_SHM_PIECE", (first / 4 + 1).next_power_of_two() / 2).clamp(256, MAX_MESSAGE);
+        let piece = or("WEFT_SHM_PIECE", (first / 2 + 1).next_power_of_two() / 2).clamp(256, MAX_MESSAGE);
         Self {
             rings: or("WEFT_SHM_RINGS", 16).min(1024),
             piece,
@@ -42,10 +42,10 @@ impl Tuning {
             one_copy: services.setting("WEFT_SHM_ONE_COPY").as_deref() != Some("off"),
             through_proc: services.setting("WEFT_SHM_ATTACH").as_deref() != Some("socket"),
             collectives: Thresholds {
-                least_piece: piece,
+                least_piece: piece / 2,
                 most_piece: or("WEFT_SHM_COLLECTIVE_PIECE", (first + 1).next_power_of_two() / 2).max(64),
                 slice_from: or("WEFT_SHM_SLICE_FROM", first / 2),
-                threads_from: or("WEFT_SHM_DIRECT_FROM", piece),
+                threads_from: or("WEFT_SHM_DIRECT_FROM", piece / 2),
                 kernel_from: or("WEFT_SHM_DIRECT_FROM", eager_limit),
                 glances: if services.crowded() { 0 } else { GLANCES },
             },

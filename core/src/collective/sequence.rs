@@ -88,11 +88,20 @@ impl Sequence {
     }
 }
 
+/// Whether it is plain, without a search, that there is no stray.
+#[inline(always)]
+fn is_quiet(comm: &Comm) -> bool {
+    comm.process().own_engine().is_some_and(|engine| engine.mail.matching.is_empty())
+}
+
 /// Fails if a message has come for a collective that this rank will not call, or has finished.
 pub fn conclude(comm: &Comm, operation: Operation) -> Result<()> {
+    if is_quiet(comm) {
+        return Ok(());
+    }
     let check = Check::new(operation, None, None, 0);
     [Form::Blocking, Form::Nonblocking].into_iter().try_for_each(|form| {
-        Ticket { form, tag: form.sequence(comm).next_tag(), check }.inspect(comm, true, usize::MAX)
+        Ticket { form, tag: form.sequence(comm).next_tag(), check }.search(comm, true, usize::MAX)
     })
 }
 
@@ -138,8 +147,7 @@ impl Ticket {
 
     #[inline(always)]
     fn inspect(self, comm: &Comm, ended: bool, most: usize) -> Result<()> {
-        let is_quiet = comm.process().own_engine().is_some_and(|engine| engine.mail.matching.is_empty());
-        if is_quiet { Ok(()) } else { self.search(comm, ended, most) }
+        if is_quiet(comm) { Ok(()) } else { self.search(comm, ended, most) }
     }
 
     #[inline(never)]

@@ -47,6 +47,7 @@ struct Shared {
 
 impl Comm {
     /// Makes a communicator of `group`, which holds this process, visible, with the messages that came for it early.
+    #[inline]
     pub(crate) fn new(
         process: &Process,
         context: Context,
@@ -55,10 +56,7 @@ impl Comm {
         topology: Option<Arc<Topology>>,
     ) -> Self {
         let targets = remote.clone().unwrap_or_else(|| group.clone());
-        let mut engine = process.engine();
-        engine.open(context);
-        engine.witness.groups.insert(context, targets.clone());
-        drop(engine);
+        process.engine().open(context, targets.clone());
         Self(Arc::new(Shared {
             process: process.clone(),
             context,
@@ -142,8 +140,6 @@ impl Comm {
 
 impl Drop for Shared {
     fn drop(&mut self) {
-        let mut engine = self.process.engine();
-        engine.close(self.context);
-        engine.witness.groups.remove(&self.context);
+        self.process.engine().close(self.context);
     }
 }

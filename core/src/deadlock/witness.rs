@@ -3,7 +3,6 @@
 
 use std::io::{BufRead, BufReader};
 
-use hashbrown::HashMap;
 use weft_backend::settings::DEADLOCK;
 
 use super::snapshot::PEER;
@@ -12,6 +11,7 @@ use super::{Snapshot, Wait};
 use crate::collective::Check;
 use crate::launch::wire::send_line;
 use crate::process::shutdown::FAREWELL;
+use crate::matching::Roster;
 use crate::protocol::Engine;
 use crate::request::table::Work;
 use crate::{Context, Envelope, Group, Pattern, Peer, Process, Rank, error};
@@ -44,8 +44,6 @@ pub struct Witness {
     sleepers: Vec<(u32, Purpose)>,
     /// How many waits have gone to sleep, or been woken by a backend. Work in shared memory shows in nothing else.
     pub stirrings: u64,
-    /// Whom the ranks of each open communicator name.
-    pub groups: HashMap<Context, Group>,
     /// The threads that backends started.
     pub library_threads: Vec<u32>,
     /// The program has promised that no thread calls MPI while another is in it.
@@ -64,16 +62,18 @@ impl Witness {
         self.sleepers.retain(|(other, _)| *other != thread);
         self.sleepers.push((thread, purpose));
     }
+}
 
+impl Roster {
     fn job_rank(&self, own: Peer, context: Context, rank: Rank) -> Option<u32> {
-        let peer = self.groups.get(&context.communicator())?.checked_peer(rank).ok()?;
+        let peer = self.targets(context)?.checked_peer(rank).ok()?;
         peer.is_sibling_of(own).then_some(peer.index())
     }
 
     fn place(&self, context: Context) -> String {
         // Contexts of one job differ in their high or their low bits.
         let label = (context.0 / Context::LANES).wrapping_mul(0x9e37_79b9_7f4a_7c15) >> 48;
-        match (context.communicator(), self.groups.get(&context.communicator())) {
+        match (context.communicator(), self.targets(context)) {
             (Context::WORLD, _) => "on MPI_COMM_WORLD".into(),
             (Context::ALONE, _) => "on MPI_COMM_SELF".into(),
             (_, Some(group)) => format!("on communicator {label:04x} of {} ranks", group.size()),
@@ -120,7 +120,7 @@ impl Process {
         };
         let open_ended = purposes().any(|purpose| matches!(purpose, Purpose::Outside(_)))
             || transport.has_met_other_jobs()
-            || witness.groups.values().any(foreign);
+            || mail.matching.roster.iter().any(|(_, group)| foreign(group));
         let unsent = mail.has_work() || !mail.outbox.is_drained();
         Snapshot {
             activity: engine.activity() + witness.stirrings,
@@ -156,15 +156,15 @@ fn patterns(engine: &Engine) -> impl Iterator<Item = Pattern> {
 }
 
 fn waits(engine: &Engine, own: Peer) -> Vec<Wait> {
-    let witness = &engine.witness;
+    let (witness, roster) = (&engine.witness, &engine.mail.matching.roster);
     let mut calls: Vec<Wait> = Vec::new();
     for (_, purpose) in &witness.sleepers {
         match purpose {
             Purpose::Call(name, context) => {
-                calls.push(Wait { text: format!("in {name} {}", witness.place(*context)), peer: None })
+                calls.push(Wait { text: format!("in {name} {}", roster.place(*context)), peer: None })
             }
             Purpose::Collective(call, context) => {
-                calls.push(Wait { text: format!("in {call} {}", witness.place(*context)), peer: None })
+                calls.push(Wait { text: format!("in {call} {}", roster.place(*context)), peer: None })
             }
             Purpose::Outside(what) => calls.push(Wait { text: format!("for {what}"), peer: None }),
             _ => {}
@@ -175,26 +175,26 @@ fn waits(engine: &Engine, own: Peer) -> Vec<Wait> {
         FAREWELL => "in MPI_Finalize".into(),
         _ if !calls.is_empty() => String::new(),
         _ if context.communicator() == Context::RESERVED => "for other ranks to make a communicator".into(),
-        _ => format!("in a collective or window operation {}", witness.place(context)),
+        _ => format!("in a collective or window operation {}", roster.place(context)),
     };
     let is_users = |context: Context| context.lane_number() == 0 && context != Context::RESERVED;
     let receives = patterns(engine).map(|pattern @ Pattern { context, source, .. }| {
         let peer = source
-            .and_then(|rank| if context == FAREWELL { Some(rank.0) } else { witness.job_rank(own, context, rank) });
+            .and_then(|rank| if context == FAREWELL { Some(rank.0) } else { roster.job_rank(own, context, rank) });
         let from = source.filter(|_| peer.is_none()).map_or(PEER.into(), |rank| format!("its rank {rank}"));
-        let told = || format!("for a message from {from}, {}, {}", tag_text(&pattern), witness.place(context));
+        let told = || format!("for a message from {from}, {}, {}", tag_text(&pattern), roster.place(context));
         Wait { text: if is_users(context) { told() } else { internal(context) }, peer }
     });
     let sends = engine.mail.requests.pending().filter_map(|slot| {
         let Work::Sending { peer, envelope: Envelope { context, tag, .. }, .. } = slot.work else { return None };
         let told =
-            || format!("for {PEER} to receive {} bytes, tag {tag}, {}", slot.buffer.len(), witness.place(context));
+            || format!("for {PEER} to receive {} bytes, tag {tag}, {}", slot.buffer.len(), roster.place(context));
         let peer = peer.is_sibling_of(own).then_some(peer.index());
         Some(Wait { text: if is_users(context) { told() } else { internal(context) }, peer })
     });
     let others = engine.mail.requests.pending().filter(|slot| matches!(slot.work, Work::Other)).map(|slot| {
         let text =
-            format!("for a nonblocking collective or a generalized request {}", witness.place(slot.completion.context));
+            format!("for a nonblocking collective or a generalized request {}", roster.place(slot.completion.context));
         Wait { text, peer: None }
     });
     let mut all: Vec<Wait> = receives.chain(sends).chain(others).take(MOST_SEARCHED).collect();
@@ -216,25 +216,25 @@ fn waits(engine: &Engine, own: Peer) -> Vec<Wait> {
 
 /// Unexpected messages that differ from a receive in just one of source, tag and communicator.
 fn near_misses(engine: &Engine, own: Peer) -> Vec<String> {
-    let witness = &engine.witness;
+    let roster = &engine.mail.matching.roster;
     let wanted: Vec<_> = patterns(engine).filter(|pattern| pattern.context.lane_number() == 0).take(64).collect();
     let held =
         engine.mail.matching.messages().map(|(envelope, _)| envelope).filter(|held| held.context.lane_number() == 0);
     let misses = held.take(MOST_SEARCHED).filter_map(|held| {
-        let sender = witness.job_rank(own, held.context, held.source);
+        let sender = roster.job_rank(own, held.context, held.source);
         let difference = wanted.iter().find_map(|want| {
             let source = want.source.is_none_or(|rank| match sender {
-                Some(_) => witness.job_rank(own, want.context, rank) == sender,
+                Some(_) => roster.job_rank(own, want.context, rank) == sender,
                 None => rank == held.source,
             });
             match (source, want.tag.is_none_or(|tag| tag == held.tag), want.context == held.context) {
                 (false, true, true) => Some("it from another rank".into()),
                 (true, false, true) => Some(tag_text(want)),
-                (true, true, false) => Some(format!("it {}", witness.place(want.context))),
+                (true, true, false) => Some(format!("it {}", roster.place(want.context))),
                 _ => None,
             }
         })?;
-        let (sender, place) = (sender.unwrap_or(held.source.0), witness.place(held.context));
+        let (sender, place) = (sender.unwrap_or(held.source.0), roster.place(held.context));
         Some(format!("holds a message from rank {sender}, tag {}, {place}, but asks for {difference}", held.tag))
     });
     misses.take(MOST_NEAR_MISSES).collect()

@@ -5,30 +5,18 @@
 //! unexpected queue in one step, so no later message can get in between.
 
 mod queue;
+mod roster;
 #[cfg(test)]
 mod tests;
-
-use std::collections::VecDeque;
 
 use hashbrown::HashMap;
 use slab::Slab;
 
 pub use queue::Place;
 use queue::{Key, Queue};
+pub use roster::{Roster, Stage};
 
-use crate::{Context, Envelope, Pattern};
-
-/// How many freed communicators are remembered, to tell their late messages from early ones.
-const REMEMBERED: usize = 256;
-
-#[derive(Clone, Copy, Debug, PartialEq, Eq)]
-pub enum Stage {
-    /// Not yet created on this rank.
-    Early,
-    Open,
-    /// Freed. It still matches the receives that were posted before.
-    Freed,
-}
+use crate::{Context, Envelope, Group, Pattern};
 
 struct Queues<R, M> {
     stage: Stage,
@@ -38,11 +26,12 @@ struct Queues<R, M> {
 
 /// The queues of all communicators, holding receives `R` and messages `M`.
 pub struct Matching<R, M> {
+    pub roster: Roster,
+    /// A communicator has queues once something has had to wait in it.
     queues: Slab<Queues<R, M>>,
     places: HashMap<Context, usize>,
     /// The communicator used last, and its place; no communicator has context 0.
     recent: (Context, usize),
-    freed: VecDeque<Context>,
     /// Entries in all queues together.
     waiting: usize,
 }
@@ -50,7 +39,7 @@ pub struct Matching<R, M> {
 impl<R, M> Default for Matching<R, M> {
     fn default() -> Self {
         let recent = (Context(0), usize::MAX);
-        Self { queues: Slab::new(), places: HashMap::new(), recent, freed: VecDeque::new(), waiting: 0 }
+        Self { roster: Roster::default(), queues: Slab::new(), places: HashMap::new(), recent, waiting: 0 }
     }
 }
 
@@ -73,45 +62,43 @@ impl<R, M> Matching<R, M> {
     #[inline]
     fn find_or_add(&mut self, context: Context) -> &mut Queues<R, M> {
         if self.find(context).is_none() {
-            let context = context.communicator();
-            self.add(context, if self.freed.contains(&context) { Stage::Freed } else { Stage::Early });
+            self.add(context.communicator());
         }
         &mut self.queues[self.recent.1]
     }
 
-    #[inline(never)]
-    fn add(&mut self, context: Context, stage: Stage) {
+    #[cold]
+    fn add(&mut self, context: Context) {
+        let stage = self.roster.stage(context);
         let place = self.queues.insert(Queues { stage, posted: Queue::default(), unexpected: Queue::default() });
         self.places.insert(context, place);
         self.recent = (context, place);
     }
 
     /// Makes a communicator visible. Returns how many early messages migrated to it.
-    pub fn open(&mut self, context: Context) -> usize {
-        let Some(queues) = self.find(context) else {
-            self.add(context, Stage::Open);
-            return 0;
-        };
+    #[inline]
+    pub fn open(&mut self, context: Context, targets: Group) -> usize {
+        self.roster.open(context, targets);
+        // An early queue is never empty.
+        let Some(queues) = (if self.is_empty() { None } else { self.find(context) }) else { return 0 };
         queues.stage = Stage::Open;
         queues.unexpected.iter().count()
     }
 
     /// Frees a communicator, and takes out its unexpected messages.
+    #[inline]
     pub fn free(&mut self, context: Context) -> Vec<(Envelope, M)> {
+        self.roster.free(context);
         let Some(queues) = self.find(context) else { return Vec::new() };
         queues.stage = Stage::Freed;
         let left: Vec<_> = std::iter::from_fn(|| queues.unexpected.pop()).collect();
         self.waiting -= left.len();
-        if self.freed.len() == REMEMBERED {
-            self.freed.pop_front();
-        }
-        self.freed.push_back(context);
         self.release(context);
         left
     }
 
     /// Forgets a communicator that is not open, once nothing waits in it.
-    #[inline(never)]
+    #[cold]
     fn release(&mut self, context: Context) {
         let spent = |queues: &mut Queues<R, M>| queues.posted.is_empty() && queues.unexpected.is_empty();
         if self.find(context).is_some_and(|queues| queues.stage != Stage::Open && spent(queues)) {
@@ -131,7 +118,7 @@ impl<R, M> Matching<R, M> {
 
     pub fn stage(&mut self, context: Context) -> Stage {
         let known = self.find(context).map(|queues| queues.stage);
-        known.unwrap_or_else(|| if self.freed.contains(&context.communicator()) { Stage::Freed } else { Stage::Early })
+        known.unwrap_or_else(|| self.roster.stage(context))
     }
 
     /// Whether nothing waits in any communicator.
@@ -162,10 +149,7 @@ impl<R, M> Matching<R, M> {
     /// Like `post`, but it makes no call: only in the communicator that was used last, if no message waits there.
     #[inline(always)]
     pub fn post_unless_awaited(&mut self, pattern: &Pattern, receive: R) -> Option<Place> {
-        if self.recent.0 != pattern.context.communicator() {
-            return None;
-        }
-        let queues = self.queues.get_mut(self.recent.1)?;
+        let queues = self.recent_queues(pattern.context)?;
         if !queues.unexpected.is_empty() {
             return None;
         }
@@ -194,6 +178,24 @@ impl<R, M> Matching<R, M> {
         let (receive, stage) = (queues.posted.remove(place), queues.stage);
         self.removed(envelope.context, stage);
         Some(receive)
+    }
+
+    /// The fast path of `take_receive`, which makes no call: the receive is the oldest of the communicator that was used
+    /// last, and names this very source and tag. It stays posted unless `is_suitable` says yes.
+    #[inline(always)]
+    pub fn take_oldest_receive(&mut self, envelope: &Envelope, is_suitable: impl FnOnce(&R) -> bool) -> Option<R> {
+        let queues = self.recent_queues(envelope.context)?;
+        if queues.stage != Stage::Open {
+            return None;
+        }
+        let receive = queues.posted.pop_if(Key::of_message(envelope), is_suitable)?;
+        self.waiting -= 1;
+        Some(receive)
+    }
+
+    #[inline(always)]
+    fn recent_queues(&mut self, context: Context) -> Option<&mut Queues<R, M>> {
+        if self.recent.0 == context.communicator() { self.queues.get_mut(self.recent.1) } else { None }
     }
 
     /// Queues a message that [`Matching::take_receive`] found nothing for.

@@ -207,6 +207,27 @@ impl<T> Queue<T> {
         (!self.is_empty()).then(|| self.remove(Place(self.first)))
     }
 
+    /// Takes the oldest entry, if it has this key, is not indexed, and is wanted.
+    #[inline(always)]
+    pub fn pop_if(&mut self, key: Key, is_wanted: impl FnOnce(&T) -> bool) -> Option<T> {
+        let at = self.first;
+        let node = self.nodes.get_mut(at as usize)?;
+        if node.key != key || node.after != NONE {
+            return None;
+        }
+        if !is_wanted(node.value.as_ref()?) {
+            return None;
+        }
+        let value = node.value.take();
+        let later = std::mem::replace(&mut node.later, self.vacant);
+        (self.vacant, self.first, self.first_unindexed) = (at, later, later);
+        match self.nodes.get_mut(later as usize) {
+            Some(later) => later.earlier = NONE,
+            None => self.last = NONE,
+        }
+        value
+    }
+
     fn walk(&self, from: u32) -> impl Iterator<Item = (Place, &Node<T>)> {
         let entry = |at: u32| Some((Place(at), self.node(at)?));
         std::iter::successors(entry(from), move |(_, node)| entry(node.later))

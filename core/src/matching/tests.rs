@@ -44,7 +44,7 @@ proptest! {
     #[test]
     fn matching_agrees_with_two_plain_lists(steps in steps()) {
         let mut matching = Matching::<usize, usize>::default();
-        matching.open(Context::WORLD);
+        matching.open(Context::WORLD, Group::EMPTY);
         let (mut posted, mut unexpected) = (Vec::<(Pattern, usize, Place)>::new(), Vec::<(Envelope, usize)>::new());
         for (id, step) in steps.into_iter().enumerate() {
             match step {
@@ -85,7 +85,7 @@ proptest! {
 fn a_freed_communicator_matches_its_posted_receives_and_is_then_forgotten() {
     let mut matching = Matching::<&str, ()>::default();
     let context = Context(100 * Context::LANES);
-    matching.open(context);
+    matching.open(context, Group::EMPTY);
     matching.post(&Pattern { context, source: None, tag: None }, "receive");
     matching.free(context);
     assert_eq!(matching.take_receive(&Envelope { context, ..Envelope::default() }), Some("receive"));

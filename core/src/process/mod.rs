@@ -83,7 +83,7 @@ impl Process {
         let transport = Transport::open(identity, backends.as_ref(), launcher.clone(), nodes.clone())?;
         let threaded = settings.is(&settings::PROGRESS, "thread");
         let mut engine = Engine::new(transport, Sleepers::new()?);
-        engine.open(Context::RESERVED);
+        engine.open(Context::RESERVED, Group::EMPTY);
         engine.mail.recorder = recorder.clone();
         if alone {
             engine.witness.library_threads = threads::all().unwrap_or_default();

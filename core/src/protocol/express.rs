@@ -181,9 +181,10 @@ impl Engine {
     pub fn receive_directly(&mut self, pattern: Pattern, buffer: &Buffer) -> Option<Express<Status>> {
         let room = buffer.as_bytes()?;
         let mail = Some(&mut self.mail).filter(|mail| !mail.has_work())?;
-        let Some((envelope, message)) = mail.matching.peek_message(&pattern) else {
+        let is_quiet = mail.matching.is_empty();
+        let Some((envelope, message)) = (if is_quiet { None } else { mail.matching.peek_message(&pattern) }) else {
             // SAFETY: these are the bytes of the buffer.
-            return (!mail.matching.has_receives(pattern.context))
+            return (is_quiet || !mail.matching.has_receives(pattern.context))
                 .then(|| unsafe { self.catch::<true, _>(pattern, room, |status| status) });
         };
         let data = message.whole().filter(|data| data.len() <= room.len())?;

@@ -3,6 +3,7 @@
 use smallvec::SmallVec;
 use weft_backend::Peer;
 use weft_backend::instance::Listener;
+use weft_backend::machine::{FEW, copy_few};
 
 use super::Mail;
 use super::outbox::Outgoing;
@@ -26,11 +27,9 @@ impl Listener for Mail {
     #[inline(always)]
     fn message(&mut self, from: Peer, bytes: &[u8]) -> bool {
         self.delivered += 1;
-        match wire::lone_eager(bytes, usize::MAX) {
-            Some((header, body)) if self.broken.is_none() => self.eager(from, header.envelope(), body),
-            _ => self.frames(from, bytes),
+        if self.deliver_few(from, bytes).is_none() {
+            return self.take_in(from, bytes);
         }
-        // A peer that waits for an answer should not wait for this rank to read on.
         self.transfers.is_idle()
     }
 
@@ -60,7 +59,43 @@ impl Listener for Mail {
 }
 
 impl Mail {
+    /// The fast path: a few bytes for the oldest posted receive. `None` has changed nothing.
+    #[inline(always)]
+    fn deliver_few(&mut self, from: Peer, bytes: &[u8]) -> Option<()> {
+        let (header, body) = wire::lone_eager(bytes, FEW)?;
+        let Self { matching, requests, outbox, broken: None, recorder: None, .. } = self else { return None };
+        let envelope = header.envelope();
+        matching.take_oldest_receive(
+            &envelope,
+            #[inline(always)]
+            |receive| {
+                let Some(slot) = requests.plain_receive(*receive, body.len()) else { return false };
+                if !outbox.release_quietly(from, body.len()) {
+                    return false;
+                }
+                slot.finish(Status::of(&envelope, body.len()));
+                // SAFETY: the buffer is contiguous, and has room.
+                unsafe { copy_few(body.as_ptr(), slot.buffer.base(), body.len()) };
+                true
+            },
+        )?;
+        requests.completions += 1;
+        Some(())
+    }
+
+    /// It cannot unwind, so its caller needs no frame.
     #[inline(never)]
+    #[allow(improper_ctypes_definitions, reason = "only Rust calls it")]
+    extern "C" fn take_in(&mut self, from: Peer, bytes: &[u8]) -> bool {
+        match wire::lone_eager(bytes, usize::MAX) {
+            Some((header, body)) if self.broken.is_none() => self.eager(from, header.envelope(), body),
+            _ => self.frames(from, bytes),
+        }
+        // A peer that waits for an answer should not wait for this rank to read on.
+        self.transfers.is_idle()
+    }
+
+    #[inline(always)]
     fn frames(&mut self, from: Peer, mut bytes: &[u8]) {
         while !bytes.is_empty() && self.broken.is_none() {
             match wire::first_frame(bytes) {

@@ -10,7 +10,7 @@ use crate::datatype::Buffer;
 use crate::matching::Stage;
 use crate::request::table::Work;
 use crate::transport::MemoryKey;
-use crate::{Context, Envelope, Error, Pattern, Request, Result, Status, error};
+use crate::{Context, Envelope, Error, Group, Pattern, Request, Result, Status, error};
 
 /// A message that has arrived before its receive.
 pub struct Message {
@@ -98,9 +98,9 @@ impl Engine {
     }
 
     /// Makes a communicator visible, with the messages that came for it early.
-    pub fn open(&mut self, context: Context) {
+    pub fn open(&mut self, context: Context, targets: Group) {
         let Mail { counts, matching, recorder, .. } = &mut self.mail;
-        counts.migrated += matching.open(context) as u64;
+        counts.migrated += matching.open(context, targets) as u64;
         if let Some(recorder) = recorder {
             matching.messages_in(context).for_each(|(envelope, message)| recorder.migrated(envelope, message.length()));
         }

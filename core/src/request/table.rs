@@ -181,15 +181,21 @@ impl Requests {
         if data.len() > slot.buffer.len() {
             return false;
         }
-        slot.completion.status = status;
-        // What a posted receive is doing owns nothing.
-        std::mem::forget(std::mem::replace(&mut slot.work, Work::Done));
+        slot.finish(status);
         self.completions += 1;
         slot.buffer.unpack(0, data);
         if slot.abandoned || slot.keeps.is_some() {
             self.tidy(receive);
         }
         true
+    }
+
+    /// A posted receive that has room for so many contiguous bytes, and leaves nothing to tidy.
+    #[inline(always)]
+    pub fn plain_receive(&mut self, receive: Request, length: usize) -> Option<&mut Slot> {
+        let slot = self.slots.get_mut(receive.index())?;
+        let fits = length <= slot.buffer.len() && slot.buffer.contiguous().is_some();
+        if fits && !slot.abandoned && slot.keeps.is_none() { Some(slot) } else { None }
     }
 
     #[cold]
@@ -321,6 +327,14 @@ impl Requests {
 }
 
 impl Slot {
+    /// Ends a posted receive. The caller counts that in [`Requests::completions`].
+    #[inline(always)]
+    pub fn finish(&mut self, status: Status) {
+        self.completion.status = status;
+        // What a posted receive is doing owns nothing.
+        std::mem::forget(std::mem::replace(&mut self.work, Work::Done));
+    }
+
     #[inline]
     pub fn id(&self) -> Request {
         self.id

@@ -25,7 +25,8 @@ pub async fn binomial(party: &Party<'_>, data: View<'_>, root: usize) -> Result<
     if let Some(parent) = tree.parent() {
         party.take(parent, data).await?;
     }
-    let mut sends: Transfers = tree.children().rev().map(|(child, _)| party.send(child, data)).collect();
+    let mut sends = Transfers::default();
+    sends.extend(tree.children().rev().map(|(child, _)| party.send(child, data)));
     finish(&mut sends).await
 }
 

@@ -31,7 +31,7 @@ mod machine {
         true
     }
 
-    pub fn prefetch(_: *const u8, _: usize) {}
+    pub use weft_backend::machine::{prefetch, rarely};
 }
 
 use std::array::from_fn;
