@@ -98,6 +98,10 @@ impl Worker {
                 let threshold = if worker.version().starts_with("1.13.") { c"inf" } else { c"2K" };
                 ucp.ucp_config_modify(config, c"ZCOPY_THRESH".as_ptr(), threshold.as_ptr());
             }
+            // Over TCP a "short" message takes a `sendmsg` of three parts, which is slower than a copy and a `send`.
+            if cards().is_empty() && std::env::var_os("UCX_BCOPY_THRESH").is_none() {
+                ucp.ucp_config_modify(config, c"BCOPY_THRESH".as_ptr(), c"1".as_ptr());
+            }
             if let Some(devices) = devices {
                 ucp.ucp_config_modify(config, c"NET_DEVICES".as_ptr(), devices.as_ptr());
             }

@@ -211,7 +211,11 @@ pub unsafe fn try_MPI_Put(
         bytes(origin, count, datatype).filter(|_| count == target_count && datatype.value() == target_type.value())?;
     // SAFETY: this is the memory that the program described.
     let (window, origin) = (window(win)?, unsafe { &*origin });
-    if window.try_put(origin, Rank(rank as u32), disp as isize) { SUCCESS } else { Some(put(origin, rank, disp, window, win)) }
+    if window.try_put(origin, Rank(rank as u32), disp as isize) {
+        SUCCESS
+    } else {
+        Some(put(origin, rank, disp, window, win))
+    }
 }
 
 #[inline(always)]

@@ -77,9 +77,15 @@ impl Hook {
         self.taken.load(Relaxed) == self.served.load(Acquire)
     }
 
+    /// Whether backends have been asked, and have offered none.
+    #[inline]
+    pub fn has_no_teams(&self) -> bool {
+        self.teams.get().is_some_and(|teams| teams.iter().next().is_none())
+    }
+
     /// Counts a call as it is made. It may use teams if it gets a turn, which it must then wait for.
     pub fn enter(&self, comm: &Comm, collective: &Collective, check: Check) -> Option<Turn> {
-        if self.teams.get().is_some_and(|teams| teams.iter().next().is_none()) || !collective.suits_a_team() {
+        if self.has_no_teams() || !collective.suits_a_team() {
             return None;
         }
         let weight = u32::try_from(1 + check.bytes() / BYTES_PER_USE).unwrap_or(u32::MAX);

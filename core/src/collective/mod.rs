@@ -97,7 +97,7 @@ impl Comm {
         }
     }
 
-    /// Does a plain allreduce in fewer instructions, if a team is ready for it. False leaves the whole call, its errors
+    /// Does a plain allreduce in fewer instructions. False leaves the whole call, its errors
     /// included, to [`Comm::run`].
     #[inline(always)]
     pub fn try_allreduce(&self, input: &Buffer, output: &Buffer, in_place: bool, reducer: &Reducer) -> Result<bool> {
@@ -107,13 +107,29 @@ impl Comm {
         } else {
             send.pointer().addr().abs_diff(receive.pointer().addr()) >= send.len()
         };
-        match self.collectives().blocking.idle_team() {
-            Some(team) if is_valid && send.len() == receive.len() && reducer.is_builtin() => {
-                let work = Work::reduction(COLLECTIVE_ALLREDUCE, send, receive, reducer, 0);
-                team.run_now(self, &work, Check::new(Operation::Allreduce, None, Some(reducer), send.len()))
-            }
-            _ => Ok(false),
+        if !is_valid || send.len() != receive.len() || !reducer.is_builtin() {
+            return Ok(false);
         }
+        let check = Check::new(Operation::Allreduce, None, Some(reducer), send.len());
+        match self.collectives().blocking.idle_team() {
+            Some(team) => team.run_now(self, &Work::reduction(COLLECTIVE_ALLREDUCE, send, receive, reducer, 0), check),
+            None => self.allreduce_flat(send, receive, reducer, check),
+        }
+    }
+
+    /// Goes straight to the algorithm, where there is nothing to stage or split and no team is to come.
+    #[inline(never)]
+    fn allreduce_flat(&self, send: View<'_>, receive: View<'_>, reducer: &Reducer, check: Check) -> Result<bool> {
+        let layout = self.layout();
+        let is_flat = layout.nodes.is_none() && self.remote_group().is_none();
+        let is_teamless = layout.teams_from.is_none() || self.collectives().blocking.has_no_teams();
+        if !is_flat || !is_teamless || self.process().is_recorded() {
+            return Ok(false);
+        }
+        let ticket = Ticket::take(self, Form::Blocking, check);
+        let party = Party::new(self, ticket, layout);
+        let work = pin!(algorithm::allreduce::allreduce(&party, send, receive, reducer));
+        self.process().block_in(&check.purpose(self), ticket.watch(self, work)).map(|()| true)
     }
 
     #[inline(never)]

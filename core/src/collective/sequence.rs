@@ -100,9 +100,9 @@ pub fn conclude(comm: &Comm, operation: Operation) -> Result<()> {
         return Ok(());
     }
     let check = Check::new(operation, None, None, 0);
-    [Form::Blocking, Form::Nonblocking].into_iter().try_for_each(|form| {
-        Ticket { form, tag: form.sequence(comm).next_tag(), check }.search(comm, true, usize::MAX)
-    })
+    [Form::Blocking, Form::Nonblocking]
+        .into_iter()
+        .try_for_each(|form| Ticket { form, tag: form.sequence(comm).next_tag(), check }.search(comm, true, usize::MAX))
 }
 
 impl Ticket {

@@ -81,7 +81,8 @@ impl Comm {
         // A barrier on an intercommunicator waits only for the other group, so the second one waits for the own.
         self.barrier().and_then(|()| self.barrier())?;
         let mut engine = self.process().engine();
-        let others: Vec<_> = engine.mail.matching.roster.iter().filter(|(context, _)| *context != self.context()).collect();
+        let others: Vec<_> =
+            engine.mail.matching.roster.iter().filter(|(context, _)| *context != self.context()).collect();
         let parted = |leader: &&crate::Peer| {
             let is_in = |group: &crate::Group| group.peers().any(|peer| peer.is_sibling_of(**leader));
             is_in(self.targets()) && !others.iter().any(|(_, group)| is_in(group))

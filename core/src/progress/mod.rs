@@ -89,7 +89,10 @@ impl Process {
     /// The start of a wait that others may interrupt with work. `None` once nothing has happened for a while, or
     /// anything waits in a queue of matching.
     #[inline(always)]
-    pub(crate) fn spin_while_busy<T>(&self, mut ready: impl FnMut(&mut Engine) -> Result<Option<T>>) -> Result<Option<T>> {
+    pub(crate) fn spin_while_busy<T>(
+        &self,
+        mut ready: impl FnMut(&mut Engine) -> Result<Option<T>>,
+    ) -> Result<Option<T>> {
         while let Some(mut engine) = self.idle_engine() {
             let before = engine.activity();
             let found = engine.spin_for(&mut ready)?;

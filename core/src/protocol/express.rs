@@ -277,10 +277,7 @@ impl<'a, const GENERAL: bool> Waiting<'a, GENERAL> {
     #[inline(never)]
     fn linger(&mut self, transport: &mut Transport, polled: table::Status, mut spins: u32) -> bool {
         let mut polled = transport.finish_poll(polled, self);
-        if self.mail.has_work() {
-            spins = 0;
-        }
-        while let (Ok(()), Stage::Open, 1..) = (&polled, self.stage, spins) {
+        while let (Ok(()), Stage::Open, 1.., false) = (&polled, self.stage, spins, self.mail.has_work()) {
             std::hint::spin_loop();
             (polled, spins) = (transport.poll(self), spins - 1);
         }
@@ -376,7 +373,8 @@ impl<const GENERAL: bool> Listener for Waiting<'_, GENERAL> {
     }
 
     fn drained(&mut self, peer: Peer) {
-        self.mail().drained(peer);
+        // That only completes sends, so the receive need not step aside.
+        self.mail.drained(peer);
     }
 
     fn completed(&mut self, token: u64) {

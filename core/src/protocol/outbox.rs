@@ -88,7 +88,9 @@ impl Outgoing {
         let body = &mut frame[HEADER..];
         match &mut self.body {
             // SAFETY: the frame was sized by `next_frame`.
-            Body::Bytes(bytes) => unsafe { copy::block(bytes.as_ptr(), body.as_mut_ptr(), bytes.len().min(body.len())) },
+            Body::Bytes(bytes) => unsafe {
+                copy::block(bytes.as_ptr(), body.as_mut_ptr(), bytes.len().min(body.len()))
+            },
             Body::Data { buffer, rest, .. } => {
                 buffer.pack(rest.start, body);
                 if self.header.kind == kind::DATA {

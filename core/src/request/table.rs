@@ -85,7 +85,13 @@ impl Requests {
 
     /// Like `insert`, where a slot is known to be vacant.
     #[inline(always)]
-    pub fn occupy(&mut self, context: Context, buffer: Buffer, remaining: usize, work: impl FnOnce() -> Work) -> &mut Slot {
+    pub fn occupy(
+        &mut self,
+        context: Context,
+        buffer: Buffer,
+        remaining: usize,
+        work: impl FnOnce() -> Work,
+    ) -> &mut Slot {
         let slot = &mut self.slots[self.first_vacant];
         self.first_vacant = slot.next_vacant as usize;
         // A vacant slot owns nothing, so there is nothing to drop.

@@ -232,7 +232,9 @@ impl Ends {
         let Some(target) = self.destination.map(|rank| self.target(rank)) else { return };
         if target.mapped_size > 0 && self.may_write(step) {
             let buffer = target.mapped.wrapping_add(self.receive_buffer(step));
-            (0..self.bytes.min(PREPARED)).step_by(64).for_each(|line| prefetch_to_write::<0>(buffer.wrapping_add(line)));
+            (0..self.bytes.min(PREPARED))
+                .step_by(64)
+                .for_each(|line| prefetch_to_write::<0>(buffer.wrapping_add(line)));
         }
     }
 

@@ -20,7 +20,8 @@ pub async fn allreduce(party: &Party<'_>, input: View<'_>, output: View<'_>, red
         output.copy_from(input);
         return Ok(());
     }
-    if reducer.is_builtin() && party.offer(Work::reduction(COLLECTIVE_ALLREDUCE, input, output, reducer, 0)).await? {
+    let has_team = reducer.is_builtin() && party.has_team_for(COLLECTIVE_ALLREDUCE);
+    if has_team && party.offer(Work::reduction(COLLECTIVE_ALLREDUCE, input, output, reducer, 0)).await? {
         return Ok(());
     }
     match party.choose(Family::Allreduce, input.len(), Some(reducer)) {
