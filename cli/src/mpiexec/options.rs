@@ -56,9 +56,10 @@ pub struct JobOptions {
     /// How long ranks have to end after Ctrl-C or SIGTERM, before they are killed
     #[arg(long, value_name = "SECONDS", default_value = "2", value_parser = seconds)]
     pub kill_after: Duration,
-    /// Each word of a program begins with a backslash that is no part of it, so that a lone colon can be one.
+    /// A running job spawns this one. Each word of a program then begins with a backslash that is no part of it, so that
+    /// a lone colon can be one.
     #[arg(long, hide = true)]
-    escaped: bool,
+    pub spawned: bool,
     /// Other launchers need these for what Weft does anyway.
     #[arg(long, hide = true, aliases = ["allow-run-as-root", "use-hwthread-cpus", "genvall", "envall"])]
     oversubscribe: bool,
@@ -130,7 +131,7 @@ pub fn parse(words: Vec<OsString>) -> Result<(JobOptions, Vec<ProgramOptions>), 
     let mut programs: Vec<_> = matches.iter().map(ProgramOptions::from_arg_matches).collect::<Result<_, _>>()?;
     let mut job = JobOptions::from_arg_matches(&matches[0])?;
     (job.ppn, job.cpus_per_rank) = (job.ppn.or(job.map_by.ppn), job.cpus_per_rank.or(job.map_by.cpus_per_rank));
-    for word in programs.iter_mut().filter(|_| job.escaped).flat_map(|program| &mut program.command) {
+    for word in programs.iter_mut().filter(|_| job.spawned).flat_map(|program| &mut program.command) {
         *word = OsStr::from_bytes(word.as_bytes().strip_prefix(b"\\").unwrap_or(word.as_bytes())).into();
     }
     Ok((job, programs))

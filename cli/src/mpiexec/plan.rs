@@ -6,6 +6,7 @@ use std::ffi::{OsStr, OsString};
 use std::os::unix::ffi::OsStrExt;
 
 use anyhow::{Context, Result, ensure};
+use weft_core::launch::wire::PARENT;
 
 use super::hosts::{self, Entry};
 use super::options::{JobOptions, MOST_RANKS, ProgramOptions};
@@ -60,11 +61,13 @@ pub fn make(job: &JobOptions, programs: Vec<ProgramOptions>) -> Result<Plan> {
             });
             plan.places.push(Place { host, program: index });
         }
+        // A spawned rank may run `mpiexec` itself, and that job has no parent.
+        let orphaned = (!job.spawned).then(|| Ok((PARENT.into(), None)));
         let mut program = Program {
             command: options.command,
             folder: options.wdir.map_or_else(|| origin.clone(), |folder| origin.join(folder)),
             origin: origin.clone(),
-            environment: job.genv.iter().chain(&options.env).map(variable).collect::<Result<_>>()?,
+            environment: job.genv.iter().chain(&options.env).map(variable).chain(orphaned).collect::<Result<_>>()?,
         };
         job.abi.map(|abi| foreign::preload(abi, &mut program)).transpose()?;
         plan.programs.push(program);

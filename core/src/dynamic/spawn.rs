@@ -9,12 +9,9 @@ use rustix::thread::{CpuSet, sched_getaffinity, sched_setaffinity};
 use weft_backend::registry::installed_program;
 
 use super::port::Port;
-use crate::launch::wire::LAUNCHER_PID;
+use crate::launch::wire::{LAUNCHER_PID, PARENT};
 use crate::process::lock;
 use crate::{Class, Comm, Process, Rank, Result, error};
-
-/// The variable with the name of the port on which the parent waits.
-const PARENT: &str = "WEFT_JOB_PARENT";
 
 /// Whether another job spawned this one.
 pub fn is_spawned() -> bool {
@@ -65,7 +62,7 @@ fn launch(programs: &[Program], port: &str) -> Result<Child> {
     let mpiexec = installed_program("mpiexec");
     let mpiexec = mpiexec.ok_or_else(|| error!(Spawn, "Weft's mpiexec is not beside its library, nor on the PATH"))?;
     let mut command = Command::new(&mpiexec);
-    command.args(["--escaped", "--bind-to=none"]).env(PARENT, port).stdin(Stdio::null());
+    command.args(["--spawned", "--bind-to=none"]).env(PARENT, port).stdin(Stdio::null());
     // The new job is not part of this one's allocation, and has another launcher.
     let inherited = std::env::vars_os().filter_map(|(name, _)| name.into_string().ok());
     for name in inherited.filter(|name| ["PMI_", "PMIX_", "SLURM_"].iter().any(|prefix| name.starts_with(prefix))) {

@@ -9,6 +9,8 @@ use rustix::net::{SendFlags, send};
 pub const LAUNCHER_PID: &str = "WEFT_JOB_LAUNCHER_PID";
 /// The variable with the descriptor on which the deadlock detector questions the rank.
 pub const WATCH_FD: &str = "WEFT_JOB_WATCH_FD";
+/// The variable with the name of the port on which the job that spawned this one waits.
+pub const PARENT: &str = "WEFT_JOB_PARENT";
 /// The longest line that either end accepts.
 pub const LINE_LIMIT: usize = 1 << 20;
 

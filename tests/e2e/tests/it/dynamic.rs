@@ -21,3 +21,9 @@ fn a_parent_ends_only_after_its_children() {
 fn the_death_of_a_child_ends_its_parent() {
     mpiexec(["-n", "2", &program("dynamic.c"), "bereft"]).fails(&["SIGKILL", "of a connected job"]);
 }
+
+#[test]
+fn a_job_that_a_spawned_rank_starts_with_mpiexec_has_no_parent() {
+    let inherited = "the port of the job that spawned the caller";
+    mpiexec(["-n", "1", &program("dynamic.c"), "alone"]).env("WEFT_JOB_PARENT", inherited).succeeds().finished(1);
+}
