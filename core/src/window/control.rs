@@ -4,10 +4,9 @@
 //! of asking, so nobody starves. The owner draws the tickets of origins that cannot map these words.
 
 use std::sync::atomic::Ordering::{Acquire, Relaxed, Release, SeqCst};
-use std::sync::atomic::{AtomicBool, AtomicU64};
 
-use super::LockKind;
-use crate::Rank;
+// The model check puts its own atomics in the place of these.
+use super::{AtomicBool, AtomicU64, LockKind, Rank};
 
 /// Both counters hold exclusive locks in their low half and shared ones in their high half. They wrap alike.
 const SHARED: u64 = 1 << 32;

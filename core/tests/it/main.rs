@@ -7,4 +7,5 @@ mod job;
 mod lock_model;
 mod migration;
 mod point_to_point;
+mod window_lock_model;
 mod windows;

@@ -94,6 +94,19 @@ static void errors_reach_the_handler_of_their_communicator(void) {
     expect(statuses[0].MPI_ERROR, MPI_SUCCESS);
     refused(statuses[1].MPI_ERROR, MPI_ERR_TRUNCATE, "MPI_Waitall");
     expect(handled == 2 && requests[0] == MPI_REQUEST_NULL && requests[1] == MPI_REQUEST_NULL, true);
+
+    MPI_Request list[3];
+    MPI_Status each[3];
+    MPI_Irecv(&one, 1, MPI_INT, 0, 0, child, &list[0]);
+    MPI_Send(two, 2, MPI_INT, 0, 0, child);
+    MPI_Irecv(&one, 1, MPI_INT, 0, 1, child, &list[2]);
+    list[1] = list[0];
+    expect(MPI_Waitall(3, list, each), MPI_ERR_IN_STATUS);
+    expect(class_of(each[0].MPI_ERROR), MPI_ERR_TRUNCATE);
+    expect(class_of(each[1].MPI_ERROR), MPI_ERR_REQUEST);
+    expect(each[2].MPI_ERROR, MPI_ERR_PENDING);
+    MPI_Send(two, 1, MPI_INT, 0, 1, child);
+    expect(MPI_Wait(&list[2], MPI_STATUS_IGNORE), MPI_SUCCESS);
 }
 
 static void programs_add_and_remove_error_classes(void) {
