@@ -1,5 +1,5 @@
-# make bench [SUITES="node sweep"] [ROUNDS=5]: tables, and plots if both of those suites ran, in target/bench.
-SUITES ?= node crowded threads ofi ucx notified rust scale sweep
+# make bench [SUITES="node sweep"] [ROUNDS=5] [DISTANCE=NS]: tables, and plots if both of those suites ran, in target/bench.
+SUITES ?= node crowded threads ofi ucx notified rust scale sweep files instructions
 ROUNDS ?= 3
 BENCH := $(BUILD)/bench
 
@@ -11,15 +11,19 @@ $(BUILD)/plotting/ready:
 	"$(@D)/bin/pip" install --quiet matplotlib
 	touch "$@"
 
-bench: packages $(BUILD)/plotting/ready
+bench: test-packages $(BUILD)/plotting/ready
 	@command -v micromamba >/dev/null || { echo "make bench needs micromamba on the PATH, to install the peers" >&2; exit 1; }
 	$(MAKE) stage PROFILE=release
 	$(if $(filter rust,$(SUITES)),$(CARGO) build --release -p weft-mpi --example latency)
 	mkdir -p "$(BENCH)"
 	for suite in $(SUITES); do \
 		echo "== $$suite"; \
-		bench/compare --weft "$(STAGE)" --rust "$(BUILD)/release/examples/latency" --suite $$suite --rounds $(ROUNDS) \
-			--json "$(BENCH)/$$suite.json" > "$(BENCH)/$$suite.txt" && cat "$(BENCH)/$$suite.txt" || exit; \
+		case $$suite in \
+			files) ROUNDS=$(ROUNDS) bench/compare_io "$(STAGE)" ;; \
+			instructions) bench/instructions "$(STAGE)" ;; \
+			*) bench/compare --weft "$(STAGE)" --rust "$(BUILD)/release/examples/latency" --suite $$suite \
+				--rounds $(ROUNDS) $(DISTANCE:%=--distance %) --json "$(BENCH)/$$suite.json" ;; \
+		esac > "$(BENCH)/$$suite.txt" && cat "$(BENCH)/$$suite.txt" || exit; \
 	done
 	$(if $(and $(filter node,$(SUITES)),$(filter sweep,$(SUITES))),\
 		"$(BUILD)/plotting/bin/python" bench/plot "$(BENCH)/sweep.json" "$(BENCH)/node.json" "$(BENCH)")

@@ -122,6 +122,25 @@ static double halo(long n, long bytes) {
     return t;
 }
 
+/* One rank only writes and sends, and the other only receives and reads. */
+static double pipeline(long n, long bytes) {
+    long wrong = 0;
+    double t = now();
+    for (long round = n - 1; round >= 0; round--) {
+        if (rank == 0) {
+            produce(round, bytes);
+            MPI_Send(out, bytes, MPI_BYTE, 1, 0, MPI_COMM_WORLD);
+        } else {
+            MPI_Recv(in, bytes, MPI_BYTE, 0, 0, MPI_COMM_WORLD, MPI_STATUS_IGNORE);
+            wrong += consume(round, bytes);
+        }
+    }
+    round_trip(NULL, NULL, 0, MPI_BYTE);
+    t = now() - t;
+    if (rank == 1) expect(in, bytes, wrong ? 0xff : 1);
+    return t;
+}
+
 static double stream(long n, long bytes) {
     int window = bytes * WINDOW <= POOL ? WINDOW : POOL / bytes;
     MPI_Request requests[WINDOW];
@@ -196,8 +215,9 @@ static double alltoall(long n, long bytes) {
 
 static const struct { const char *name; Kind *run; int collective; } KINDS[] = {
     {"latency", latency, 0},     {"unaligned", unaligned, 0}, {"fresh", fresh, 0},         {"written", written, 0},
-    {"halo", halo, 0},           {"stream", stream, 0},       {"strided", strided, 0},     {"bcast", bcast, 1},
-    {"reduce", reduce, 1},       {"allreduce", allreduce, 1}, {"allgather", allgather, 1}, {"alltoall", alltoall, 1},
+    {"halo", halo, 0},           {"pipeline", pipeline, 0},   {"stream", stream, 0},       {"strided", strided, 0},
+    {"bcast", bcast, 1},         {"reduce", reduce, 1},       {"allreduce", allreduce, 1}, {"allgather", allgather, 1},
+    {"alltoall", alltoall, 1},
 };
 
 static int ascending(const void *a, const void *b) {
