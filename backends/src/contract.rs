@@ -254,6 +254,7 @@ impl Capabilities {
             max_transfer: 0,
             split_from: 0,
             stream_limit: 0,
+            remote_from: 0,
             features: 0,
             atomics: 0,
             collectives: 0,

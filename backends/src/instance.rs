@@ -56,7 +56,7 @@ pub struct Instance {
     state: *mut c_void,
     table: Table,
     /// The table's `send` and the state; or, where it has none, `send_by_loan` and the lender.
-    sender: (SendEntry, *mut c_void),
+    sender: Sender,
     _lender: Arc<Lender>,
     capabilities: Capabilities,
     backstage: Arc<Backstage>,
@@ -132,8 +132,8 @@ impl Instance {
         can.pack_limit = can.pack_limit.min(can.max_message);
         #[allow(clippy::arc_with_non_send_sync)]
         let lender = Arc::new(Lender { state, table });
-        let by_loan = (send_by_loan as SendEntry, Arc::as_ptr(&lender).cast_mut().cast());
-        let sender = table.send.map_or(by_loan, |entry| (entry, state));
+        let by_loan = Sender(send_by_loan, Arc::as_ptr(&lender).cast_mut().cast());
+        let sender = table.send.map_or(by_loan, |entry| Sender(entry, state));
         let instance = Self {
             state,
             table,
@@ -213,14 +213,8 @@ impl Instance {
         }
     }
 
-    /// Sends a head and a body as one message. [`Instance::sent`] explains any answer but `DONE`.
-    ///
-    /// # Safety
-    /// There are `HEAD` bytes at `head`, and `length` at `body`, which is not null.
-    #[inline(always)]
-    pub unsafe fn send(&mut self, peer: Peer, head: *const u8, body: *const u8, length: usize) -> Status {
-        // SAFETY: as in `call`, by the caller's promise.
-        unsafe { self.sender.0(self.sender.1, peer, head, body, length) }
+    pub fn sender(&self) -> Sender {
+        self.sender
     }
 
     /// What `commit` would have answered, or `None` for "busy".
@@ -372,6 +366,35 @@ impl Drop for Instance {
 
 type SendEntry = unsafe extern "C" fn(*mut c_void, Peer, *const u8, *const u8, usize) -> Status;
 
+/// One instance's `send`, which a fast path may keep at hand. The default one is always busy.
+#[derive(Clone, Copy)]
+pub struct Sender(SendEntry, *mut c_void);
+
+// SAFETY: it is used only by whoever may use its instance.
+unsafe impl Send for Sender {}
+
+impl Default for Sender {
+    fn default() -> Self {
+        extern "C" fn busy(_: *mut c_void, _: Peer, _: *const u8, _: *const u8, _: usize) -> Status {
+            BUSY
+        }
+        Self(busy, null_mut())
+    }
+}
+
+impl Sender {
+    /// Sends a head and a body as one message. [`Instance::sent`] explains any answer but `DONE`.
+    ///
+    /// # Safety
+    /// The caller could borrow the instance mutably. There are `HEAD` bytes at `head`, and `length` at `body`, which is
+    /// not null.
+    #[inline(always)]
+    pub unsafe fn send(self, peer: Peer, head: *const u8, body: *const u8, length: usize) -> Status {
+        // SAFETY: the state came with the entry; the rest is the caller's promise.
+        unsafe { self.0(self.1, peer, head, body, length) }
+    }
+}
+
 /// A backend whose table has no `send`.
 struct Lender {
     state: *mut c_void,
@@ -379,7 +402,7 @@ struct Lender {
 }
 
 /// # Safety
-/// As for [`Instance::send`]; the first argument is that instance's lender.
+/// As for [`Sender::send`]; the first argument is the instance's lender.
 unsafe extern "C" fn send_by_loan(
     lender: *mut c_void,
     peer: Peer,

@@ -17,7 +17,22 @@ pub fn prefetch(start: *const u8, length: usize) {
     }
 }
 
-/// The same for one line that is to be written, `OFFSET` bytes further on.
+/// Like `prefetch`, but only into the second cache, which can await more lines at once.
+#[inline(always)]
+pub fn prefetch_outer(start: *const u8, length: usize) {
+    for offset in (0..length).step_by(64) {
+        let line = start.wrapping_add(offset);
+        // SAFETY: as in `prefetch`.
+        unsafe {
+            #[cfg(target_arch = "x86_64")]
+            std::arch::x86_64::_mm_prefetch::<{ std::arch::x86_64::_MM_HINT_T1 }>(line.cast());
+            #[cfg(target_arch = "aarch64")]
+            std::arch::asm!("prfm pldl2keep, [{}]", in(reg) line, options(nostack, readonly, preserves_flags));
+        }
+    }
+}
+
+/// Starts to fetch one line that is to be written, `OFFSET` bytes further on.
 #[inline(always)]
 pub fn prefetch_to_write<const OFFSET: usize>(from: *const u8) {
     // SAFETY: as in `prefetch`. An x86 processor without the instruction takes it as a no-op.
@@ -26,6 +41,36 @@ pub fn prefetch_to_write<const OFFSET: usize>(from: *const u8) {
         std::arch::asm!("prefetchw [{} + {}]", in(reg) from, const OFFSET, options(nostack, readonly, preserves_flags));
         #[cfg(target_arch = "aarch64")]
         std::arch::asm!("prfm pstl1keep, [{}, #{}]", in(reg) from, const OFFSET, options(nostack, readonly, preserves_flags));
+    }
+}
+
+/// Overwrites one byte in each line of data that has been read and is done with. A Zen core then hands these lines to
+/// their next writer four to seven times as fast as lines that it has only read.
+///
+/// # Safety
+/// The bytes are the caller's alone.
+#[inline]
+pub unsafe fn claim_lines(start: *mut u8, length: usize) {
+    // SAFETY: the caller's promise.
+    (0..length).step_by(64).for_each(|offset| unsafe { start.add(offset).write_volatile(0) });
+}
+
+/// Writes each pair of words in one store, for a copy that follows at once. A load that spans two stores waits until all
+/// earlier ones are done, and one of those may be waiting for another core.
+///
+/// # Safety
+/// `to` is writable, and aligned to 16 bytes.
+#[inline(always)]
+pub unsafe fn store_whole<const N: usize>(to: *mut [[u64; 2]; N], pairs: [[u64; 2]; N]) {
+    #[cfg(target_arch = "x86_64")]
+    type Whole = std::arch::x86_64::__m128i;
+    #[cfg(target_arch = "aarch64")]
+    type Whole = std::arch::aarch64::uint64x2_t;
+    #[cfg(not(any(target_arch = "x86_64", target_arch = "aarch64")))]
+    type Whole = u128;
+    for (place, pair) in pairs.into_iter().enumerate() {
+        // SAFETY: the caller's promise; any 16 bytes are such a value. The compiler does not split a volatile store.
+        unsafe { to.cast::<Whole>().add(place).write_volatile(std::mem::transmute::<[u64; 2], Whole>(pair)) }
     }
 }
 

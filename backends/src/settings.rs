@@ -38,6 +38,10 @@ settings! {
         "Over TCP or UDP: the seconds after which a peer whose host does not answer is lost. 0: never.";
     SHM_ONE_COPY: Kind::Switch, "on",
         "Whether long data is copied straight between ranks' buffers. `off` behaves as if the kernel denied that.";
+    SHM_ONE_COPY_FROM: Kind::Size, "",
+        "Below this size, a message always goes through a ring. The default follows from the kind of core and its L2 cache.";
+    SHM_CORES: Kind::Keyword(&["auto", "zen", "other"]), "auto",
+        "The kind of core that shared memory is tuned for. `auto` asks the processor; `zen` is AMD's.";
     SHM_ATTACH: Kind::Keyword(&["auto", "socket"]), "auto",
         "How a rank gets a peer's shared memory. `auto` opens it through /proc, and asks over a socket where that fails.";
     SHM_RINGS: Kind::Number, "16", "How many senders get a ring of their own at each rank, up to 1024. The rest share one.";
@@ -45,7 +49,7 @@ settings! {
     SHM_SPLIT_FROM: Kind::Size, "",
         "From this size on, sender and receiver each copy half of a message. 0: never. The default follows from the L1 cache.";
     SHM_STREAM_LIMIT: Kind::Size, "",
-        "Up to this size, a buffer that the program rewrites between sends goes through a ring. The default follows from the L2 cache.";
+        "Up to this size, a buffer that the program rewrites between sends goes through a ring. The default follows from the kind of core and its L2 cache.";
     SHM_COLLECTIVE_PIECE: Kind::Size, "",
         "The largest piece in which a collective goes through shared memory. The default follows from the L1 cache.";
     SHM_SLICE_FROM: Kind::Size, "",

@@ -61,7 +61,7 @@ impl Endpoint {
         static PROCESS: OnceLock<u64> = OnceLock::new();
         let no_memory = |error| format!("cannot make shared memory: {error}");
         let mut arena = Arena::new().map_err(no_memory)?;
-        let receiver = Receiver::new(&mut arena, tuning.rings, services.key()).map_err(no_memory)?;
+        let receiver = Receiver::new(&mut arena, &tuning, services.key()).map_err(no_memory)?;
         let bell = Bell::new(services.key()).map_err(|error| format!("cannot make a Unix socket: {error}"))?;
         let process = bell::random()?;
         let address = Address {

@@ -15,6 +15,7 @@ use crate::arena::{Arena, Mapping};
 use crate::attention::Attention;
 use crate::machine::SLOTS;
 use crate::ring::{Entry, Reader, Ring, Trays};
+use crate::tuning::Tuning;
 
 /// The most messages that one poll takes from one ring.
 const BATCH: usize = 64;
@@ -110,18 +111,20 @@ impl Line {
 pub struct Receiver {
     private: Line,
     shared: Reader,
+    zen: bool,
     pub inbox: Inbox,
 }
 
 impl Receiver {
     /// Puts an inbox at the start of a new arena.
-    pub fn new(arena: &mut Arena, rings: usize, key: Key) -> io::Result<Self> {
+    pub fn new(arena: &mut Arena, tuning: &Tuning, key: Key) -> io::Result<Self> {
+        let Tuning { rings, zen, .. } = *tuning;
         arena.grow(Inbox::bytes(rings))?;
         let inbox = Inbox::map(arena.file(), rings)?;
         inbox.attention.start();
         inbox.key.iter().zip(key.bytes).for_each(|(place, byte)| place.store(byte, Relaxed));
         // SAFETY: the ring is new, and its mapping is dropped with the reader.
-        Ok(Self { private: Line::default(), shared: unsafe { Reader::new(&inbox.shared) }, inbox })
+        Ok(Self { private: Line::default(), shared: unsafe { Reader::new(&inbox.shared, zen) }, zen, inbox })
     }
 
     pub fn is_ready(&self) -> bool {
@@ -188,7 +191,7 @@ impl Receiver {
             Entry::Moved(number) => {
                 let trays = trays.get_or_insert_with(Peer(writer), Trays::default);
                 // SAFETY: a ring is given out, and so announced, once; its mapping is dropped with the reader.
-                self.private.push((unsafe { Reader::private(self.inbox.ring(number), trays) }, Peer(writer)));
+                self.private.push((unsafe { Reader::private(self.inbox.ring(number), self.zen, trays) }, Peer(writer)));
                 true
             }
         })

@@ -95,6 +95,7 @@ impl Backend for Shm {
         can.eager_limit = tuning.eager_limit;
         can.split_from = tuning.split_from;
         can.stream_limit = tuning.stream_limit;
+        can.remote_from = tuning.one_copy_from;
         can.features = FEATURE_REMOTE_MEMORY | FEATURE_MAPPED_MEMORY | FEATURE_DEATH_NOTICE | FEATURE_COLLECTIVES;
         can.collectives = (COLLECTIVE_BARRIER..=COLLECTIVE_ALLTOALL).map(|operation| 1 << operation).sum();
         can.set_provider("memfd");

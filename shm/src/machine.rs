@@ -6,14 +6,14 @@ pub use std::sync::atomic::{AtomicU32, AtomicU64, fence};
 use std::sync::atomic::{Ordering, compiler_fence};
 
 use rustix::thread::{MembarrierCommand, membarrier};
-pub use weft_backend::machine::{prefetch, rarely};
+pub use weft_backend::machine::{claim_lines, prefetch, prefetch_outer, rarely};
 
 /// The messages that a ring holds. A power of two.
 pub const SLOTS: usize = 512;
 /// The bytes that a ring has for messages too long for a slot. A power of two.
 pub const DATA: usize = 256 << 10;
 /// The trays that each private ring brings. A power of two, up to 16.
-pub const TRAYS: usize = 8;
+pub const TRAYS: usize = 16;
 /// How many senders can sleep until one receiver makes room. Any more wait with a time limit.
 pub const WAITERS: usize = 496;
 

@@ -14,7 +14,7 @@ use std::ptr::NonNull;
 use std::sync::atomic::Ordering::{Acquire, Relaxed, Release};
 use std::sync::atomic::compiler_fence;
 
-use super::machine::{AtomicU32, AtomicU64, DATA, SLOTS, TRAYS, prefetch, rarely};
+use super::machine::{AtomicU32, AtomicU64, DATA, SLOTS, TRAYS, claim_lines, prefetch, prefetch_outer, rarely};
 
 /// The longest message that a slot of a private ring holds.
 pub const INLINE: usize = 120;
@@ -24,6 +24,7 @@ pub const MAX_MESSAGE: usize = DATA / 8 + LEAD;
 const LEAD: usize = 32;
 /// How much of a long message is fetched ahead of its use.
 const AHEAD: usize = 2048 + 64;
+const AHEAD_ON_ZEN: usize = 8192 + 64;
 /// How many slots ahead a reader fetches in a burst.
 const BURST_AHEAD: u32 = 4;
 /// How many slots a reader gives back at once. A writer that waits for room takes the line of that count from it.
@@ -342,22 +343,24 @@ pub enum Entry<'a> {
 /// The only reader of a ring.
 pub struct Reader {
     ring: NonNull<Ring>,
+    /// On a Zen core it claims the lines that it has read, and fetches ahead in another way.
+    zen: bool,
     next: Position,
 }
 
 impl Reader {
     /// # Safety
     /// The ring has had no other reader, and outlives this one.
-    pub unsafe fn new(ring: &Ring) -> Self {
-        Self { ring: ring.into(), next: Position::default() }
+    pub unsafe fn new(ring: &Ring, zen: bool) -> Self {
+        Self { ring: ring.into(), zen, next: Position::default() }
     }
 
     /// # Safety
     /// As for `new`. The ring also outlives every use of `trays`, which are its writer's.
-    pub unsafe fn private(ring: &Ring, trays: &mut Trays) -> Self {
+    pub unsafe fn private(ring: &Ring, zen: bool, trays: &mut Trays) -> Self {
         trays.rings[1] = Some(ring.into());
         // SAFETY: the caller's promise.
-        unsafe { Self::new(ring) }
+        unsafe { Self::new(ring, zen) }
     }
 
     #[inline(always)]
@@ -385,11 +388,23 @@ impl Reader {
         self.word().is_some()
     }
 
-    /// In a burst, starts to fetch a later slot, so that the reader does not wait for each line in turn.
+    /// In a burst, starts to fetch a later slot, so that the reader does not wait for each line in turn. On Zen that
+    /// would cost the writer more than it saves.
     #[inline(always)]
     pub fn look_ahead(&self) {
         let later = self.ring().slot(self.next.slot.wrapping_add(BURST_AHEAD));
-        prefetch(std::ptr::from_ref(later).cast(), 64);
+        if !self.zen {
+            prefetch(std::ptr::from_ref(later).cast(), 64);
+        }
+    }
+
+    /// Asks for the start of a long message. The core reads the header before the payload; this makes one wait of those.
+    #[inline(always)]
+    fn fetch(&self, line: *const u8, length: usize) {
+        match self.zen {
+            true => prefetch_outer(line, (LEAD + length).min(AHEAD_ON_ZEN)),
+            false => prefetch(line, (LEAD + length).min(AHEAD)),
+        }
     }
 
     /// Lends the next message of a private ring to `take`, then frees its room.
@@ -397,13 +412,13 @@ impl Reader {
     pub fn read<T>(&mut self, trays: &mut Trays, take: impl FnOnce(&[u8]) -> T) -> Option<T> {
         let word = self.word()?;
         let answer = if word & ON_TRAY == 0 {
-            take(self.bytes(word, INLINE))
+            self.lend(word, INLINE, take)
         } else {
             // The writer's outbound ring is this side's inbound one.
             let (tray, length) = (((word >> TRAY_SHIFT) as usize + TRAYS) % (2 * TRAYS), length_of(word));
             let start = trays.room(tray);
             trays.push(tray);
-            prefetch(start.wrapping_sub(LEAD), (LEAD + length).min(AHEAD));
+            self.fetch(start.wrapping_sub(LEAD), length);
             // SAFETY: the slot was committed with this length, and the tray is now this rank's.
             take(unsafe { std::slice::from_raw_parts(start, length) })
         };
@@ -436,7 +451,7 @@ impl Reader {
         // SAFETY: the slot was committed, and is ours until `advance`.
         let writer = unsafe { self.slot().body.get().cast::<u64>().read() };
         let answer = match word & NOTICE {
-            0 => take(writer, Entry::Message(self.bytes(word, INLINE - 8))),
+            0 => self.lend(word, INLINE - 8, |bytes| take(writer, Entry::Message(bytes))),
             _ => take(writer, Entry::Moved(length_of(word))),
         };
         self.advance();
@@ -444,22 +459,23 @@ impl Reader {
     }
 
     #[inline(always)]
-    fn bytes(&mut self, word: u64, inline: usize) -> &[u8] {
+    fn lend<T>(&mut self, word: u64, inline: usize, take: impl FnOnce(&[u8]) -> T) -> T {
         let length = length_of(word);
         // SAFETY: the slot was committed with this length, and it and its lines are ours until `advance`.
         unsafe {
             let body = self.slot().body.get();
-            let start = if word & OUTSIDE == 0 {
-                body.cast::<u8>().add(INLINE - inline)
-            } else {
-                let span = body.cast::<Span>().add(1).read();
-                let line = self.ring().line(span.start);
-                self.next.data = span.end;
-                // The core reads the header before it copies the payload; this makes one wait of those two.
-                prefetch(line, (LEAD + length).min(AHEAD));
-                line.add(LEAD)
-            };
-            std::slice::from_raw_parts(start, length)
+            if word & OUTSIDE == 0 {
+                return take(std::slice::from_raw_parts(body.cast::<u8>().add(INLINE - inline), length));
+            }
+            let span = body.cast::<Span>().add(1).read();
+            let line = self.ring().line(span.start);
+            self.next.data = span.end;
+            self.fetch(line, length);
+            let answer = take(std::slice::from_raw_parts(line.add(LEAD), length));
+            if self.zen {
+                claim_lines(line, LEAD + length);
+            }
+            answer
         }
     }
 
@@ -476,6 +492,12 @@ impl Reader {
         self.next.slot = self.next.slot.wrapping_add(1);
         if self.next.slot.is_multiple_of(FREED_TOGETHER) {
             rarely();
+            if self.zen {
+                let last = self.next.slot.wrapping_sub(FREED_TOGETHER) as usize % SLOTS;
+                // SAFETY: these slots have been read, and are ours until the store below.
+                let claim = |slot: &Slot| unsafe { claim_lines(slot.body.get().cast(), INLINE) };
+                self.ring().slots[last..][..FREED_TOGETHER as usize].iter().for_each(claim);
+            }
             self.ring().consumed.0[0].store(self.next.slot, Release);
         }
     }

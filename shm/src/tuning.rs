@@ -1,4 +1,5 @@
-//! The sizes at which one method gives way to another: each a setting, with a default that follows from the caches.
+//! The sizes at which one method gives way to another: each a setting, with a default that follows from the caches and
+//! the kind of core.
 
 use weft_backend::Services;
 
@@ -16,6 +17,9 @@ pub struct Tuning {
     pub split_from: usize,
     pub stream_limit: usize,
     pub one_copy: bool,
+    pub one_copy_from: usize,
+    /// Whether the methods and defaults are those for Zen cores.
+    pub zen: bool,
     pub through_proc: bool,
     pub collectives: Thresholds,
 }
@@ -26,27 +30,47 @@ fn cache(name: libc::c_int, common: usize) -> usize {
     usize::try_from(unsafe { libc::sysconf(name) }).ok().filter(|bytes| *bytes > 0).unwrap_or(common)
 }
 
+/// Whether these are Zen cores. Through shared memory they copy several times as fast as their kernel does between
+/// processes, but only into lines that were last written, and not just read, by the other core.
+fn is_zen() -> bool {
+    #[cfg(target_arch = "x86_64")]
+    return matches!(&std::arch::x86_64::__cpuid(0).ebx.to_le_bytes(), b"Auth" | b"Hygo");
+    #[cfg(not(target_arch = "x86_64"))]
+    false
+}
+
 impl Tuning {
     pub fn new(services: &Services) -> Self {
         let (first, second) =
             (cache(libc::_SC_LEVEL1_DCACHE_SIZE, 32 << 10), cache(libc::_SC_LEVEL2_CACHE_SIZE, 1 << 20));
         let or = |name, default| services.number(name).unwrap_or(default);
-        let eager_limit = (first / 4).clamp(8 << 10, 32 << 10);
+        let zen = services
+            .setting("WEFT_SHM_CORES")
+            .filter(|cores| cores != "auto")
+            .map_or_else(is_zen, |cores| cores == "zen");
+        let eager_limit = (if zen { first } else { first / 4 }).clamp(8 << 10, 32 << 10);
+        let (stream_limit, one_copy_from, kernel_from) = match (zen, services.crowded()) {
+            (true, false) => (usize::MAX, 32 * second, second / 4),
+            // A stream pays only while both ranks run.
+            _ => (second / 2, 0, eager_limit),
+        };
         let piece = or("WEFT_SHM_PIECE", (first / 2 + 1).next_power_of_two() / 2).clamp(256, MAX_MESSAGE);
         Self {
             rings: or("WEFT_SHM_RINGS", 16).min(1024),
             piece,
             eager_limit,
             split_from: or("WEFT_SHM_SPLIT_FROM", 2 * eager_limit),
-            stream_limit: or("WEFT_SHM_STREAM_LIMIT", second / 2),
+            stream_limit: or("WEFT_SHM_STREAM_LIMIT", stream_limit),
             one_copy: services.setting("WEFT_SHM_ONE_COPY").as_deref() != Some("off"),
+            one_copy_from: or("WEFT_SHM_ONE_COPY_FROM", one_copy_from),
+            zen,
             through_proc: services.setting("WEFT_SHM_ATTACH").as_deref() != Some("socket"),
             collectives: Thresholds {
                 least_piece: piece / 2,
                 most_piece: or("WEFT_SHM_COLLECTIVE_PIECE", (first + 1).next_power_of_two() / 2).max(64),
                 slice_from: or("WEFT_SHM_SLICE_FROM", first / 2),
                 threads_from: or("WEFT_SHM_DIRECT_FROM", piece / 2),
-                kernel_from: or("WEFT_SHM_DIRECT_FROM", eager_limit),
+                kernel_from: or("WEFT_SHM_DIRECT_FROM", kernel_from),
                 glances: if services.crowded() { 0 } else { GLANCES },
             },
         }

@@ -67,6 +67,10 @@ impl Member {
 }
 
 impl Launcher for Member {
+    fn is_in_process(&self) -> bool {
+        true
+    }
+
     fn rank(&self) -> u32 {
         self.rank
     }

@@ -134,6 +134,11 @@ pub trait Launcher: Send + Sync {
         None
     }
 
+    /// Whether all ranks of the job are threads of this process.
+    fn is_in_process(&self) -> bool {
+        false
+    }
+
     /// Present if the job is simulated.
     fn scheduler(&self) -> Option<&dyn Scheduler> {
         None

@@ -7,8 +7,8 @@
 use std::mem::MaybeUninit;
 
 use weft_backend::Peer;
-use weft_backend::instance::{Failure, Listener};
-use weft_backend::machine::{FEW, copy_few};
+use weft_backend::instance::{Failure, Listener, Sender};
+use weft_backend::machine::{FEW, copy_few, store_whole};
 use weft_backend::table::{self, DONE};
 
 use super::outbox::cost;
@@ -43,9 +43,9 @@ impl Express<()> {
 }
 
 /// A message on its way to a backend. All that is needed if it does not simply leave waits here, and not in registers.
-#[repr(C)]
+#[repr(C, align(16))]
 struct Parcel {
-    header: Header,
+    header: MaybeUninit<Header>,
     body: *const u8,
     peer: Peer,
 }
@@ -55,7 +55,7 @@ const _: () = assert!(HEADER == table::HEAD);
 impl Engine {
     /// Charges for a message in one frame, if it is short and nothing stands in its way.
     #[inline(always)]
-    fn admit(&mut self, peer: Peer, length: usize, may_wait: bool) -> Option<Link> {
+    fn admit(&mut self, peer: Peer, length: usize, may_wait: bool) -> Option<(Link, Sender)> {
         let account = self.mail.outbox.sibling(peer)?;
         if length >= account.at_once {
             return None;
@@ -68,9 +68,9 @@ impl Engine {
             return None;
         }
         account.credit = credit;
-        let link = account.route.link;
+        let way = (account.route.link, account.sender);
         self.mail.outbox.sent += 1;
-        Some(link)
+        Some(way)
     }
 
     /// Sends a short message now.
@@ -85,11 +85,13 @@ impl Engine {
         body: &[u8],
         may_wait: bool,
     ) -> Option<Express<()>> {
-        let link = self.admit(peer, body.len(), may_wait)?;
+        let (_, sender) = self.admit(peer, body.len(), may_wait)?;
         let header = Header { length: body.len() as u32, ..Header::addressed(kind::EAGER, &envelope()) };
-        let mut parcel = Parcel { header, body: body.as_ptr(), peer };
-        // SAFETY: the parcel begins with a head, and the body is a slice.
-        match unsafe { self.transport.backend(link).send(peer, (&raw mut parcel).cast(), body.as_ptr(), body.len()) } {
+        let mut parcel = Parcel { header: MaybeUninit::uninit(), body: body.as_ptr(), peer };
+        // SAFETY: a parcel is aligned for that.
+        unsafe { store_whole(parcel.header.as_mut_ptr().cast(), bytemuck::cast::<_, [[u64; 2]; 2]>(header)) };
+        // SAFETY: this engine holds the backend, the parcel begins with a head, and the body is a slice.
+        match unsafe { sender.send(peer, (&raw mut parcel).cast(), body.as_ptr(), body.len()) } {
             DONE => Some(Express::Done(())),
             status => Some(Express::Begun(self.follow_parcel(&parcel, status))),
         }
@@ -99,6 +101,8 @@ impl Engine {
     #[inline(never)]
     fn follow_parcel(&mut self, &Parcel { header, body, peer }: &Parcel, status: table::Status) -> Begun {
         let sent = self.transport.backend(self.mail.outbox.account(peer).route.link).sent(status);
+        // SAFETY: `send_express` has stored it.
+        let header = unsafe { header.assume_init() };
         // SAFETY: the promise that `send_express` was given.
         let (envelope, buffer) =
             (header.envelope(), unsafe { Buffer::from_raw(body.cast_mut(), header.length as usize) });
@@ -113,7 +117,7 @@ impl Engine {
         buffer: &Buffer,
         may_wait: bool,
     ) -> Option<Result<Request>> {
-        let (link, length) = (self.admit(peer, buffer.len(), may_wait)?, HEADER + buffer.len());
+        let ((link, _), length) = (self.admit(peer, buffer.len(), may_wait)?, HEADER + buffer.len());
         let backend = self.transport.backend(link);
         let sent = match backend.reserve(peer, length) {
             Ok(Some(frame)) => {

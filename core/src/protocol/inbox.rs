@@ -83,15 +83,21 @@ impl Mail {
         Some(())
     }
 
-    /// It cannot unwind, so its caller needs no frame.
+    /// Ends the poll where reading on would hold up an answer, or a wait that a control frame may have ended. It cannot
+    /// unwind, so its caller needs no frame.
     #[inline(never)]
     #[allow(improper_ctypes_definitions, reason = "only Rust calls it")]
     extern "C" fn take_in(&mut self, from: Peer, bytes: &[u8]) -> bool {
         match wire::lone_eager(bytes, usize::MAX) {
             Some((header, body)) if self.broken.is_none() => self.eager(from, header.envelope(), body),
-            _ => self.frames(from, bytes),
+            _ => {
+                let before = (self.outbox.has_frames(), self.requests.completions);
+                self.frames(from, bytes);
+                if before != (self.outbox.has_frames(), self.requests.completions) {
+                    return false;
+                }
+            }
         }
-        // A peer that waits for an answer should not wait for this rank to read on.
         self.transfers.is_idle()
     }
 

@@ -4,7 +4,7 @@
 //! |---|---|
 //! | short, with credit | `EAGER` |
 //! | up to the eager limit, with credit | `OFFER`, then `MORE` pieces; `SETTLE` back if synchronous |
-//! | somewhat longer, with credit, from a buffer that is being rewritten | the same, as if synchronous |
+//! | somewhat longer, with credit, where messages beat remote memory | the same, as if synchronous |
 //! | any other | `OFFER`; the receiver gets the data, or has it put or sent with `ACCEPT`, or half and half |
 //!
 //! [`Mail`] takes what backends deliver and never calls them: it queues its replies, and [`Engine::progress`] sends them.

@@ -7,7 +7,8 @@ use std::collections::VecDeque;
 use std::ops::Range;
 
 use smallvec::SmallVec;
-use weft_backend::instance::Instance;
+use weft_backend::instance::{Instance, Sender};
+use weft_backend::table::Capabilities;
 use weft_backend::{Peer, PeerMap};
 
 use super::wire::{HEADER, Header, kind};
@@ -111,6 +112,7 @@ pub struct Route {
     pub short: usize,
     pub eager_limit: usize,
     pub stream_limit: usize,
+    pub remote_from: usize,
     pub split_from: usize,
     pub pack_limit: usize,
     piece: usize,
@@ -123,6 +125,8 @@ pub struct Account {
     pub route: Route,
     /// Messages shorter than this may pass the queue by: the route's `short`, or 0 while the peer is listed.
     pub at_once: usize,
+    /// Of the route's backend, which outlives every account.
+    pub sender: Sender,
     /// What this rank may still send eagerly.
     pub credit: usize,
     /// How much more of the peer's credit may come free before it is returned, and what that was when none was owed.
@@ -207,9 +211,20 @@ impl Outbox {
             let largest_piece = can.max_message.min(u32::MAX as usize) - HEADER;
             let piece = can.piece.min(largest_piece);
             let short = piece.min(eager_limit) + 1;
-            let (stream_limit, split_from, pack_limit) = (can.stream_limit, can.split_from, can.pack_limit);
-            account.route =
-                Route { link, short, eager_limit, stream_limit, split_from, pack_limit, piece, largest_piece };
+            let Capabilities { stream_limit, split_from, pack_limit, .. } = can;
+            let remote_from = if transport.in_process { 0 } else { can.remote_from };
+            account.route = Route {
+                link,
+                short,
+                eager_limit,
+                stream_limit,
+                remote_from,
+                split_from,
+                pack_limit,
+                piece,
+                largest_piece,
+            };
+            account.sender = transport.backend(link).sender();
             account.credit += window;
             account.set_listed(account.listed);
             // An answer to an order may have been queued before there was a route to size its pieces.

@@ -56,7 +56,7 @@ impl Engine {
         };
         let route = account.route;
         let long = length > route.eager_limit;
-        let streamed = long && length <= route.stream_limit && {
+        let mut is_better_streamed = || {
             let made_up = [History::Unknown, History::Unchanged, History::Rewritten][length % 3];
             match if transport.simulated { made_up } else { mail.reuse.history(buffer) } {
                 // Two cores that stream it beat one that gets it from memory.
@@ -65,6 +65,7 @@ impl Engine {
                 History::Rewritten => true,
             }
         };
+        let streamed = long && (length < route.remote_from || length <= route.stream_limit && is_better_streamed());
         let eager = (!long || streamed && length <= UNASKED) && account.credit >= cost(length);
         let recorded = mail.recorder.as_ref().map(|recorder| {
             recorder.sending(peer, envelope, length, eager && !long, transport.backend(route.link).name())

@@ -8,8 +8,8 @@ pub const HEADER: usize = size_of::<Header>();
 
 /// What a frame is, and what its header's fields mean where they are not an envelope.
 pub mod kind {
-    /// A whole message.
-    pub const EAGER: u32 = 1;
+    /// A whole message. As it is zero, the kind and the length of such a frame are written and checked in one step.
+    pub const EAGER: u32 = 0;
     /// The envelope of a message whose data comes apart from it; the body is an `Offer` and a memory key.
     pub const OFFER: u32 = 2;
     /// The next piece of the message that the sender offered with `FOLLOWS`.
@@ -57,11 +57,11 @@ pub struct Header {
     /// An envelope's context, or a request.
     pub subject: u64,
     pub label: Label,
-    /// An envelope's check word, or what the kind says.
-    pub word: u64,
-    pub kind: u32,
     /// The bytes of the body.
     pub length: u32,
+    pub kind: u32,
+    /// An envelope's check word, or what the kind says.
+    pub word: u64,
 }
 
 impl Header {
@@ -140,5 +140,6 @@ pub fn first_frame(bytes: &[u8]) -> Option<(Header, &[u8], &[u8])> {
 pub fn lone_eager(bytes: &[u8], most: usize) -> Option<(Header, &[u8])> {
     let length = Some(bytes.len().wrapping_sub(HEADER)).filter(|length| *length <= most)?;
     let (header, body) = split::<Header>(bytes)?;
-    (header.kind == kind::EAGER && header.length == length as u32).then_some((header, body))
+    let both = |length: u32, kind: u32| u64::from(length) | u64::from(kind) << 32;
+    (both(header.length, header.kind) == (length as u64 | both(0, kind::EAGER))).then_some((header, body))
 }

@@ -57,6 +57,8 @@ pub struct Transport {
     met_other_jobs: bool,
     /// No choice may depend on where a buffer lies, since that differs from run to run.
     pub simulated: bool,
+    /// The ranks are threads of one process, so remote memory costs nothing to start.
+    pub in_process: bool,
     pub identity: Identity,
     pub directory: Directory,
     /// Overrides every backend's own.
@@ -83,7 +85,7 @@ impl Transport {
         let settings = &identity.settings;
         let window = (settings.number(&EAGER_MEMORY).unwrap_or(0) / nodes.len().max(2)).max(LEAST_WINDOW);
         let card = Card { key: identity.key, machine: machine(), window, near: listing(near)?, far: listing(far)? };
-        let simulated = launcher.scheduler().is_some();
+        let (simulated, in_process) = (launcher.scheduler().is_some(), launcher.is_in_process());
         let directory = Directory::exchange(identity.own, card, launcher, nodes)?;
         let transport = Self {
             backends,
@@ -94,6 +96,7 @@ impl Transport {
             met_other_jobs: false,
             eager_limit: settings.number(&EAGER_LIMIT),
             simulated,
+            in_process,
             identity,
             directory,
         };

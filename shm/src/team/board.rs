@@ -12,6 +12,7 @@ use std::sync::atomic::Ordering::{Acquire, Relaxed, Release, SeqCst};
 use std::sync::atomic::{AtomicBool, AtomicU32, AtomicU64, fence};
 
 use crate::arena::Segment;
+use crate::machine::claim_lines;
 use crate::ring::Apart;
 
 /// The cells of one member.
@@ -80,6 +81,7 @@ pub struct Board {
     swaps: bool,
     swapped: usize,
     drowsy: bool,
+    claims_lines: bool,
     _segment: Segment,
 }
 
@@ -95,7 +97,7 @@ impl Board {
 
     /// # Safety
     /// The segment is new, has `bytes(size)` bytes, and every other member has another place in it.
-    pub unsafe fn new(segment: Segment, own: usize, size: usize) -> Self {
+    pub unsafe fn new(segment: Segment, own: usize, size: usize, claims_lines: bool) -> Self {
         let header = segment.base().cast::<Header>();
         // SAFETY: the caller's promise.
         let (desks, areas) = unsafe { (header.add(1).cast::<Desk>(), header.add(1).cast::<Desk>().add(size)) };
@@ -115,6 +117,7 @@ impl Board {
             swaps: false,
             swapped: 0,
             drowsy,
+            claims_lines,
             _segment: segment,
         }
     }
@@ -150,6 +153,18 @@ impl Board {
     #[inline(always)]
     pub fn cell_room(&self, member: usize, step: u32) -> *mut u8 {
         self.cell(member, step).bytes.get().cast()
+    }
+
+    /// Readies the other members' rooms of this step for their next use, where the processor gains by that.
+    ///
+    /// # Safety
+    /// All have published `length` bytes in this step. This member has read them, and no other does.
+    #[inline]
+    pub unsafe fn claim_rooms(&self, length: usize) {
+        if self.claims_lines && length > IN_CELL {
+            // SAFETY: the caller's promise; a member reuses its room only when this one has gone on.
+            self.others().for_each(|member| unsafe { claim_lines(self.room(member, self.step, length), length) });
+        }
     }
 
     /// Names the collective to which the next steps belong. It is `mutual` if in each step every member awaits all.

@@ -99,7 +99,7 @@ impl Team {
         let map = || endpoint.map_segment(self.members[0], setups[0].offset, Board::bytes(size)).ok().flatten();
         let Some(segment) = self.made.take().or_else(map) else { return Ok(Outcome::Refused) };
         // SAFETY: the first member made the segment for this team, in which each member has another place.
-        self.board = Some(unsafe { Board::new(segment, place, size) });
+        self.board = Some(unsafe { Board::new(segment, place, size, endpoint.tuning.zen) });
         self.thresholds = setups[0].thresholds;
         if setups.iter().all(|setup| setup.one_copy != 0) {
             let together = setups.iter().all(|setup| (setup.process, setup.pid) == (setups[0].process, setups[0].pid));

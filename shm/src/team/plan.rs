@@ -91,7 +91,7 @@ impl Plan {
         let sliced = reduces && size > 2 && bytes.saturating_mul(size) >= limits.slice_from.max(1);
         let one_way = matches!(call.operation, COLLECTIVE_BROADCAST | COLLECTIVE_REDUCE);
         let piece = match call.operation {
-            COLLECTIVE_ALLTOALL => ROOM / size / 64 * 64,
+            COLLECTIVE_ALLTOALL if size > 2 => ROOM / size / 64 * 64,
             _ if crowded || sliced => ROOM,
             _ if one_way => (bytes / 8).max(limits.least_piece).min(limits.most_piece).next_multiple_of(64).min(ROOM),
             _ => limits.most_piece.min(ROOM),

@@ -40,6 +40,13 @@ pub fn slice(bytes: usize, element: usize, member: usize, size: usize) -> Range<
     (member * share).min(bytes)..((member + 1) * share).min(bytes)
 }
 
+/// Where this step of an all-to-all has the `length` bytes from one member to another. Places go by the distance
+/// between the two, so that a pair uses the same lines in both directions.
+fn parcel(board: &Board, from: usize, to: usize, length: usize) -> *mut u8 {
+    let others = board.size - 1;
+    board.room(from, board.step, length * others).wrapping_add((to + others - from) % board.size * length)
+}
+
 /// Combines `count` inputs in order. Only the first two may be `out` itself.
 ///
 /// # Safety
@@ -153,10 +160,9 @@ impl Run {
                 (Method::Staged, _, COLLECTIVE_BROADCAST) => {}
                 (Method::Staged, _, COLLECTIVE_REDUCE) if is_root && !self.is_in_the_way(board) => {}
                 (Method::Staged, _, COLLECTIVE_ALLTOALL) => {
-                    let room = board.room(own, step, length * size);
-                    board
-                        .others()
-                        .for_each(|to| copy(send.wrapping_add(to * call.bytes), room.add(to * length), length));
+                    for to in board.others() {
+                        copy(send.wrapping_add(to * call.bytes), parcel(board, own, to, length), length);
+                    }
                 }
                 (Method::Staged, ..) | (Method::Grouped(_), false, _) => copy(send, room, length),
                 (Method::Grouped(group), true, _) if own.is_multiple_of(group) => {
@@ -222,19 +228,26 @@ impl Run {
             match (self.plan.method, self.second, call.operation) {
                 _ if !self.receives(board) && self.plan.method != Method::Direct => {}
                 (Method::Staged, _, COLLECTIVE_BROADCAST) if call.root as usize == own => {}
-                (Method::Staged, _, COLLECTIVE_BROADCAST) => copy(room(call.root as usize), receive, length),
+                (Method::Staged, _, COLLECTIVE_BROADCAST) => {
+                    copy(room(call.root as usize), receive, length);
+                    if size == 2 {
+                        board.claim_rooms(length);
+                    }
+                }
                 (Method::Staged, _, COLLECTIVE_ALLGATHER) => {
                     copy(send, block(own), length);
                     board.others().for_each(|from| copy(room(from), block(from), length));
                 }
                 (Method::Staged, _, COLLECTIVE_ALLTOALL) => {
                     copy(send.wrapping_add(own * call.bytes), block(own), length);
-                    let part = |from| board.room(from, board.step, length * size).add(own * length);
-                    board.others().for_each(|from| copy(part(from), block(from), length));
+                    board.others().for_each(|from| copy(parcel(board, from, own, length), block(from), length));
                 }
                 (Method::Staged, ..) => {
                     let own_input = if self.is_in_the_way(board) { room(own) } else { send };
                     fold(call, size, |member| if member == own { own_input } else { room(member) }, receive, length);
+                    if call.operation == COLLECTIVE_REDUCE {
+                        board.claim_rooms(length);
+                    }
                 }
                 (Method::Grouped(group), true, _) => {
                     fold(call, size.div_ceil(group), |leader| room(leader * group), receive, length);

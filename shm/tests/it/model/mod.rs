@@ -31,7 +31,7 @@ mod machine {
         true
     }
 
-    pub use weft_backend::machine::{prefetch, rarely};
+    pub use weft_backend::machine::{claim_lines, prefetch, prefetch_outer, rarely};
 }
 
 use std::array::from_fn;
@@ -91,14 +91,15 @@ impl World {
     }
 
     fn take(&self, bytes: &[u8]) -> usize {
-        self.touch(bytes.as_ptr(), bytes.len(), |line| line.with(|_| ()));
+        // The reader may write to these lines too, as it does when it claims them.
+        self.touch(bytes.as_ptr(), bytes.len(), |line| line.with_mut(|_| ()));
         assert!(bytes.iter().all(|byte| usize::from(*byte) == bytes.len()));
         bytes.len()
     }
 
     fn reader(&self, ring: usize, trays: &mut Trays) -> Reader {
         // SAFETY: each test makes one reader for a ring, and keeps the world.
-        unsafe { Reader::private(&self.rings[ring], trays) }
+        unsafe { Reader::private(&self.rings[ring], true, trays) }
     }
 
     fn writer(&self, ring: usize, trays: &mut Trays) -> Writer {

@@ -20,7 +20,8 @@ fn sizes_both_ways(world: &Comm, rng: &mut Rng) -> Verdict {
     let link = process.link_to(world.group().peer(other))?;
     let can = process.with_backend(link, |backend| Ok::<_, weft_core::Error>(*backend.capabilities()))?;
     // A frame's header takes 32 bytes of a message.
-    let limits = [can.max_message - 32, can.piece, can.eager_limit, can.split_from, can.stream_limit, can.max_transfer];
+    let in_messages = [can.max_message - 32, can.piece, can.eager_limit, can.stream_limit];
+    let limits = [&in_messages[..], &[can.remote_from, can.split_from, can.max_transfer]].concat();
     for length in [vec![0], lengths(0, &limits, (can.max_message * 512).clamp(1 << 17, 2 << 20))].concat() {
         let (offset, label) = (rng.usize(..16), |rank: u32| length as u64 * 2 + u64::from(rank));
         let (mut out, mut room) = ([vec![0; offset], pattern(label(own), length)].concat(), vec![0; length + 3]);

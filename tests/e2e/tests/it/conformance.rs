@@ -26,6 +26,14 @@ fn every_transport_conforms() {
 }
 
 #[test]
+fn shm_conforms_as_it_is_tuned_for_each_kind_of_core() {
+    for cores in ["zen", "other"] {
+        let ending = script("weft conform shm --seed 2 --timeout 60").env("WEFT_SHM_CORES", cores).succeeds();
+        assert!(matches!(totals(&ending)[..], [(25..), 0, _]), "{ending}");
+    }
+}
+
+#[test]
 fn shm_without_one_copy_reads_reports_the_refusal_and_conforms() {
     let ending = script("WEFT_SHM_ONE_COPY=off weft conform shm contract/memory rendezvous --seed 1").succeeds();
     ending.prints("skipped: the backend refused a get").prints("2 passed, 0 failed, 5 skipped");

@@ -48,7 +48,7 @@ fn the_profile_of_a_known_program_is_exact_on_every_transport() {
 fn the_profile_counts_single_copies_only_where_they_happen() {
     for (allowed, expected) in [("on", 3.0), ("off", 0.0)] {
         let job = case("recorded.c", "known").0.env("WEFT_PROFILE", "on").env("WEFT_SHM_ONE_COPY", allowed);
-        assert_eq!(row(&job.succeeds(), "copied once")[0], expected);
+        assert_eq!(row(&job.env("WEFT_SHM_CORES", "other").succeeds(), "copied once")[0], expected);
     }
 }
 
