@@ -3,7 +3,7 @@
 
 #[path = "../../../src/attention.rs"]
 mod attention;
-#[path = "../../../src/ring.rs"]
+#[path = "../../../src/ring/mod.rs"]
 mod ring;
 
 mod machine {

@@ -1,11 +1,16 @@
 //! An open backend, as the core and the conformance suite call it: the other side of the C table.
 
-use std::ffi::{CStr, c_char, c_void};
+use std::ffi::c_void;
 use std::mem::MaybeUninit;
-use std::panic::{AssertUnwindSafe, catch_unwind};
 use std::ptr::{NonNull, null_mut};
 use std::slice;
-use std::sync::{Arc, Mutex, PoisonError};
+use std::sync::Arc;
+
+use host::Backstage;
+use sender::Lender;
+pub use sender::Sender;
+pub use sink::Listener;
+use sink::sink_calls;
 
 use crate::registry::Plugin;
 use crate::settings::Settings;
@@ -34,21 +39,6 @@ pub struct Identity {
     pub key: Key,
     pub crowded: bool,
     pub settings: Arc<Settings>,
-}
-
-/// Takes what a backend's `poll` reports; see [`Events`](crate::Events).
-pub trait Listener {
-    fn message(&mut self, from: Peer, bytes: &[u8]) -> bool;
-    fn drained(&mut self, peer: Peer);
-    fn completed(&mut self, token: u64);
-    fn lost(&mut self, peer: Peer, cause: &str);
-}
-
-/// What a backend's services lead to.
-struct Backstage {
-    name: String,
-    identity: Identity,
-    cause: Mutex<Option<String>>,
 }
 
 /// An open backend. Dropping it closes the backend.
@@ -88,6 +78,10 @@ macro_rules! call_required {
     };
 }
 
+mod host;
+mod sender;
+mod sink;
+
 impl Instance {
     pub fn open(plugin: &Plugin, identity: Identity) -> Result<Self> {
         Self::open_table(plugin.name(), *plugin.table(), identity)
@@ -99,23 +93,10 @@ impl Instance {
     }
 
     fn open_table(name: String, table: Table, identity: Identity) -> Result<Self> {
-        let Identity { own, job_size, node_size, key, crowded, .. } = identity;
-        let backstage = Arc::new(Backstage { name, identity, cause: Mutex::new(None) });
+        let backstage = Arc::new(Backstage::new(name, identity));
         // The backend keeps pointers to both; `Arc`, unlike `Box`, allows that across moves.
         #[allow(clippy::arc_with_non_send_sync)]
-        let host = Arc::new(Host {
-            size: size_of::<Host>() as u32,
-            version: TABLE_VERSION,
-            context: Arc::as_ptr(&backstage).cast_mut().cast(),
-            log,
-            explain,
-            setting,
-            own,
-            job_size,
-            node_size,
-            key,
-            crowded,
-        });
+        let host = Arc::new(backstage.host());
         /// A plugin from a later release writes a longer structure.
         #[repr(C)]
         struct Room(Capabilities, [u8; 1024]);
@@ -132,8 +113,7 @@ impl Instance {
         can.pack_limit = can.pack_limit.min(can.max_message);
         #[allow(clippy::arc_with_non_send_sync)]
         let lender = Arc::new(Lender { state, table });
-        let by_loan = Sender(send_by_loan, Arc::as_ptr(&lender).cast_mut().cast());
-        let sender = table.send.map_or(by_loan, |entry| Sender(entry, state));
+        let sender = lender.sender();
         let instance = Self {
             state,
             table,
@@ -364,69 +344,6 @@ impl Drop for Instance {
     }
 }
 
-type SendEntry = unsafe extern "C" fn(*mut c_void, Peer, *const u8, *const u8, usize) -> Status;
-
-/// One instance's `send`, which a fast path may keep at hand. The default one is always busy.
-#[derive(Clone, Copy)]
-pub struct Sender(SendEntry, *mut c_void);
-
-// SAFETY: it is used only by whoever may use its instance.
-unsafe impl Send for Sender {}
-
-impl Default for Sender {
-    fn default() -> Self {
-        extern "C" fn busy(_: *mut c_void, _: Peer, _: *const u8, _: *const u8, _: usize) -> Status {
-            BUSY
-        }
-        Self(busy, null_mut())
-    }
-}
-
-impl Sender {
-    /// Sends a head and a body as one message. [`Instance::sent`] explains any answer but `DONE`.
-    ///
-    /// # Safety
-    /// The caller could borrow the instance mutably. There are `HEAD` bytes at `head`, and `length` at `body`, which is
-    /// not null.
-    #[inline(always)]
-    pub unsafe fn send(self, peer: Peer, head: *const u8, body: *const u8, length: usize) -> Status {
-        // SAFETY: the state came with the entry; the rest is the caller's promise.
-        unsafe { self.0(self.1, peer, head, body, length) }
-    }
-}
-
-/// A backend whose table has no `send`.
-struct Lender {
-    state: *mut c_void,
-    table: Table,
-}
-
-/// # Safety
-/// As for [`Sender::send`]; the first argument is the instance's lender.
-unsafe extern "C" fn send_by_loan(
-    lender: *mut c_void,
-    peer: Peer,
-    head: *const u8,
-    body: *const u8,
-    length: usize,
-) -> Status {
-    // SAFETY: the caller's promise.
-    let (lender, mut room) = (unsafe { &*lender.cast::<Lender>() }, null_mut());
-    match call_required!(lender.reserve(peer, HEAD + length, &mut room)) {
-        // SAFETY: the caller's promise, and the backend has lent room for both.
-        DONE => unsafe {
-            room.copy_from_nonoverlapping(head, HEAD);
-            room.add(HEAD).copy_from_nonoverlapping(body, length);
-        },
-        BUSY => return BUSY,
-        _ => return FAILED,
-    }
-    match call_required!(lender.commit(peer, HEAD + length)) {
-        status @ (DONE | STARTED) => status,
-        _ => FAILED,
-    }
-}
-
 /// Room for a key, a name or set-up data, and how much of it the backend wrote.
 struct Written {
     bytes: MaybeUninit<[u8; MAX_KEY]>,
@@ -450,77 +367,4 @@ impl Written {
             out.extend(unsafe { slice::from_raw_parts(self.room(), self.length.min(MAX_KEY)) }.iter().copied());
         }
     }
-}
-
-impl Backstage {
-    #[cold]
-    fn failure(&self) -> Failure {
-        let cause = self.cause.lock().unwrap_or_else(PoisonError::into_inner).take();
-        self.because(
-            cause.unwrap_or_else(|| "a call failed, or gave an answer that it may not, without a cause".into()),
-        )
-    }
-
-    fn because(&self, cause: String) -> Failure {
-        Failure(Box::new((self.name.clone(), cause)))
-    }
-}
-
-/// The arguments of a service.
-///
-/// # Safety
-/// `context` is a host's, and `text` ends with a zero byte.
-unsafe fn service_call<'a>(context: *mut c_void, text: *const c_char) -> (&'a Backstage, String) {
-    // SAFETY: the caller's promise.
-    unsafe { (&*context.cast::<Backstage>(), CStr::from_ptr(text).to_string_lossy().into_owned()) }
-}
-
-unsafe extern "C" fn log(context: *mut c_void, level: Level, text: *const c_char) {
-    // SAFETY: the table's contract.
-    let (Backstage { name, identity, .. }, text) = unsafe { service_call(context, text) };
-    identity.settings.log(level, identity.own, format_args!("{name}: {text}"));
-}
-
-unsafe extern "C" fn explain(context: *mut c_void, cause: *const c_char) {
-    // SAFETY: the table's contract.
-    let (backstage, cause) = unsafe { service_call(context, cause) };
-    *backstage.cause.lock().unwrap_or_else(PoisonError::into_inner) = Some(cause);
-}
-
-unsafe extern "C" fn setting(context: *mut c_void, name: *const c_char) -> *const c_char {
-    // SAFETY: the table's contract.
-    let (backstage, name) = unsafe { service_call(context, name) };
-    backstage.identity.settings.by_name(&name).map_or(std::ptr::null(), CStr::as_ptr)
-}
-
-const fn sink_calls<L: Listener>() -> Sink {
-    /// A listener that panics has left its state half changed, beneath a backend's frames: nothing can go on.
-    #[inline(always)]
-    unsafe fn tell<L, T>(context: *mut c_void, event: impl FnOnce(&mut L) -> T) -> T {
-        // SAFETY: `poll` made the context from a `&mut L` that it holds throughout.
-        let listener = unsafe { &mut *context.cast::<L>() };
-        catch_unwind(AssertUnwindSafe(|| event(listener))).unwrap_or_else(|_| std::process::abort())
-    }
-    unsafe extern "C" fn message<L: Listener>(
-        context: *mut c_void,
-        from: Peer,
-        bytes: *const u8,
-        length: usize,
-    ) -> bool {
-        // SAFETY: the table's contract: the context is the one that came with the sink, and the backend lends `length` bytes.
-        unsafe { tell(context, |listener: &mut L| listener.message(from, slice::from_raw_parts(bytes, length))) }
-    }
-    unsafe extern "C" fn drained<L: Listener>(context: *mut c_void, peer: Peer) {
-        // SAFETY: the table's contract: the context is the one that came with the sink.
-        unsafe { tell(context, |listener: &mut L| listener.drained(peer)) }
-    }
-    unsafe extern "C" fn completed<L: Listener>(context: *mut c_void, token: u64) {
-        // SAFETY: the table's contract: the context is the one that came with the sink.
-        unsafe { tell(context, |listener: &mut L| listener.completed(token)) }
-    }
-    unsafe extern "C" fn lost<L: Listener>(context: *mut c_void, peer: Peer, cause: *const c_char) {
-        // SAFETY: the table's contract: the context is the one that came with the sink, and the cause ends with a zero byte.
-        unsafe { tell(context, |listener: &mut L| listener.lost(peer, &CStr::from_ptr(cause).to_string_lossy())) }
-    }
-    Sink { message: message::<L>, drained: drained::<L>, completed: completed::<L>, lost: lost::<L> }
 }

@@ -1,0 +1,191 @@
+//! The receiving end of a ring.
+
+use std::ptr::NonNull;
+use std::sync::atomic::Ordering::{Acquire, Relaxed, Release};
+use std::sync::atomic::compiler_fence;
+
+use super::machine::{SLOTS, TRAYS, claim_lines, prefetch, prefetch_outer, rarely};
+use super::{INLINE, LEAD, LENGTH_SHIFT, NOTICE, ON_TRAY, OUTSIDE, Position, Ring, Slot, Span, TRAY_SHIFT, Trays};
+
+/// How much of a long message is fetched ahead of its use.
+const AHEAD: usize = 2048 + 64;
+const AHEAD_ON_ZEN: usize = 8192 + 64;
+/// How many slots ahead a reader fetches in a burst.
+const BURST_AHEAD: u32 = 4;
+/// How many slots a reader gives back at once. A writer that waits for room takes the line of that count from it.
+const FREED_TOGETHER: u32 = (SLOTS as u32).div_ceil(16);
+
+#[inline(always)]
+fn length_of(word: u64) -> usize {
+    ((word & !OUTSIDE) >> LENGTH_SHIFT) as usize
+}
+
+/// What a reader finds in a shared ring.
+pub enum Entry<'a> {
+    Message(&'a [u8]),
+    /// The writer's later messages are in the private ring of this number.
+    Moved(usize),
+}
+
+/// The only reader of a ring.
+pub struct Reader {
+    ring: NonNull<Ring>,
+    /// On a Zen core it claims the lines that it has read, and fetches ahead in another way.
+    zen: bool,
+    next: Position,
+}
+
+impl Reader {
+    /// # Safety
+    /// The ring has had no other reader, and outlives this one.
+    pub unsafe fn new(ring: &Ring, zen: bool) -> Self {
+        Self { ring: ring.into(), zen, next: Position::default() }
+    }
+
+    /// # Safety
+    /// As for `new`. The ring also outlives every use of `trays`, which are its writer's.
+    pub unsafe fn private(ring: &Ring, zen: bool, trays: &mut Trays) -> Self {
+        trays.rings[1] = Some(ring.into());
+        // SAFETY: the caller's promise.
+        unsafe { Self::new(ring, zen) }
+    }
+
+    #[inline(always)]
+    fn ring<'a>(&self) -> &'a Ring {
+        // SAFETY: `new` was promised that the ring outlives this reader.
+        unsafe { self.ring.as_ref() }
+    }
+
+    #[inline(always)]
+    fn slot<'a>(&self) -> &'a Slot {
+        self.ring().slot(self.next.slot)
+    }
+
+    /// The word of the next message, if it has come.
+    #[inline(always)]
+    fn word(&self) -> Option<u64> {
+        let word = self.slot().word.load(Acquire);
+        (word as u32 == self.next.slot.wrapping_add(1)).then_some(word)
+    }
+
+    #[inline(always)]
+    pub fn is_ready(&self) -> bool {
+        // A message that reaches into the slot's second line then costs one wait for the writer's cache, and not two.
+        prefetch(std::ptr::from_ref(self.slot()).cast::<u8>().wrapping_add(64), 64);
+        self.word().is_some()
+    }
+
+    /// In a burst, starts to fetch a later slot, so that the reader does not wait for each line in turn. On Zen that
+    /// would cost the writer more than it saves.
+    #[inline(always)]
+    pub fn look_ahead(&self) {
+        let later = self.ring().slot(self.next.slot.wrapping_add(BURST_AHEAD));
+        if !self.zen {
+            prefetch(std::ptr::from_ref(later).cast(), 64);
+        }
+    }
+
+    /// Asks for the start of a long message. The core reads the header before the payload; this makes one wait of those.
+    #[inline(always)]
+    fn fetch(&self, line: *const u8, length: usize) {
+        match self.zen {
+            true => prefetch_outer(line, (LEAD + length).min(AHEAD_ON_ZEN)),
+            false => prefetch(line, (LEAD + length).min(AHEAD)),
+        }
+    }
+
+    /// Lends the next message of a private ring to `take`, then frees its room.
+    #[inline(always)]
+    pub fn read<T>(&mut self, trays: &mut Trays, take: impl FnOnce(&[u8]) -> T) -> Option<T> {
+        let word = self.word()?;
+        let answer = if word & ON_TRAY == 0 {
+            self.lend(word, INLINE, take)
+        } else {
+            // The writer's outbound ring is this side's inbound one.
+            let (tray, length) = (((word >> TRAY_SHIFT) as usize + TRAYS) % (2 * TRAYS), length_of(word));
+            let start = trays.room(tray);
+            trays.push(tray);
+            self.fetch(start.wrapping_sub(LEAD), length);
+            // SAFETY: the slot was committed with this length, and the tray is now this rank's.
+            take(unsafe { std::slice::from_raw_parts(start, length) })
+        };
+        self.advance();
+        Some(answer)
+    }
+
+    /// Like `read`, but leaves a long message where it is.
+    #[inline(always)]
+    pub fn read_short<T>(&mut self, take: impl FnOnce(&[u8]) -> T) -> Option<T> {
+        let (slot, number) = (self.slot(), self.next.slot.wrapping_add(1));
+        let word = slot.word.load(Acquire);
+        if word as u32 != number {
+            return None;
+        }
+        // Two branches take fewer instructions than the one that the compiler would make of them.
+        compiler_fence(Acquire);
+        if word & OUTSIDE != 0 {
+            return None;
+        }
+        // SAFETY: the slot was committed with this length, and is ours until it is freed below.
+        let answer = take(unsafe { std::slice::from_raw_parts(slot.body.get().cast(), length_of(word)) });
+        self.free_slot();
+        Some(answer)
+    }
+
+    /// Lends the next entry of a shared ring to `take`, with its writer, then frees its room.
+    pub fn read_shared<T>(&mut self, take: impl FnOnce(u64, Entry<'_>) -> T) -> Option<T> {
+        let word = self.word()?;
+        // SAFETY: the slot was committed, and is ours until `advance`.
+        let writer = unsafe { self.slot().body.get().cast::<u64>().read() };
+        let answer = match word & NOTICE {
+            0 => self.lend(word, INLINE - 8, |bytes| take(writer, Entry::Message(bytes))),
+            _ => take(writer, Entry::Moved(length_of(word))),
+        };
+        self.advance();
+        Some(answer)
+    }
+
+    #[inline(always)]
+    fn lend<T>(&mut self, word: u64, inline: usize, take: impl FnOnce(&[u8]) -> T) -> T {
+        let length = length_of(word);
+        // SAFETY: the slot was committed with this length, and it and its lines are ours until `advance`.
+        unsafe {
+            let body = self.slot().body.get();
+            if word & OUTSIDE == 0 {
+                return take(std::slice::from_raw_parts(body.cast::<u8>().add(INLINE - inline), length));
+            }
+            let span = body.cast::<Span>().add(1).read();
+            let line = self.ring().line(span.start);
+            self.next.data = span.end;
+            self.fetch(line, length);
+            let answer = take(std::slice::from_raw_parts(line.add(LEAD), length));
+            if self.zen {
+                claim_lines(line, LEAD + length);
+            }
+            answer
+        }
+    }
+
+    #[inline(always)]
+    fn advance(&mut self) {
+        if self.ring().consumed.0[1].load(Relaxed) != self.next.data {
+            self.ring().consumed.0[1].store(self.next.data, Release);
+        }
+        self.free_slot();
+    }
+
+    #[inline(always)]
+    fn free_slot(&mut self) {
+        self.next.slot = self.next.slot.wrapping_add(1);
+        if self.next.slot.is_multiple_of(FREED_TOGETHER) {
+            rarely();
+            if self.zen {
+                let last = self.next.slot.wrapping_sub(FREED_TOGETHER) as usize % SLOTS;
+                // SAFETY: these slots have been read, and are ours until the store below.
+                let claim = |slot: &Slot| unsafe { claim_lines(slot.body.get().cast(), INLINE) };
+                self.ring().slots[last..][..FREED_TOGETHER as usize].iter().for_each(claim);
+            }
+            self.ring().consumed.0[0].store(self.next.slot, Release);
+        }
+    }
+}
