@@ -1,6 +1,6 @@
 //! Dynamic processes: spawning, ports and published names.
 
-use std::os::fd::BorrowedFd;
+use std::{ffi::OsString, os::fd::BorrowedFd};
 
 use weft_core::dynamic::Program;
 
@@ -9,7 +9,7 @@ use crate::{
     error::at_root, rank, rank::process,
 };
 
-fn program(command: String, argv: Strings, ranks: i64, info: Handle<Info>) -> Result<Program> {
+fn program(command: OsString, argv: Strings, ranks: i64, info: Handle<Info>) -> Result<Program> {
     let ranks = usize::try_from(ranks).map_err(|_| error!(Arg, "`maxprocs` is {ranks}, and must not be negative"))?;
     Ok(Program {
         command,

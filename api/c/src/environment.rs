@@ -29,7 +29,7 @@ pub fn MPI_Wtick() -> f64 {
 }
 
 pub fn MPI_Get_processor_name(name: Text, resultlen: Out) -> Result {
-    resultlen.set(name.write(&host_name(), abi::MAX_PROCESSOR_NAME.word())?);
+    resultlen.set(name.write(host_name(), abi::MAX_PROCESSOR_NAME.word())?);
     Ok(())
 }
 

@@ -2,6 +2,7 @@
 
 use std::{
     env,
+    ffi::OsString,
     sync::{LazyLock, Mutex},
 };
 
@@ -10,7 +11,7 @@ use crate::{Kind, Object, Out, Place, Result, Strings, Text, abi, error, lock, r
 #[derive(Default)]
 pub struct Info(Mutex<Vec<(String, String)>>);
 
-static ENVIRONMENT: LazyLock<Info> = LazyLock::new(|| Info::of_process(command_line()));
+static ENVIRONMENT: LazyLock<Info> = LazyLock::new(|| Info::of_process(env::args_os()));
 
 impl Object for Info {
     const KIND: Kind = Kind::Info;
@@ -54,8 +55,8 @@ impl Info {
     }
 
     /// How this process was started, under the keys that the standard gives for `MPI_INFO_ENV`.
-    fn of_process(words: Vec<String>) -> Self {
-        let mut words = words.into_iter();
+    fn of_process(words: impl IntoIterator<Item = OsString>) -> Self {
+        let mut words = words.into_iter().map(|word| word.to_string_lossy().into_owned());
         let command = words.next();
         let arguments = Some(words.collect::<Vec<_>>().join(" ")).filter(|text| !text.is_empty());
         let facts = [
@@ -69,10 +70,6 @@ impl Info {
         let fits = |value: &String| value.len() <= abi::MAX_INFO_VAL.word();
         facts.into_iter().filter_map(|(key, value)| Some((key, value.filter(fits)?))).collect()
     }
-}
-
-fn command_line() -> Vec<String> {
-    env::args_os().map(|word| word.to_string_lossy().into_owned()).collect()
 }
 
 impl Clone for Info {

@@ -29,9 +29,11 @@ fn members(name: &str) -> Result<&'static Comm> {
 
 pub fn MPI_Session_init(info: Option<&Info>, errhandler: Handle<Errhandler>, session: Place<Session>) -> Result {
     let asked = info.and_then(|info| info.get("thread_level")).unwrap_or_else(|| "MPI_THREAD_MULTIPLE".into());
-    let Some(thread_level) = THREAD_LEVELS.into_iter().find(|level| level.eq_ignore_ascii_case(asked.trim())) else {
+    let Some(level) = THREAD_LEVELS.iter().position(|level| level.eq_ignore_ascii_case(asked.trim())) else {
         return Err(error!(InfoValue, "thread_level is {asked:?}, not one of {}", THREAD_LEVELS.join(", ")));
     };
+    // Only its own thread knows a rank that is a thread.
+    let thread_level = THREAD_LEVELS[if rank::thread_rank().is_some() { level.min(1) } else { level }];
     let handler = Handler::new(errhandler, Kind::Session)?;
     rank::enter()?;
     session.create(Session { handler, thread_level })

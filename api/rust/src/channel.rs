@@ -9,9 +9,6 @@ use crate::buffer::bytes_of;
 use crate::comm::rank;
 use crate::{Comm, Result};
 
-/// What the core aligns a channel's buffers to.
-const ALIGNMENT: usize = 4096;
-
 /// A fixed route on which each rank sends one buffer in every step, with no matching and no round trip.
 ///
 /// [`free`](Self::free) is collective. A channel that is merely dropped keeps its memory until the job ends, so that a rank
@@ -50,7 +47,7 @@ impl Comm {
         from: impl Into<Option<usize>>,
         len: usize,
     ) -> Result<Channel<'_, T>> {
-        const { assert!(align_of::<T>() <= ALIGNMENT) };
+        const { assert!(align_of::<T>() <= window::Channel::ALIGNMENT) };
         self.call("channel", || {
             let bytes = bytes_of::<T>(len)?;
             let core = window::Channel::create(&self.core, to.into().map(rank), from.into().map(rank), bytes, None)?;

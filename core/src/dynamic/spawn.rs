@@ -1,6 +1,7 @@
 //! Spawning. The root runs Weft's own `mpiexec` as its child, whatever started the root itself, and the new job
 //! connects to a port whose name it finds in its environment.
 
+use std::ffi::{OsStr, OsString};
 use std::os::unix::process::CommandExt;
 use std::process::{Child, Command, Stdio};
 
@@ -21,8 +22,8 @@ pub fn is_spawned() -> bool {
 /// One program of a job to spawn.
 #[derive(Clone, Debug, Default)]
 pub struct Program {
-    pub command: String,
-    pub arguments: Vec<String>,
+    pub command: OsString,
+    pub arguments: Vec<OsString>,
     pub ranks: usize,
     /// The standard's keys `wdir`, `path` and `host`, and `hostfile` and `env`. Any other is ignored.
     pub hints: Vec<(String, String)>,
@@ -35,10 +36,11 @@ impl Comm {
         self.bridge(root, Class::Spawn, || {
             let (programs, port) = (programs()?, Port::open(process)?);
             let mut launcher = launch(&programs, port.name())?;
+            let first = programs[0].command.display();
             let line = port.accept(process, || match launcher.try_wait() {
                 Ok(None) => Ok(()),
-                Ok(Some(status)) => Err(error!(Spawn, "{} ended before MPI_Init, with {status}", programs[0].command)),
-                Err(cause) => Err(error!(Spawn, "the launcher of {} is gone: {cause}", programs[0].command)),
+                Ok(Some(status)) => Err(error!(Spawn, "{first} ended before MPI_Init, with {status}")),
+                Err(cause) => Err(error!(Spawn, "the launcher of {first} is gone: {cause}")),
             })?;
             let mut spawned = lock(&process.relations().spawned);
             spawned.retain_mut(|earlier| !earlier.try_wait().is_ok_and(|status| status.is_some_and(|it| it.success())));
@@ -75,14 +77,16 @@ fn launch(programs: &[Program], port: &str) -> Result<Child> {
             match key.as_str() {
                 "wdir" | "host" | "hostfile" => drop(command.arg(format!("--{key}={}", value.trim()))),
                 "env" => drop(command.args(value.lines().map(|variable| format!("--env={variable}")))),
-                "path" if !file.contains('/') => {
+                "path" if !file.as_encoded_bytes().contains(&b'/') => {
                     let found = std::env::split_paths(value).map(|folder| folder.join(&file)).find(|it| it.is_file());
-                    file = found.map_or(file, |found| found.to_string_lossy().into_owned());
+                    file = found.map_or(file, Into::into);
                 }
                 _ => {}
             }
         }
-        command.args([&file].into_iter().chain(&program.arguments).map(|word| format!("\\{word}")));
+        command.args(
+            [&file].into_iter().chain(&program.arguments).map(|word| OsString::from_iter([OsStr::new("\\"), word])),
+        );
     }
     let cores = unbound();
     // SAFETY: the closure makes one system call, which is safe after `fork`.

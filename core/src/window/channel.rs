@@ -29,8 +29,7 @@ use crate::{Comm, Link, Rank, Request, Result, error};
 /// The counters share a cache line: between two ranks that send to each other, one transfer of it brings both.
 const ARRIVED: usize = 0;
 const RELEASED: usize = 8;
-/// What every buffer is aligned to.
-const ALIGNMENT: usize = 4096;
+const ALIGNMENT: usize = Channel::ALIGNMENT;
 /// How many bytes of the next step's buffer are fetched ahead.
 const PREPARED: usize = 4096;
 const NOBODY: u32 = u32::MAX;
@@ -66,6 +65,9 @@ struct Wish {
 }
 
 impl Channel {
+    /// What every buffer is aligned to.
+    pub const ALIGNMENT: usize = 4096;
+
     /// `MPIX_Channel_create`. `None` is `MPI_PROC_NULL`. Every rank gets the same error if the ranks' ends do not pair up.
     pub fn create(
         comm: &Comm,

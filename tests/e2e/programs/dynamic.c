@@ -9,7 +9,7 @@ static char *self;
 
 static MPI_Comm spawn(char *role, int ranks, MPI_Comm comm) {
     MPI_Comm children;
-    char *arguments[] = {role, ":", "-n", "a b", "", NULL};
+    char *arguments[] = {role, ":", "-n", "a \xe9", "", NULL};
     expect(MPI_Comm_spawn(self, arguments, ranks, MPI_INFO_NULL, 0, comm, &children, MPI_ERRCODES_IGNORE), MPI_SUCCESS);
     return children;
 }
@@ -38,7 +38,7 @@ static int child(int argc, char **argv) {
     MPI_Comm_size(WORLD, &size);
     MPI_Comm_get_parent(&parent);
     MPI_Comm_remote_size(parent, &parents);
-    require(argc == 6 && !strcmp(argv[2], ":") && !strcmp(argv[4], "a b") && !strcmp(argv[5], ""));
+    require(argc == 6 && !strcmp(argv[2], ":") && !strcmp(argv[4], "a \xe9") && !strcmp(argv[5], ""));
     if (!strcmp(argv[1], "dies")) nap(100), raise(SIGKILL);
     if (!strcmp(argv[1], "lingers")) nap(200), puts("check: lingered");
     if (!strcmp(argv[1], "works")) work_together(parent, true, parents + size);

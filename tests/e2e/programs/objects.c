@@ -11,7 +11,11 @@
 static void bad_arguments_are_named(void) {
     int x = 0;
     MPI_Datatype loose;
+    MPI_Info info;
     return_errors();
+    MPI_Info_create(&info);
+    refused(MPI_Info_set(info, "wdir", "caf\xe9"), MPI_ERR_ARG, "which is not UTF-8");
+    MPI_Info_free(&info);
     refused(MPI_Send(&x, -1, MPI_INT, 0, 0, WORLD), MPI_ERR_COUNT, "rank 0: MPI_Send: `count` is -1");
     refused(MPI_Send_c(&x, INT64_MAX, MPI_INT, 0, 0, WORLD), MPI_ERR_COUNT, "MPI_Send_c");
     refused(MPI_Send(NULL, 1, MPI_INT, 0, 0, WORLD), MPI_ERR_BUFFER, "`buf` is a null pointer");
@@ -195,6 +199,8 @@ static void names_are_kept_and_cut_to_fit(void) {
     int length;
     MPI_Type_get_name(MPI_DOUBLE_INT, name, &length);
     expect(strcmp(name, "MPI_DOUBLE_INT"), 0);
+    MPI_Comm_set_name(WORLD, "caf\xe9\xa9  "), MPI_Comm_get_name(WORLD, name, &length);
+    expect(strcmp(name, "caf\xe9\xa9"), 0);
     MPI_Comm_set_name(WORLD, memset(name, 'x', sizeof name - 1));
     MPI_Comm_get_name(WORLD, name, &length);
     expect(length, MPI_MAX_OBJECT_NAME - 1);

@@ -30,6 +30,18 @@ static void misuse_a_request(void) {
     MPI_Request_free(&request), MPI_Errhandler_free(&handler), MPI_Win_free(&win);
 }
 
+static void require_a_funneled_session(void) {
+    MPI_Session session;
+    MPI_Info info;
+    char level[32];
+    int found;
+    MPI_Session_init(MPI_INFO_NULL, MPI_ERRORS_ARE_FATAL, &session);
+    MPI_Session_get_info(session, &info);
+    MPI_Info_get_string(info, "thread_level", &(int){sizeof level}, level, &found);
+    require(found && !strcmp(level, "MPI_THREAD_FUNNELED"));
+    MPI_Info_free(&info), MPI_Session_finalize(&session);
+}
+
 static int rank_main(void *failing) {
     int flag, provided, rank, size, sum, *data = malloc(COUNT * sizeof(int));
     MPI_Comm half;
@@ -37,6 +49,7 @@ static int rank_main(void *failing) {
     require(!flag);
     MPI_Init_thread(NULL, NULL, MPI_THREAD_MULTIPLE, &provided);
     require(provided == MPI_THREAD_FUNNELED);
+    require_a_funneled_session();
     MPI_Comm_rank(MPI_COMM_WORLD, &rank);
     MPI_Comm_size(MPI_COMM_WORLD, &size);
     for (int i = 0; i < COUNT; i++) data[i] = rank + i;

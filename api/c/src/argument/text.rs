@@ -1,7 +1,9 @@
-//! Strings, in and out. A parameter of type `String` is a string that goes in; `&CStr` keeps bytes that are not UTF-8.
+//! Strings, in and out. A parameter of type `String` is a string that goes in, and must be UTF-8; a `&CStr` may
+//! hold any bytes.
 
 use std::{
-    ffi::{CStr, c_char},
+    ffi::{CStr, OsStr, OsString, c_char},
+    os::unix::ffi::OsStrExt,
     ptr,
 };
 
@@ -18,7 +20,15 @@ impl Argument<*mut c_char> for &CStr {
 impl Argument<*mut c_char> for String {
     unsafe fn take(raw: *mut c_char, name: &'static str) -> Result<Self> {
         // SAFETY: the caller's promise is the same.
-        Ok(unsafe { <&CStr>::take(raw, name) }?.to_string_lossy().into_owned())
+        let text = unsafe { <&CStr>::take(raw, name) }?;
+        text.to_str().map(Self::from).map_err(|_| error!(Arg, "`{name}` is {text:?}, which is not UTF-8"))
+    }
+}
+
+impl Argument<*mut c_char> for OsString {
+    unsafe fn take(raw: *mut c_char, name: &'static str) -> Result<Self> {
+        // SAFETY: the caller's promise is the same.
+        Ok(OsStr::from_bytes(unsafe { <&CStr>::take(raw, name) }?.to_bytes()).into())
     }
 }
 
@@ -34,18 +44,20 @@ impl Text {
         self.pointer.is_null()
     }
 
-    pub fn read(self) -> Result<String> {
+    pub fn read<T: Argument<*mut c_char>>(self) -> Result<T> {
         // SAFETY: this is the program's argument.
-        unsafe { String::take(self.pointer, self.name) }
+        unsafe { T::take(self.pointer, self.name) }
     }
 
     /// Stores as much of `text` as fits in `room` bytes with a terminator, and returns that length.
-    pub fn write(self, text: &str, room: usize) -> Result<usize> {
+    pub fn write(self, text: impl AsRef<[u8]>, room: usize) -> Result<usize> {
         let Some(most) = room.checked_sub(1) else { return Ok(0) };
         if self.pointer.is_null() {
             return Err(null(self.name));
         }
-        let length = (0..=text.len().min(most)).rfind(|length| text.is_char_boundary(*length)).unwrap_or(0);
+        let text = text.as_ref();
+        let keeps_characters_whole = |length: &usize| text.get(*length).is_none_or(|next| next & 0xc0 != 0x80);
+        let length = (0..=text.len().min(most)).rfind(keeps_characters_whole).unwrap_or(0);
         // SAFETY: the program passed `room` bytes, and `length < room`.
         unsafe {
             ptr::copy_nonoverlapping(text.as_ptr(), self.pointer.cast(), length);
@@ -79,16 +91,16 @@ pub struct Strings {
 
 impl Strings {
     /// The first `count` strings.
-    pub fn read(self, count: usize) -> Result<Vec<String>> {
+    pub fn read(self, count: usize) -> Result<Vec<OsString>> {
         if self.pointer.is_null() && count > 0 {
             return Err(null(self.name));
         }
         // SAFETY: the program passed `count` C strings.
-        (0..count).map(|index| unsafe { String::take(*self.pointer.add(index), self.name) }).collect()
+        (0..count).map(|index| unsafe { OsString::take(*self.pointer.add(index), self.name) }).collect()
     }
 
     /// The strings before the first null pointer; none for `MPI_ARGV_NULL`.
-    pub fn until_null(self) -> Result<Vec<String>> {
+    pub fn until_null(self) -> Result<Vec<OsString>> {
         // SAFETY: the program ended the array with a null pointer.
         let present = |index: &usize| !self.pointer.is_null() && unsafe { !(*self.pointer.add(*index)).is_null() };
         self.read((0..).take_while(present).count())

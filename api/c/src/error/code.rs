@@ -3,7 +3,7 @@
 //! A code of Weft's is a class in the low 7 bits and, above them, the place of its message among the most recent ones.
 //! All are within `MPI_ERR_LASTCODE`; the program's own classes and codes come after that.
 
-use std::{collections::BTreeMap, sync::Mutex};
+use std::{collections::BTreeMap, ffi::CStr, sync::Mutex};
 
 use crate::{Out, Result, Text, abi, error, lock};
 
@@ -124,7 +124,8 @@ pub fn MPI_Add_error_code(errorclass: i32, errorcode: Out) -> Result {
     Ok(())
 }
 
-pub fn MPI_Add_error_string(errorcode: i32, string: String) -> Result {
+pub fn MPI_Add_error_string(errorcode: i32, string: &CStr) -> Result {
+    let string = string.to_string_lossy().into_owned();
     if string.len() >= abi::MAX_ERROR_STRING.word() {
         return Err(error!(Arg, "a string of {} bytes is beyond MPI_MAX_ERROR_STRING", string.len()));
     }

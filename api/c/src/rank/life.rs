@@ -73,7 +73,7 @@ pub(super) fn life() -> &'static Life {
     OF_THREAD.get().map_or(&OF_PROCESS, |(life, _)| life)
 }
 
-pub(super) fn thread_rank() -> Option<u32> {
+pub(crate) fn thread_rank() -> Option<u32> {
     OF_THREAD.get().map(|(_, rank)| rank)
 }
 

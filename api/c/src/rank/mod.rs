@@ -13,7 +13,7 @@ use std::{
 };
 
 use life::{Users, life};
-pub(crate) use life::{among_threads, as_thread, running, sole};
+pub(crate) use life::{among_threads, as_thread, running, sole, thread_rank};
 use weft_core::{Config, Crew, Process, Tag, launch};
 
 use crate::{Communicator, Error, Handle, Handler, Name, Out, Result, abi, datatype, error, lock, reduction};
@@ -70,7 +70,7 @@ fn last_known() -> Option<&'static Local> {
 /// What a message about this rank starts with.
 pub(crate) fn label() -> String {
     let from_launcher = || ["PMI_RANK", "PMIX_RANK"].iter().find_map(|name| env::var(name).ok());
-    let from_launcher = || life::thread_rank().map(|rank| rank.to_string()).or_else(from_launcher);
+    let from_launcher = || thread_rank().map(|rank| rank.to_string()).or_else(from_launcher);
     let rank = last_known().map(|local| local.world.comm.rank().to_string()).or_else(from_launcher);
     format!("rank {}: ", rank.as_deref().unwrap_or("0"))
 }
@@ -159,7 +159,7 @@ pub(crate) fn leave() -> Result {
         return Ok(());
     }
     let ended = if life().initialized.load(Acquire) { users.end() } else { Ok(()) };
-    if !users.ended && life::thread_rank().is_none() {
+    if !users.ended && thread_rank().is_none() {
         end_at_exit();
     }
     life().set_running(None);
@@ -213,7 +213,7 @@ fn initialize(required: i32) -> Result<i32> {
     }
     let levels = [abi::THREAD_SINGLE, abi::THREAD_FUNNELED, abi::THREAD_SERIALIZED].map(abi::Constant::get);
     let provided = levels.into_iter().find(|level| *level >= required).unwrap_or(abi::THREAD_MULTIPLE.get());
-    let provided = if life::thread_rank().is_some() { provided.min(abi::THREAD_FUNNELED.get()) } else { provided };
+    let provided = if thread_rank().is_some() { provided.min(abi::THREAD_FUNNELED.get()) } else { provided };
     enter()?;
     let mut users = lock(&life().users);
     users.main = Some((this_thread(), provided));
