@@ -49,11 +49,10 @@ impl Tuning {
             .filter(|cores| cores != "auto")
             .map_or_else(is_zen, |cores| cores == "zen");
         let eager_limit = (if zen { first } else { first / 4 }).clamp(8 << 10, 32 << 10);
-        let (stream_limit, one_copy_from, kernel_from) = match (zen, services.crowded()) {
-            (true, false) => (usize::MAX, 32 * second, second / 4),
-            // A stream pays only while both ranks run.
-            _ => (second / 2, 0, eager_limit),
-        };
+        // A stream pays only while both ranks run.
+        let (stream_limit, one_copy_from) =
+            if zen && !services.crowded() { (usize::MAX, 32 * second) } else { (second / 2, 0) };
+        let kernel_from = if zen { second / 4 } else { eager_limit };
         let piece = or("WEFT_SHM_PIECE", (first / 2 + 1).next_power_of_two() / 2).clamp(256, MAX_MESSAGE);
         Self {
             rings: or("WEFT_SHM_RINGS", 16).min(1024),

@@ -3,6 +3,9 @@
 //! In each step every member publishes one cell, and may then read others' cells of that step and the one before. Cells
 //! rotate, so a member that needs nothing from the others can run ahead of them by nearly `DEPTH` steps.
 //!
+//! What only one member reads goes in a parcel. Any two members share two parcels, and swap them each time, so each writes
+//! to lines that it has just read, and that nobody else can still need.
+//!
 //! A cell's mark is the step's number and a digest of every check word so far. One comparison thus says both that the
 //! data is there and that the two members have called the same collectives, even those in which neither read the other.
 
@@ -21,8 +24,11 @@ const DEPTH: usize = 8;
 pub const ROOM: usize = 128 << 10;
 /// Up to this many lie in the cell itself.
 pub const IN_CELL: usize = 48;
-/// A little more than `ROOM`, so that the starts of the areas do not compete for one set of the cache.
-const STRIDE: usize = ROOM + 512;
+/// The bytes of all parcels that a member can send in one step.
+const PARCELS: usize = 512 << 10;
+/// The gap after each area, so that their starts do not compete for one set of the cache.
+const SKEW: usize = 512;
+const STRIDE: usize = ROOM + SKEW;
 
 #[repr(C, align(64))]
 struct Cell {
@@ -76,10 +82,9 @@ pub struct Board {
     check: u64,
     /// This member's latest marks, by cell.
     marks: [u64; DEPTH],
-    /// Whether the collective is one in which a pair swap two areas in every step, so that each writes to the lines
-    /// that it has just read; and whether such steps have been odd in number.
-    swaps: bool,
-    swapped: usize,
+    parcel_room: usize,
+    /// Whether the steps with parcels have been odd in number.
+    swapped: bool,
     drowsy: bool,
     claims_lines: bool,
     _segment: Segment,
@@ -90,9 +95,14 @@ fn is_before(step: u32, other: u32) -> bool {
     (step.wrapping_sub(other) as i32) < 0
 }
 
+/// The bytes that a member can send to each other one in one step.
+pub fn parcel_room(size: usize) -> usize {
+    PARCELS / (size - 1).max(1) / 64 * 64
+}
+
 impl Board {
     pub fn bytes(size: usize) -> usize {
-        size_of::<Header>() + size * (size_of::<Desk>() + (DEPTH + 1) * STRIDE)
+        size_of::<Header>() + size * (size_of::<Desk>() + DEPTH * STRIDE + PARCELS + SKEW)
     }
 
     /// # Safety
@@ -114,8 +124,8 @@ impl Board {
             digest,
             check,
             marks,
-            swaps: false,
-            swapped: 0,
+            parcel_room: parcel_room(size),
+            swapped: false,
             drowsy,
             claims_lines,
             _segment: segment,
@@ -140,19 +150,34 @@ impl Board {
         &self.desk(member).cells[step as usize % DEPTH]
     }
 
-    /// Where a member has its `length` bytes of `step`. It may write them between `begin_step` and `publish`.
+    /// Where a member has its `length` bytes of `step`. It may write them between `begin_step` and `publish`. A step's
+    /// only writer may have more than `ROOM`, and then takes the rooms of the first members.
     #[inline(always)]
     pub fn room(&self, member: usize, step: u32, length: usize) -> *mut u8 {
+        let area = |member| self.areas.wrapping_add((step as usize % DEPTH * self.size + member) * STRIDE);
         match length {
             ..=IN_CELL => self.cell_room(member, step),
-            _ if self.swaps => self.areas.wrapping_add((2 * DEPTH + (member + self.swapped) % 2) * STRIDE),
-            _ => self.areas.wrapping_add((member * DEPTH + step as usize % DEPTH) * STRIDE),
+            _ => area(if length <= ROOM { member } else { 0 }),
         }
     }
 
     #[inline(always)]
     pub fn cell_room(&self, member: usize, step: u32) -> *mut u8 {
         self.cell(member, step).bytes.get().cast()
+    }
+
+    /// Begins a step's use of parcels. This member has read all that the last such step brought it.
+    #[inline(always)]
+    pub fn swap_parcels(&mut self) {
+        self.swapped ^= true;
+    }
+
+    /// Where one member has its bytes for another, in the last step that has swapped.
+    #[inline(always)]
+    pub fn parcel(&self, from: usize, to: usize) -> *mut u8 {
+        let (area, other) = if self.swapped { (to, from) } else { (from, to) };
+        let place = other - usize::from(other > area);
+        self.areas.wrapping_add(self.size * DEPTH * STRIDE + area * (PARCELS + SKEW) + place * self.parcel_room)
     }
 
     /// Readies the other members' rooms of this step for their next use, where the processor gains by that.
@@ -167,10 +192,10 @@ impl Board {
         }
     }
 
-    /// Names the collective to which the next steps belong. It is `mutual` if in each step every member awaits all.
+    /// Names the collective to which the next steps belong.
     #[inline(always)]
-    pub fn begin_collective(&mut self, check: u64, mutual: bool) {
-        (self.check, self.swaps) = (check, mutual && self.size == 2);
+    pub fn begin_collective(&mut self, check: u64) {
+        self.check = check;
         self.digest = (self.digest.rotate_left(31) ^ check).wrapping_add(1).wrapping_mul(0x9e37_79b9_7f4a_7c15);
     }
 
@@ -194,7 +219,6 @@ impl Board {
     #[inline(always)]
     pub fn enter_step(&mut self) {
         self.step = self.step.wrapping_add(1);
-        self.swapped ^= usize::from(self.swaps);
         self.marks[self.step as usize % DEPTH] = self.digest & !0xffff_ffff | u64::from(self.step);
     }
 

@@ -8,7 +8,7 @@ mod plan;
 mod run;
 
 use bytemuck::{Pod, Zeroable};
-use weft_backend::table::{COLLECTIVE_BARRIER, COLLECTIVE_BROADCAST, COLLECTIVE_REDUCE};
+use weft_backend::table::COLLECTIVE_BARRIER;
 use weft_backend::{Collective, Level, Outcome, Peer, Result};
 
 use self::board::{Board, Halt, ROOM, Side};
@@ -117,7 +117,7 @@ impl Team {
             Some(board)
                 if Plan::is_brief(call.operation, length, board.size) && board.is_clear() && self.broken.is_none() =>
             {
-                board.begin_collective(call.check, false);
+                board.begin_collective(call.check);
                 board.enter_step();
                 let wake = |board: &Board| wake(board, &self.members, endpoint);
                 // SAFETY: the caller's promise.
@@ -147,8 +147,7 @@ impl Team {
         let Some(plan) = Plan::choose(&call, board.size, self.access, &self.thresholds) else {
             return Ok(Outcome::Refused);
         };
-        let one_way = matches!(call.operation, COLLECTIVE_BROADCAST | COLLECTIVE_REDUCE);
-        board.begin_collective(call.check, !one_way && !Plan::is_brief(call.operation, call.bytes, board.size));
+        board.begin_collective(call.check);
         self.running = Some(Run::new(call, plan));
         Ok(match self.broken {
             Some(side) => self.fail(side),

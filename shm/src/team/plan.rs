@@ -4,7 +4,7 @@ use bytemuck::{Pod, Zeroable};
 use weft_backend::Collective;
 use weft_backend::table::*;
 
-use super::board::{IN_CELL, ROOM};
+use super::board::{IN_CELL, ROOM, parcel_room};
 
 /// Up to this many members, everyone reads everyone.
 const FLAT: usize = 16;
@@ -41,7 +41,7 @@ pub enum Method {
     Staged,
     /// A barrier or a small allreduce of many. Leaders combine groups of this size, and then all combine the leaders'.
     Grouped(usize),
-    /// A reduction in two steps for each piece: all publish it, and then each combines one slice for all.
+    /// A reduction in two steps for each piece: all hand out its slices, and then each combines one for all.
     Sliced,
     /// Members publish their buffers' addresses, copy between the buffers, and meet again.
     Direct,
@@ -52,6 +52,11 @@ pub struct Plan {
     pub method: Method,
     /// The bytes of the vector, or of each block, that one round moves.
     pub piece: usize,
+}
+
+/// Slices are cut at whole elements, and at whole lines if possible.
+pub fn slicing_unit(element: usize) -> usize {
+    if 64usize.is_multiple_of(element) { 64 } else { element.max(1) }
 }
 
 impl Plan {
@@ -89,10 +94,15 @@ impl Plan {
             return whole(Method::Direct);
         }
         let sliced = reduces && size > 2 && bytes.saturating_mul(size) >= limits.slice_from.max(1);
+        let (parcel, unit) = (parcel_room(size), slicing_unit(element));
         let one_way = matches!(call.operation, COLLECTIVE_BROADCAST | COLLECTIVE_REDUCE);
         let piece = match call.operation {
-            COLLECTIVE_ALLTOALL if size > 2 => ROOM / size / 64 * 64,
-            _ if crowded || sliced => ROOM,
+            COLLECTIVE_ALLTOALL if crowded => parcel,
+            COLLECTIVE_ALLTOALL => parcel.min(limits.most_piece),
+            COLLECTIVE_BROADCAST if crowded => ROOM * size.min(4),
+            _ if sliced && unit > parcel => return None,
+            _ if sliced => (parcel / unit * unit * size).min(ROOM),
+            _ if crowded => ROOM,
             _ if one_way => (bytes / 8).max(limits.least_piece).min(limits.most_piece).next_multiple_of(64).min(ROOM),
             _ => limits.most_piece.min(ROOM),
         };

@@ -9,9 +9,9 @@ use weft_backend::Collective;
 use weft_backend::machine::{FEW, copy_few};
 use weft_backend::table::*;
 
-use super::board::{Board, Halt};
+use super::board::{Board, Halt, IN_CELL};
 use super::direct::Direct;
-use super::plan::{Method, Plan};
+use super::plan::{Method, Plan, slicing_unit};
 
 pub struct Run {
     pub call: Collective,
@@ -33,18 +33,11 @@ pub enum Next {
     Denied,
 }
 
-/// The part of `bytes` that falls to one of `size` members. It is cut at whole elements, and whole lines if possible.
+/// The part of `bytes` that falls to one of `size` members.
 pub fn slice(bytes: usize, element: usize, member: usize, size: usize) -> Range<usize> {
-    let unit = if 64usize.is_multiple_of(element) { 64 } else { element.max(1) };
+    let unit = slicing_unit(element);
     let share = bytes.div_ceil(unit).div_ceil(size) * unit;
     (member * share).min(bytes)..((member + 1) * share).min(bytes)
-}
-
-/// Where this step of an all-to-all has the `length` bytes from one member to another. Places go by the distance
-/// between the two, so that a pair uses the same lines in both directions.
-fn parcel(board: &Board, from: usize, to: usize, length: usize) -> *mut u8 {
-    let others = board.size - 1;
-    board.room(from, board.step, length * others).wrapping_add((to + others - from) % board.size * length)
 }
 
 /// Combines `count` inputs in order. Only the first two may be `out` itself.
@@ -141,6 +134,35 @@ impl Run {
         self.call.send == self.call.receive && board.own >= 2
     }
 
+    /// Whether each byte of this step has one reader, and they do not fit the cell.
+    #[inline(always)]
+    fn has_parcels(&self, board: &Board, length: usize) -> bool {
+        match (self.plan.method, self.call.operation) {
+            (Method::Sliced, _) => !self.second,
+            (Method::Staged, COLLECTIVE_ALLTOALL) => length * (board.size - 1) > IN_CELL,
+            (Method::Staged, COLLECTIVE_ALLREDUCE | COLLECTIVE_ALLGATHER) => board.size == 2 && length > IN_CELL,
+            _ => false,
+        }
+    }
+
+    /// Where a member has this step's `length` bytes for all others.
+    #[inline(always)]
+    fn room(&self, board: &Board, member: usize, length: usize) -> *mut u8 {
+        match board.size {
+            2 if self.has_parcels(board, length) => board.parcel(member, member ^ 1),
+            _ => board.room(member, board.step, length),
+        }
+    }
+
+    /// Where this step of an all-to-all has the `length` bytes from one member to another.
+    #[inline(always)]
+    fn block(&self, board: &Board, from: usize, to: usize, length: usize) -> *mut u8 {
+        match self.has_parcels(board, length) {
+            true => board.parcel(from, to),
+            false => board.cell_room(from, board.step).wrapping_add((to - usize::from(to > from)) * length),
+        }
+    }
+
     /// Writes this member's part of the step that it has begun, and publishes it. Returns whether any may be asleep.
     ///
     /// # Safety
@@ -148,10 +170,13 @@ impl Run {
     #[inline(always)]
     pub unsafe fn write(&mut self, board: &mut Board, direct: &mut Direct<'_>) -> bool {
         let (length, send, receive) = self.piece();
-        let (call, own, size, step) = (&self.call, board.own, board.size, board.step);
-        let (room, is_root) = (board.room(own, step, length), call.root as usize == own);
-        let previous = |member| board.room(member, step.wrapping_sub(1), length).cast_const();
         self.published = true;
+        if self.has_parcels(board, length) {
+            board.swap_parcels();
+        }
+        let (call, own, size, step) = (&self.call, board.own, board.size, board.step);
+        let (room, is_root) = (self.room(board, own, length), call.root as usize == own);
+        let previous = |member| board.room(member, step.wrapping_sub(1), length).cast_const();
         // SAFETY: the piece lies in the buffers and fits the room, which is this member's until it publishes. What is
         // read of the previous step was awaited in that step.
         unsafe {
@@ -161,7 +186,7 @@ impl Run {
                 (Method::Staged, _, COLLECTIVE_REDUCE) if is_root && !self.is_in_the_way(board) => {}
                 (Method::Staged, _, COLLECTIVE_ALLTOALL) => {
                     for to in board.others() {
-                        copy(send.wrapping_add(to * call.bytes), parcel(board, own, to, length), length);
+                        copy(send.wrapping_add(to * call.bytes), self.block(board, own, to, length), length);
                     }
                 }
                 (Method::Staged, ..) | (Method::Grouped(_), false, _) => copy(send, room, length),
@@ -169,14 +194,13 @@ impl Run {
                     fold(call, group.min(size - own), |member| previous(own + member), room, length);
                 }
                 (Method::Grouped(_), true, _) => {}
-                (Method::Sliced, false, _) => {
-                    let kept = slice(length, call.element, own, size);
-                    copy(send, room, kept.start);
-                    copy(send.add(kept.end), room.add(kept.end), length - kept.end);
-                }
+                (Method::Sliced, false, _) => board.others().for_each(|to| {
+                    let part = slice(length, call.element, to, size);
+                    copy(send.add(part.start), board.parcel(own, to), part.len());
+                }),
                 (Method::Sliced, true, _) => {
                     let part = slice(length, call.element, own, size);
-                    let input = |member| if member == own { send } else { previous(member) }.add(part.start);
+                    let input = |from| if from == own { send.add(part.start) } else { board.parcel(from, own) };
                     fold(call, size, input, room.add(part.start), part.len());
                 }
                 (Method::Direct, false, _) => Direct::publish_addresses(board, call),
@@ -221,7 +245,7 @@ impl Run {
         let (length, send, receive) = self.piece();
         self.have_arrived(board, glances)?;
         let (call, own, size) = (&self.call, board.own, board.size);
-        let room = |member| board.room(member, board.step, length).cast_const();
+        let room = |member| self.room(board, member, length).cast_const();
         let block = |member| receive.wrapping_add(member * call.bytes);
         // SAFETY: the piece lies in the buffers, and each room that is read has been published with it.
         unsafe {
@@ -240,7 +264,7 @@ impl Run {
                 }
                 (Method::Staged, _, COLLECTIVE_ALLTOALL) => {
                     copy(send.wrapping_add(own * call.bytes), block(own), length);
-                    board.others().for_each(|from| copy(parcel(board, from, own, length), block(from), length));
+                    board.others().for_each(|from| copy(self.block(board, from, own, length), block(from), length));
                 }
                 (Method::Staged, ..) => {
                     let own_input = if self.is_in_the_way(board) { room(own) } else { send };

@@ -43,6 +43,9 @@ impl Listener for Seen {
     }
 }
 
+/// Among the variables, it tells the backend that ranks outnumber cores.
+pub const CROWDED: (&str, &str) = ("crowded", "");
+
 pub struct Rank {
     pub backend: Instance,
     pub seen: Seen,
@@ -50,10 +53,10 @@ pub struct Rank {
 
 impl Rank {
     pub fn open(own: Peer, size: usize, variables: Variables) -> Self {
-        let settings = Arc::new(Settings::new(variables.iter().copied()).unwrap());
+        let settings = Arc::new(Settings::new(variables.iter().copied().filter(|pair| *pair != CROWDED)).unwrap());
         assert!(settings.warnings().is_empty());
         let (job_size, node_size) = (size as u32, size as u32);
-        let identity = Identity { own, job_size, node_size, key: KEY, crowded: false, settings };
+        let identity = Identity { own, job_size, node_size, key: KEY, crowded: variables.contains(&CROWDED), settings };
         Self { backend: Instance::open(&Plugin::of::<weft_shm::Shm>(), identity).unwrap(), seen: Seen::default() }
     }
 

@@ -172,8 +172,11 @@ fn every_method_matches_the_model() {
 
 #[test]
 fn vectors_longer_than_a_step_match_the_model() {
-    for (size, one_copy) in [(2, "off"), (3, "off"), (3, "on")] {
-        matches_the_model(size, &[("WEFT_SHM_ONE_COPY", one_copy)], &[140_002], 16);
+    let staged = ("WEFT_SHM_ONE_COPY", "off");
+    for (size, variables) in
+        [(2, &[staged][..]), (3, &[staged]), (3, &[]), (2, &[staged, CROWDED]), (5, &[staged, CROWDED])]
+    {
+        matches_the_model(size, variables, &[140_002, 100, 600_002], 36);
     }
 }
 
