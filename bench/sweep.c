@@ -3,35 +3,21 @@
  * Usage: sweep [LEAST MOST] [KIND...]     (default: 0 B to 64 MiB, every kind)
  * Prints "KIND BYTES NANOSECONDS DISTANCE" for 0, each power of two and each size halfway between. A time is the
  * lower quartile of short batches, which other work on the machine seldom reaches. Every batch's data is checked.
- * DISTANCE is the time that a cache line then takes between the cores, as in mpibench.c: 0 unless there are 2 ranks
- * and $MPIBENCH_PAGE names a file of 4096 zero bytes.
+ * DISTANCE is that between the cores (see distance.h).
  * Point-to-point kinds use ranks 0 and 1; collective kinds use every rank.
  */
 #include <ctype.h>
-#include <fcntl.h>
-#include <mpi.h>
-#include <sched.h>
-#include <stdatomic.h>
-#include <stdio.h>
-#include <stdlib.h>
 #include <string.h>
-#include <sys/mman.h>
-#include <time.h>
+
+#include "distance.h"
 
 enum { MiB = 1 << 20, POOL = 256 * MiB, WINDOW = 16, LINE = 64, BATCHES = 21, FEW_BATCHES = 5 };
 static const double BATCH_SECONDS = 0.0003;
 
-static int rank, size;
 static unsigned char *out, *in;
 
 /* A kind runs `n` rounds on `bytes` bytes, and returns the seconds that they took for each operation in a round. */
 typedef double Kind(long n, long bytes);
-
-static double now(void) {
-    struct timespec t;
-    clock_gettime(CLOCK_MONOTONIC, &t);
-    return t.tv_sec + 1e-9 * t.tv_nsec;
-}
 
 /* Checks that both ends of the data hold `value`, and clears them for the next batch. */
 static void expect(unsigned char *data, long bytes, int value) {
@@ -141,6 +127,27 @@ static double pipeline(long n, long bytes) {
     return t;
 }
 
+/* The same, but each message gets a short reply, as from a server. */
+static double request(long n, long bytes) {
+    enum { REPLY = 256 };
+    long wrong = 0;
+    double t = now();
+    for (long round = n - 1; round >= 0; round--) {
+        if (rank == 0) {
+            produce(round, bytes);
+            MPI_Send(out, bytes, MPI_BYTE, 1, 0, MPI_COMM_WORLD);
+            MPI_Recv(in, REPLY, MPI_BYTE, 1, 0, MPI_COMM_WORLD, MPI_STATUS_IGNORE);
+        } else {
+            MPI_Recv(in, bytes, MPI_BYTE, 0, 0, MPI_COMM_WORLD, MPI_STATUS_IGNORE);
+            wrong += consume(round, bytes);
+            MPI_Send(out, REPLY, MPI_BYTE, 0, 0, MPI_COMM_WORLD);
+        }
+    }
+    t = now() - t;
+    expect(in, rank == 0 ? REPLY : bytes, wrong ? 0xff : 2 - rank);
+    return t;
+}
+
 static double stream(long n, long bytes) {
     int window = bytes * WINDOW <= POOL ? WINDOW : POOL / bytes;
     MPI_Request requests[WINDOW];
@@ -213,29 +220,41 @@ static double alltoall(long n, long bytes) {
     return t;
 }
 
+static double gather(long n, long bytes) {
+    double t = now();
+    for (long i = 0; i < n * size; i++) MPI_Gather(out, bytes, MPI_BYTE, in, bytes, MPI_BYTE, i % size, MPI_COMM_WORLD);
+    t = now() - t;
+    for (int from = 0; from < size; from++) expect(in + from * bytes, bytes, from + 1);
+    return t / size;
+}
+
+static double scatter(long n, long bytes) {
+    double t = now();
+    for (long i = 0; i < n * size; i++) MPI_Scatter(out, bytes, MPI_BYTE, in, bytes, MPI_BYTE, i % size, MPI_COMM_WORLD);
+    t = now() - t;
+    expect(in, bytes, size);
+    return t / size;
+}
+
+static double scan(long n, long bytes) {
+    double t = now();
+    for (long i = 0; i < n; i++) MPI_Scan(out, in, bytes, MPI_UINT8_T, MPI_SUM, MPI_COMM_WORLD);
+    MPI_Barrier(MPI_COMM_WORLD);
+    t = now() - t;
+    expect(in, bytes, (rank + 1) * (rank + 2) / 2);
+    return t;
+}
+
 static const struct { const char *name; Kind *run; int collective; } KINDS[] = {
     {"latency", latency, 0},     {"unaligned", unaligned, 0}, {"fresh", fresh, 0},         {"written", written, 0},
-    {"halo", halo, 0},           {"pipeline", pipeline, 0},   {"stream", stream, 0},       {"strided", strided, 0},
-    {"bcast", bcast, 1},         {"reduce", reduce, 1},       {"allreduce", allreduce, 1}, {"allgather", allgather, 1},
-    {"alltoall", alltoall, 1},
+    {"halo", halo, 0},           {"pipeline", pipeline, 0},   {"request", request, 0},     {"stream", stream, 0},
+    {"strided", strided, 0},     {"bcast", bcast, 1},         {"reduce", reduce, 1},       {"allreduce", allreduce, 1},
+    {"allgather", allgather, 1}, {"alltoall", alltoall, 1},   {"gather", gather, 1},       {"scatter", scatter, 1},
+    {"scan", scan, 1},
 };
 
 static int ascending(const void *a, const void *b) {
     return (*(const double *)a > *(const double *)b) - (*(const double *)a < *(const double *)b);
-}
-
-static atomic_long *turn; /* shared by the two ranks, outside MPI */
-
-static double take_turns(int count) {
-    static long taken;
-    double t = now();
-    for (int i = 0; turn && i < count; i++) {
-        long mine = 2 * taken++ + rank;
-        for (long spins = 1; atomic_load_explicit(turn, memory_order_acquire) != mine; spins++)
-            if (spins % 50000 == 0) sched_yield();
-        atomic_store_explicit(turn, mine + 1, memory_order_release);
-    }
-    return turn ? (now() - t) / (2 * count) : 0;
 }
 
 static void measure(int kind, long bytes) {
@@ -243,12 +262,12 @@ static void measure(int kind, long bytes) {
     int batches = bytes >= 4 * MiB ? FEW_BATCHES : BATCHES;
     for (int b = -3; b < batches; b++) {
         long n = 2 + BATCH_SECONDS / 2 / (least + 1e-7);
+        await_distance();
         MPI_Barrier(MPI_COMM_WORLD);
         double time = rank < 2 || KINDS[kind].collective ? KINDS[kind].run(n, bytes) / n : 0;
         MPI_Bcast(&time, 1, MPI_DOUBLE, 0, MPI_COMM_WORLD);
         if (time < least) least = time;
-        take_turns(2);
-        if (b >= 0) times[b] = time, distances[b] = take_turns(100);
+        if (b >= 0) times[b] = time, distances[b] = core_distance(100);
     }
     qsort(times, batches, sizeof *times, ascending);
     qsort(distances, batches, sizeof *distances, ascending);
@@ -274,10 +293,7 @@ int main(int argc, char **argv) {
         MPI_Finalize();
         return 2;
     }
-    if (size == 2 && getenv("MPIBENCH_PAGE")) {
-        turn = mmap(NULL, 4096, PROT_READ | PROT_WRITE, MAP_SHARED, open(getenv("MPIBENCH_PAGE"), O_RDWR), 0);
-        if (turn == MAP_FAILED) perror("MPIBENCH_PAGE"), MPI_Abort(MPI_COMM_WORLD, 1);
-    }
+    share_page();
     out = aligned_alloc(4096, POOL);
     in = aligned_alloc(4096, POOL);
     for (int k = 0; k < COUNT; k++) {
