@@ -154,7 +154,7 @@ typedef struct {
 typedef struct {
     // The longest message. At least `MIN_MESSAGE + max_key`; the only field that must be set.
     size_t max_message;
-    // Longer data is cut into pieces of at least this size, so both sides copy at once. 0: `max_message`.
+    // Data longer than this is cut into equal pieces, so both sides copy at once. 0: `max_message`.
     size_t piece;
     // Data up to this size leaves before the receiver has asked for it. 0: 64 KiB.
     size_t eager_limit;

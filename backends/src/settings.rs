@@ -45,13 +45,13 @@ settings! {
     SHM_ATTACH: Kind::Keyword(&["auto", "socket"]), "auto",
         "How a rank gets a peer's shared memory. `auto` opens it through /proc, and asks over a socket where that fails.";
     SHM_RINGS: Kind::Number, "16", "How many senders get a ring of their own at each rank, up to 1024. The rest share one.";
-    SHM_PIECE: Kind::Size, "", "The least piece in which data goes through a ring. The default follows from the L1 cache.";
+    SHM_PIECE: Kind::Size, "", "A longer message goes through a ring in pieces. The default follows from the kind of core and its L1 cache.";
     SHM_SPLIT_FROM: Kind::Size, "",
         "From this size on, sender and receiver each copy half of a message. 0: never. The default follows from the L1 cache.";
     SHM_STREAM_LIMIT: Kind::Size, "",
         "Up to this size, a buffer that the program rewrites between sends goes through a ring. The default follows from the kind of core and its L2 cache.";
     SHM_COLLECTIVE_PIECE: Kind::Size, "",
-        "The largest piece in which a collective goes through shared memory. The default follows from the L1 cache.";
+        "The largest piece in which a collective goes through shared memory. The default follows from the kind of core and its caches.";
     SHM_SLICE_FROM: Kind::Size, "",
         "A reduction on one machine is shared out when all ranks' vectors add up to this. The default follows from the L1 cache.";
     SHM_DIRECT_FROM: Kind::Size, "",

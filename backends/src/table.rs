@@ -101,7 +101,7 @@ pub struct Host {
 pub struct Capabilities {
     /// The longest message. At least `MIN_MESSAGE + max_key`; the only field that must be set.
     pub max_message: usize,
-    /// Longer data is cut into pieces of at least this size, so both sides copy at once. 0: `max_message`.
+    /// Data longer than this is cut into equal pieces, so both sides copy at once. 0: `max_message`.
     pub piece: usize,
     /// Data up to this size leaves before the receiver has asked for it. 0: 64 KiB.
     pub eager_limit: usize,

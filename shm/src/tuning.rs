@@ -52,8 +52,10 @@ impl Tuning {
         // A stream pays only while both ranks run.
         let (stream_limit, one_copy_from) =
             if zen && !services.crowded() { (usize::MAX, 32 * second) } else { (second / 2, 0) };
-        let kernel_from = if zen { second / 4 } else { eager_limit };
-        let piece = or("WEFT_SHM_PIECE", (first / 2 + 1).next_power_of_two() / 2).clamp(256, MAX_MESSAGE);
+        let rounded = (first + 1).next_power_of_two() / 2;
+        let (piece, kernel_from, most_piece) =
+            if zen { (rounded, 32 * second, second / 8) } else { (rounded / 2, eager_limit, rounded) };
+        let piece = or("WEFT_SHM_PIECE", piece).clamp(256, MAX_MESSAGE);
         Self {
             rings: or("WEFT_SHM_RINGS", 16).min(1024),
             piece,
@@ -65,10 +67,10 @@ impl Tuning {
             zen,
             through_proc: services.setting("WEFT_SHM_ATTACH").as_deref() != Some("socket"),
             collectives: Thresholds {
-                least_piece: piece / 2,
-                most_piece: or("WEFT_SHM_COLLECTIVE_PIECE", (first + 1).next_power_of_two() / 2).max(64),
+                least_piece: rounded / 4,
+                most_piece: or("WEFT_SHM_COLLECTIVE_PIECE", most_piece).max(64),
                 slice_from: or("WEFT_SHM_SLICE_FROM", first / 2),
-                threads_from: or("WEFT_SHM_DIRECT_FROM", piece / 2),
+                threads_from: or("WEFT_SHM_DIRECT_FROM", rounded / 4),
                 kernel_from: or("WEFT_SHM_DIRECT_FROM", kernel_from),
                 glances: if services.crowded() { 0 } else { GLANCES },
             },

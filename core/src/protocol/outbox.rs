@@ -68,7 +68,12 @@ impl Outgoing {
     }
 
     pub fn data(header: Header, buffer: &Buffer, range: Range<usize>, route: &Route) -> Self {
-        let piece = (range.len() / PIECES).next_multiple_of(64).clamp(route.piece, route.largest_piece);
+        let most = (range.len() / PIECES).next_multiple_of(64).clamp(route.piece, route.largest_piece);
+        // With pieces of one size, a backend that reuses its buffers in any order finds the same lines in the cache.
+        let piece = match range.len() {
+            length if length <= most || most == 0 => most,
+            length => length.div_ceil(length.div_ceil(most)).next_multiple_of(64).min(most),
+        };
         Self { header, body: Body::Data { buffer: buffer.clone(), rest: range, piece }, settles: None }
     }
 

@@ -222,6 +222,8 @@ pub struct Trays {
     /// A stack. Numbers below `TRAYS` are trays of the ring to the peer.
     held: [u8; 2 * TRAYS],
     count: usize,
+    /// The length of the last message that left on one.
+    last_sent: usize,
 }
 
 impl Trays {

@@ -107,7 +107,13 @@ impl Reader {
             trays.push(tray);
             self.fetch(start.wrapping_sub(LEAD), length);
             // SAFETY: the slot was committed with this length, and the tray is now this rank's.
-            take(unsafe { std::slice::from_raw_parts(start, length) })
+            let answer = take(unsafe { std::slice::from_raw_parts(start, length) });
+            // The next message on this tray will probably be like the last, and leave the lines beyond it only read.
+            if self.zen && length > trays.last_sent {
+                // SAFETY: as above.
+                unsafe { claim_lines(start.add(trays.last_sent), length - trays.last_sent) };
+            }
+            answer
         };
         self.advance();
         Some(answer)

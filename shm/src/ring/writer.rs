@@ -85,7 +85,7 @@ impl Writer {
         if !on_tray {
             return Some((loan, room));
         }
-        trays.count -= 1;
+        (trays.count, trays.last_sent) = (trays.count - 1, length);
         let tray = usize::from(trays.held[trays.count]);
         Some((Loan { word: loan.word | OUTSIDE | ON_TRAY | (tray as u64) << TRAY_SHIFT, ..loan }, trays.room(tray)))
     }
