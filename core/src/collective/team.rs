@@ -221,10 +221,7 @@ impl Team {
         let ticket = Ticket::take(comm, Form::Blocking, check);
         if outcome != Outcome::Done {
             let running = Running(self);
-            let test = |engine: &mut Engine| {
-                Ok((engine.transport.backend(self.link).team_test(self.number)? == Outcome::Done).then_some(()))
-            };
-            if self.process.spin_while_busy(test)?.is_none() {
+            if self.process.spin_while_busy(|engine| self.test(engine))?.is_none() {
                 let finishing = pin!(self.finish(running, comm, ticket, mismatch));
                 return self.process.block_in(&check.purpose(comm), ticket.watch(comm, finishing)).map(|()| true);
             }
@@ -257,13 +254,29 @@ impl Team {
     }
 
     async fn finish(&self, running: Running<'_>, comm: &Comm, ticket: Ticket, mismatch: &Mismatch) -> Result<()> {
-        let test = || self.process.with_backend(self.link, |backend| backend.team_test(self.number));
-        std::future::poll_fn(
-            |_| if test()? == Outcome::Done { Poll::Ready(Ok::<_, Error>(())) } else { Poll::Pending },
-        )
-        .await?;
+        let mut seen = None;
+        let mut look = || {
+            let mut engine = self.process.engine();
+            engine.mail.broken.clone().map_or(Ok(()), Err)?;
+            let (ended, activity) = (self.test(&mut engine)?, engine.activity());
+            drop(engine);
+            // Others have work for this rank, such as their accesses to its windows, and a spin answers soonest.
+            let is_busy = seen.replace(activity).is_some_and(|before| before != activity);
+            match ended {
+                None if is_busy && ticket.form == Form::Blocking => {
+                    self.process.spin_while_busy(|engine| self.test(engine))
+                }
+                _ => Ok(ended),
+            }
+        };
+        std::future::poll_fn(|_| look().transpose().map_or(Poll::Pending, Poll::Ready)).await?;
         std::mem::forget(running);
         self.verdict(comm, ticket, mismatch)
+    }
+
+    #[inline(always)]
+    fn test(&self, engine: &mut Engine) -> Result<Option<()>> {
+        Ok((engine.transport.backend(self.link).team_test(self.number)? == Outcome::Done).then_some(()))
     }
 
     #[inline]
