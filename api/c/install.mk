@@ -29,9 +29,10 @@ $(OUT)/c/%/generated: $(OUT)/weft-c-generator
 $(OUT)/c/%/c.so: $(OUT)/libweft_c_%.a $(OUT)/c/%/generated api/c/exports.map
 	$(call link-library,$(LIBRARY_$*),-Xlinker --version-script=api/c/exports.map $(@D)/aliases.ld $< -Xlinker --strip-debug -lm -ldl -lpthread)
 
-# Its name records the compiler, so that the modules are made anew for another one.
+# Its name records the compiler, so that the modules are made anew for another one. The rule names its targets, since
+# make does not miss a file that only a pattern leads to.
 FORTRAN_ARCHIVE = fortran-$(notdir $(HAS_FORTRAN)).a
-$(OUT)/c/%/$(FORTRAN_ARCHIVE): $(OUT)/c/%/generated $(wildcard api/c/fortran/*)
+$(ABIS:%=$(OUT)/c/%/$(FORTRAN_ARCHIVE)): $(OUT)/c/%/$(FORTRAN_ARCHIVE): $(OUT)/c/%/generated $(wildcard api/c/fortran/*)
 	rm -f $(@D)/*.a $(@D)/*.o
 	cd $(@D) && $(CC) -c -O1 -fPIC -Wall -Wextra -Werror -I. -I"$(CURDIR)/api/c/fortran" fortran.c f08.c "$(CURDIR)"/api/c/fortran/*.c
 	$(if $(HAS_FORTRAN),cd $(@D) && $(FORTRAN) -c -O1 -fPIC modules.f90)
@@ -44,7 +45,7 @@ $(OUT)/c/%/fortran.so: $(OUT)/c/%/$(FORTRAN_ARCHIVE) $(OUT)/c/%/c.so
 $(OUT)/c/mpich/cxx.so: $(OUT)/c/mpich/c.so
 	$(call link-library,libmpicxx.so.12,-Xlinker --no-as-needed $<)
 
-.PRECIOUS: $(OUT)/c/%/generated $(OUT)/c/%/$(FORTRAN_ARCHIVE)
+.PRECIOUS: $(OUT)/c/%/generated
 .PHONY: $(ABIS:%=install-c-%) $(ABIS:%=install-fortran-%) install-cxx missing-functions
 
 $(ABIS:%=install-c-%): install-c-%: $(OUT)/c/%/c.so

@@ -57,6 +57,27 @@ fn pkg_config_gives_flags_that_build_a_program() {
 }
 
 #[test]
+fn a_build_adds_the_modules_once_there_is_a_fortran_compiler() {
+    // It stands in for the generator, the compilers and the archiver: only make's choice of steps is under test.
+    let tool = r#"#!/bin/sh
+        case "$*" in
+            standard*) mkdir -p "$2" && touch "$2/mpif.h" ;;
+            *modules.f90) touch mpi.mod mpi_f08.mod ;;
+            rc*) touch "$2" ;;
+            -shared*) touch "$3" ;;
+        esac"#;
+    let script = r#"set -e; unset MAKEFLAGS; chmod +x tool; install -D tool out/release/weft-c-generator
+        touch out/release/libweft_c_standard.a
+        for compiler in absent "$PWD/tool"; do
+            make -s -C "$SOURCES" install-fortran-standard FORTRAN="$compiler" CARGO=true CC="$PWD/tool" \
+                AR="$PWD/tool" CARGO_TARGET_DIR="$PWD/out" PREFIX="$PWD/tree" PROFILE=release DESTDIR=
+        done
+        ls tree/include"#;
+    let job = Job::script(script).file("tool", tool).env("SOURCES", &source(""));
+    job.succeeds().prints("left out: install gfortran").prints("mpi_f08.mod");
+}
+
+#[test]
 fn info_lists_each_backend_or_why_it_cannot_be_used() {
     let job = Job::script("WEFT_BACKEND_PATH=$PWD WEFT_LOG=' Warn ' weft info --json").file("libweft_bad.so", "text");
     let info: serde_json::Value = serde_json::from_str(&job.succeeds().stdout).unwrap();
