@@ -12,6 +12,7 @@ use std::slice;
 #[cfg(feature = "host")]
 pub use inventory;
 
+use crate::machine::copy_data;
 use crate::table::*;
 use crate::{Backend, Error, Events, Peer, Result, Services, Sleep};
 
@@ -202,7 +203,7 @@ entries! { backend, scratch;
     fn send_in_general(peer: Peer, head: *const u8, body: *const u8, length: usize) {
         let Some(lent) = borrow(backend, peer, HEAD + length)? else { return Ok(BUSY) };
         // The head goes last: it may share a cache line with a flag that the receiver is reading.
-        lent.as_mut_ptr().add(HEAD).copy_from_nonoverlapping(body, length);
+        copy_data(body, lent.as_mut_ptr().add(HEAD), length);
         lent.as_mut_ptr().copy_from_nonoverlapping(head, HEAD);
         Ok(backend.commit(peer, HEAD + length)? as Status)
     }

@@ -2,6 +2,19 @@
 
 use std::mem::MaybeUninit;
 
+/// Whether this is one of AMD's Zen cores.
+pub fn is_zen() -> bool {
+    #[cfg(target_arch = "x86_64")]
+    {
+        // In a virtual machine, asking takes microseconds.
+        static ZEN: std::sync::LazyLock<bool> =
+            std::sync::LazyLock::new(|| matches!(&std::arch::x86_64::__cpuid(0).ebx.to_le_bytes(), b"Auth" | b"Hygo"));
+        *ZEN
+    }
+    #[cfg(not(target_arch = "x86_64"))]
+    false
+}
+
 /// Starts to fetch the cache lines of `length` bytes, to be read. Any address is harmless.
 #[inline(always)]
 pub fn prefetch(start: *const u8, length: usize) {
@@ -114,7 +127,57 @@ pub unsafe fn copy_few(from: *const u8, to: *mut u8, len: usize) {
     }
 }
 
+/// Up to this many bytes, the C library copies with vectors and not with `rep movsb`.
+const BY_VECTORS: usize = 2048;
+
+/// Copies a program's data, like `memmove`.
+///
+/// On Zen 3, `rep movsb` takes 18 times as long if `to` lies 1 to 31 bytes further into its page than `from`. That is
+/// the usual case between a page of shared memory and a large block from `malloc`, so such a copy goes in parts.
+///
+/// # Safety
+/// `len` bytes are readable at `from` and writable at `to`.
+#[inline(always)]
+pub unsafe fn copy_data(from: *const u8, to: *mut u8, len: usize) {
+    let stalls = len > BY_VECTORS && (1..32).contains(&(to.addr().wrapping_sub(from.addr()) % 4096));
+    // SAFETY: the caller's promise.
+    unsafe { if stalls { copy_in_parts(from, to, len) } else { to.copy_from(from, len) } }
+}
+
+/// # Safety
+/// As for [`copy_data`].
+#[cold]
+#[inline(never)]
+unsafe extern "C" fn copy_in_parts(from: *const u8, to: *mut u8, len: usize) {
+    let part = if is_zen() && to.addr().abs_diff(from.addr()) >= len { BY_VECTORS } else { len };
+    for done in (0..len).step_by(part) {
+        // SAFETY: the caller's promise. Ranges that overlap are one part.
+        unsafe { to.add(done).copy_from(from.add(done), part.min(len - done)) }
+    }
+}
+
 /// Marks a branch as seldom taken, so that the other one gets the straight path.
 #[cold]
 #[inline(always)]
 pub fn rarely() {}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn data_is_copied_like_memmove_at_every_distance_that_stalls() {
+        let before: Vec<u8> = (0..8 * 4096).map(|place| (place % 251) as u8).collect();
+        let from = 3 * 4096;
+        for to in (0..6).flat_map(|page| [0, 1, 16, 31, 32].map(|offset| page * 4096 + offset)) {
+            for len in [0, BY_VECTORS, BY_VECTORS + 1, 4096, 4097, 9000] {
+                let (mut bytes, mut expected) = (before.clone(), before.clone());
+                expected.copy_within(from..from + len, to);
+                let base = bytes.as_mut_ptr();
+                // SAFETY: `copy_within` has checked both ranges.
+                unsafe { copy_data(base.add(from), base.add(to), len) };
+                assert!(bytes == expected, "{len} bytes to {to}");
+            }
+        }
+    }
+}

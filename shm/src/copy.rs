@@ -2,6 +2,8 @@
 
 use std::io;
 
+use weft_backend::machine::copy_data;
+
 /// How this rank can touch a peer's own memory.
 #[derive(Clone, Copy, PartialEq, Eq)]
 pub enum Reach {
@@ -31,7 +33,7 @@ impl Reach {
                 let remote = std::ptr::with_exposed_provenance_mut::<u8>(remote as usize);
                 let (from, to) = if direction == Direction::Read { (remote, local) } else { (local, remote) };
                 // SAFETY: the caller's promise.
-                unsafe { to.copy_from(from, length) };
+                unsafe { copy_data(from, to, length) };
                 return Ok(());
             }
         };

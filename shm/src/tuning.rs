@@ -2,6 +2,7 @@
 //! the kind of core.
 
 use weft_backend::Services;
+use weft_backend::machine::is_zen;
 
 use crate::ring::MAX_MESSAGE;
 use crate::team::Thresholds;
@@ -18,7 +19,8 @@ pub struct Tuning {
     pub stream_limit: usize,
     pub one_copy: bool,
     pub one_copy_from: usize,
-    /// Whether the methods and defaults are those for Zen cores.
+    /// Whether the methods and defaults are those for Zen cores. Through shared memory they copy several times as fast
+    /// as their kernel does between processes, but only into lines that the other core last wrote, and not just read.
     pub zen: bool,
     pub through_proc: bool,
     pub collectives: Thresholds,
@@ -28,15 +30,6 @@ pub struct Tuning {
 fn cache(name: libc::c_int, common: usize) -> usize {
     // SAFETY: `sysconf` takes no pointer.
     usize::try_from(unsafe { libc::sysconf(name) }).ok().filter(|bytes| *bytes > 0).unwrap_or(common)
-}
-
-/// Whether these are Zen cores. Through shared memory they copy several times as fast as their kernel does between
-/// processes, but only into lines that were last written, and not just read, by the other core.
-fn is_zen() -> bool {
-    #[cfg(target_arch = "x86_64")]
-    return matches!(&std::arch::x86_64::__cpuid(0).ebx.to_le_bytes(), b"Auth" | b"Hygo");
-    #[cfg(not(target_arch = "x86_64"))]
-    false
 }
 
 impl Tuning {

@@ -4,6 +4,7 @@ use std::ffi::c_void;
 use std::ptr::null_mut;
 
 use crate::Peer;
+use crate::machine::copy_data;
 use crate::table::{BUSY, DONE, FAILED, HEAD, STARTED, Status, Table};
 
 type SendEntry = unsafe extern "C" fn(*mut c_void, Peer, *const u8, *const u8, usize) -> Status;
@@ -66,7 +67,7 @@ unsafe extern "C" fn send_by_loan(
         // SAFETY: the caller's promise, and the backend has lent room for both.
         DONE => unsafe {
             room.copy_from_nonoverlapping(head, HEAD);
-            room.add(HEAD).copy_from_nonoverlapping(body, length);
+            copy_data(body, room.add(HEAD), length);
         },
         BUSY => return BUSY,
         _ => return FAILED,

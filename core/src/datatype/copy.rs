@@ -1,6 +1,6 @@
 //! The copy loops behind packing. A short block moves as two overlapping words or vectors, never through a call.
 
-use weft_backend::machine::{FEW, copy_ends as ends, copy_few};
+use weft_backend::machine::{FEW, copy_data, copy_ends as ends, copy_few};
 
 /// Copies one block, like `memmove`.
 ///
@@ -15,7 +15,7 @@ pub unsafe fn block(from: *const u8, to: *mut u8, len: usize) {
         } else if len <= 32 {
             ends::<16>(from, to, len);
         } else {
-            std::ptr::copy(from, to, len);
+            copy_data(from, to, len);
         }
     }
 }
@@ -99,6 +99,6 @@ unsafe fn loops(from: Side, to: Side, len: usize, count: usize) {
         33..64 => each!(|s, t| ends::<32>(s, t, len)),
         64 => each!(|s, t| ends::<64>(s, t, 64)),
         65..=128 => each!(|s, t| ends::<64>(s, t, len)),
-        _ => each!(|s, t| std::ptr::copy(s, t, len)),
+        _ => each!(|s, t| copy_data(s, t, len)),
     }
 }

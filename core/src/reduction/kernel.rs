@@ -3,6 +3,8 @@
 //! Types that an operation cannot tell apart share a loop: signed and unsigned sums, all bitwise operations, complex and
 //! real sums. Those that vectorise are compiled for AVX-512, AVX2 and the baseline (SSE2 or NEON), and chosen at run time.
 
+use weft_backend::machine::copy_data;
+
 use super::Builtin;
 use super::number::*;
 use super::wide::{Half, LongDouble, Quad};
@@ -83,7 +85,7 @@ unsafe fn vector<R: Rule>(earlier: *const u8, later: *const u8, out: *mut u8, by
 unsafe fn replace(_earlier: *const u8, later: *const u8, out: *mut u8, bytes: usize) {
     if bytes != 0 && out.cast_const() != later {
         // SAFETY: the caller's promise.
-        unsafe { std::ptr::copy_nonoverlapping(later, out, bytes) }
+        unsafe { copy_data(later, out, bytes) }
     }
 }
 

@@ -3,6 +3,7 @@
 use std::collections::VecDeque;
 use std::ffi::CStr;
 
+use weft_backend::machine::copy_data;
 use weft_backend::table::FEATURE_REMOTE_MEMORY;
 use weft_backend::{Backend, Capabilities, Events, Key, Outcome, Peer, Result, Services, Sleep, Transfer};
 
@@ -64,13 +65,13 @@ impl Backend for Loopback {
 
     unsafe fn get(&mut self, transfer: &Transfer) -> Result<Outcome> {
         // SAFETY: both ranges are registered memory of this process.
-        unsafe { transfer.local.copy_from(transfer.remote as *const u8, transfer.length) };
+        unsafe { copy_data(transfer.remote as *const u8, transfer.local, transfer.length) };
         Ok(Outcome::Done)
     }
 
     unsafe fn put(&mut self, transfer: &Transfer) -> Result<Outcome> {
         // SAFETY: both ranges are registered memory of this process.
-        unsafe { transfer.local.copy_to(transfer.remote as *mut u8, transfer.length) };
+        unsafe { copy_data(transfer.local, transfer.remote as *mut u8, transfer.length) };
         Ok(Outcome::Done)
     }
 

@@ -13,6 +13,7 @@ use std::task::Poll;
 use bytemuck::{Pod, Zeroable, bytes_of, pod_collect_to_vec};
 use weft_backend::Transfer;
 use weft_backend::instance::Instance;
+use weft_backend::machine::copy_data;
 
 use weft_backend::machine::prefetch_to_write;
 
@@ -246,7 +247,7 @@ impl Ends {
         let (target, offset) = (self.target(rank), self.receive_buffer(step));
         if target.mapped_size > 0 {
             // SAFETY: both buffers have `bytes` bytes, and the destination has released its own.
-            unsafe { std::ptr::copy_nonoverlapping(self.own(ALIGNMENT), target.mapped.add(offset), self.bytes) };
+            unsafe { copy_data(self.own(ALIGNMENT), target.mapped.add(offset), self.bytes) };
         } else if self.bytes > 0 {
             self.order_write(rank, offset)?;
         }

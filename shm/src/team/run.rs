@@ -6,7 +6,7 @@
 use std::ops::Range;
 
 use weft_backend::Collective;
-use weft_backend::machine::{FEW, copy_few};
+use weft_backend::machine::{FEW, copy_data, copy_few};
 use weft_backend::table::*;
 
 use super::board::{Board, Halt, IN_CELL};
@@ -65,7 +65,7 @@ pub unsafe fn fold(call: &Collective, count: usize, input: impl Fn(usize) -> *co
 pub unsafe fn copy(from: *const u8, to: *mut u8, bytes: usize) {
     if bytes > 0 && from != to {
         // SAFETY: the caller's promise.
-        unsafe { to.copy_from_nonoverlapping(from, bytes) }
+        unsafe { copy_data(from, to, bytes) }
     }
 }
 
