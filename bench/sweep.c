@@ -48,6 +48,9 @@ static double latency(long n, long bytes) { return shifted(n, bytes, 0, 0); }
 
 static double unaligned(long n, long bytes) { return shifted(n, bytes, 3, 21); }
 
+/* Where malloc puts a large block: 16 bytes into a page. */
+static double heap(long n, long bytes) { return shifted(n, bytes, 16, 16); }
+
 /* Buffers that have long left the caches. */
 static double fresh(long n, long bytes) {
     static long at;
@@ -246,11 +249,11 @@ static double scan(long n, long bytes) {
 }
 
 static const struct { const char *name; Kind *run; int collective; } KINDS[] = {
-    {"latency", latency, 0},     {"unaligned", unaligned, 0}, {"fresh", fresh, 0},         {"written", written, 0},
-    {"halo", halo, 0},           {"pipeline", pipeline, 0},   {"request", request, 0},     {"stream", stream, 0},
-    {"strided", strided, 0},     {"bcast", bcast, 1},         {"reduce", reduce, 1},       {"allreduce", allreduce, 1},
-    {"allgather", allgather, 1}, {"alltoall", alltoall, 1},   {"gather", gather, 1},       {"scatter", scatter, 1},
-    {"scan", scan, 1},
+    {"latency", latency, 0},     {"unaligned", unaligned, 0}, {"heap", heap, 0},         {"fresh", fresh, 0},
+    {"written", written, 0},     {"halo", halo, 0},           {"pipeline", pipeline, 0}, {"request", request, 0},
+    {"stream", stream, 0},       {"strided", strided, 0},     {"bcast", bcast, 1},       {"reduce", reduce, 1},
+    {"allreduce", allreduce, 1}, {"allgather", allgather, 1}, {"alltoall", alltoall, 1}, {"gather", gather, 1},
+    {"scatter", scatter, 1},     {"scan", scan, 1},
 };
 
 static int ascending(const void *a, const void *b) {
