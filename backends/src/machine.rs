@@ -133,7 +133,7 @@ const BY_VECTORS: usize = 2048;
 /// Copies a program's data, like `memmove`.
 ///
 /// On Zen 3, `rep movsb` takes 18 times as long if `to` lies 1 to 31 bytes further into its page than `from`. That is
-/// the usual case between a page of shared memory and a large block from `malloc`, so such a copy goes in parts.
+/// the usual case between a page of shared memory and a large block from `malloc`, so such a copy avoids the instruction.
 ///
 /// # Safety
 /// `len` bytes are readable at `from` and writable at `to`.
@@ -141,18 +141,44 @@ const BY_VECTORS: usize = 2048;
 pub unsafe fn copy_data(from: *const u8, to: *mut u8, len: usize) {
     let stalls = len > BY_VECTORS && (1..32).contains(&(to.addr().wrapping_sub(from.addr()) % 4096));
     // SAFETY: the caller's promise.
-    unsafe { if stalls { copy_in_parts(from, to, len) } else { to.copy_from(from, len) } }
+    unsafe { if stalls { copy_around_stall(from, to, len) } else { to.copy_from(from, len) } }
 }
 
 /// # Safety
-/// As for [`copy_data`].
+/// As for [`copy_data`], with more than `BY_VECTORS` bytes.
 #[cold]
 #[inline(never)]
-unsafe extern "C" fn copy_in_parts(from: *const u8, to: *mut u8, len: usize) {
-    let part = if is_zen() && to.addr().abs_diff(from.addr()) >= len { BY_VECTORS } else { len };
-    for done in (0..len).step_by(part) {
-        // SAFETY: the caller's promise. Ranges that overlap are one part.
-        unsafe { to.add(done).copy_from(from.add(done), part.min(len - done)) }
+unsafe extern "C" fn copy_around_stall(from: *const u8, to: *mut u8, len: usize) {
+    #[cfg(target_arch = "x86_64")]
+    if is_zen() && is_x86_feature_detected!("avx") && to.addr().abs_diff(from.addr()) >= len {
+        // SAFETY: the caller's promise, and the checks above.
+        return unsafe { copy_forwards(from, to, len) };
+    }
+    // SAFETY: the caller's promise.
+    unsafe { to.copy_from(from, len) }
+}
+
+/// The C library's own vectors would go backwards here, which takes up to half as long again from another core's cache.
+///
+/// # Safety
+/// As for [`copy_around_stall`]. The ranges are apart, and the processor has AVX.
+#[cfg(target_arch = "x86_64")]
+#[target_feature(enable = "avx")]
+unsafe fn copy_forwards(from: *const u8, to: *mut u8, len: usize) {
+    type Vector = MaybeUninit<std::arch::x86_64::__m256i>;
+    const STEP: usize = size_of::<[Vector; 4]>();
+    let mut done = to.addr().wrapping_neg() % 64;
+    // SAFETY: all stays within `len` bytes, and `done` aligns the stores. Being volatile, they do not become a `memcpy`.
+    unsafe {
+        to.copy_from_nonoverlapping(from, done);
+        while len - done >= STEP {
+            let vectors = from.add(done).cast::<[Vector; 4]>().read_unaligned();
+            for (place, vector) in vectors.into_iter().enumerate() {
+                to.add(done).cast::<Vector>().add(place).write_volatile(vector);
+            }
+            done += STEP;
+        }
+        to.add(done).copy_from_nonoverlapping(from.add(done), len - done);
     }
 }
 
