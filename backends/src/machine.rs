@@ -182,6 +182,39 @@ unsafe fn copy_forwards(from: *const u8, to: *mut u8, len: usize) {
     }
 }
 
+/// Copies straight to memory where the processor can, and so takes no line from another core's cache. As after any
+/// copy, a store with release publishes the data.
+///
+/// # Safety
+/// `len` bytes are readable at `from` and writable at `to`, and the ranges are apart.
+pub unsafe fn copy_past_caches(from: *const u8, to: *mut u8, len: usize) {
+    let (head, lines) = match to.addr().wrapping_neg() % 64 {
+        head if cfg!(target_arch = "x86_64") && head <= len => (head, (len - head) / 64),
+        _ => (0, 0),
+    };
+    let done = head + lines * 64;
+    // SAFETY: all stays within `len` bytes, and `head` aligns the stores. The data may hold padding, so it passes
+    // through no Rust value. The fence orders these stores before later ones.
+    unsafe {
+        to.copy_from_nonoverlapping(from, head);
+        #[cfg(target_arch = "x86_64")]
+        {
+            for at in (head..done).step_by(64) {
+                std::arch::asm!(
+                    ".irp offset, 0, 16, 32, 48",
+                    r"movups {vector}, [{from} + \offset]",
+                    r"movntps [{to} + \offset], {vector}",
+                    ".endr",
+                    from = in(reg) from.add(at), to = in(reg) to.add(at), vector = out(xmm_reg) _,
+                    options(nostack, preserves_flags),
+                );
+            }
+            std::arch::x86_64::_mm_sfence();
+        }
+        to.add(done).copy_from_nonoverlapping(from.add(done), len - done);
+    }
+}
+
 /// Marks a branch as seldom taken, so that the other one gets the straight path.
 #[cold]
 #[inline(always)]
@@ -190,6 +223,18 @@ pub fn rarely() {}
 #[cfg(test)]
 mod tests {
     use super::*;
+
+    #[test]
+    fn a_copy_past_the_caches_moves_just_its_bytes_at_any_alignment() {
+        let from: Vec<u8> = (1..=255).collect();
+        for (start, len) in (0..64).flat_map(|start| (0..200).map(move |len| (start, len))) {
+            let (mut to, mut expected) = ([0; 300], [0; 300]);
+            expected[start..][..len].copy_from_slice(&from[..len]);
+            // SAFETY: both have room.
+            unsafe { copy_past_caches(from.as_ptr(), to.as_mut_ptr().add(start), len) };
+            assert_eq!(to, expected);
+        }
+    }
 
     #[test]
     fn data_is_copied_like_memmove_at_every_distance_that_stalls() {

@@ -56,6 +56,9 @@ settings! {
         "A reduction on one machine is shared out when all ranks' vectors add up to this. The default follows from the L1 cache.";
     SHM_DIRECT_FROM: Kind::Size, "",
         "From this size on, a collective may copy straight between ranks' buffers. The default follows from the caches.";
+    SHM_BYPASS_FROM: Kind::Size, "",
+        "From this size on, a broadcast to far cores bypasses the caches. The default follows from the kind of core.";
+    SHM_FAR_NANOSECONDS: Kind::Number, "100", "A core is far if a cache line takes at least this long to come from it.";
     TEAMS: Kind::Keyword(&["auto", "always", "off"]), "auto",
         "When a backend may replace a communicator's collectives. `auto` waits until they are used enough to repay the set-up.";
     BARRIER: Kind::Keyword(&["auto", "dissemination", "binomial"]), "auto", "Forces the algorithm of `MPI_Barrier`.";

@@ -1,6 +1,8 @@
 //! The sizes at which one method gives way to another: each a setting, with a default that follows from the caches and
 //! the kind of core.
 
+use std::time::Duration;
+
 use weft_backend::Services;
 use weft_backend::machine::is_zen;
 
@@ -22,6 +24,8 @@ pub struct Tuning {
     /// Whether the methods and defaults are those for Zen cores. Through shared memory they copy several times as fast
     /// as their kernel does between processes, but only into lines that the other core last wrote, and not just read.
     pub zen: bool,
+    /// A line takes at least this long to come from a far core.
+    pub far: Duration,
     pub through_proc: bool,
     pub collectives: Thresholds,
 }
@@ -43,8 +47,8 @@ impl Tuning {
             .map_or_else(is_zen, |cores| cores == "zen");
         let eager_limit = (if zen { first } else { first / 4 }).clamp(8 << 10, 32 << 10);
         // A stream pays only while both ranks run.
-        let (stream_limit, one_copy_from) =
-            if zen && !services.crowded() { (usize::MAX, 32 * second) } else { (second / 2, 0) };
+        let (stream_limit, one_copy_from, bypass_from) =
+            if zen && !services.crowded() { (usize::MAX, 32 * second, 2 * first) } else { (second / 2, 0, usize::MAX) };
         let rounded = (first + 1).next_power_of_two() / 2;
         let (piece, kernel_from, most_piece) =
             if zen { (rounded, 32 * second, second / 8) } else { (rounded / 2, eager_limit, rounded) };
@@ -58,6 +62,7 @@ impl Tuning {
             one_copy: services.setting("WEFT_SHM_ONE_COPY").as_deref() != Some("off"),
             one_copy_from: or("WEFT_SHM_ONE_COPY_FROM", one_copy_from),
             zen,
+            far: Duration::from_nanos(or("WEFT_SHM_FAR_NANOSECONDS", 100) as u64),
             through_proc: services.setting("WEFT_SHM_ATTACH").as_deref() != Some("socket"),
             collectives: Thresholds {
                 least_piece: rounded / 4,
@@ -65,6 +70,7 @@ impl Tuning {
                 slice_from: or("WEFT_SHM_SLICE_FROM", first / 2),
                 threads_from: or("WEFT_SHM_DIRECT_FROM", rounded / 4),
                 kernel_from: or("WEFT_SHM_DIRECT_FROM", kernel_from),
+                bypass_from: or("WEFT_SHM_BYPASS_FROM", bypass_from),
                 glances: if services.crowded() { 0 } else { GLANCES },
             },
         }

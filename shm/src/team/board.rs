@@ -13,10 +13,13 @@ use std::cell::UnsafeCell;
 use std::ptr::NonNull;
 use std::sync::atomic::Ordering::{Acquire, Relaxed, Release, SeqCst};
 use std::sync::atomic::{AtomicBool, AtomicU32, AtomicU64, fence};
+use std::time::Duration;
 
+use super::gauge::Gauge;
 use crate::arena::Segment;
 use crate::machine::claim_lines;
 use crate::ring::Apart;
+use crate::tuning::Tuning;
 
 /// The cells of one member.
 const DEPTH: usize = 8;
@@ -43,6 +46,8 @@ struct Desk {
     cells: [Cell; DEPTH],
     /// The member may be asleep in a collective of this team.
     drowsy: Apart<AtomicBool>,
+    /// The last step that the member has read of a gauged broadcast. Only the time to load it matters.
+    beacon: Apart<AtomicU32>,
 }
 
 #[repr(C, align(128))]
@@ -87,6 +92,8 @@ pub struct Board {
     swapped: bool,
     drowsy: bool,
     claims_lines: bool,
+    gauge: Gauge,
+    far: Duration,
     _segment: Segment,
 }
 
@@ -107,7 +114,7 @@ impl Board {
 
     /// # Safety
     /// The segment is new, has `bytes(size)` bytes, and every other member has another place in it.
-    pub unsafe fn new(segment: Segment, own: usize, size: usize, claims_lines: bool) -> Self {
+    pub unsafe fn new(segment: Segment, own: usize, size: usize, tuning: &Tuning) -> Self {
         let header = segment.base().cast::<Header>();
         // SAFETY: the caller's promise.
         let (desks, areas) = unsafe { (header.add(1).cast::<Desk>(), header.add(1).cast::<Desk>().add(size)) };
@@ -127,7 +134,9 @@ impl Board {
             parcel_room: parcel_room(size),
             swapped: false,
             drowsy,
-            claims_lines,
+            claims_lines: tuning.zen,
+            gauge: Gauge::default(),
+            far: tuning.far,
             _segment: segment,
         }
     }
@@ -190,6 +199,19 @@ impl Board {
             // SAFETY: the caller's promise; a member reuses its room only when this one has gone on.
             self.others().for_each(|member| unsafe { claim_lines(self.room(member, self.step, length), length) });
         }
+    }
+
+    /// Gives those who gauge their distance from this member a line to time.
+    pub fn signal(&self) {
+        self.desk(self.own).beacon.0.store(self.step, Relaxed);
+    }
+
+    /// Whether the member halfway round the team is on a far core, as its signals suggest.
+    pub fn is_far_flung(&mut self) -> bool {
+        let mut gauge = self.gauge;
+        let far = gauge.is_far(&self.desk((self.own + self.size / 2) % self.size).beacon.0, self.far);
+        self.gauge = gauge;
+        far
     }
 
     /// Names the collective to which the next steps belong.

@@ -4,6 +4,7 @@
 
 mod board;
 mod direct;
+mod gauge;
 mod plan;
 mod run;
 
@@ -99,7 +100,7 @@ impl Team {
         let map = || endpoint.map_segment(self.members[0], setups[0].offset, Board::bytes(size)).ok().flatten();
         let Some(segment) = self.made.take().or_else(map) else { return Ok(Outcome::Refused) };
         // SAFETY: the first member made the segment for this team, in which each member has another place.
-        self.board = Some(unsafe { Board::new(segment, place, size, endpoint.tuning.zen) });
+        self.board = Some(unsafe { Board::new(segment, place, size, &endpoint.tuning) });
         self.thresholds = setups[0].thresholds;
         if setups.iter().all(|setup| setup.one_copy != 0) {
             let together = setups.iter().all(|setup| (setup.process, setup.pid) == (setups[0].process, setups[0].pid));
@@ -133,7 +134,7 @@ impl Team {
 
     #[inline(never)]
     fn continue_brief(&mut self, endpoint: &Endpoint, call: &Collective, bytes: usize) -> Outcome {
-        let run = Run::new(Collective { bytes, ..*call }, Plan { method: Method::Staged, piece: bytes });
+        let run = Run::new(Collective { bytes, ..*call }, Plan { method: Method::Staged, piece: bytes, gauged: false });
         self.running.insert(run).published = true;
         self.test(endpoint)
     }

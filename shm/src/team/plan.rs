@@ -22,6 +22,8 @@ pub struct Thresholds {
     pub threads_from: usize,
     /// The same, if they are processes.
     pub kernel_from: usize,
+    /// From this size on, a staged broadcast to far cores bypasses the caches.
+    pub bypass_from: usize,
     /// How often a member that has just published looks for the others before it returns. 0 where a wait costs a change
     /// of process; steps should then also be few.
     pub glances: usize,
@@ -52,6 +54,8 @@ pub struct Plan {
     pub method: Method,
     /// The bytes of the vector, or of each block, that one round moves.
     pub piece: usize,
+    /// Whether a broadcast's root finds out how far its readers are, to choose how it writes.
+    pub gauged: bool,
 }
 
 /// Slices are cut at whole elements, and at whole lines if possible.
@@ -72,7 +76,7 @@ impl Plan {
         let (bytes, crowded) = (call.bytes, limits.glances == 0);
         let everyone_combines = matches!(call.operation, COLLECTIVE_BARRIER | COLLECTIVE_ALLREDUCE);
         let reduces = matches!(call.operation, COLLECTIVE_REDUCE | COLLECTIVE_ALLREDUCE);
-        let whole = |method| Some(Self { method, piece: bytes });
+        let whole = |method| Some(Self { method, piece: bytes, gauged: false });
         if Self::is_brief(call.operation, bytes, size) {
             return whole(Method::Staged);
         }
@@ -107,6 +111,7 @@ impl Plan {
             _ => limits.most_piece.min(ROOM),
         };
         let piece = if bytes <= piece { bytes } else { (piece / element).max(1) * element };
-        Some(Self { method: if sliced { Method::Sliced } else { Method::Staged }, piece })
+        let gauged = call.operation == COLLECTIVE_BROADCAST && bytes >= limits.bypass_from;
+        Some(Self { method: if sliced { Method::Sliced } else { Method::Staged }, piece, gauged })
     }
 }

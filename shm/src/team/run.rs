@@ -6,7 +6,7 @@
 use std::ops::Range;
 
 use weft_backend::Collective;
-use weft_backend::machine::{FEW, copy_data, copy_few};
+use weft_backend::machine::{FEW, copy_data, copy_few, copy_past_caches};
 use weft_backend::table::*;
 
 use super::board::{Board, Halt, IN_CELL};
@@ -112,6 +112,24 @@ pub unsafe fn brief(
     Ok(())
 }
 
+/// Writes a piece of a gauged broadcast to its room, and in the cell whether it has bypassed the caches.
+///
+/// # Safety
+/// The step has begun, and `from` has `length` bytes: more than the cell holds, and no more than a room for the root.
+#[inline(never)]
+unsafe fn write_gauged(board: &mut Board, from: *const u8, length: usize) {
+    let (far, room) = (board.is_far_flung(), board.room(board.own, board.step, length));
+    // SAFETY: the caller's promise; the room and the cell are this member's until it publishes.
+    unsafe {
+        if far {
+            copy_past_caches(from, room, length)
+        } else {
+            copy(from, room, length)
+        }
+        board.cell_room(board.own, board.step).write(far.into());
+    }
+}
+
 impl Run {
     #[inline(always)]
     pub fn new(call: Collective, plan: Plan) -> Self {
@@ -132,6 +150,11 @@ impl Run {
     /// Whether this member's input would be overwritten before `fold` reads it.
     fn is_in_the_way(&self, board: &Board) -> bool {
         self.call.send == self.call.receive && board.own >= 2
+    }
+
+    #[inline(always)]
+    fn is_gauged(&self, length: usize) -> bool {
+        self.plan.gauged && length > IN_CELL
     }
 
     /// Whether each byte of this step has one reader, and they do not fit the cell.
@@ -173,6 +196,10 @@ impl Run {
         self.published = true;
         if self.has_parcels(board, length) {
             board.swap_parcels();
+        } else if self.is_gauged(length) && self.call.root as usize == board.own {
+            // SAFETY: the piece lies in the buffer, and fits the room.
+            unsafe { write_gauged(board, receive, length) };
+            return board.publish();
         }
         let (call, own, size, step) = (&self.call, board.own, board.size, board.step);
         let (room, is_root) = (self.room(board, own, length), call.root as usize == own);
@@ -253,8 +280,12 @@ impl Run {
                 _ if !self.receives(board) && self.plan.method != Method::Direct => {}
                 (Method::Staged, _, COLLECTIVE_BROADCAST) if call.root as usize == own => {}
                 (Method::Staged, _, COLLECTIVE_BROADCAST) => {
-                    copy(room(call.root as usize), receive, length);
-                    if size == 2 {
+                    let (root, gauged) = (call.root as usize, self.is_gauged(length));
+                    if gauged {
+                        board.signal();
+                    }
+                    copy(room(root), receive, length);
+                    if size == 2 && !(gauged && board.cell_room(root, board.step).read() != 0) {
                         board.claim_rooms(length);
                     }
                 }

@@ -163,8 +163,9 @@ fn matches_the_model(size: usize, variables: Variables, lengths: &[usize], count
 fn every_method_matches_the_model() {
     let staged = [("WEFT_SHM_ONE_COPY", "off"), ("WEFT_SHM_COLLECTIVE_PIECE", "128"), ("WEFT_SHM_SLICE_FROM", "2K")];
     let staged_on = |cores| [&staged[..], &[("WEFT_SHM_CORES", cores)]].concat();
+    let far = [&staged_on("zen")[..], &[("WEFT_SHM_BYPASS_FROM", "0"), ("WEFT_SHM_FAR_NANOSECONDS", "0")]].concat();
     for size in [1, 2, 3, 4, 7, 17, 21] {
-        for variables in [&staged_on("zen")[..], &staged_on("other"), &[("WEFT_SHM_DIRECT_FROM", "50")]] {
+        for variables in [&staged_on("zen")[..], &far, &staged_on("other"), &[("WEFT_SHM_DIRECT_FROM", "50")]] {
             matches_the_model(size, variables, &[0, 2, 8, 10, 48, 50, 130, 2002], if size < 10 { 200 } else { 70 });
         }
     }
