@@ -130,16 +130,20 @@ pub unsafe fn copy_few(from: *const u8, to: *mut u8, len: usize) {
 /// Up to this many bytes, the C library copies with vectors and not with `rep movsb`.
 const BY_VECTORS: usize = 2048;
 
-/// Copies a program's data, like `memmove`.
-///
-/// On Zen 3, `rep movsb` takes 18 times as long if `to` lies 1 to 31 bytes further into its page than `from`. That is
-/// the usual case between a page of shared memory and a large block from `malloc`, so such a copy avoids the instruction.
+/// Whether Zen 3 would take 18 times as long over this copy with `rep movsb`. It does if `to` lies 1 to 31 bytes further
+/// into its page than `from`, which is the usual case between shared memory and a large block from `malloc`.
+#[inline(always)]
+pub fn may_stall(from: usize, to: usize, len: usize) -> bool {
+    len > BY_VECTORS && (1..32).contains(&(to.wrapping_sub(from) % 4096))
+}
+
+/// Copies a program's data, like `memmove` but without that stall.
 ///
 /// # Safety
 /// `len` bytes are readable at `from` and writable at `to`.
 #[inline(always)]
 pub unsafe fn copy_data(from: *const u8, to: *mut u8, len: usize) {
-    let stalls = len > BY_VECTORS && (1..32).contains(&(to.addr().wrapping_sub(from.addr()) % 4096));
+    let stalls = may_stall(from.addr(), to.addr(), len);
     // SAFETY: the caller's promise.
     unsafe { if stalls { copy_around_stall(from, to, len) } else { to.copy_from(from, len) } }
 }
