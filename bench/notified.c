@@ -1,18 +1,17 @@
 /* Times notified access and channels beside what standard MPI offers for the same work, and checks the data.
  *
  * Usage: mpiexec -n 2 notified [ROW...]     (no ROW: every row)
- * Prints "ROW NANOSECONDS DISTANCE" per row, as mpibench does; DISTANCE is always 0. The batches of all chosen rows take
- * turns, so that rows of one run can be compared. Another MPI builds only the standard rows.
+ * Prints "ROW NANOSECONDS DISTANCE" per row, as mpibench does. The batches of all chosen rows take turns, so that rows of
+ * one run can be compared. Another MPI builds only the standard rows.
  */
-#include <mpi.h>
-#include <stdio.h>
-#include <stdlib.h>
 #include <string.h>
+
+#include "distance.h"
 
 enum { KiB = 1024, LINE = 8 /* longs */, BATCHES = 9 };
 static const double BATCH_SECONDS = 0.015;
 
-static int rank, other;
+static int other;
 static const char *current_row;
 
 /* A row runs `n` steps of `bytes` bytes, checks them, and returns the seconds they took. */
@@ -135,7 +134,7 @@ static double channel(long n, int bytes) {
 }
 #endif
 
-static struct { const char *name; Row *run; int bytes; long steps; double times[BATCHES]; } rows[] = {
+static struct { const char *name; Row *run; int bytes; long steps; double times[BATCHES], distances[BATCHES]; } rows[] = {
 #define ROW(title, function, size) {.name = title, .run = function, .bytes = size}
     ROW("put_flush_send_8B", put_flush_send, 8),
     ROW("put_flush_send_4K", put_flush_send, 4 * KiB),
@@ -163,7 +162,6 @@ static int ascending(const void *a, const void *b) {
 }
 
 int main(int argc, char **argv) {
-    int size;
     MPI_Init(&argc, &argv);
     MPI_Comm_rank(MPI_COMM_WORLD, &rank);
     MPI_Comm_size(MPI_COMM_WORLD, &size);
@@ -180,13 +178,21 @@ int main(int argc, char **argv) {
         MPI_Finalize();
         return 2;
     }
+    share_page();
     for (int r = 0; r < ROWS; r++)
         while (rows[r].steps && (batch(r) < BATCH_SECONDS || batch(r) < BATCH_SECONDS)) rows[r].steps *= 2;
     for (int b = 0; b < BATCHES; b++)
-        for (int r = 0; r < ROWS; r++) rows[r].times[b] = rows[r].steps ? batch(r) / rows[r].steps : 0;
+        for (int r = 0; r < ROWS; r++) {
+            if (!rows[r].steps) continue;
+            await_distance();
+            rows[r].times[b] = batch(r) / rows[r].steps;
+            rows[r].distances[b] = core_distance(2000);
+        }
     for (int r = 0; rank == 0 && r < ROWS; r++) {
         qsort(rows[r].times, BATCHES, sizeof(double), ascending);
-        if (rows[r].steps) printf("%s %.1f 0\n", rows[r].name, rows[r].times[BATCHES / 2] * 1e9);
+        qsort(rows[r].distances, BATCHES, sizeof(double), ascending);
+        if (rows[r].steps)
+            printf("%s %.1f %.1f\n", rows[r].name, rows[r].times[BATCHES / 2] * 1e9, rows[r].distances[BATCHES / 2] * 1e9);
     }
     return MPI_Finalize();
 }
