@@ -13,9 +13,7 @@ use std::task::Poll;
 use bytemuck::{Pod, Zeroable, bytes_of, pod_collect_to_vec};
 use weft_backend::Transfer;
 use weft_backend::instance::Instance;
-use weft_backend::machine::copy_data;
-
-use weft_backend::machine::prefetch_to_write;
+use weft_backend::machine::{copy_data, prefetch_to_write};
 
 use super::create::exchange;
 use super::rail::{Path, Rail};
