@@ -13,7 +13,6 @@ use std::cell::UnsafeCell;
 use std::ptr::NonNull;
 use std::sync::atomic::Ordering::{Acquire, Relaxed, Release, SeqCst};
 use std::sync::atomic::{AtomicBool, AtomicU32, AtomicU64, fence};
-use std::time::Duration;
 
 use super::gauge::Gauge;
 use crate::arena::Segment;
@@ -93,7 +92,6 @@ pub struct Board {
     drowsy: bool,
     claims_lines: bool,
     gauge: Gauge,
-    far: Duration,
     _segment: Segment,
 }
 
@@ -135,8 +133,7 @@ impl Board {
             swapped: false,
             drowsy,
             claims_lines: tuning.zen,
-            gauge: Gauge::default(),
-            far: tuning.far,
+            gauge: Gauge::new(tuning.far),
             _segment: segment,
         }
     }
@@ -209,7 +206,7 @@ impl Board {
     /// Whether the member halfway round the team is on a far core, as its signals suggest.
     pub fn is_far_flung(&mut self) -> bool {
         let mut gauge = self.gauge;
-        let far = gauge.is_far(&self.desk((self.own + self.size / 2) % self.size).beacon.0, self.far);
+        let far = gauge.is_far(&self.desk((self.own + self.size / 2) % self.size).beacon.0);
         self.gauge = gauge;
         far
     }

@@ -11,17 +11,22 @@ const SURE: u8 = 5;
 
 #[derive(Clone, Copy, Default)]
 pub struct Gauge {
+    far: Duration,
     last_seen: u32,
     evidence: u8,
 }
 
 impl Gauge {
+    pub fn new(far: Duration) -> Self {
+        Self { far, ..Self::default() }
+    }
+
     /// Whether loads from `beacon`, which the other member changes now and then, take at least `far`.
-    pub fn is_far(&mut self, beacon: &AtomicU32, far: Duration) -> bool {
+    pub fn is_far(&mut self, beacon: &AtomicU32) -> bool {
         let (earlier, before) = (Instant::now(), Instant::now());
         let seen = beacon.load(Relaxed);
         let taken = before.elapsed().saturating_sub(before - earlier);
-        self.weigh(seen, taken >= far)
+        self.weigh(seen, taken >= self.far)
     }
 
     fn weigh(&mut self, seen: u32, slow: bool) -> bool {

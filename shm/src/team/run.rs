@@ -115,10 +115,10 @@ pub unsafe fn brief(
 /// Writes a piece of a gauged broadcast to its room, and in the cell whether it has bypassed the caches.
 ///
 /// # Safety
-/// The step has begun, and `from` has `length` bytes: more than the cell holds, and no more than a room for the root.
+/// The step has begun, and `from` and this member's `room` have `length` bytes, which is more than the cell holds.
 #[inline(never)]
-unsafe fn write_gauged(board: &mut Board, from: *const u8, length: usize) {
-    let (far, room) = (board.is_far_flung(), board.room(board.own, board.step, length));
+unsafe fn write_gauged(board: &mut Board, from: *const u8, room: *mut u8, length: usize) {
+    let far = board.is_far_flung();
     // SAFETY: the caller's promise; the room and the cell are this member's until it publishes.
     unsafe {
         if far {
@@ -196,10 +196,6 @@ impl Run {
         self.published = true;
         if self.has_parcels(board, length) {
             board.swap_parcels();
-        } else if self.is_gauged(length) && self.call.root as usize == board.own {
-            // SAFETY: the piece lies in the buffer, and fits the room.
-            unsafe { write_gauged(board, receive, length) };
-            return board.publish();
         }
         let (call, own, size, step) = (&self.call, board.own, board.size, board.step);
         let (room, is_root) = (self.room(board, own, length), call.root as usize == own);
@@ -208,6 +204,9 @@ impl Run {
         // read of the previous step was awaited in that step.
         unsafe {
             match (self.plan.method, self.second, call.operation) {
+                (Method::Staged, _, COLLECTIVE_BROADCAST) if is_root && self.is_gauged(length) => {
+                    write_gauged(board, receive, room, length);
+                }
                 (Method::Staged, _, COLLECTIVE_BROADCAST) if is_root => copy(receive, room, length),
                 (Method::Staged, _, COLLECTIVE_BROADCAST) => {}
                 (Method::Staged, _, COLLECTIVE_REDUCE) if is_root && !self.is_in_the_way(board) => {}
