@@ -1,6 +1,7 @@
 //! What a case is, and how one rank runs its part of it.
 
 use std::fmt::Display;
+use std::mem::ManuallyDrop;
 
 use fastrand::Rng;
 use weft_backend::registry::Plugin;
@@ -102,8 +103,12 @@ impl Case {
                     _ => Backends { near: Some(plugin), far: None },
                 };
                 let process = Process::start(Config { launcher, settings, backends: Some(backends) })?;
+                // A rank that fails keeps its backend open, so that no peer reports its loss before the true cause.
+                let process = ManuallyDrop::new(process);
                 body(&process.world(), &mut Rng::with_seed(seed))?;
-                Ok(process.finalize()?)
+                process.finalize()?;
+                drop(ManuallyDrop::into_inner(process));
+                Ok(())
             }
         }
     }

@@ -2,6 +2,7 @@
 
 use std::collections::{BTreeMap, BTreeSet, VecDeque};
 use std::fmt::Display;
+use std::mem::ManuallyDrop;
 use std::time::Duration;
 
 use weft_backend::instance::{Identity, Instance, Listener};
@@ -73,7 +74,8 @@ pub enum Wait {
 
 pub struct Endpoint<'a> {
     pub stage: &'a Stage<'a>,
-    pub backend: Instance,
+    /// Only [`Endpoint::close`] closes it. If a failing rank did, its peers could report that before the true cause.
+    pub backend: ManuallyDrop<Instance>,
     pub can: Capabilities,
     pub cards: Vec<Card>,
     pub heard: Heard,
@@ -118,7 +120,7 @@ impl Stage<'_> {
         let end = Endpoint {
             stage: self,
             can: *backend.capabilities(),
-            backend,
+            backend: ManuallyDrop::new(backend),
             cards: Vec::new(),
             heard: Heard::default(),
             wait: Wait::Polling,
@@ -301,8 +303,12 @@ impl Endpoint<'_> {
         self.until(format_args!("the completion of {what}"), |end| Ok(end.heard.in_flight.is_empty()))
     }
 
+    pub fn close(self) {
+        drop(ManuallyDrop::into_inner(self.backend));
+    }
+
     /// Ends a case on every rank. Nothing may have come that was not sent.
-    pub fn finish(&mut self) -> Verdict {
+    pub fn finish(mut self) -> Verdict {
         self.drain()?;
         self.meet()?;
         self.peers_may_leave = true;
@@ -310,6 +316,7 @@ impl Endpoint<'_> {
         for (from, queue) in &self.heard.messages {
             ensure!(Rule::Order => queue.is_empty(), "{} more messages came from {from} than it sent", queue.len());
         }
+        self.close();
         Ok(())
     }
 }

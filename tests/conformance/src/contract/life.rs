@@ -106,7 +106,7 @@ fn close_in_flight(stage: &Stage<'_>) -> Verdict {
         stage.meet_idly()?;
         return end.poll_for(A_WHILE);
     }
-    drop(end);
+    end.close();
     stage.meet_idly()
 }
 
@@ -119,7 +119,7 @@ fn close_keeps(stage: &Stage<'_>) -> Verdict {
     if stage.rank == 0 {
         (0..20).try_for_each(|_| end.send(1, length))?;
         end.drain()?;
-        drop(end);
+        end.close();
         return stage.meet_idly();
     }
     // The sender has closed before this rank polls, unless it needs this rank to.

@@ -59,7 +59,7 @@ impl Endpoint<'_> {
     }
 
     /// Ends a case that has one region.
-    pub fn finish_with(&mut self, region: &Region) -> Verdict {
+    pub fn finish_with(mut self, region: &Region) -> Verdict {
         self.meet()?;
         self.backend.deregister(region.number)?;
         self.finish()

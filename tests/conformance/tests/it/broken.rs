@@ -83,6 +83,11 @@ fn catch((flaw, name, words): &(&str, &str, &str), seconds: u64) {
 }
 
 #[test]
+fn a_failure_is_not_hidden_by_a_peer_that_sees_the_failed_rank_leave() {
+    catch(&("corrupts-and-closes-slowly", "every-size", "rank 1: message 199 from rank 0"), 60);
+}
+
+#[test]
 fn each_flaw_is_caught_by_the_case_that_is_meant_for_it() {
     let (at_once, by_waiting) = FLAWS.split_at(FLAWS.iter().position(|flaw| flaw.0 == "drops-one-early").unwrap());
     at_once.iter().for_each(|flaw| catch(flaw, 60));

@@ -18,6 +18,9 @@ fn has(flaw: &str) -> bool {
     *FLAW == flaw
 }
 
+/// A message that stands for the hang-up of a socket.
+const FAREWELL: &[u8] = b"this rank has closed";
+
 pub struct Flawed {
     shm: Instance,
     key: Key,
@@ -36,6 +39,10 @@ struct Relay<'a, 'b>(&'a mut Events<'b>);
 
 impl Listener for Relay<'_, '_> {
     fn message(&mut self, from: Peer, bytes: &[u8]) -> bool {
+        if bytes == FAREWELL {
+            self.0.lost(from, "it has closed");
+            return true;
+        }
         self.0.message(if has("confuses-senders") && from.index() == 5 { from.sibling(4) } else { from }, bytes)
     }
 
@@ -125,6 +132,9 @@ impl Backend for Flawed {
         if has("corrupts") && length == self.longest {
             bytes[length - 1] ^= 1;
         }
+        if has("corrupts-and-closes-slowly") && length == 200 {
+            bytes[0] ^= 1;
+        }
         self.commits += 1;
         let queue = self.queues.entry(peer).or_default();
         match self.commits == 1234 {
@@ -167,7 +177,14 @@ impl Backend for Flawed {
         Ok(if deaf { Sleep::On(self.silent.as_raw_fd()) } else { self.shm.arm()? })
     }
 
-    fn close(self) {
+    fn close(mut self) {
+        if has("corrupts-and-closes-slowly") {
+            for peer in self.queues.keys().copied().collect::<Vec<_>>() {
+                self.queues.insert(peer, [FAREWELL.into()].into());
+                self.pump(peer).unwrap();
+            }
+            std::thread::sleep(Duration::from_secs(5));
+        }
         while has("waits-in-close") && !self.undrained.is_empty() {
             std::thread::sleep(Duration::from_secs(1));
         }
