@@ -2,6 +2,8 @@
 
 use std::ffi::CStr;
 
+use weft_core::communicator::Hardware;
+
 use crate::{Address, Info, Out, Place, Result, Text, abi};
 
 pub(crate) fn host_name() -> String {
@@ -46,9 +48,9 @@ pub fn MPI_Get_library_version(version: Text, resultlen: Out) -> Result {
     Ok(())
 }
 
-/// Weft knows of no hardware that a rank is confined to, so the object is empty.
+/// For each kind of hardware, whether the caller is confined to one resource of that kind.
 pub fn MPI_Get_hw_resource_info(hw_info: Place<Info>) -> Result {
-    hw_info.create(Info::default())
+    hw_info.create(Hardware::ALL.into_iter().map(|kind| (kind.uri(), kind.confines_caller().to_string())).collect())
 }
 
 /// The standard has the library itself do nothing here; a profiler overrides it.

@@ -1,70 +1,104 @@
 //! Programs that were built against another MPI library: making them run on Weft, and noticing when they do not.
 
-use std::ffi::OsString;
+use std::ffi::{OsStr, OsString};
 use std::fs::File;
 use std::io::Read;
-use std::iter;
 use std::os::unix::ffi::OsStrExt;
+use std::path::Path;
 
 use anyhow::{Result, ensure};
 use weft_core::launch::wire::field;
 
 use super::program::Program;
 
+/// The library that answers the dynamic loader's search for any MPI library with Weft's: api/c/loader/redirect.c.
+const REDIRECT: &str = "weft/redirect.so";
+
+/// An Open MPI that is not redirected, such as a statically linked one, would run each rank as a job of its own. Asked
+/// for this component, it fails in `MPI_Init` and prints the name.
+const NO_SUCH_COMPONENT: &str = "this_rank_is_on_Open_MPI_and_not_on_Weft_so_link_it_again";
+
 #[derive(Clone, Copy, Debug, PartialEq, clap::ValueEnum)]
 pub enum Abi {
     /// MPICH and Intel MPI: libmpi.so.12
     Mpich,
+    /// Open MPI 3 to 5: libmpi.so.40
+    Openmpi,
     /// The MPI 5.0 standard ABI: libmpi_abi.so.1
     Standard,
 }
 
-/// Adds Weft's libraries to the ranks' `LD_PRELOAD`, which outranks a program's run path. They go last, so that a
-/// profiler that is preloaded too still sees the calls.
-pub fn preload(abi: Abi, program: &mut Program) -> Result<()> {
+impl Abi {
+    /// The C library, and then the bindings of other languages.
+    fn libraries(self) -> &'static [&'static str] {
+        match self {
+            Self::Mpich => &["libmpi.so.12", "libmpifort.so.12", "libmpicxx.so.12"],
+            Self::Openmpi => &["libmpi.so.40", "libmpi_mpifh.so.40", "libmpi_cxx.so.40"],
+            Self::Standard => &["libmpi_abi.so.1", "libmpifort_abi.so.1"],
+        }
+    }
+}
+
+/// Sets the variables that make a program's ranks run on this tree's libraries, whichever MPI it was built for.
+pub fn prepare(abi: Option<Abi>, program: &mut Program) -> Result<()> {
     let lib = crate::prefix()?.join("lib");
-    let (library, bindings): (_, &[_]) = match abi {
-        Abi::Mpich => ("libmpi.so.12", &["libmpifort.so.12", "libmpicxx.so.12"]),
-        Abi::Standard => ("libmpi_abi.so.1", &["libmpifort_abi.so.1"]),
-    };
+    if let Some(abi) = abi {
+        preload(abi, &lib, program)?;
+    }
+    // The loader splits `LD_AUDIT` at colons.
+    let redirect = lib.join(REDIRECT);
+    if redirect.exists() && !lib.as_os_str().as_bytes().contains(&b':') && !is_native(program, &lib) {
+        append(program, "LD_AUDIT", redirect.as_ref());
+        program.environment.push(("OMPI_MCA_pml".into(), Some(NO_SUCH_COMPONENT.into())));
+    }
+    Ok(())
+}
+
+/// Adds Weft's libraries to `LD_PRELOAD`, where they outrank a library of any name. They go last, so that a profiler
+/// that is preloaded too still sees the calls.
+fn preload(abi: Abi, lib: &Path, program: &mut Program) -> Result<()> {
+    let library = abi.libraries()[0];
     ensure!(lib.join(library).exists(), "{} has no {library}: install Weft with `make install`", lib.display());
     ensure!(
         !lib.as_os_str().as_bytes().iter().any(|byte| b" :".contains(byte)),
         "--abi needs LD_PRELOAD, which cannot hold the blank or colon in {}: move Weft to another folder",
         lib.display()
     );
-    let earlier = program.variable("LD_PRELOAD", &[]);
-    let own = iter::once(&library).chain(bindings).map(|name| lib.join(name)).filter(|path| path.exists());
-    let all: Vec<OsString> = earlier.into_iter().chain(own.map(Into::into)).collect();
-    program.environment.push(("LD_PRELOAD".into(), Some(all.join(":".as_ref()))));
+    for path in abi.libraries().iter().map(|name| lib.join(name)).filter(|path| path.exists()) {
+        append(program, "LD_PRELOAD", path.as_ref());
+    }
+    // AddressSanitizer refuses to follow a preloaded library, in case that replaces `malloc`. Weft's do not.
+    append(program, "ASAN_OPTIONS", "verify_asan_link_order=0".as_ref());
     Ok(())
 }
 
-/// The warning for a PMI request that shows a rank to be on another library. Weft's client says who it is.
-pub fn warning_for_request(request: &str) -> Option<&'static str> {
-    (field(request, "cmd") == Some("init") && field(request, "weft").is_none()).then_some(
-        "runs on another MPI library, not on Weft. If the program was built against MPICH or Intel MPI, start it with \
-         `mpiexec --abi mpich`; otherwise build it with Weft's mpicc",
-    )
+/// Adds an item to a variable that is a list with colons, unless it is there.
+fn append(program: &mut Program, name: &str, item: &OsStr) {
+    let earlier = program.variable(name, &[]).filter(|list| !list.is_empty());
+    if !earlier.iter().flat_map(|list| list.as_bytes().split(|byte| *byte == b':')).any(|it| it == item.as_bytes()) {
+        let items: Vec<OsString> = earlier.into_iter().chain([item.into()]).collect();
+        program.environment.push((name.into(), Some(items.join(":".as_ref()))));
+    }
 }
 
-/// The warning for a program that is linked with Open MPI, whose ranks never speak to this launcher.
-pub fn warning_for_program(program: &Program) -> Option<String> {
-    /// A linker puts the names of a program's libraries near its start.
+/// Whether this tree's wrappers built the program for the standard ABI, so that it finds its library unaided.
+fn is_native(program: &Program, lib: &Path) -> bool {
+    /// A linker puts the names of a program's libraries, and its run path, near its start.
     const HEAD: u64 = 1 << 18;
-    let (name, file) = (program.command.first()?, program.locate(&[])?);
     let mut head = Vec::with_capacity(HEAD as usize);
-    File::open(file).ok()?.take(HEAD).read_to_end(&mut head).ok()?;
-    let names = |library: &[u8]| {
+    let read = program.locate(&[]).and_then(|file| File::open(file).ok()?.take(HEAD).read_to_end(&mut head).ok());
+    let has = |text: &[u8]| {
+        let whole = [b"\0", text, b"\0"].concat();
         // SAFETY: both are slices, given with their lengths.
-        !unsafe { libc::memmem(head.as_ptr().cast(), head.len(), library.as_ptr().cast(), library.len()) }.is_null()
+        !unsafe { libc::memmem(head.as_ptr().cast(), head.len(), whole.as_ptr().cast(), whole.len()) }.is_null()
     };
-    (head.starts_with(b"\x7fELF")
-        && [40, 20].iter().any(|version| names(format!("\0libmpi.so.{version}\0").as_bytes())))
-    .then(|| {
-        format!(
-            "warning: {} is linked with Open MPI, which cannot join a job of Weft's: build it again with Weft's mpicc",
-            name.display()
-        )
-    })
+    read.is_some() && head.starts_with(b"\x7fELF") && has(b"libmpi_abi.so.1") && has(lib.as_os_str().as_bytes())
+}
+
+/// Why the job cannot go on, if a PMI request shows a rank to be on another library. Weft's client says who it is.
+pub fn complaint(request: &str) -> Option<&'static str> {
+    (field(request, "cmd") == Some("init") && field(request, "weft").is_none()).then_some(
+        "runs on another MPI library, not on Weft. If that is a shared library of MPICH's family under an unusual \
+         name, start the job with `mpiexec --abi mpich`; if it is linked statically, build the program with Weft's mpicc",
+    )
 }

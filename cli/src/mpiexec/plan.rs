@@ -69,7 +69,7 @@ pub fn make(job: &JobOptions, programs: Vec<ProgramOptions>) -> Result<Plan> {
             origin: origin.clone(),
             environment: job.genv.iter().chain(&options.env).map(variable).chain(orphaned).collect::<Result<_>>()?,
         };
-        job.abi.map(|abi| foreign::preload(abi, &mut program)).transpose()?;
+        foreign::prepare(job.abi, &mut program)?;
         plan.programs.push(program);
     }
     Ok(plan)

@@ -30,7 +30,6 @@ struct Supervisor<'a> {
     server: Server,
     watch: Watch,
     course: Course,
-    warned_of_library: bool,
     /// The time limit has passed, and the job ends once its picture is shown.
     overdue: bool,
     news: Sender<News>,
@@ -52,7 +51,6 @@ pub fn run(options: &JobOptions, plan: &Plan) -> Result<u8> {
         server: Server::new(format!("weft{}", std::process::id()), &plan.places),
         watch: Watch::new(size),
         course: Course::new(size, time_limit, Instant::now()),
-        warned_of_library: false,
         overdue: false,
         news,
         printer,
@@ -61,7 +59,6 @@ pub fn run(options: &JobOptions, plan: &Plan) -> Result<u8> {
     if let Some(name) = options.mca.first() {
         supervisor.note(format!("ignoring --mca {name}, a setting of Open MPI; `weft info` lists Weft's"));
     }
-    plan.programs.iter().filter_map(foreign::warning_for_program).for_each(|note| supervisor.note(note));
     Ok(supervisor.supervise(&inbox))
 }
 
@@ -193,9 +190,8 @@ impl Supervisor<'_> {
     }
 
     fn serve(&mut self, rank: u32, request: &str) {
-        if let Some(warning) = foreign::warning_for_request(request).filter(|_| !self.warned_of_library) {
-            self.warned_of_library = true;
-            self.note(format!("warning: {} {warning}", self.fleet.who(rank)));
+        if let Some(complaint) = foreign::complaint(request) {
+            return self.course.fail(Failure::new(1, format!("{} {complaint}", self.fleet.who(rank))));
         }
         match self.server.answer(rank, request) {
             Answer::Reply(line) => self.fleet.say(rank, Channel::Pmi, line),

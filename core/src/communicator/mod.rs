@@ -3,6 +3,7 @@
 mod bridge;
 mod buffered;
 mod create;
+mod hardware;
 mod partitioned;
 mod point_to_point;
 mod topology;
@@ -12,6 +13,7 @@ use std::sync::atomic::AtomicU32;
 
 pub(crate) use bridge::Talk;
 pub use buffered::Attachment;
+pub use hardware::Hardware;
 pub(crate) use partitioned::Partitioned;
 pub use point_to_point::{Inbound, Outbound};
 pub use topology::{DistributedGraph, Edge, Graph, Grid, Neighbours, Shape, Topology, balanced_dimensions};

@@ -25,6 +25,11 @@ impl Address {
         pointer.addr().cast_signed() >= NEAR_ZERO as isize
     }
 
+    /// Whether it stands for one of Fortran's array sections, and is no address.
+    pub(crate) fn is_section(word: usize) -> bool {
+        word >> 48 == 0xa5ec
+    }
+
     #[inline(always)]
     pub fn pointer(self) -> *mut u8 {
         self.pointer

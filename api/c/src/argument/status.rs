@@ -170,6 +170,14 @@ impl Statuses {
     pub fn at(self, index: usize) -> Status {
         if self.0.is_ignored() { self.0 } else { Status(self.0.0.wrapping_add(index * abi::F_STATUS_SIZE.word())) }
     }
+
+    /// Sets `MPI_ERROR` to `MPI_SUCCESS` in the first `count` statuses.
+    #[inline(always)]
+    pub fn clear_errors(self, count: usize) {
+        if !self.0.is_ignored() {
+            (0..count).for_each(|index| self.at(index).set_error(0));
+        }
+    }
 }
 
 impl Argument<*mut RawStatus> for Statuses {

@@ -1,6 +1,6 @@
 //! Communicators that are made by splitting, from groups, or by joining two. They inherit no attributes and no hints.
 
-use weft_core::{Comm, Rank};
+use weft_core::{Comm, Rank, communicator::Hardware};
 
 use super::member;
 use crate::{
@@ -27,7 +27,7 @@ pub fn MPI_Comm_split(comm: &Communicator, color: i32, key: i32, newcomm: Place<
     newcomm.descend(comm, comm.comm.split(colour, key)?)
 }
 
-/// The one resource that Weft splits by is shared memory. For any other the standard allows the null communicator.
+/// A resource that Weft does not know gives the null communicator, as the standard asks.
 pub fn MPI_Comm_split_type(
     comm: &Communicator,
     split_type: i32,
@@ -35,23 +35,25 @@ pub fn MPI_Comm_split_type(
     info: Option<&Info>,
     newcomm: Place<Communicator>,
 ) -> Result {
-    let hint = |key: &str| info?.keyword(key);
-    let guided = split_type == abi::COMM_TYPE_HW_GUIDED || split_type == abi::COMM_TYPE_RESOURCE_GUIDED;
-    let unguided = split_type == abi::COMM_TYPE_HW_UNGUIDED;
-    if !(guided || unguided || split_type == abi::COMM_TYPE_SHARED || split_type == abi::UNDEFINED) {
+    const RESOURCE: &str = "mpi_hw_resource_type";
+    let (parent, hint) = (&comm.comm, |key: &str| info?.keyword(key));
+    let split = if split_type == abi::COMM_TYPE_SHARED || split_type == abi::UNDEFINED {
+        parent.split_shared(split_type != abi::UNDEFINED, key)?
+    } else if split_type == abi::COMM_TYPE_HW_GUIDED || split_type == abi::COMM_TYPE_RESOURCE_GUIDED {
+        let set = hint("mpi_pset_name").filter(|_| split_type == abi::COMM_TYPE_RESOURCE_GUIDED);
+        match (set.as_deref(), hint(RESOURCE).as_deref()) {
+            (Some("mpi://world"), _) => parent.split(Some(process()?.own().sibling(0).0), key)?,
+            (Some("mpi://self"), _) => parent.split(Some(process()?.own().0), key)?,
+            (_, Some("mpi_shared_memory")) => parent.split_shared(true, key)?,
+            (_, resource) => parent.split_by_hardware(resource.and_then(Hardware::named), key)?,
+        }
+    } else if split_type == abi::COMM_TYPE_HW_UNGUIDED {
+        let (split, kind) = parent.split_by_next_hardware(key)?.unzip();
+        info.zip(kind).inspect(|(info, kind)| info.set(RESOURCE, &kind.uri()));
+        split
+    } else {
         return Err(error!(Arg, "`split_type` is {split_type}, which is none of the MPI_COMM_TYPE_ constants"));
-    }
-    let by_memory = hint("mpi_hw_resource_type").is_some_and(|resource| resource == "mpi_shared_memory");
-    let split = match hint("mpi_pset_name").filter(|_| split_type == abi::COMM_TYPE_RESOURCE_GUIDED).as_deref() {
-        Some("mpi://world") => comm.comm.split(Some(process()?.own().sibling(0).0), key)?,
-        Some("mpi://self") => comm.comm.split(Some(process()?.own().0), key)?,
-        _ => comm.comm.split_shared(if guided { by_memory } else { split_type != abi::UNDEFINED }, key)?,
     };
-    // An unguided split must give a strict subset.
-    let split = split.filter(|split| !unguided || split.size() < comm.comm.size());
-    if let Some(info) = info.filter(|_| unguided && split.is_some()) {
-        info.set("mpi_hw_resource_type", "mpi_shared_memory");
-    }
     newcomm.found(split, comm.handler.clone(), info)
 }
 

@@ -6,12 +6,12 @@ use std::sync::{Arc, Mutex};
 use weft_core::datatype::Basic;
 use weft_core::file::{Converter, Data, Representation};
 
-use crate::{Address, Result, abi, datatype, error, lock};
+use crate::{Address, Handle, Result, Type, abi, datatype, error, lock};
 
 // Handles and counts are passed as whole words. Both ABIs' calling conventions put a narrower integer in the low half
 // of the same register, so these types serve `int` handles and `int` counts too.
-type ExtentFunction = unsafe extern "C" fn(datatype: usize, extent: *mut isize, state: usize) -> i32;
-type Conversion = unsafe extern "C" fn(
+type ExtentFunction = unsafe extern "C-unwind" fn(datatype: usize, extent: *mut isize, state: usize) -> i32;
+type Conversion = unsafe extern "C-unwind" fn(
     memory: usize,
     datatype: usize,
     count: usize,
@@ -55,7 +55,10 @@ impl Registered {
                 "{count} items do not fit an int; use MPI_Register_datarep_c"
             ));
         }
-        let datatype = data.datatype.handle() as usize;
+        if Address::is_section(data.address) {
+            return Err(weft_core::error!(Buffer, "{:?} cannot convert an array section with gaps", self.name));
+        }
+        let datatype = Handle::<Type>::new(data.datatype.handle() as usize).to_c();
         // SAFETY: these are the program's own buffer and datatype, and room for `count` items in the file's form.
         let code = unsafe { function(data.address, datatype, count, file.as_mut_ptr().cast(), 0, self.state) };
         self.check(code, "conversion function").map(|()| true)
@@ -70,7 +73,7 @@ impl Converter for Registered {
     fn extent(&self, basic: Basic) -> weft_core::Result<usize> {
         let mut extent = 0;
         // SAFETY: the program gave this function for this purpose.
-        let code = unsafe { (self.extent)(datatype::handle_of(basic).value(), &mut extent, self.state) };
+        let code = unsafe { (self.extent)(datatype::handle_of(basic).to_c(), &mut extent, self.state) };
         self.check(code, "extent function")?;
         let complaint =
             || weft_core::error!(Conversion, "{:?} gives {} an extent of {extent}", self.name, basic.name());

@@ -152,6 +152,12 @@ impl<T: Object> Handle<T> {
         self.0
     }
 
+    /// The handle as C has it.
+    #[inline(always)]
+    pub fn to_c(self) -> usize {
+        self.0
+    }
+
     #[inline(always)]
     pub fn is_null(self) -> bool {
         self.0 == Self::null().0

@@ -6,9 +6,9 @@ use weft_core::{Completion, Context, Request as Id};
 
 use crate::{Address, Error, Handle, Kind, Object, Place, Result, Status, argument::RawStatus, error, rank::process};
 
-type Query = unsafe extern "C" fn(usize, *mut RawStatus) -> i32;
-type Free = unsafe extern "C" fn(usize) -> i32;
-type Cancel = unsafe extern "C" fn(usize, i32) -> i32;
+type Query = unsafe extern "C-unwind" fn(usize, *mut RawStatus) -> i32;
+type Free = unsafe extern "C-unwind" fn(usize) -> i32;
+type Cancel = unsafe extern "C-unwind" fn(usize, i32) -> i32;
 
 // The request ends with whichever of `MPI_Grequest_complete` and `MPI_Request_free` comes second, if not in a wait.
 const COMPLETED: u8 = 1;

@@ -25,7 +25,7 @@ impl Then {
     }
 }
 
-/// The errors of a call that has a status for each. `MPI_ERROR` is stored only if some request failed.
+/// The errors of a call that has a status for each. Programs read `MPI_ERROR` even if the call succeeded.
 struct Failures {
     call: &'static str,
     /// The place of each failed status, and its code.
@@ -47,8 +47,8 @@ impl Failures {
 
     #[inline]
     fn conclude(self, statuses: Statuses, count: usize) -> Result {
+        statuses.clear_errors(count);
         let Some((scope, cause)) = self.first else { return Ok(()) };
-        (0..count).for_each(|index| statuses.at(index).set_error(0));
         self.codes.iter().for_each(|(index, code)| statuses.at(*index).set_error(*code));
         Err(error!(InStatus, "{cause}").within(scope))
     }

@@ -178,7 +178,7 @@ pub fn MPI_Win_shared_query(win: &Window, rank: i32, size: Out, disp_unit: Out, 
     let part = win.window.part(point::destination(rank)?)?;
     size.set(part.size);
     disp_unit.set_exactly(part.unit as i64)?;
-    baseptr.store(part.base.expose_provenance())
+    baseptr.store(if part.size == 0 { 0 } else { part.base.expose_provenance() })
 }
 
 pub fn MPI_Win_get_group(win: &Window, group: Place<Group>) -> Result {

@@ -95,12 +95,8 @@ fn the_abi_option_outranks_a_run_path() {
 }
 
 #[test]
-fn a_program_on_another_library_gets_one_warning_with_the_remedy() {
-    let ending = on_a_stranger("mpiexec -n 2 ./a.out").succeeds().says(&["another MPI library", "--abi mpich"]);
-    assert_eq!(ending.stderr.lines().count(), 1, "{ending}");
-    let open_mpi = "cc -shared -xc /dev/null -o libmpi.so.40 && echo 'int main() {}' | \
-                    cc -xc - -xnone -Wl,--no-as-needed,-rpath,$PWD -L. -l:libmpi.so.40 && mpiexec ./a.out";
-    Job::script(open_mpi).succeeds().says(&["linked with Open MPI", "mpicc"]);
+fn a_program_on_another_library_ends_the_job_with_the_remedy() {
+    on_a_stranger("mpiexec -n 2 ./a.out").fails(&["another MPI library", "--abi mpich"]);
 }
 
 #[test]
