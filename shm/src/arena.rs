@@ -12,7 +12,7 @@ use std::sync::atomic::Ordering::{AcqRel, Acquire};
 
 use bytemuck::{Pod, Zeroable};
 use rustix::fs::{MemfdFlags, Mode, OFlags, Stat};
-use rustix::mm::{Advice, MapFlags, ProtFlags};
+use rustix::mm::{MapFlags, ProtFlags};
 use rustix::param::page_size;
 use rustix::process::{Resource, getrlimit};
 
@@ -106,7 +106,7 @@ impl Mapping {
 impl Drop for Mapping {
     fn drop(&mut self) {
         // SAFETY: this owns the mapping. Unmapping a whole mapping cannot fail.
-        let _ = unsafe { rustix::mm::munmap(self.base.as_ptr().cast(), self.length) };
+        unsafe { libc::munmap(self.base.as_ptr().cast(), self.length) };
     }
 }
 
@@ -138,7 +138,7 @@ impl Drop for Segment {
     fn drop(&mut self) {
         if self.users().fetch_sub(1, AcqRel) == 1 {
             // SAFETY: nobody uses these pages any more. If this fails, they go with the arena.
-            let _ = unsafe { rustix::mm::madvise(self.0.base.as_ptr().cast(), self.0.length, Advice::LinuxRemove) };
+            unsafe { libc::madvise(self.0.base.as_ptr().cast(), self.0.length, libc::MADV_REMOVE) };
         }
     }
 }

@@ -140,7 +140,11 @@ impl Link {
         })
     }
 
+    /// `None` also while the peer's arena is awaited, which is over once a message to the peer has been accepted.
     pub fn map_segment(&self, offset: u64, length: usize) -> io::Result<Option<Segment>> {
+        if matches!(self.route, Route::Asked(_)) {
+            return Ok(None);
+        }
         if let Some(arena) = &self.granted {
             return Segment::map(arena.as_fd(), offset, length);
         }

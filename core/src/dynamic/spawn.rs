@@ -91,7 +91,8 @@ fn launch(programs: &[Program], port: &str) -> Result<Child> {
     let cores = unbound();
     // SAFETY: the closure makes one system call, which is safe after `fork`.
     unsafe { command.pre_exec(move || Ok(sched_setaffinity(None, &cores)?)) };
-    command.spawn().map_err(|cause| error!(Spawn, "cannot run {}: {cause}", mpiexec.display()))
+    crate::memory::without_copies(|| command.spawn())
+        .map_err(|cause| error!(Spawn, "cannot run {}: {cause}", mpiexec.display()))
 }
 
 /// The cores of the launcher, since this rank may be bound to one of them.

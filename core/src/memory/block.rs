@@ -3,7 +3,7 @@
 use std::io;
 use std::ptr::{NonNull, null_mut};
 
-use rustix::mm::{self, Advice, MapFlags, ProtFlags};
+use rustix::mm::{self, MapFlags, ProtFlags};
 use rustix::param::page_size;
 
 use crate::{Level, Link, Peer, Process};
@@ -55,16 +55,20 @@ impl Block {
         self.length
     }
 
+    pub fn is_shared(&self) -> bool {
+        self.link.is_some()
+    }
+
     /// Gives the system the whole pages among these bytes, which stay mapped.
     ///
     /// # Safety
     /// The bytes are within the block, and their contents are not needed.
     pub unsafe fn discard(&self, offset: usize, length: usize) {
         let (start, end) = (offset.next_multiple_of(page_size()), (offset + length) / page_size() * page_size());
-        let advice = if self.link.is_some() { Advice::LinuxRemove } else { Advice::LinuxDontNeed };
+        let advice = if self.link.is_some() { libc::MADV_REMOVE } else { libc::MADV_DONTNEED };
         if start < end {
             // SAFETY: the caller's promise. If the kernel declines, the pages merely stay.
-            let _ = unsafe { mm::madvise(self.base().add(start).cast(), end - start, advice) };
+            unsafe { libc::madvise(self.base().add(start).cast(), end - start, advice) };
         }
     }
 
@@ -75,7 +79,7 @@ impl Block {
         unsafe {
             match self.link {
                 Some(link) => drop(process.with_backend(link, |backend| backend.unmap_segment(self.base, self.length))),
-                None => drop(mm::munmap(self.base().cast(), self.length)),
+                None => _ = libc::munmap(self.base().cast(), self.length),
             }
         }
     }

@@ -4,6 +4,7 @@
 //! pages cost nothing until they are touched. Memory that is bound to a kind has an arena to itself.
 
 mod block;
+mod fork;
 mod kind;
 mod space;
 
@@ -11,6 +12,7 @@ use std::collections::BTreeMap;
 use std::sync::Mutex;
 
 pub(crate) use block::Block;
+pub(crate) use fork::{CopyOnFork, without_copies};
 pub use kind::Kind;
 use rustix::param::page_size;
 use space::Space;
@@ -23,8 +25,8 @@ const LINE: usize = 64;
 const FIRST_ARENA: usize = 16 << 20;
 /// Arenas stop doubling here.
 const LARGEST_STEP: usize = 4 << 30;
-/// The pages of a freed allocation of this size go back to the system. Smaller ones are kept for the next.
-const DISCARD_FROM: usize = 32 << 20;
+/// Freed memory keeps its pages for the next allocations until there is this much of it. Then all go back to the system.
+const MOST_RETAINED: usize = 32 << 20;
 
 /// How a neighbour finds memory of this rank's.
 #[derive(Clone)]
@@ -43,13 +45,19 @@ struct Books {
     arenas: BTreeMap<usize, Arena>,
     /// The size of the last arena that is not bound.
     step: usize,
+    /// The bytes in all arenas' `retained`.
+    retained: usize,
 }
 
 struct Arena {
+    /// Covers all that has ever been allocated. Absent if the arena is private.
+    copy_on_fork: Option<CopyOnFork>,
     block: Block,
     /// Absent if the arena is private.
     name: Option<Box<[u8]>>,
     space: Space,
+    /// The part of `space` that has been used since its pages were last given back.
+    retained: Space,
     /// The length of each allocation, by address.
     live: BTreeMap<usize, usize>,
     bound: bool,
@@ -62,13 +70,40 @@ impl Arena {
         let name = segment.is_some().then(|| name.into());
         let (block, mut space) = (segment.map_or_else(|| Block::private(length), Ok)?, Space::default());
         space.give(block.base().addr()..block.base().addr() + length);
-        Ok(Self { block, name, space, live: BTreeMap::new(), bound })
+        // SAFETY: `release` drops this before it unmaps the block.
+        let copy_on_fork = block.is_shared().then(|| unsafe { CopyOnFork::new(block.base(), 0) });
+        Ok(Self { copy_on_fork, block, name, space, retained: Space::default(), live: BTreeMap::new(), bound })
     }
 
-    fn take(&mut self, length: usize, alignment: usize) -> Option<*mut u8> {
+    /// `retained` is the count of [`Books::retained`].
+    fn take(&mut self, length: usize, alignment: usize, retained: &mut usize) -> Option<*mut u8> {
         let address = self.space.take(length, alignment)?;
         self.live.insert(address, length);
+        *retained -= self.retained.subtract(address..address + length);
+        if let Some(copy_on_fork) = &mut self.copy_on_fork {
+            // SAFETY: the allocation lies in the block.
+            unsafe { copy_on_fork.extend_to(address + length - self.block.base().addr()) };
+        }
         Some(self.block.base().with_addr(address))
+    }
+
+    /// Gives the system the pages of freed memory, in one call for each free range that has any.
+    fn trim(&mut self) {
+        let retained = std::mem::take(&mut self.retained);
+        let mut ranges: Vec<_> = retained.starts().filter_map(|address| self.space.around(address)).collect();
+        ranges.dedup();
+        for free in ranges {
+            // SAFETY: the range is in the block, and nothing in it is allocated.
+            unsafe { self.block.discard(free.start - self.block.base().addr(), free.len()) };
+        }
+    }
+
+    /// # Safety
+    /// None of its memory is used any more.
+    unsafe fn release(self, process: &Process) {
+        drop(self.copy_on_fork);
+        // SAFETY: the caller's promise.
+        unsafe { self.block.release(process) };
     }
 }
 
@@ -93,9 +128,9 @@ impl Process {
             Some((length, least.checked_next_multiple_of(page_size())?))
         });
         let (length, least) = sizes.ok_or_else(|| refused(&"the address space is smaller"))?;
-        let mut books = lock(&self.heap().0);
+        let books = &mut *lock(&self.heap().0);
         let mut ordinary = books.arenas.values_mut().filter(|arena| !arena.bound && kind.is_none());
-        if let Some(memory) = ordinary.find_map(|arena| arena.take(length, alignment)) {
+        if let Some(memory) = ordinary.find_map(|arena| arena.take(length, alignment, &mut books.retained)) {
             return Ok(memory);
         }
         let step = (2 * books.step).clamp(FIRST_ARENA, LARGEST_STEP);
@@ -110,11 +145,11 @@ impl Process {
             }
             Some(Err(cause)) => {
                 // SAFETY: nothing has been carved from it.
-                unsafe { arena.block.release(self) };
+                unsafe { arena.release(self) };
                 return Err(error!(NoMem, "cannot allocate {size} bytes with bind_memory=hbm: {cause}"));
             }
         }
-        let memory = arena.take(length, alignment).expect("a new arena has room");
+        let memory = arena.take(length, alignment, &mut books.retained).expect("a new arena has room");
         books.arenas.insert(arena.block.base().addr(), arena);
         Ok(memory)
     }
@@ -128,25 +163,32 @@ impl Process {
         let mut books = lock(&self.heap().0);
         let (&start, arena) = books.arenas.range_mut(..=base.addr()).next_back().ok_or_else(foreign)?;
         let length = arena.live.remove(&base.addr()).ok_or_else(foreign)?;
+        if arena.bound {
+            // SAFETY: the caller's promise; a bound arena holds nothing else.
+            books.arenas.remove(&start).into_iter().for_each(|arena| unsafe { arena.release(self) });
+            return Ok(());
+        }
         arena.space.give(base.addr()..base.addr() + length);
-        // SAFETY: the caller's promise; a bound arena holds nothing else.
-        unsafe {
-            if arena.bound {
-                books.arenas.remove(&start).into_iter().for_each(|arena| arena.block.release(self));
-            } else if length >= DISCARD_FROM {
-                arena.block.discard(base.addr() - start, length);
-            }
+        arena.retained.give(base.addr()..base.addr() + length);
+        books.retained += length;
+        if books.retained >= MOST_RETAINED {
+            books.arenas.values_mut().for_each(Arena::trim);
+            books.retained = 0;
         }
         Ok(())
     }
 
     /// For the end of the rank. Memory that the program never freed stays, for it may still be read.
     pub(crate) fn release_empty_arenas(&self) {
-        let arenas = std::mem::take(&mut lock(&self.heap().0).arenas);
-        // SAFETY: nothing in these arenas is allocated.
-        arenas
-            .into_values()
-            .filter(|arena| arena.live.is_empty())
-            .for_each(|arena| unsafe { arena.block.release(self) });
+        let books = std::mem::take(&mut *lock(&self.heap().0));
+        for mut arena in books.arenas.into_values() {
+            if arena.live.is_empty() {
+                // SAFETY: nothing in it is allocated.
+                unsafe { arena.release(self) };
+            } else {
+                arena.trim();
+                std::mem::forget(arena.copy_on_fork);
+            }
+        }
     }
 }

@@ -41,6 +41,31 @@ impl Space {
         self.insert(range);
     }
 
+    /// Removes whatever it has of `range`. Returns how many bytes that were.
+    pub fn subtract(&mut self, range: Range<usize>) -> usize {
+        let mut removed = 0;
+        while let Some((&start, &end)) =
+            self.by_address.range(..range.end).next_back().filter(|(_, end)| **end > range.start)
+        {
+            self.remove(start..end);
+            self.insert(start..range.start);
+            self.insert(range.end..end);
+            removed += end.min(range.end) - start.max(range.start);
+        }
+        removed
+    }
+
+    /// The range that has `address`.
+    pub fn around(&self, address: usize) -> Option<Range<usize>> {
+        let (&start, &end) = self.by_address.range(..=address).next_back()?;
+        (address < end).then_some(start..end)
+    }
+
+    /// The first address of each range, in ascending order.
+    pub fn starts(&self) -> impl Iterator<Item = usize> {
+        self.by_address.keys().copied()
+    }
+
     fn insert(&mut self, range: Range<usize>) {
         if !range.is_empty() {
             self.by_address.insert(range.start, range.end);
@@ -61,6 +86,17 @@ mod tests {
     use super::*;
 
     proptest! {
+        #[test]
+        fn fuzz_subtracting_matches_a_set_of_addresses(cuts in prop::collection::vec((0..200usize, 1..40usize), 0..20)) {
+            let (mut space, mut model) = (Space::default(), BTreeSet::from_iter(10..190));
+            space.give(10..190);
+            for (start, length) in cuts {
+                let removed = (start..start + length).filter(|address| model.remove(address)).count();
+                prop_assert_eq!(space.subtract(start..start + length), removed);
+                prop_assert!((0..240).all(|address| space.around(address).is_some() == model.contains(&address)));
+            }
+        }
+
         #[test]
         fn fuzz_blocks_never_overlap_and_all_space_comes_back(
             steps in prop::collection::vec((1..300usize, 0..8u32, any::<prop::sample::Index>(), any::<bool>()), 0..60)

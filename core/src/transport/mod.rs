@@ -274,11 +274,11 @@ impl Transport {
     }
 }
 
-/// Processes with the same kernel, processes and network can share memory and reach each other's sockets.
+/// Processes with the same kernel and network namespace can reach each other's sockets, and so share memory.
 fn machine() -> String {
     let boot = std::fs::read_to_string("/proc/sys/kernel/random/boot_id").unwrap_or_default();
-    let space = |kind: &str| std::fs::read_link(format!("/proc/self/ns/{kind}")).unwrap_or_default();
-    format!("{} {} {}", boot.trim(), space("net").display(), space("pid").display())
+    let network = std::fs::read_link("/proc/self/ns/net").unwrap_or_default();
+    format!("{} {}", boot.trim(), network.display())
 }
 
 impl From<Failure> for Error {

@@ -16,9 +16,10 @@ use super::exposure::Exposure;
 use super::region::{Card, Opened, take_word};
 use super::{Flavor, Pointer, Target, Window};
 use crate::collective::Operation;
-use crate::memory::{Block, Shareable};
+use crate::datatype::Buffer;
+use crate::memory::{Block, CopyOnFork, Shareable};
 use crate::process::lock;
-use crate::{Comm, Context, Peer, Process, Rank, Result, error};
+use crate::{Comm, Context, Mode, Peer, Process, Rank, Result, Source, Tag, error};
 
 /// How the memory of an allocated window is laid out.
 #[derive(Clone, Copy, Debug, Default)]
@@ -48,6 +49,8 @@ struct Wish {
 /// The memory that a window keeps mapped.
 #[derive(Default)]
 pub(super) struct Holdings {
+    /// This rank's part of an allocated window. A shared window stays shared after `fork`, as in other libraries.
+    copy_on_fork: Option<CopyOnFork>,
     /// The control blocks and any allocated memory.
     own: Option<Block>,
     /// Neighbours' arenas, or `None` for one that cannot be mapped.
@@ -66,6 +69,7 @@ impl Holdings {
     }
 
     fn release(self, process: &Process) {
+        drop(self.copy_on_fork);
         // SAFETY: the window is gone, or was never made.
         self.own
             .into_iter()
@@ -160,13 +164,17 @@ impl Window {
         let (layout, block) = lay_out(&comm, &wishes, flavor, allocates)?;
 
         let mut card = Vec::new();
-        let mut own_base = base;
+        let (mut own_base, mut copy_on_fork) = (base, None);
         if let (Some(block), Some(place)) = (&block, layout.place_of(comm.rank())) {
             let (start, contiguous) =
                 (block.base().wrapping_add(layout.offsets[place]), wishes.iter().any(|wish| wish.contiguous != 0));
             let skipped = if contiguous { 0 } else { start.align_offset(placement.alignment.max(1)) };
             if allocates {
                 own_base = start.wrapping_add(skipped);
+            }
+            if flavor == Flavor::Allocated && !contiguous && block.is_shared() {
+                // SAFETY: each rank's part begins a page, and the holdings drop this before they unmap the block.
+                copy_on_fork = Some(unsafe { CopyOnFork::new(start, skipped + size) });
             }
             let mut exposure = Exposure::new(
                 comm.context(),
@@ -193,7 +201,7 @@ impl Window {
             pending: wishes.iter().map(|_| 0.into()).collect(),
             active: Mutex::default(),
             catalogues: Mutex::default(),
-            holdings: Mutex::new(Holdings { own: block, ..Holdings::default() }),
+            holdings: Mutex::new(Holdings { copy_on_fork, own: block, ..Holdings::default() }),
         };
         match exchange_any(&window.comm, card).and_then(|cards| window.meet(&wishes, &layout, &cards, own_base)) {
             Ok(targets) => window.targets = targets,
@@ -206,6 +214,14 @@ impl Window {
     fn meet(&self, wishes: &[Wish], layout: &Layout, cards: &[Vec<u8>], own_base: *mut u8) -> Result<Box<[Target]>> {
         if let Some(rank) = cards.iter().position(Vec::is_empty) {
             return Err(error!(NoMem, "rank {rank} cannot allocate its {} bytes of the window", wishes[rank].size));
+        }
+        let shares = |rank: &Rank| {
+            let card = cards[rank.0 as usize].get(size_of::<u64>()..);
+            card.and_then(|mut card| Card::decode(&mut card)).is_some_and(|card| card.shareable.is_some())
+        };
+        if self.flavor == Flavor::Created {
+            let owners: Vec<Rank> = layout.members.iter().copied().filter(shares).collect();
+            handshake(&self.comm, &layout.members, &owners)?;
         }
         let mut holdings = lock(&self.holdings);
         let target = |((rank, wish), card): ((u32, &Wish), &Vec<u8>)| {
@@ -304,6 +320,7 @@ fn lay_out(comm: &Comm, wishes: &[Wish], flavor: Flavor, allocates: bool) -> Res
         let members = (0..).zip(wishes).filter(|(_, wish)| wish.node == node).map(|(rank, _)| Rank(rank));
         let layout = Layout::new(members.collect(), wishes, allocates);
         let (leader, mut name) = (layout.members[0], Vec::new());
+        handshake(comm, &layout.members, &[leader])?;
         let leads = leader == comm.rank() && layout.members.len() > 1;
         let mut block = leads.then(|| Block::segment(process, layout.len(), &mut name)).flatten();
         // A name may be empty, so a byte before it says that there is one.
@@ -327,6 +344,21 @@ fn lay_out(comm: &Comm, wishes: &[Wish], flavor: Flavor, allocates: bool) -> Res
     let layout = Layout::new(vec![comm.rank()], wishes, allocates);
     let block = Block::private(layout.len()).ok();
     Ok((layout, block))
+}
+
+/// Completes the connection from each of a node's `members` to each of the `owners` among them. A backend connects in the
+/// background, and may refuse a peer's segments until a message has reached that peer: between containers, `shm` must
+/// first be sent the peer's memory over a socket.
+fn handshake(comm: &Comm, members: &[Rank], owners: &[Rank]) -> Result<()> {
+    let (own, empty, tag) = (comm.rank(), Buffer::empty(), Tag(0));
+    let send = |owner: &Rank| comm.start_send(&empty, Some(*owner), tag, Mode::Synchronous);
+    let sends: Vec<_> = owners.iter().filter(|owner| **owner != own).map(send).collect::<Result<_>>()?;
+    if owners.contains(&own) {
+        for member in members.iter().filter(|member| **member != own) {
+            comm.receive(&empty, Source::Rank(*member), Some(tag)).into_result()?;
+        }
+    }
+    sends.into_iter().try_for_each(|send| comm.process().wait(send)?.into_result().map(drop))
 }
 
 /// All ranks' bytes, end to end; each passes as many.

@@ -2,7 +2,7 @@
 
 use std::ptr::null_mut;
 
-use rustix::mm::{MapFlags, MprotectFlags, ProtFlags, mmap_anonymous, mprotect, munmap};
+use rustix::mm::{MprotectFlags, mprotect};
 use weft_backend::Transfer;
 use weft_backend::table::FEATURE_REMOTE_MEMORY;
 
@@ -225,10 +225,12 @@ fn regions(stage: &Stage<'_>) -> Verdict {
     let length = end.can.max_transfer.min(BYTES / 2);
     for round in 0..6 {
         let data = pattern(round, BYTES);
-        let flags = if base.is_null() { MapFlags::PRIVATE } else { MapFlags::PRIVATE | MapFlags::FIXED };
+        let flags = libc::MAP_PRIVATE | libc::MAP_ANONYMOUS | if base.is_null() { 0 } else { libc::MAP_FIXED };
         // SAFETY: the address is the kernel's choice, or that of the last round's pages, which are no longer used.
         let memory = unsafe {
-            base = mmap_anonymous(base, BYTES, ProtFlags::READ | ProtFlags::WRITE, flags)?;
+            // A cache sees only the calls that go through the C library.
+            base = libc::mmap(base, BYTES, libc::PROT_READ | libc::PROT_WRITE, flags, -1, 0);
+            ensure!(base != libc::MAP_FAILED, "cannot map memory: {}", std::io::Error::last_os_error());
             if stage.rank == 1 {
                 base.cast::<u8>().copy_from(data.as_ptr(), BYTES);
                 mprotect(base, BYTES, MprotectFlags::READ)?;
@@ -252,6 +254,6 @@ fn regions(stage: &Stage<'_>) -> Verdict {
         end.backend.deregister(own.number)?;
     }
     // SAFETY: they were mapped above, and are no longer used.
-    unsafe { munmap(base, BYTES) }?;
+    unsafe { libc::munmap(base, BYTES) };
     end.finish()
 }
