@@ -9,7 +9,7 @@ use super::memory::View;
 use super::sequence::{Form, Ticket};
 use super::table::{Algorithm, Family, Shape, Table};
 use super::team::{Team, Work};
-use crate::reduction::{Builtin, Reducer};
+use crate::reduction::Reducer;
 use crate::{
     Comm, Completion, Context, Envelope, Error, Express, Pattern, Pending, Rank, Request, Result, Status, error,
 };
@@ -71,12 +71,11 @@ impl<'a> Party<'a> {
     /// The algorithm that a setting forces, if it can do this call, and else the table's choice.
     #[inline]
     pub fn choose(&self, family: Family, bytes: usize, reducer: Option<&Reducer>) -> Algorithm {
-        let rounds = |reducer: &Reducer| [Builtin::Sum as u8, Builtin::Prod as u8].contains(&reducer.code());
         let shape = Shape {
             ranks: self.size,
             bytes,
             commutative: reducer.is_none_or(Reducer::is_commutative),
-            rounds_like_a_team: reducer.is_some_and(rounds) && self.layout.teams_from.is_some(),
+            floating: reducer.is_some_and(Reducer::is_floating),
         };
         let forced = self.layout.forced(family).filter(|forced| shape.commutative || forced.keeps_order(family));
         forced.unwrap_or_else(|| (self.table.choose)(family, &shape))
@@ -91,7 +90,7 @@ impl<'a> Party<'a> {
     /// Lets the team do the work. False if there is none, or it declines.
     pub async fn offer(&self, work: Work<'_>) -> Result<bool> {
         match self.team {
-            Some(team) if team.replaces(work.operation) => team.run(self.comm, &work, self.ticket).await,
+            Some(team) if team.takes(&work) => team.run(self.comm, &work, self.ticket).await,
             _ => Ok(false),
         }
     }

@@ -67,8 +67,8 @@ pub struct Shape {
     /// Of the whole vector; of one block in a gather, a scatter or an all-to-all.
     pub bytes: usize,
     pub commutative: bool,
-    /// The operation may round, and a team may come to do such calls.
-    pub rounds_like_a_team: bool,
+    /// A built-in reduction of floating-point numbers, whose result depends on the grouping of its operands.
+    pub floating: bool,
 }
 
 pub struct Table {
@@ -86,6 +86,14 @@ pub static NODE: Table = Table { name: "node", choose: within_a_node };
 pub static NODE_ROOTS: Table = Table { name: "node roots", choose: across_a_network };
 /// `inter` joins the two groups; this chooses for the steps within each.
 pub static INTER: Table = Table { name: "intercommunicator", choose: across_a_network };
+
+impl Table {
+    /// Whether it reduces floating-point numbers one rank after another, as a team does. Only then may a team take those
+    /// reductions over, since their results would otherwise change in mid-run.
+    pub fn reduces_like_a_team(&self) -> bool {
+        std::ptr::eq(self, &NODE)
+    }
+}
 
 const KIB: usize = 1024;
 
@@ -120,15 +128,17 @@ fn across_a_network(family: Family, &Shape { ranks, bytes, commutative, .. }: &S
 /// Messages are cheap, all ranks can read one rank's buffer at once, and ranks may be taking turns on the cores: so
 /// copies and long chains of waits count for more.
 fn within_a_node(family: Family, shape: &Shape) -> Algorithm {
-    let &Shape { ranks, bytes, commutative, rounds_like_a_team } = shape;
+    let &Shape { ranks, bytes, commutative, floating } = shape;
     match family {
-        Family::Reduce | Family::Allreduce if rounds_like_a_team && ranks > 2 => {
+        Family::Reduce | Family::Allreduce if floating && ranks > 2 => {
             if bytes / ranks < 8 * KIB {
                 Linear
             } else {
                 Pairwise
             }
         }
+        // For two ranks it moves as few bytes as the ring, which would swap the operands.
+        Family::Allreduce if floating && bytes >= 256 * KIB => Halving,
         Family::Barrier if ranks > 8 => Binomial,
         Family::Broadcast if ranks <= 8 && bytes >= 32 * KIB => Linear,
         Family::Broadcast => Binomial,

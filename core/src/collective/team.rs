@@ -30,6 +30,8 @@ pub struct Team {
     number: u64,
     /// A bit for each `COLLECTIVE_` operation that it does.
     operations: u32,
+    /// Whether it may reduce floating-point numbers.
+    takes_floating: bool,
     /// The communicator's rank for each place.
     members: Vec<Rank>,
     released: AtomicBool,
@@ -125,7 +127,7 @@ impl Team {
             process.log(Level::Info, format_args!("communicator {context:#x} keeps its default collectives: {error}"));
         };
         let mut setup = Vec::new();
-        let team = Self::create(party, &mut setup).inspect_err(passed_over).ok().flatten();
+        let team = Self::create(party, table, &mut setup).inspect_err(passed_over).ok().flatten();
         let offer = team.as_ref().map_or([0; 2], |team| [team.operations, setup.len() as u32]);
         let offers = share(party, bytemuck::bytes_of(&offer)).await?;
         let Some(team) =
@@ -146,7 +148,7 @@ impl Team {
         Ok(Some(team))
     }
 
-    fn create(party: &Party<'_>, setup: &mut Vec<u8>) -> Result<Option<Self>> {
+    fn create(party: &Party<'_>, table: &Table, setup: &mut Vec<u8>) -> Result<Option<Self>> {
         let process = party.comm.process();
         let members: Vec<Rank> = (0..party.size).map(|place| party.member(place)).collect();
         let peers: Vec<Peer> = members.iter().map(|rank| party.comm.group().peer(*rank)).collect();
@@ -163,8 +165,17 @@ impl Team {
             }
         }
         let number = process.with_backend(link, |backend| backend.team_create(&peers, setup))?;
-        let released = AtomicBool::new(false);
-        Ok(number.map(|number| Self { backend, process: process.clone(), link, number, operations, members, released }))
+        let (takes_floating, released) = (table.reduces_like_a_team(), AtomicBool::new(false));
+        Ok(number.map(|number| Self {
+            backend,
+            process: process.clone(),
+            link,
+            number,
+            operations,
+            takes_floating,
+            members,
+            released,
+        }))
     }
 
     #[inline(always)]
@@ -172,10 +183,15 @@ impl Team {
         self.operations & 1 << operation != 0
     }
 
+    #[inline(always)]
+    pub fn takes(&self, work: &Work<'_>) -> bool {
+        self.replaces(work.operation) && (self.takes_floating || !work.reducer.is_some_and(Reducer::is_floating))
+    }
+
     /// Does a blocking call whole, without a schedule. False if it has not taken its place in line, and is still to do.
     #[inline(always)]
     pub fn run_now(&self, comm: &Comm, work: &Work<'_>, check: Check) -> Result<bool> {
-        if !self.replaces(work.operation) || self.released.load(Relaxed) {
+        if !self.takes(work) || self.released.load(Relaxed) {
             return Ok(false);
         }
         let mismatch = Mismatch(Cell::new(NO_MISMATCH));

@@ -12,7 +12,7 @@ mod wide;
 
 use std::sync::Arc;
 
-use crate::datatype::{Buffer, Datatype};
+use crate::datatype::{Basic, Buffer, Datatype, Family};
 use crate::{Result, error};
 use kernel::Kernel;
 
@@ -126,6 +126,7 @@ impl Op {
                     element_size,
                     code: builtin as u8,
                     commutative: builtin.is_commutative(),
+                    floating: datatype.homogeneous().is_some_and(is_floating),
                 }),
                 None => Err(undefined(builtin, datatype)),
             },
@@ -134,8 +135,17 @@ impl Op {
                 element_size: datatype.size().max(1),
                 code: Builtin::ALL.len() as u8,
                 commutative: *commutative,
+                floating: false,
             }),
         }
+    }
+}
+
+#[inline]
+fn is_floating(basic: Basic) -> bool {
+    match basic.family() {
+        Family::Pair => basic.pair().is_some_and(|(value, _)| value.family() == Family::Real),
+        family => matches!(family, Family::Real | Family::Complex),
     }
 }
 
@@ -163,6 +173,7 @@ pub struct Reducer {
     element_size: usize,
     code: u8,
     commutative: bool,
+    floating: bool,
 }
 
 #[derive(Clone)]
@@ -181,6 +192,13 @@ impl Reducer {
     #[inline]
     pub fn is_commutative(&self) -> bool {
         self.commutative
+    }
+
+    /// Whether it is a built-in operation on floating-point numbers. The bits of its result then depend on the order and
+    /// grouping of the operands: a sum rounds, and a minimum may meet a NaN or zeroes of both signs.
+    #[inline]
+    pub(crate) fn is_floating(&self) -> bool {
+        self.floating
     }
 
     /// Whether it runs none of the user's code.

@@ -41,7 +41,8 @@ pub enum Access {
 pub enum Method {
     /// One step for each piece: writers copy it to the board, and readers copy or combine it from there.
     Staged,
-    /// A barrier or a small allreduce of many. Leaders combine groups of this size, and then all combine the leaders'.
+    /// A barrier or a small allreduce of many. Leaders gather the vectors of groups of this size, and then all combine
+    /// what the leaders have. Partial sums would be less to read, but would not round as sums in member order do.
     Grouped(usize),
     /// A reduction in two steps for each piece: all hand out its slices, and then each combines one for all.
     Sliced,
@@ -80,7 +81,7 @@ impl Plan {
         if Self::is_brief(call.operation, bytes, size) {
             return whole(Method::Staged);
         }
-        if everyone_combines && size > FLAT && !crowded && bytes * 2 * size.isqrt() <= limits.slice_from.min(ROOM) {
+        if everyone_combines && size > FLAT && !crowded && bytes.saturating_mul(size) <= limits.slice_from.min(ROOM) {
             return whole(Method::Grouped((size - 1).isqrt() + 1));
         }
         let element = if reduces { call.element.max(1) } else { 1 };

@@ -1,7 +1,7 @@
 //! One collective in progress: what its method writes, awaits and reads in each step.
 //!
-//! Every reduction combines in member order, and each value of a result is computed either once or by the same
-//! sequence of operations everywhere, so all members get the same bits.
+//! Every method reduces in member order, `((a + b) + c) + d`, as the core does by messages. So all members get the same
+//! bits, and the same that they got before the team was set up.
 
 use std::ops::Range;
 
@@ -217,7 +217,10 @@ impl Run {
                 }
                 (Method::Staged, ..) | (Method::Grouped(_), false, _) => copy(send, room, length),
                 (Method::Grouped(group), true, _) if own.is_multiple_of(group) => {
-                    fold(call, group.min(size - own), |member| previous(own + member), room, length);
+                    let gathered = board.room(own, step, group * length);
+                    for place in 0..group.min(size - own) {
+                        copy(previous(own + place), gathered.add(place * length), length);
+                    }
                 }
                 (Method::Grouped(_), true, _) => {}
                 (Method::Sliced, false, _) => board.others().for_each(|to| {
@@ -304,7 +307,11 @@ impl Run {
                     }
                 }
                 (Method::Grouped(group), true, _) => {
-                    fold(call, size.div_ceil(group), |leader| room(leader * group), receive, length);
+                    let input = |member: usize| {
+                        let place = (member as u32 % group as u32) as usize;
+                        board.room(member - place, board.step, group * length).add(place * length).cast_const()
+                    };
+                    fold(call, size, input, receive, length);
                 }
                 (Method::Sliced, true, _) => (own..size).chain(0..own).for_each(|from| {
                     let part = slice(length, call.element, from, size);
