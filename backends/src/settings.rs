@@ -34,6 +34,8 @@ settings! {
     EAGER_MEMORY: Kind::Size, "32M",
         "The memory that a rank spends on messages whose receives are not posted, shared out among its peers.";
     NAME_FOLDER: Kind::Text, "", "Where `MPI_Publish_name` keeps its names. The default is `~/.cache/weft/names`.";
+    CONNECT_TIMEOUT: Kind::Number, "180",
+        "The seconds that `MPI_Comm_connect` waits to be accepted, unless its hint `timeout` says otherwise. 0: no limit.";
     NET_TIMEOUT: Kind::Number, "30",
         "Over TCP or UDP: the seconds after which a peer whose host does not answer is lost. 0: never.";
     SHM_ONE_COPY: Kind::Switch, "on",

@@ -1,8 +1,8 @@
 //! Dynamic processes: spawning, ports and published names.
 
-use std::{ffi::OsString, os::fd::BorrowedFd};
+use std::{ffi::OsString, os::fd::BorrowedFd, time::Duration};
 
-use weft_core::dynamic::Program;
+use weft_core::dynamic::{Program, Spawn};
 
 use crate::{
     Communicator, Handle, Handles, Info, Numbers, Place, Result, Strings, Text, abi, communicator::member, error,
@@ -27,11 +27,12 @@ fn spawn(
     errcodes: Numbers,
 ) -> Result {
     intercomm.set_null();
-    let children = comm.comm.spawn(member(root)?, at_root(programs))?;
+    let Spawn { ranks, children } = comm.comm.spawn(member(root)?, at_root(programs))?;
     if !errcodes.is_null() {
-        errcodes.write(children.targets().peers().map(|_| 0))?;
+        let code = if children.is_ok() { 0 } else { abi::ERR_SPAWN.get() };
+        errcodes.write((0..ranks).map(|_| code))?;
     }
-    intercomm.descend(comm, Some(children))
+    intercomm.descend(comm, Some(children?))
 }
 
 pub fn MPI_Comm_spawn(
@@ -92,12 +93,23 @@ pub fn MPI_Comm_accept(
 
 pub fn MPI_Comm_connect(
     port: Text,
-    _info: Handle<Info>,
+    info: Handle<Info>,
     root: i32,
     comm: &Communicator,
     new: Place<Communicator>,
 ) -> Result {
-    new.descend(comm, Some(comm.comm.connect(member(root)?, at_root(|| port.read()))?))
+    let request = || Ok((port.read()?, time_limit(info)?));
+    new.set_null();
+    new.descend(comm, Some(comm.comm.connect(member(root)?, at_root(request))?))
+}
+
+/// The hint `timeout`, in seconds.
+fn time_limit(info: Handle<Info>) -> Result<Option<Duration>> {
+    let read = |text: String| {
+        let limit = text.parse().ok().and_then(|seconds| Duration::try_from_secs_f64(seconds).ok());
+        limit.ok_or_else(|| error!(InfoValue, "the hint `timeout` is {text:?}, and must be a number of seconds"))
+    };
+    info.optional()?.and_then(|info| info.keyword("timeout")).map(read).transpose()
 }
 
 pub fn MPI_Comm_join(fd: usize, intercomm: Place<Communicator>) -> Result {

@@ -53,8 +53,9 @@ pub fn MPI_Get_hw_resource_info(hw_info: Place<Info>) -> Result {
     hw_info.create(Hardware::ALL.into_iter().map(|kind| (kind.uri(), kind.confines_caller().to_string())).collect())
 }
 
-/// The standard has the library itself do nothing here; a profiler overrides it.
-pub fn MPI_Pcontrol(_level: i32) -> Result {
+/// Level 0 pauses `WEFT_PROFILE` and `WEFT_TRACE`, and any other resumes them.
+pub fn MPI_Pcontrol(level: i32) -> Result {
+    crate::rank::running().inspect(|local| local.process.set_recording(level != 0));
     Ok(())
 }
 

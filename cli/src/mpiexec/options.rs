@@ -89,6 +89,10 @@ pub struct ProgramOptions {
     /// Set a variable in this program's ranks; also `-env NAME VALUE`
     #[arg(long, value_name = "NAME=VALUE")]
     pub env: Vec<OsString>,
+    /// The error handler that the ranks start with
+    #[arg(long, value_name = "NAME", ignore_case = true)]
+    #[arg(value_parser = ["mpi_errors_are_fatal", "mpi_errors_abort", "mpi_errors_return"])]
+    pub initial_errhandler: Option<String>,
     /// The hosts to run on, as in `a,b:2`; later programs go on using them
     #[arg(short = 'H', long, value_name = "LIST", alias = "host", value_hint = ValueHint::Hostname)]
     pub hosts: Vec<String>,

@@ -6,7 +6,7 @@ use std::ffi::{OsStr, OsString};
 use std::os::unix::ffi::OsStrExt;
 
 use anyhow::{Context, Result, ensure};
-use weft_core::launch::wire::PARENT;
+use weft_core::launch::wire::{INITIAL_ERRHANDLER, PARENT};
 
 use super::hosts::{self, Entry};
 use super::options::{JobOptions, MOST_RANKS, ProgramOptions};
@@ -44,7 +44,7 @@ pub fn make(job: &JobOptions, programs: Vec<ProgramOptions>) -> Result<Plan> {
     let mut deck = Deck::new(vec![Entry { name: "localhost".into(), slots: 1 }], job);
     for (index, options) in (0..).zip(programs) {
         let mut named = named_hosts(&options)?;
-        if named.is_none() && index == 0 {
+        if named.is_none() && index == 0 && !job.spawned {
             named = slurm::allocation()?;
             plan.launcher = plan.launcher.or(named.as_ref().map(|_| slurm::LAUNCHER.into()));
         }
@@ -69,6 +69,8 @@ pub fn make(job: &JobOptions, programs: Vec<ProgramOptions>) -> Result<Plan> {
             origin: origin.clone(),
             environment: job.genv.iter().chain(&options.env).map(variable).chain(orphaned).collect::<Result<_>>()?,
         };
+        let errhandler = options.initial_errhandler.map(|name| name.to_ascii_lowercase().into());
+        program.environment.push((INITIAL_ERRHANDLER.into(), errhandler));
         foreign::prepare(job.abi, &mut program)?;
         plan.programs.push(program);
     }

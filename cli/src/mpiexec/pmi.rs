@@ -79,7 +79,8 @@ impl Server {
                 // The last three words save Weft's client a round trip each; other clients pass over them.
                 format!(
                     "cmd=response_to_init pmi_version=1 pmi_subversion=1 rc={refused} \
-                     kvsname={name} appnum={program} weft_mapping={mapping}"
+                     kvsname={name} appnum={program} size={} weft_mapping={mapping}",
+                    self.stages.len()
                 )
             }
             "get_maxes" => "cmd=maxes rc=0 kvsname_max=256 keylen_max=64 vallen_max=1024".into(),

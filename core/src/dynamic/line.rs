@@ -10,7 +10,7 @@ use crate::deadlock::Purpose;
 use crate::{Process, Result, error};
 
 /// Begins each side's turn, and changes with what the turns hold.
-const MARK: [u8; 8] = *b"weft-dp1";
+const MARK: [u8; 8] = *b"weft-dp2";
 /// Enough for the addresses of a very large group.
 const LONGEST: u64 = 1 << 30;
 
@@ -34,7 +34,18 @@ impl Line {
     }
 
     /// Writes `ours` while it reads exactly `expected` bytes, so that neither side can block the other.
-    pub fn exchange(&self, process: &Process, mut ours: &[u8], expected: usize) -> Result<Vec<u8>> {
+    pub fn exchange(&self, process: &Process, ours: &[u8], expected: usize) -> Result<Vec<u8>> {
+        self.exchange_while(process, ours, expected, || Ok(()))
+    }
+
+    /// The same, for as long as `hopeful` gives no error.
+    pub fn exchange_while(
+        &self,
+        process: &Process,
+        mut ours: &[u8],
+        expected: usize,
+        hopeful: impl Fn() -> Result<()>,
+    ) -> Result<Vec<u8>> {
         let (mut theirs, mut filled) = (vec![0; expected], 0);
         process.wait_in(&Purpose::Outside("another job"), || {
             while !ours.is_empty() {
@@ -43,7 +54,8 @@ impl Line {
                 };
                 ours = &ours[written..];
             }
-            Ok((self.fill(&mut theirs, &mut filled)? && ours.is_empty()).then_some(()))
+            let done = self.fill(&mut theirs, &mut filled)? && ours.is_empty();
+            if done { Ok(Some(())) } else { hopeful().map(|()| None) }
         })?;
         Ok(theirs)
     }

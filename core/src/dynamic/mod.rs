@@ -3,6 +3,7 @@
 //! Only the two leaders use a socket, and only to exchange their groups' addresses; all later traffic goes through the
 //! backends. The leaders then watch each other, so that the death of one job ends the other.
 
+mod disconnect;
 mod line;
 mod names;
 mod port;
@@ -10,16 +11,16 @@ mod spawn;
 
 use std::collections::HashMap;
 use std::os::fd::BorrowedFd;
-use std::process::Child;
 use std::sync::{Arc, Mutex};
+use std::time::Duration;
 
 use line::Line;
 use names::Publication;
 use port::Port;
-pub use spawn::Program;
+use spawn::Spawned;
 pub(crate) use spawn::is_spawned;
+pub use spawn::{Program, Spawn};
 
-use crate::collective::Operation;
 use crate::process::lock;
 use crate::{Class, Comm, Process, Rank, Result, error};
 
@@ -28,8 +29,7 @@ use crate::{Class, Comm, Process, Rank, Result, error};
 pub(crate) struct Relations {
     ports: Mutex<HashMap<String, Arc<Port>>>,
     names: Mutex<HashMap<String, Publication>>,
-    /// The launchers of the jobs that this rank has spawned.
-    spawned: Mutex<Vec<Child>>,
+    spawned: Mutex<Vec<Spawned>>,
 }
 
 impl Process {
@@ -45,12 +45,12 @@ impl Process {
         lock(&self.relations().ports).remove(name.trim()).map(drop).ok_or_else(not_open)
     }
 
-    /// Closes ports, withdraws names, and waits for the spawned jobs, which would otherwise die with this one.
+    /// Closes ports, withdraws names, and waits for the spawned jobs that are still connected.
     pub(crate) fn end_relations(&self) -> Result<()> {
         lock(&self.relations().ports).clear();
         lock(&self.relations().names).clear();
         let spawned = std::mem::take(&mut *lock(&self.relations().spawned));
-        spawned.into_iter().map(spawn::await_end).fold(Ok(()), Result::and)
+        spawned.into_iter().map(|job| job.await_end(self)).fold(Ok(()), Result::and)
     }
 
     /// `MPI_Comm_join`: connects to the process at the other end of a stream socket, which is left as it was.
@@ -71,26 +71,13 @@ impl Comm {
         })
     }
 
-    /// `MPI_Comm_connect`. Only the root calls `name`.
-    pub fn connect(&self, root: Rank, name: impl FnOnce() -> Result<String>) -> Result<Self> {
-        self.bridge(root, Class::Port, || Ok(port::connect(self.process(), name()?.trim())?.into_talk(self.process())))
-    }
-
-    /// `MPI_Comm_disconnect`: once all members have come, the jobs share no fate unless another communicator joins them.
-    pub fn disconnect(&self) -> Result<()> {
-        // A barrier on an intercommunicator waits only for the other group, so the second one waits for the own.
-        self.barrier().and_then(|()| self.barrier())?;
-        let mut engine = self.process().engine();
-        let others: Vec<_> =
-            engine.mail.matching.roster.iter().filter(|(context, _)| *context != self.context()).collect();
-        let parted = |leader: &&crate::Peer| {
-            let is_in = |group: &crate::Group| group.peers().any(|peer| peer.is_sibling_of(**leader));
-            is_in(self.targets()) && !others.iter().any(|(_, group)| is_in(group))
-        };
-        let parted: Vec<_> = engine.mail.neighbours.watched().filter(parted).copied().collect();
-        parted.into_iter().for_each(|leader| engine.mail.neighbours.ignore(leader));
-        drop(engine);
-        self.conclude(Operation::CommFree)
+    /// `MPI_Comm_connect`. Only the root calls `request`, for the port's name and how long to wait to be accepted there.
+    /// `None` is the setting's time.
+    pub fn connect(&self, root: Rank, request: impl FnOnce() -> Result<(String, Option<Duration>)>) -> Result<Self> {
+        self.bridge(root, Class::Port, || {
+            let (name, limit) = request()?;
+            Ok(port::connect(self.process(), name.trim(), limit)?.into_talk(self.process()))
+        })
     }
 }
 

@@ -79,6 +79,10 @@ impl Launcher for Member {
         self.job.nodes.len() as u32
     }
 
+    fn universe_size(&self) -> u32 {
+        std::thread::available_parallelism().map_or(1, |cores| cores.get() as u32).max(self.size())
+    }
+
     fn nodes(&self) -> Result<Vec<u32>> {
         Ok(self.job.nodes.clone())
     }

@@ -3,9 +3,11 @@
 mod in_process;
 mod pmi;
 mod pmix;
+mod process_mapping;
 mod scheduler;
 pub mod wire;
 
+use std::collections::HashMap;
 use std::env;
 use std::mem::ManuallyDrop;
 use std::os::fd::{FromRawFd, RawFd};
@@ -30,8 +32,10 @@ pub fn from_environment() -> Result<Box<dyn Launcher>> {
 
 /// Fails if a launcher started several processes but gave them no way to find each other.
 fn refuse_to_split_a_job() -> Result<()> {
+    // Weft's `mpiexec` may itself run within another launcher, and sets Open MPI's variables for scripts to read.
+    let foreign = env::var_os(wire::LAUNCHER_PID).is_none();
     // A batch script has SLURM_NTASKS as well, but only the tasks of `srun` have the step's count.
-    if let Some(tasks @ 2..) = number::<u32>("SLURM_STEP_NUM_TASKS")? {
+    if foreign && let Some(tasks @ 2..) = number::<u32>("SLURM_STEP_NUM_TASKS")? {
         return Err(error!(
             Other,
             "srun started {tasks} tasks but offers neither PMI nor PMIx, so each would run as a job of its own: \
@@ -41,7 +45,47 @@ fn refuse_to_split_a_job() -> Result<()> {
     if env::var_os("PMI_PORT").is_some() {
         return Err(error!(Other, "the launcher offers PMI on a port, and Weft needs PMI_FD: leave out -pmi-port"));
     }
+    let signs = SIGNS_OF_A_JOB.iter().filter(|(name, _)| foreign || name.starts_with("PMI_"));
+    for &(name, alone) in signs {
+        if let Some(value) = number::<i64>(name)?.filter(|value| *value > alone) {
+            return Err(error!(
+                Other,
+                "{name} is {value}, so a launcher started several processes, but it offers neither PMI_FD nor PMIx and \
+                 each would run as a job of its own: use Weft's mpiexec, or that launcher's option for PMIx. To run as a \
+                 job of one rank, unset {name}"
+            ));
+        }
+    }
     Ok(())
+}
+
+/// The sizes and ranks that launchers leave in the environment, each with its value in a job of one process.
+const SIGNS_OF_A_JOB: [(&str, i64); 10] = [
+    ("PMI_SIZE", 1),
+    ("PMI_RANK", 0),
+    ("PMIX_RANK", 0),
+    ("OMPI_COMM_WORLD_SIZE", 1),
+    ("MV2_COMM_WORLD_SIZE", 1),
+    ("FLUX_JOB_SIZE", 1),
+    ("JSM_NAMESPACE_SIZE", 1),
+    ("PALS_LOCAL_SIZE", 1),
+    ("PALS_RANKID", 0),
+    ("ALPS_APP_PE", 0),
+];
+
+/// Whether the launcher was asked to start the rank with `MPI_ERRORS_RETURN`.
+pub fn errors_return_initially() -> bool {
+    env::var_os(wire::INITIAL_ERRHANDLER).is_some_and(|name| name == "mpi_errors_return")
+}
+
+/// Numbers the ranks' machines, given a name for the machine of each.
+fn number_machines(names: impl Iterator<Item = Result<Vec<u8>>>) -> Result<Vec<u32>> {
+    let mut numbers = HashMap::new();
+    let number = |name: Result<Vec<u8>>| {
+        let next = numbers.len() as u32;
+        Ok(*numbers.entry(name?).or_insert(next))
+    };
+    names.map(number).collect()
 }
 
 /// A number that the launcher left in the environment.
@@ -112,7 +156,12 @@ pub trait Launcher: Send + Sync {
         0
     }
 
-    /// For each rank, a number that it shares with exactly the ranks on its machine.
+    /// How many ranks there is room for, this job's included (`MPI_UNIVERSE_SIZE`).
+    fn universe_size(&self) -> u32 {
+        self.size()
+    }
+
+    /// For each rank, a number that it shares with exactly the ranks on its machine. Every rank calls it, as it may fence.
     fn nodes(&self) -> Result<Vec<u32>>;
 
     /// Publishes a value of any length under this rank and a short alphabetic `key`.

@@ -11,7 +11,8 @@ use std::sync::Mutex;
 
 use rustix::event::{PollFd, PollFlags, Timespec, poll};
 
-use super::wire::{LAUNCHER_PID, LINE_LIMIT, WATCH_FD, field, parse_mapping, send_line};
+use super::process_mapping::parse_mapping;
+use super::wire::{LAUNCHER_PID, LINE_LIMIT, WATCH_FD, field, send_line};
 use super::{Launcher, number};
 use crate::process::lock;
 use crate::{Error, Result, error};
@@ -32,6 +33,7 @@ pub(super) struct Client {
     rank: u32,
     size: u32,
     program: u32,
+    universe_size: u32,
     job: String,
     /// The map of ranks to machines, if the server is Weft's and sent it unasked.
     mapping: Option<String>,
@@ -51,6 +53,7 @@ impl Client {
             rank,
             size,
             program: 0,
+            universe_size: size,
             job: String::new(),
             mapping: None,
             watcher: None,
@@ -69,6 +72,9 @@ impl Client {
             None => required(&client.call(request.into())?, key),
         };
         let (job, program) = (ask("cmd=get_my_kvsname", "kvsname")?, ask("cmd=get_appnum", "appnum")?);
+        // A launcher that knows of no limit answers -1.
+        let universe_size = ask("cmd=get_universe_size", "size")?.parse().unwrap_or(0);
+        client.universe_size = size.max(universe_size);
         client.job = job;
         client.program = program.parse().unwrap_or(0); // Slurm answers -1 for a job of one program.
         Ok(client)
@@ -122,10 +128,19 @@ impl Launcher for Client {
         self.program
     }
 
+    fn universe_size(&self) -> u32 {
+        self.universe_size
+    }
+
     fn nodes(&self) -> Result<Vec<u32>> {
-        let mapping = self.mapping.clone().map_or_else(|| self.value("PMI_process_mapping"), Ok)?;
-        parse_mapping(&mapping, self.size)
-            .ok_or_else(|| error!(Other, "cannot read the launcher's map of ranks to machines, `{mapping:.200}`"))
+        let mapping = self.mapping.clone().or_else(|| self.value("PMI_process_mapping").ok());
+        if let Some(nodes) = mapping.and_then(|mapping| parse_mapping(&mapping, self.size)) {
+            return Ok(nodes);
+        }
+        // Hydra gives no map if it would be longer than one value.
+        self.put("host", rustix::system::uname().nodename().to_bytes())?;
+        self.fence()?;
+        super::number_machines((0..self.size).map(|rank| self.get(rank, "host")))
     }
 
     fn put(&self, key: &str, value: &[u8]) -> Result<()> {

@@ -2,7 +2,6 @@
 //!
 //! The layouts and numbers are those of the PMIx standard's ABI.
 
-use std::collections::HashMap;
 use std::ffi::{CStr, CString, c_char, c_int, c_void};
 use std::ptr;
 
@@ -178,17 +177,16 @@ impl Launcher for Client {
         self.number(self.name.rank, c"pmix.appnum").unwrap_or(0)
     }
 
+    fn universe_size(&self) -> u32 {
+        self.number(EVERY_RANK, c"pmix.univ.size").unwrap_or(0).max(self.size)
+    }
+
     fn nodes(&self) -> Result<Vec<u32>> {
         // Servers give "pmix.nodeid" only for the ranks on their own machine.
-        let mut numbers = HashMap::new();
-        let node = |rank| {
-            let Found::Bytes(name) = self.find(rank, c"pmix.hname")? else {
-                return Err(error!(Other, "PMIx does not name the host of rank {rank}"));
-            };
-            let next = numbers.len() as u32;
-            Ok(*numbers.entry(name).or_insert(next))
-        };
-        (0..self.size).map(node).collect()
+        super::number_machines((0..self.size).map(|rank| match self.find(rank, c"pmix.hname")? {
+            Found::Bytes(name) => Ok(name),
+            _ => Err(error!(Other, "PMIx does not name the host of rank {rank}")),
+        }))
     }
 
     fn put(&self, key: &str, value: &[u8]) -> Result<()> {

@@ -77,7 +77,7 @@ impl Process {
             settings.warnings().iter().for_each(|warning| settings.log(Level::Warn, own, format_args!("{warning}")));
         }
         // Before the exchange of addresses, so that no rank makes a call before rank 0's recorder has begun.
-        let recorder = Recorder::new(own, wishes, &settings)?;
+        let recorder = Recorder::new(own, wishes, &settings, &*launcher)?;
         // Threads that appear meanwhile are surely the backends' only if no other thread could have started them.
         let alone = launcher.watcher().is_some() && threads::all().is_some_and(|all| all.len() == 1);
         let transport = Transport::open(identity, backends.as_ref(), launcher.clone(), nodes.clone())?;

@@ -25,8 +25,13 @@ impl Neighbours {
         self.leaders.iter_mut().filter(|(peer, _)| *peer == leader).for_each(|(_, watched)| *watched = false);
     }
 
+    /// Whether this leader has neither said farewell nor been lost.
+    pub fn contains(&self, leader: Peer) -> bool {
+        self.leaders.iter().any(|(peer, _)| *peer == leader)
+    }
+
     /// Returns whether the process was watched.
-    pub(super) fn remove(&mut self, gone: Peer) -> bool {
+    pub fn remove(&mut self, gone: Peer) -> bool {
         let watched = self.watched().any(|leader| *leader == gone);
         self.leaders.retain(|(leader, _)| *leader != gone);
         watched

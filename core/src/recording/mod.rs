@@ -14,6 +14,7 @@ use hashbrown::HashMap;
 use rustix::time::{ClockId, clock_gettime};
 use weft_backend::settings::{PROFILE, Settings, TRACE, TRACE_EVENTS};
 
+use crate::launch::Launcher;
 use crate::process::lock;
 use crate::progress::this_thread;
 use crate::{Envelope, Peer, Process, Request, Result};
@@ -60,6 +61,7 @@ struct State {
     /// The program's receives that have no message yet: the call that each counts for, and its thread's row.
     receives: HashMap<Request, (&'static str, u32)>,
     serial: u64,
+    paused: bool,
 }
 
 struct Call {
@@ -84,6 +86,11 @@ impl Process {
     #[inline(always)]
     pub fn observe(&self, name: &'static str, bytes: Option<usize>) -> Option<Span<'_>> {
         self.recorder()?.enter(name, bytes)
+    }
+
+    /// `MPI_Pcontrol`: pauses this rank's profile and trace, or resumes them.
+    pub fn set_recording(&self, on: bool) {
+        self.recorder().inspect(|recorder| lock(&recorder.state).paused = !on);
     }
 
     #[inline]
@@ -122,7 +129,7 @@ impl State {
 }
 
 impl Recorder {
-    pub fn new(own: Peer, wishes: Wishes, settings: &Settings) -> Result<Option<Arc<Self>>> {
+    pub fn new(own: Peer, wishes: Wishes, settings: &Settings, _launcher: &dyn Launcher) -> Result<Option<Arc<Self>>> {
         if !wishes.profile && !wishes.trace {
             return Ok(None);
         }
@@ -136,6 +143,9 @@ impl Recorder {
     #[cold]
     fn enter(&self, name: &'static str, bytes: Option<usize>) -> Option<Span<'_>> {
         let state = &mut *lock(&self.state);
+        if state.paused {
+            return None;
+        }
         let row = state.threads.iter().position(|(thread, _)| *thread == this_thread()).unwrap_or_else(|| {
             state.threads.push((this_thread(), None));
             state.threads.len() - 1

@@ -30,7 +30,11 @@ pub fn open(identity: &Identity, given: Option<&Backends>) -> Result<[Option<Ins
         None
     };
     let reached = if near.is_some() { identity.node_size } else { 1 };
-    Ok([near, netmod(identity, &registry, reached < identity.job_size)?])
+    let needed = reached < identity.job_size;
+    // A job that may spawn onto other hosts opens a netmod if it can.
+    let may_spawn_far = !needed && std::env::var_os(crate::launch::wire::FREE_SLOTS).is_some();
+    let far = may_spawn_far.then(|| netmod(identity, &registry, true).ok()).flatten();
+    Ok([near, far.map_or_else(|| netmod(identity, &registry, needed), Ok)?])
 }
 
 fn netmod(identity: &Identity, registry: &Registry, needed: bool) -> Result<Option<Instance>> {

@@ -40,6 +40,7 @@ static int child(int argc, char **argv) {
     MPI_Comm_remote_size(parent, &parents);
     require(argc == 6 && !strcmp(argv[2], ":") && !strcmp(argv[4], "a \xe9") && !strcmp(argv[5], ""));
     if (!strcmp(argv[1], "dies")) nap(100), raise(SIGKILL);
+    if (!strcmp(argv[1], "computes")) for (;;) pause();
     if (!strcmp(argv[1], "lingers")) nap(200), puts("check: lingered");
     if (!strcmp(argv[1], "works")) work_together(parent, true, parents + size);
     if (!strcmp(argv[1], "calls")) {
@@ -53,6 +54,14 @@ static int child(int argc, char **argv) {
         MPI_Comm_disconnect(&parent);
         MPI_Comm_get_parent(&parent);
         require(parent == MPI_COMM_NULL);
+    }
+    if (!strcmp(argv[1], "crashes afterwards") && rank == size - 1) raise(SIGKILL);
+    if (!strcmp(argv[1], "outlives")) {
+        while (access("parent ended", F_OK)) nap(10);
+        /* Longer than mpiexec lets a rank's other children live. */
+        nap(2300);
+        MPI_Barrier(WORLD);
+        puts("check: outlived");
     }
     return MPI_Finalize();
 }
@@ -92,8 +101,10 @@ static void a_client_finds_a_port_by_its_name(void) {
 static void a_bad_program_or_port_fails_on_every_rank(void) {
     MPI_Comm none;
     return_errors();
-    int code = MPI_Comm_spawn("./absent", MPI_ARGV_NULL, 2, MPI_INFO_NULL, 0, WORLD, &none, MPI_ERRCODES_IGNORE);
+    int codes[3] = {MPI_SUCCESS, MPI_SUCCESS, UNTOUCHED};
+    int code = MPI_Comm_spawn("./absent", MPI_ARGV_NULL, rank == 0 ? 2 : 0, MPI_INFO_NULL, 0, WORLD, &none, codes);
     expect(class_of(code), MPI_ERR_SPAWN);
+    require(codes[0] == MPI_ERR_SPAWN && codes[1] == MPI_ERR_SPAWN && codes[2] == UNTOUCHED);
     expect(class_of(MPI_Comm_connect("no port", MPI_INFO_NULL, 0, WORLD, &none)), MPI_ERR_PORT);
     expect(class_of(MPI_Comm_accept("no port", MPI_INFO_NULL, 0, WORLD, &none)), MPI_ERR_PORT);
 }
@@ -110,6 +121,30 @@ static void a_port_admits_only_who_knows_its_name(void) {
     if (rank == 1) expect(class_of(MPI_Comm_connect(wrong, MPI_INFO_NULL, 0, MPI_COMM_SELF, &other)), MPI_ERR_PORT);
     if (rank == 1) expect(MPI_Comm_connect(port, MPI_INFO_NULL, 0, MPI_COMM_SELF, &other), MPI_SUCCESS);
     work_together(other, rank, 2);
+}
+
+static void a_caller_gives_up_and_costs_the_server_no_accept(void) {
+    char port[MPI_MAX_PORT_NAME] = "";
+    MPI_Comm other;
+    MPI_Info hints;
+    return_errors();
+    MPI_Info_create(&hints);
+    MPI_Info_set(hints, "timeout", "0.2");
+    if (rank == 0) MPI_Open_port(MPI_INFO_NULL, port);
+    MPI_Bcast(port, sizeof port, MPI_CHAR, 0, WORLD);
+    expect(class_of(MPI_Comm_connect(port, hints, 1, WORLD, &other)), MPI_ERR_PORT);
+    if (rank == 0) expect(MPI_Comm_accept(port, MPI_INFO_NULL, 0, MPI_COMM_SELF, &other), MPI_SUCCESS);
+    if (rank == 1) expect(MPI_Comm_connect(port, MPI_INFO_NULL, 0, MPI_COMM_SELF, &other), MPI_SUCCESS);
+    work_together(other, rank, 2);
+    MPI_Info_free(&hints);
+}
+
+static void a_crash_right_after_the_disconnect_spares_the_parent(void) {
+    for (int ranks = 1; ranks <= 2; ranks++) {
+        MPI_Comm children = spawn("crashes afterwards", ranks, WORLD);
+        MPI_Comm_disconnect(&children);
+    }
+    for (int turn = 0; turn < 20; turn++) nap(10), MPI_Barrier(WORLD);
 }
 
 static void two_ranks_join_over_their_own_socket(void) {
@@ -133,11 +168,48 @@ static void wait_for_a_child_that_dies(void) {
     MPI_Recv(NULL, 0, MPI_INT, MPI_ANY_SOURCE, 0, children, MPI_STATUS_IGNORE);
 }
 
+static void connect_in_vain(void) {
+    char port[MPI_MAX_PORT_NAME];
+    MPI_Comm other;
+    MPI_Open_port(MPI_INFO_NULL, port);
+    MPI_Comm_connect(port, MPI_INFO_NULL, 0, WORLD, &other);
+}
+
+static void say_that_the_parent_ended(void) { fclose(fopen("parent ended", "w")); }
+
+static void leave_a_child(void) {
+    MPI_Comm children = spawn("outlives", 2, WORLD);
+    MPI_Comm_disconnect(&children);
+}
+
+static void leave_a_child_and_abort(void) {
+    leave_a_child();
+    say_that_the_parent_ended();
+    MPI_Abort(WORLD, 7);
+}
+
+static void abort_while_a_child_computes(void) {
+    spawn("computes", 2, WORLD);
+    MPI_Abort(WORLD, 7);
+}
+
+/* Each is run by a test of its own. */
+static const Case SINGLE_CASES[] = {
+    {"alone", spawned_jobs_work_with_their_parent, .ranks = 1},
+    CASE(wait_for_a_child_that_dies, .ranks = 2),
+    CASE(connect_in_vain, .ranks = 1),
+    CASE(leave_a_child, .ranks = 2, .after_finalize = say_that_the_parent_ended),
+    CASE(leave_a_child_and_abort, .ranks = 1),
+    CASE(abort_while_a_child_computes, .ranks = 1),
+};
+
 static const Case CASES[] = {
     CASE(spawned_jobs_work_with_their_parent, .ranks = 2),
     CASE(a_client_finds_a_port_by_its_name, .ranks = 2),
     CASE(a_bad_program_or_port_fails_on_every_rank, .ranks = 2),
     CASE(a_port_admits_only_who_knows_its_name, .ranks = 2),
+    CASE(a_caller_gives_up_and_costs_the_server_no_accept, .ranks = 2),
+    CASE(a_crash_right_after_the_disconnect_spares_the_parent, .ranks = 2),
     CASE(two_ranks_join_over_their_own_socket, .ranks = 2),
     CASE(a_job_outlasts_its_child_without_disconnecting, .ranks = 2),
 };
@@ -146,7 +218,7 @@ int main(int argc, char **argv) {
     self = argv[0];
     setenv("WEFT_NAME_FOLDER", "names", true);
     if (argc > 2) return child(argc, argv);
-    if (argc == 2 && !strcmp(argv[1], "alone")) return run_case(&(Case)CASE(spawned_jobs_work_with_their_parent, .ranks = 1));
-    if (argc == 2 && !strcmp(argv[1], "bereft")) return run_case(&(Case)CASE(wait_for_a_child_that_dies, .ranks = 2));
+    for (int c = 0; argc == 2 && c < LENGTH(SINGLE_CASES); c++)
+        if (!strcmp(argv[1], SINGLE_CASES[c].name)) return run_case(&SINGLE_CASES[c]);
     return check_main(argc, argv, CASES, LENGTH(CASES));
 }

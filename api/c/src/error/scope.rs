@@ -42,7 +42,11 @@ impl Scope {
     pub(super) fn invoke(self, code: i32, message: &str) {
         let found = match self {
             Self::None => {
-                let Ok(local) = rank::current() else { end_job(code, message) };
+                let local = match rank::current() {
+                    Ok(local) => local,
+                    Err(_) if weft_core::launch::errors_return_initially() => return,
+                    Err(_) => end_job(code, message),
+                };
                 // Programs built for MPICH count on its habit from before MPI 4.0, and set only the world's handler.
                 let to_world = abi::is_mpich() && local.alone.handler.current().is_none();
                 return Self::Comm(if to_world { abi::COMM_WORLD } else { abi::COMM_SELF }.into())

@@ -99,14 +99,18 @@ impl Local {
             None => Process::start(Config::from_environment()?).and_then(|it| Ok((it.clone(), it.meet_parent()?)))?,
         };
         crate::observed::note(&process);
-        let named = |comm, name| Communicator { name: Name::new(name), ..Communicator::new(comm, Handler::default()) };
+        let handler = match launch::errors_return_initially() {
+            true => Handler::new(abi::ERRORS_RETURN.into(), crate::Kind::Comm)?,
+            false => Handler::default(),
+        };
+        let named = |comm, name| Communicator { name: Name::new(name), ..Communicator::new(comm, handler.clone()) };
         let facts = Facts {
             tag_ub: Tag::MAX.0,
             host: abi::PROC_NULL.get(),
             io: abi::ANY_SOURCE.get(),
             wtime_is_global: 0,
             appnum: Some(process.launcher().program() as i32),
-            universe_size: None,
+            universe_size: Some(process.launcher().universe_size() as i32),
         };
         let parent = parent.map(|comm| Handle::create(named(comm, "MPI_COMM_PARENT"))).transpose()?;
         Ok(Box::leak(Box::new(Self {

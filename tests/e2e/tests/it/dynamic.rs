@@ -19,11 +19,22 @@ fn a_parent_ends_only_after_its_children() {
 
 #[test]
 fn the_death_of_a_child_ends_its_parent() {
-    mpiexec(["-n", "2", &program("dynamic.c"), "bereft"]).fails(&["SIGKILL", "of a connected job"]);
+    mpiexec(["-n", "2", &program("dynamic.c"), "wait_for_a_child_that_dies"]).fails(&["SIGKILL", "of a connected job"]);
 }
 
 #[test]
 fn a_job_that_a_spawned_rank_starts_with_mpiexec_has_no_parent() {
     let inherited = "the port of the job that spawned the caller";
     mpiexec(["-n", "1", &program("dynamic.c"), "alone"]).env("WEFT_JOB_PARENT", inherited).succeeds().finished(1);
+}
+
+#[test]
+fn a_connect_has_a_time_limit_without_a_hint() {
+    let job = Job::new(&program("dynamic.c")).args(["connect_in_vain"]).env("WEFT_CONNECT_TIMEOUT", "1");
+    job.fails(&["no MPI_Comm_accept came within 1s", "MPI_ERR_PORT"]);
+}
+
+#[test]
+fn a_spawn_can_choose_the_first_error_handler() {
+    case("tests/checks/corners.c", "initial_errhandler").0.run().finished(1);
 }
