@@ -7,6 +7,7 @@
 //! stopped does not answer, so no passing of time is ever taken as evidence.
 
 mod detector;
+mod dormancy;
 mod picture;
 mod snapshot;
 pub(crate) mod threads;

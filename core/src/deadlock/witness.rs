@@ -7,7 +7,7 @@ use weft_backend::settings::DEADLOCK;
 
 use super::snapshot::PEER;
 use super::threads::{self, VERDICT};
-use super::{Snapshot, Wait};
+use super::{Snapshot, Wait, dormancy};
 use crate::collective::Check;
 use crate::launch::wire::send_line;
 use crate::matching::Roster;
@@ -115,6 +115,10 @@ impl Process {
         let helped = mail.requests.pending().any(|slot| matches!(slot.work, Work::Other));
         let alone = witness.serial && !helped || transport.simulated;
         let all_threads = if alone { Some(Vec::new()) } else { threads::all() };
+        let mut other_threads: Vec<u32> =
+            all_threads.iter().flatten().copied().filter(|thread| !own_threads.contains(thread)).collect();
+        // In a job of threads the watcher looks, once for all ranks.
+        let stirrings = if self.launcher().is_in_process() { 0 } else { dormancy::discount(&mut other_threads) };
         let foreign = |group: &Group| {
             !group.is_of_one_job() || group.peers().next().is_some_and(|peer| !peer.is_sibling_of(self.own()))
         };
@@ -123,7 +127,7 @@ impl Process {
             || mail.matching.roster.iter().any(|(_, group)| foreign(group));
         let unsent = mail.has_work() || !mail.outbox.is_drained();
         Snapshot {
-            activity: engine.activity() + witness.stirrings,
+            activity: engine.activity() + witness.stirrings + stirrings,
             started: mail.outbox.sent + transport.transfers_started() + u64::from(unsent),
             ended: mail.delivered + mail.transfers_ended,
             stuck: asleep
@@ -131,7 +135,7 @@ impl Process {
                 && !open_ended
                 && all_threads.is_some()
                 && self.settings().is(&DEADLOCK, "on"),
-            other_threads: all_threads.into_iter().flatten().filter(|thread| !own_threads.contains(thread)).collect(),
+            other_threads,
             own_threads,
             waits: if asleep { waits(engine, self.own()) } else { Vec::new() },
             near_misses: if asleep { near_misses(engine, self.own()) } else { Vec::new() },

@@ -60,6 +60,15 @@ static void beside_an_idle_thread(void) {
     receive(left, 1);
 }
 
+static void *receive_in_vain(void *unused) { return receive(left, 1), unused; }
+
+/* At this thread level the first thread may call MPI, but it waits for one that never returns. */
+static void joining_a_thread_that_waits(void) {
+    pthread_t thread;
+    pthread_create(&thread, NULL, receive_in_vain, NULL);
+    pthread_join(thread, NULL);
+}
+
 /* ---- No deadlocks ---- */
 
 static void one_sleeps(void) {
@@ -140,6 +149,7 @@ static const Case CASES[] = {
     CASE(sender_finalizes, .ranks = 2),
     CASE(every_thread_waits, .ranks = 2, .threads = true),
     CASE(beside_an_idle_thread, .ranks = 2),
+    CASE(joining_a_thread_that_waits, .ranks = 2, .threads = true),
     CASE(one_sleeps, .ranks = 3),
     CASE(one_polls, .ranks = 2),
     CASE(a_thread_sends_later, .ranks = 2, .threads = true),

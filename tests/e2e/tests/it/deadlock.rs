@@ -10,7 +10,7 @@ fn job(name: &str) -> Job {
 #[test]
 fn each_kind_of_deadlock_is_explained() {
     let ring = "ranks 0-5: waiting for a message from own rank - 1, tag 3, on MPI_COMM_WORLD";
-    let expected: [(&str, &[&str]); 8] = [
+    let expected: [(&str, &[&str]); 9] = [
         ("ring", &[ring, "cycle: rank 0 -> 5 -> 4 -> 3 -> 2 -> 1 -> 0"]),
         ("large_sends", &["rank 0: waiting for rank 1 to receive 16777216 bytes, tag 5", "cycle: rank 0 -> 1 -> 0"]),
         ("wrong_tag", &["near miss: rank 1 holds a message from rank 0, tag 7, on MPI_COMM_WORLD, but asks for tag 8"]),
@@ -21,6 +21,7 @@ fn each_kind_of_deadlock_is_explained() {
         ),
         ("sender_finalizes", &["rank 0: waiting in MPI_Finalize", "rank 1: waiting for a message from rank 0, tag 4"]),
         ("every_thread_waits", &["from rank 1, tag 1", "from rank 1, tag 2"]),
+        ("joining_a_thread_that_waits", &["cycle: rank 0 -> 1 -> 0"]),
         ("beside_an_idle_thread", &["cycle: rank 0 -> 1 -> 0"]),
     ];
     for (running, phrases) in expected.map(|(name, phrases)| (job(name).start(), phrases)) {
