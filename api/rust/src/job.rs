@@ -2,12 +2,13 @@
 
 use std::any::Any;
 use std::panic::{AssertUnwindSafe, catch_unwind, resume_unwind};
-use std::sync::atomic::AtomicBool;
 use std::sync::atomic::Ordering::Relaxed;
-use std::sync::{Arc, Mutex, OnceLock};
+use std::sync::atomic::{AtomicBool, AtomicUsize};
+use std::sync::{Arc, Mutex, MutexGuard, OnceLock, PoisonError};
 
-use weft_core::{Config, Crew, Process};
+use weft_core::{Class, Config, Crew, Process, Request as Id};
 
+use crate::orphans::{Allocation, Orphans};
 use crate::{Comm, Error, Result};
 
 /// Runs this process as one rank of the job that started it, and returns what `program` does.
@@ -46,35 +47,45 @@ pub fn run<T>(program: impl FnOnce(&Comm) -> Result<T>) -> Result<T> {
 /// assert_eq!(error.unwrap_err().to_string(), "no input file");
 /// ```
 pub fn threads<T: Send>(ranks: usize, program: impl Fn(&Comm) -> Result<T> + Sync) -> Result<Vec<T>> {
-    let (first_error, first_panic) = (Mutex::new(None), Mutex::new(None));
+    let failures = Mutex::new(Vec::new());
     let results = Crew::run(ranks, |crew, config| {
-        let started = crew.start(config).map_err(|error| unstarted("threads", &error));
-        let lived = started.map(|process| live(&Job::new(process, Some(crew.clone())), &program));
-        match lived.unwrap_or_else(|error| Ok(Err(error))) {
-            Ok(Ok(result)) => return Some(result),
-            Ok(Err(error)) => keep(&first_error, error.kind() != crate::ErrorKind::Aborted, error),
-            Err(panic) => keep(&first_panic, !message_of(&*panic).contains(ECHO), panic),
-        }
+        let (blame, failure) = match crew.start(config) {
+            Ok(process) => {
+                let job = Job::new(process, Some(crew.clone()));
+                match live(&job, &program) {
+                    Ok(Ok(result)) => return Some(result),
+                    Ok(Err(error)) => (job.blame(), Ok(error)),
+                    Err(panic) => (job.blame(), Err(panic)),
+                }
+            }
+            Err(error) if error.class() == Class::ProcAborted => (Blame::Echo, Ok(unstarted("threads", &error))),
+            Err(error) => (Blame::Own, Ok(unstarted("threads", &error))),
+        };
+        lock(&failures).push((blame, failure));
         None
     });
     let results = results.map_err(|error| unstarted("threads", &error))?;
-    match (first_panic.into_inner().ok().flatten(), first_error.into_inner().ok().flatten()) {
-        (Some((true, panic)), _) | (Some((false, panic)), None) => resume_unwind(panic),
-        (_, Some((_, error))) => Err(error),
-        (None, None) => Ok(results.into_iter().flatten().collect()),
+    let failures = failures.into_inner().unwrap_or_else(PoisonError::into_inner);
+    match failures.into_iter().min_by_key(|(blame, failure)| (*blame, failure.is_ok())) {
+        Some((_, Ok(error))) => Err(error),
+        Some((_, Err(panic))) => resume_unwind(panic),
+        None => Ok(results.into_iter().flatten().collect()),
     }
 }
 
-/// In the errors that ranks get because another has failed.
-const ECHO: &str = "the job has ended";
+/// Where a rank's failure comes from. The user is told of the first in this order.
+#[derive(Clone, Copy, PartialEq, Eq, PartialOrd, Ord)]
+enum Blame {
+    Own,
+    /// The whole job failed, as in a deadlock.
+    Job,
+    /// Another rank failed.
+    Echo,
+}
 
-/// Keeps the first failure that is a cause, or else the first that only follows from one.
-fn keep<F>(first: &Mutex<Option<(bool, F)>>, is_cause: bool, failure: F) {
-    if let Ok(mut first) = first.lock()
-        && first.as_ref().is_none_or(|(was_cause, _)| is_cause && !was_cause)
-    {
-        *first = Some((is_cause, failure));
-    }
+/// Locks a mutex whose contents no panic can leave half changed.
+pub(crate) fn lock<T>(mutex: &Mutex<T>) -> MutexGuard<'_, T> {
+    mutex.lock().unwrap_or_else(PoisonError::into_inner)
 }
 
 fn unstarted(call: &str, error: &weft_core::Error) -> Error {
@@ -83,10 +94,11 @@ fn unstarted(call: &str, error: &weft_core::Error) -> Error {
 
 fn live<T>(job: &Job, program: impl FnOnce(&Comm) -> Result<T>) -> std::thread::Result<Result<T>> {
     let ended = catch_unwind(AssertUnwindSafe(|| program(&Comm::new(job.process.world(), job.clone()))));
-    let ended = match (ended, job.deferred.get()) {
-        (Ok(Ok(_)), Some(error)) => Ok(Err(job.failed("dropping a communicator", error.clone()))),
-        (ended, _) => ended,
-    };
+    let ended = ended.map(|result| {
+        let value = result?;
+        job.reap_some("finishing a dropped request", true)?;
+        job.shared.deferred.get().map_or(Ok(value), |error| Err(job.failed("dropping a communicator", error.clone())))
+    });
     match &ended {
         Ok(Ok(_)) => {}
         Ok(Err(error)) => job.end(&error.to_string()),
@@ -108,26 +120,82 @@ fn message_of(panic: &(dyn Any + Send)) -> &str {
 pub(crate) struct Job {
     pub process: Process,
     crew: Option<Crew>,
-    deferred: Arc<OnceLock<weft_core::Error>>,
+    shared: Arc<Shared>,
+}
+
+#[derive(Default)]
+struct Shared {
+    deferred: OnceLock<weft_core::Error>,
+    /// Set by the first failure that the rank cannot recover from.
+    blame: OnceLock<Blame>,
+    /// How many scopes have failed, and still wait for their operations.
+    failing: AtomicUsize,
+    has_orphans: AtomicBool,
+    orphans: Mutex<Orphans>,
 }
 
 impl Job {
     fn new(process: Process, crew: Option<Crew>) -> Self {
-        Self { process, crew, deferred: Arc::default() }
+        Self { process, crew, shared: Arc::default() }
+    }
+
+    fn blame(&self) -> Blame {
+        self.shared.blame.get().copied().unwrap_or(Blame::Own)
     }
 
     /// Keeps an error that a drop has found until the rank ends. The drop may come from a failure with a better cause.
     pub fn defer(&self, error: weft_core::Error) {
-        self.deferred.get_or_init(|| error);
+        self.shared.deferred.get_or_init(|| error);
+    }
+
+    /// Keeps the buffer of a dropped request until its operation is over.
+    pub fn adopt(&self, id: Id, buffer: Allocation) {
+        let mut orphans = lock(&self.shared.orphans);
+        orphans.push(id, buffer);
+        self.shared.has_orphans.store(true, Relaxed);
+    }
+
+    /// Frees the buffers of dropped requests that are over, and waits if there are too many others.
+    #[inline]
+    pub fn reap(&self, call: &str) -> Result<()> {
+        if self.shared.has_orphans.load(Relaxed) { self.reap_some(call, false) } else { Ok(()) }
+    }
+
+    #[cold]
+    fn reap_some(&self, call: &str, all: bool) -> Result<()> {
+        loop {
+            let mut orphans = lock(&self.shared.orphans);
+            let Some((id, _buffer)) = orphans.next_due(&self.process, all) else {
+                self.shared.has_orphans.store(!orphans.is_empty(), Relaxed);
+                return Ok(());
+            };
+            drop(orphans);
+            // Nobody is left to hear of the operation's own error.
+            self.process.wait(id).map_err(|error| self.failed(call, error))?;
+        }
+    }
+
+    /// Runs `wait` on behalf of an error that cannot be returned before it. If the job breaks meanwhile, that error is why.
+    pub fn while_failing<T>(&self, wait: impl FnOnce() -> T) -> T {
+        self.shared.failing.fetch_add(1, Relaxed);
+        let result = wait();
+        self.shared.failing.fetch_sub(1, Relaxed);
+        result
+    }
+
+    /// The message, with this rank before it.
+    pub fn signed(&self, message: &str) -> String {
+        let rank = format!("rank {}: ", self.process.own().index());
+        format!("{rank}{}", message.strip_prefix(&rank).unwrap_or(message))
     }
 
     /// Ends the job. If this returns, no buffer is in flight any more.
     #[cold]
     pub fn end(&self, message: &str) {
-        let rank = format!("rank {}: ", self.process.own().index());
-        let message = format!("{rank}{}", message.strip_prefix(&rank).unwrap_or(message));
+        self.shared.blame.get_or_init(|| Blame::Own);
+        let message = self.signed(message);
         match &self.crew {
-            Some(crew) => drop(crew.fail(weft_core::error!(ProcAborted, "{ECHO}: {message}"))),
+            Some(crew) => drop(crew.fail(weft_core::error!(ProcAborted, "the job has ended: {message}"))),
             None => {
                 eprintln!("{message}");
                 self.process.abort(1)
@@ -140,8 +208,12 @@ impl Job {
     #[cold]
     #[inline(never)]
     pub fn failed(&self, call: &str, error: weft_core::Error) -> Error {
+        let is_echo = error.class() == Class::ProcAborted;
         let error = Error::new(format_args!("rank {}: {call}: ", self.process.own().index()), &error);
         if self.process.is_broken() {
+            if self.shared.failing.load(Relaxed) == 0 {
+                self.shared.blame.get_or_init(|| if is_echo { Blame::Echo } else { Blame::Job });
+            }
             self.end(&error.to_string());
         }
         error

@@ -55,6 +55,7 @@ mod comm;
 mod error;
 mod job;
 mod message;
+mod orphans;
 mod reduction;
 mod request;
 mod scope;

@@ -39,7 +39,8 @@ impl Flight {
 
 /// A send or a receive that is under way, and owns its buffer meanwhile.
 ///
-/// Dropping a send waits for it. Dropping a receive cancels it, unless it already has its message.
+/// Dropping it never waits. A dropped send goes on, and the rank does not end before it has. A dropped receive is
+/// cancelled, unless it already has its message.
 ///
 /// ```compile_fail,E0382
 /// weft::threads(1, |world| {
@@ -49,7 +50,7 @@ impl Flight {
 ///     Ok(())
 /// });
 /// ```
-#[must_use = "dropping a request cancels a receive, and waits for a send"]
+#[must_use = "dropping a request cancels a receive, and hides the error of a send"]
 pub struct Request<T: Pod> {
     job: Job,
     flight: Flight,
@@ -72,6 +73,7 @@ impl Comm {
     /// # Ok::<(), weft::Error>(())
     /// ```
     pub fn start_send<T: Pod>(&self, data: Vec<T>, to: impl Into<Option<usize>>, tag: i32) -> Result<Request<T>> {
+        self.job.reap("start_send")?;
         // SAFETY: the request owns the vector, whose elements do not move, until the send is over.
         let buffer = unsafe { reading(&data) };
         let id =
@@ -86,6 +88,7 @@ impl Comm {
         from: impl Into<Source>,
         tag: impl Into<Tags>,
     ) -> Result<Request<T>> {
+        self.job.reap("start_receive")?;
         // SAFETY: the request owns the vector, whose elements do not move, until the receive is over.
         let buffer = unsafe { writing(&mut room) };
         let id = self.call("start_receive", || self.core.start_receive(&buffer, from.into().0, tag.into().0))?;
@@ -131,14 +134,10 @@ impl<T: Pod> Drop for Request<T> {
         if self.flight.id == Id::NULL {
             return;
         }
-        if std::thread::panicking() {
-            // The peer may never match a send now, and the buffer must outlive whatever it does.
-            return std::mem::forget(std::mem::take(&mut self.buffer));
-        }
-        // Nobody is left to hear of an error, and either way the buffer is no longer in flight.
         if self.receives {
+            // This fails only in a job that has ended.
             drop(self.flight.cancel(&self.job));
         }
-        drop(self.flight.wait(&self.job));
+        self.job.adopt(self.flight.id, std::mem::take(&mut self.buffer).into());
     }
 }

@@ -1,15 +1,19 @@
 //! Nonblocking operations on borrowed buffers. The scope, not any handle, waits for them, so leaking a handle is harmless.
 
 use std::cell::RefCell;
+use std::fmt::Display;
 use std::marker::PhantomData;
 use std::ptr::NonNull;
+use std::time::{Duration, Instant};
 
 use bytemuck::Pod;
 use weft_core::collective::Collective;
-use weft_core::{Mode, Request as Id, Tag};
+use weft_core::deadlock::Purpose;
+use weft_core::{Mode, Request as Id, State, Tag};
 
 use crate::buffer::{reading, writing};
 use crate::comm::rank;
+use crate::job::Job;
 use crate::request::Flight;
 use crate::{Comm, Result, Source, Status, Tags};
 
@@ -59,7 +63,8 @@ pub struct Scoped<'scope, T> {
 impl Comm {
     /// Runs `body`, and then waits for every operation that it started.
     ///
-    /// If `body` returns an error, its operations are cancelled where they still can be. If it panics, the job ends.
+    /// If `body` returns an error, its operations are cancelled where they still can be. A collective cannot be, and
+    /// if the wait for it lasts a second, the error is printed. If `body` panics, the job ends.
     ///
     /// ```
     /// weft::threads(2, |world| {
@@ -81,15 +86,45 @@ impl Comm {
     ) -> Result<R> {
         let scope = Scope { comm: self, flights: RefCell::default(), lifetimes: PhantomData };
         self.job.guard(|| {
-            let mut result = body(&scope);
-            for mut flight in scope.flights.take() {
-                let cancelled = if result.is_err() { flight.cancel(&self.job) } else { Ok(()) };
-                let waited = flight.wait(&self.job).and(cancelled);
-                result = result.and_then(|value| waited.map(|()| value));
+            let (mut result, mut flights) = (body(&scope), scope.flights.take());
+            if let Err(error) = &result {
+                self.job.while_failing(|| abandon(&self.job, &mut flights, error));
+            }
+            for mut flight in flights {
+                let waited = flight.wait(&self.job);
+                result = result.and_then(|value| waited.map(|_| value));
             }
             result
         })
     }
+}
+
+/// Ends the operations of a scope that has failed. Their buffers are borrowed, and a collective cannot be cancelled, so
+/// this may wait for other ranks. If that takes long the error is printed, since the wait may never end.
+#[cold]
+fn abandon(job: &Job, flights: &mut [Flight], error: &dyn Display) {
+    /// When the error is printed; and when it ends a job that has no deadlock detector.
+    const LIMITS: [Duration; 2] = [Duration::from_secs(1), Duration::from_secs(30)];
+    let (process, began) = (&job.process, Instant::now());
+    // These calls fail only in a job that has ended, and the body's error is the one to report.
+    flights.iter().filter(|flight| flight.id != Id::NULL).for_each(|flight| drop(flight.cancel(job)));
+    let pending_after = |limit: Duration| {
+        let look = || {
+            let pending = flights.iter().find(|flight| matches!(process.state(flight.id), Ok(State::Pending)));
+            Ok((pending.is_none() || began.elapsed() >= limit).then(|| pending.map(|flight| flight.call)))
+        };
+        process.wait_in(&Purpose::Outside("the operations of a scope that has failed"), look).ok().flatten()
+    };
+    if let Some(call) = pending_after(LIMITS[0]) {
+        let message = job.signed(&error.to_string());
+        eprintln!("{message}\n  The scope that returned this error still waits for its {call}.");
+        if process.launcher().watcher().is_none() && pending_after(LIMITS[1]).is_some() {
+            job.end(&message);
+        }
+    } else if process.is_broken() {
+        job.end(&error.to_string());
+    }
+    flights.iter_mut().for_each(|flight| drop(flight.wait(job)));
 }
 
 impl<'scope> Scope<'scope, '_> {

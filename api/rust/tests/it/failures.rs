@@ -106,3 +106,45 @@ fn a_communicator_that_outlives_its_job_gives_errors() {
         assert!(result.unwrap_err().to_string().contains("finalized"));
     }
 }
+
+#[test]
+fn an_error_is_reported_whatever_is_in_flight() {
+    let failure = || Err::<(), _>(weft::Error::other("no input file"));
+    for held in ["request", "scoped send", "scoped collective"] {
+        let ended = weft::threads(2, |world| {
+            let (data, mut sum) = (vec![0u8; 4 << 20], [0u8]);
+            match held {
+                _ if world.rank() == 1 => world.receive_value::<u8>(0, 1).map(drop),
+                "request" => world.start_send(data, 1, 0).and_then(|_request| failure()),
+                "scoped send" => world.scope(|scope| scope.send(&data, 1, 0).and(failure())),
+                _ => world.scope(|scope| scope.allreduce(&[1], &mut sum, weft::Sum).and(failure())),
+            }
+        });
+        assert_eq!(ended.unwrap_err().to_string(), "no input file", "{held}");
+    }
+}
+
+#[test]
+fn a_job_goes_on_after_a_scope_that_failed_with_a_collective_in_flight() {
+    let sums = weft::threads(2, |world| {
+        let mut sum = [0];
+        let failure = Err::<(), _>(weft::Error::other("try again"));
+        assert!(world.scope(|scope| scope.allreduce(&[1], &mut sum, weft::Sum).and(failure)).is_err());
+        world.allreduce_value(sum[0], weft::Sum)
+    });
+    assert_eq!(sums.unwrap(), [4, 4]);
+}
+
+#[test]
+fn dropped_sends_arrive_whole_and_in_order() {
+    weft::threads(2, |world| {
+        for round in 0..100u8 {
+            match world.rank() {
+                0 => drop(world.start_send(vec![round; 1 << 20], 1, 0)?),
+                _ => assert!(world.receive_vec::<u8>(0, 0)?.0 == vec![round; 1 << 20]),
+            }
+        }
+        Ok(())
+    })
+    .unwrap();
+}

@@ -40,4 +40,7 @@ fn a_crate_outside_the_tree_runs_as_threads_and_under_mpiexec_and_cannot_misuse_
     }
     mpiexec(["-n", "4", &jacobi]).succeeds().prints("The answer equals one rank's.");
     mpiexec(["-n", "4", &outside, "panic"]).fails(&["rank 2: panicked: the mesh is torn"]);
+    for held in ["send", "allreduce"] {
+        mpiexec(["-n", "2", &outside, held]).fails(&["rank 0: no input file"]);
+    }
 }
