@@ -105,3 +105,10 @@ impl<T: Pod> Channel<'_, T> {
         Ok(result)
     }
 }
+
+impl<T: Pod> Drop for Channel<'_, T> {
+    fn drop(&mut self) {
+        // SAFETY: no slice of the channel outlives a borrow of it.
+        unsafe { self.core.abandon() }
+    }
+}

@@ -130,6 +130,13 @@ impl<T: Pod> Window<'_, T> {
     }
 }
 
+impl<T: Pod> Drop for Window<'_, T> {
+    fn drop(&mut self) {
+        // SAFETY: no slice of the window outlives `lend`.
+        unsafe { self.core.abandon() }
+    }
+}
+
 impl<T: Pod> Exclusive<'_, T> {
     /// Writes `data` to the elements from `at` on.
     pub fn put(&mut self, data: &[T], at: usize) -> Result<()> {

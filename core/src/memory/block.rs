@@ -75,12 +75,15 @@ impl Block {
     /// # Safety
     /// The memory is no longer used in this rank.
     pub unsafe fn release(self, process: &Process) {
-        // SAFETY: this is the mapping that was made. It fails only in a broken job, where the memory may as well stay.
-        unsafe {
-            match self.link {
-                Some(link) => drop(process.with_backend(link, |backend| backend.unmap_segment(self.base, self.length))),
-                None => _ = libc::munmap(self.base().cast(), self.length),
-            }
+        let Some(link) = self.link else {
+            // SAFETY: this is the mapping that was made.
+            return unsafe { _ = libc::munmap(self.base().cast(), self.length) };
+        };
+        // A job that has failed gives its memory back too, for its process may go on to run others.
+        let transport = &mut process.engine().transport;
+        if transport.links().contains(&Some(link)) {
+            // SAFETY: as above. If the backend declines, the memory merely stays.
+            drop(unsafe { transport.backend(link).unmap_segment(self.base, self.length) });
         }
     }
 }

@@ -45,6 +45,8 @@ struct Books {
     arenas: BTreeMap<usize, Arena>,
     /// The size of the last arena that is not bound.
     step: usize,
+    /// The memory of windows that were abandoned.
+    abandoned: Vec<Block>,
     /// The bytes in all arenas' `retained`.
     retained: usize,
 }
@@ -178,9 +180,20 @@ impl Process {
         Ok(())
     }
 
-    /// For the end of the rank. Memory that the program never freed stays, for it may still be read.
-    pub(crate) fn release_empty_arenas(&self) {
+    /// Keeps a block until the rank ends.
+    ///
+    /// # Safety
+    /// The program does not use the memory any more.
+    pub(crate) unsafe fn abandon_block(&self, block: Block) {
+        lock(&self.heap().0).abandoned.push(block);
+    }
+
+    /// For the end of the rank, once it serves no peer and runs no task. Memory that the program never freed stays, for
+    /// it may still be read.
+    pub(crate) fn release_unused_memory(&self) {
         let books = std::mem::take(&mut *lock(&self.heap().0));
+        // SAFETY: neither the program nor the rank uses them.
+        books.abandoned.into_iter().for_each(|block| unsafe { block.release(self) });
         for mut arena in books.arenas.into_values() {
             if arena.live.is_empty() {
                 // SAFETY: nothing in it is allocated.

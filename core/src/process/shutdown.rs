@@ -20,13 +20,13 @@ impl Process {
         if let Some(thread) = lock(&self.0.progress_thread).take() {
             thread.stop(self);
         }
-        self.release_empty_arenas();
         self.engine().mail.fail(error!(Other, "MPI has been finalized"));
         // These hold communicators, which hold the rank.
         self.tasks().clear();
         let starters = self.engine().mail.requests.take_starters();
         let predefined = lock(&self.0.predefined).take();
         drop((starters, predefined));
+        self.release_unused_memory();
         let mut engine = self.engine();
         engine.close_backends();
         // The C API keeps the rank to the end, and valgrind takes a hash table that is kept for a leak.

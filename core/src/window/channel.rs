@@ -186,6 +186,15 @@ impl Channel {
         Ok(Some(ends.own(ends.receive_buffer(step))))
     }
 
+    /// See [`Window::abandon`].
+    ///
+    /// # Safety
+    /// Neither the channel nor its buffers are used again.
+    pub unsafe fn abandon(&self) {
+        // SAFETY: the caller's promise.
+        unsafe { self.ends.window.abandon() }
+    }
+
     /// `MPIX_Channel_free`, which is collective. It fails, and leaves the channel as it is, while a step is under way.
     ///
     /// # Safety

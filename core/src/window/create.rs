@@ -68,13 +68,14 @@ impl Holdings {
             .map(|arena| arena.base().wrapping_add(memory.offset))
     }
 
-    fn release(self, process: &Process) {
+    fn into_blocks(self) -> impl Iterator<Item = Block> {
         drop(self.copy_on_fork);
+        self.own.into_iter().chain(self.arenas.into_values().flatten())
+    }
+
+    fn release(self, process: &Process) {
         // SAFETY: the window is gone, or was never made.
-        self.own
-            .into_iter()
-            .chain(self.arenas.into_values().flatten())
-            .for_each(|block| unsafe { block.release(process) });
+        self.into_blocks().for_each(|block| unsafe { block.release(process) });
     }
 }
 
@@ -279,6 +280,17 @@ impl Window {
         self.comm.conclude(Operation::WinFree)?;
         last()?;
         self.release()
+    }
+
+    /// Gives the window up without waiting for any rank. It serves its peers until this rank ends, and then its memory
+    /// goes. After [`Window::free`] this does nothing.
+    ///
+    /// # Safety
+    /// Neither the window nor memory that it gave is used again.
+    pub unsafe fn abandon(&self) {
+        let holdings = std::mem::take(&mut *lock(&self.holdings));
+        // SAFETY: the caller's promise.
+        holdings.into_blocks().for_each(|block| unsafe { self.process().abandon_block(block) });
     }
 
     fn release(&self) -> Result<()> {
