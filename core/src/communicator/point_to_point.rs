@@ -216,7 +216,8 @@ impl Comm {
         Ok(self.pattern(from, tag)?.map_or(Purpose::Requests, Purpose::Probe))
     }
 
-    fn look(&self, from: Source, tag: Option<Tag>) -> Result<Option<Status>> {
+    /// A probe that makes no progress, for use within a schedule.
+    pub fn look(&self, from: Source, tag: Option<Tag>) -> Result<Option<Status>> {
         let pattern = self.pattern(from, tag)?;
         Ok(pattern.map_or(Some(Status::FROM_NOBODY), |pattern| self.process().engine().probe(&pattern)))
     }
@@ -230,7 +231,8 @@ impl Comm {
         self.process().test_for(|| self.claim(from, tag))
     }
 
-    fn claim(&self, from: Source, tag: Option<Tag>) -> Result<Option<(Request, Status)>> {
+    /// A matched probe that makes no progress, for use within a schedule.
+    pub fn claim(&self, from: Source, tag: Option<Tag>) -> Result<Option<(Request, Status)>> {
         match self.pattern(from, tag)? {
             Some(pattern) => self.process().engine().probe_matched(&pattern),
             None => Ok(Some((Request::FROM_NOBODY, Status::FROM_NOBODY))),
