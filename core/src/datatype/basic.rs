@@ -3,9 +3,9 @@
 /// The standard's groups of types, which decide the reductions that a type allows.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub(crate) enum Family {
-    /// With `MPI_CHAR`, which the standard leaves out but programs reduce all the same.
+    /// Also `MPI_CHAR` and the multi-language types, which MPICH and Open MPI reduce like C's integers.
     CInteger,
-    /// Fortran's integers and the multi-language types.
+    /// Fortran's integers.
     Integer,
     Real,
     Complex,
@@ -29,6 +29,7 @@ pub(crate) enum Repr {
     U64,
     U128,
     F16,
+    BF16,
     F32,
     F64,
     F80,
@@ -42,7 +43,7 @@ impl Repr {
     pub const fn size(self) -> usize {
         match self {
             Self::I8 | Self::U8 => 1,
-            Self::I16 | Self::U16 | Self::F16 => 2,
+            Self::I16 | Self::U16 | Self::F16 | Self::BF16 => 2,
             Self::I32 | Self::U32 | Self::F32 => 4,
             Self::I64 | Self::U64 | Self::F64 => 8,
             Self::I128 | Self::U128 | Self::F80 | Self::F128 => 16,
@@ -107,9 +108,9 @@ basics! {
     Uint16 "MPI_UINT16_T" CInteger U16 2;
     Uint32 "MPI_UINT32_T" CInteger U32 4;
     Uint64 "MPI_UINT64_T" CInteger U64 8;
-    Aint "MPI_AINT" Integer I64 8;
-    Count "MPI_COUNT" Integer I64 8;
-    Offset "MPI_OFFSET" Integer I64 8;
+    Aint "MPI_AINT" CInteger I64 8;
+    Count "MPI_COUNT" CInteger I64 8;
+    Offset "MPI_OFFSET" CInteger I64 8;
     Float "MPI_FLOAT" Real F32 4;
     Double "MPI_DOUBLE" Real F64 8;
     LongDouble "MPI_LONG_DOUBLE" Real LONG_DOUBLE 16;
@@ -155,6 +156,7 @@ basics! {
     TwoReal "MPI_2REAL" Pair F32 8;
     TwoDoublePrecision "MPI_2DOUBLE_PRECISION" Pair F64 16;
     TwoInteger "MPI_2INTEGER" Pair I32 8;
+    Bfloat16 "MPIX_BFLOAT16" Real BF16 2;
 }
 
 impl Basic {

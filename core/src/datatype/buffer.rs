@@ -90,15 +90,15 @@ impl Buffer {
         Some(std::ptr::slice_from_raw_parts_mut(base.as_ptr(), self.len))
     }
 
-    /// Some bytes of the stream, as a buffer. Panics unless they are within it and, if it is scattered, start an element.
+    /// Some bytes of the stream, as a buffer. Panics unless they are within it.
     pub fn part(&self, bytes: Range<usize>) -> Self {
         self.check(bytes.start, bytes.len());
         let displacement = match &self.plan {
             _ if bytes.is_empty() => return Self::empty(),
-            Some(plan) => {
-                assert!(bytes.start.is_multiple_of(plan.size), "a part starts within an element");
+            Some(plan) if bytes.start.is_multiple_of(plan.size) => {
                 plan.extent.wrapping_mul((bytes.start / plan.size) as isize)
             }
+            Some(_) => return self.gather([Ok(bytes)]).expect("a part is no larger than the whole"),
             None => bytes.start as isize,
         };
         Self { base: self.base.wrapping_offset(displacement), len: bytes.len(), plan: self.plan.clone() }
@@ -165,7 +165,7 @@ impl Buffer {
         }
     }
 
-    /// Copies between two scattered streams through a stage that stays in the first-level cache.
+    /// Copies between two noncontiguous streams through a stage that stays in the first-level cache.
     #[inline(never)]
     fn relay(&self, offset: usize, source: &Buffer, from: usize, len: usize) {
         const STAGE: usize = 8192;
@@ -195,7 +195,7 @@ impl Buffer {
             match &self.plan {
                 None if PACK => copy::block(memory, packed, len),
                 None => copy::block(packed, memory, len),
-                Some(plan) => scattered::<PACK>(plan, self.base, offset, packed, len),
+                Some(plan) => noncontiguous::<PACK>(plan, self.base, offset, packed, len),
             }
         }
     }
@@ -219,7 +219,7 @@ impl<const PACK: bool> Visitor for Copier<PACK> {
 }
 
 #[inline(never)]
-unsafe fn scattered<const PACK: bool>(plan: &Plan, base: *mut u8, offset: usize, packed: *mut u8, len: usize) {
+unsafe fn noncontiguous<const PACK: bool>(plan: &Plan, base: *mut u8, offset: usize, packed: *mut u8, len: usize) {
     walk(plan, offset..offset + len, &mut Copier::<PACK> { base, packed });
 }
 
@@ -231,7 +231,7 @@ impl Default for Buffer {
 
 impl std::fmt::Debug for Buffer {
     fn fmt(&self, f: &mut std::fmt::Formatter<'_>) -> std::fmt::Result {
-        let layout = if self.plan.is_some() { "scattered" } else { "contiguous" };
+        let layout = if self.plan.is_some() { "noncontiguous" } else { "contiguous" };
         write!(f, "{} {layout} bytes at {:p}", self.len, self.base)
     }
 }

@@ -13,6 +13,7 @@ mod fortran;
 mod plan;
 mod recipe;
 mod region;
+mod section;
 mod signature;
 #[cfg(test)]
 mod tests;

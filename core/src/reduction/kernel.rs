@@ -3,11 +3,12 @@
 //! Types that an operation cannot tell apart share a loop: signed and unsigned sums, all bitwise operations, complex and
 //! real sums. Those that vectorise are compiled for AVX-512, AVX2 and the baseline (SSE2 or NEON), and chosen at run time.
 
+use half::{bf16, f16};
 use weft_backend::machine::copy_data;
 
 use super::Builtin;
 use super::number::*;
-use super::wide::{Half, LongDouble, Quad};
+use super::wide::{LongDouble, Quad};
 use crate::datatype::{Basic, Family, Repr};
 
 /// `(earlier, later, out, bytes)`, with the requirements of [`super::Reducer::combine`].
@@ -40,16 +41,8 @@ unsafe fn aliased<R: Rule>(earlier: *const u8, later: *const u8, out: *mut u8, b
     }
 }
 
-#[cfg(target_arch = "x86_64")]
-#[target_feature(enable = "avx512f,avx512bw,avx512dq,avx512vl")]
-unsafe fn avx512<R: Rule>(earlier: *const u8, later: *const u8, out: *mut u8, bytes: usize) {
-    // SAFETY: the caller's promise.
-    unsafe { aliased::<R>(earlier, later, out, bytes) }
-}
-
-#[cfg(target_arch = "x86_64")]
-#[target_feature(enable = "avx2")]
-unsafe fn avx2<R: Rule>(earlier: *const u8, later: *const u8, out: *mut u8, bytes: usize) {
+#[multiversion::multiversion(targets("x86_64+avx512f+avx512bw+avx512dq+avx512vl", "x86_64+avx2"))]
+unsafe fn widest<R: Rule>(earlier: *const u8, later: *const u8, out: *mut u8, bytes: usize) {
     // SAFETY: the caller's promise.
     unsafe { aliased::<R>(earlier, later, out, bytes) }
 }
@@ -60,25 +53,15 @@ unsafe fn baseline<R: Rule>(earlier: *const u8, later: *const u8, out: *mut u8, 
     unsafe { aliased::<R>(earlier, later, out, bytes) }
 }
 
-#[cfg(target_arch = "x86_64")]
-#[inline]
-fn has_avx512() -> bool {
-    is_x86_feature_detected!("avx512bw") && is_x86_feature_detected!("avx512dq") && is_x86_feature_detected!("avx512vl")
-}
-
+/// A loop over wide vectors repays its set-up only from a certain length on.
 unsafe fn vector<R: Rule>(earlier: *const u8, later: *const u8, out: *mut u8, bytes: usize) {
-    // SAFETY: the caller's promise; a variant runs only where its instructions exist.
+    // SAFETY: the caller's promise.
     unsafe {
-        if bytes == size_of::<R::Item>() {
-            return scalar::<R>(earlier, later, out, size_of::<R::Item>());
+        match bytes {
+            _ if bytes == size_of::<R::Item>() => scalar::<R>(earlier, later, out, size_of::<R::Item>()),
+            ..128 => baseline::<R>(earlier, later, out, bytes),
+            _ => widest::<R>(earlier, later, out, bytes),
         }
-        #[cfg(target_arch = "x86_64")]
-        if bytes >= 1024 && has_avx512() {
-            return avx512::<R>(earlier, later, out, bytes);
-        } else if bytes >= 128 && is_x86_feature_detected!("avx2") {
-            return avx2::<R>(earlier, later, out, bytes);
-        }
-        baseline::<R>(earlier, later, out, bytes);
     }
 }
 
@@ -112,7 +95,8 @@ const fn choose(op: Builtin, basic: Basic) -> Option<Kernel> {
     macro_rules! real {
         ($rule:ident) => {
             match repr {
-                F16 => scalar::<$rule<Half>>,
+                F16 => scalar::<$rule<f16>>,
+                BF16 => scalar::<$rule<bf16>>,
                 F32 => vector::<$rule<f32>>,
                 F64 => vector::<$rule<f64>>,
                 F80 => scalar::<$rule<LongDouble>>,
@@ -129,7 +113,7 @@ const fn choose(op: Builtin, basic: Basic) -> Option<Kernel> {
                 I64 => vector::<$rule<i64>>,
                 I128 => scalar::<$rule<i128>>,
                 U8 | U16 | U32 | U64 | U128 => by_width!($rule),
-                F16 | F32 | F64 | F80 | F128 => real!($rule),
+                F16 | BF16 | F32 | F64 | F80 | F128 => real!($rule),
             }
         };
     }

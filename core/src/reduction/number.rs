@@ -48,7 +48,7 @@ macro_rules! floats {
         }
     )*};
 }
-floats!(f32 f64);
+floats!(f32 f64 half::f16 half::bf16);
 
 /// A value and its index, packed.
 #[derive(Clone, Copy)]

@@ -1,6 +1,5 @@
 //! Reductions against plain arithmetic.
 
-use super::wide::Half;
 use super::*;
 use crate::Class;
 use crate::datatype::{Basic, Family, Repr, x87};
@@ -16,6 +15,7 @@ fn encode(repr: Repr, value: i64) -> Vec<u8> {
     };
     let bits = match repr {
         Repr::F16 => float(5, 10, false),
+        Repr::BF16 => float(8, 7, false),
         Repr::F32 => float(8, 23, false),
         Repr::F64 => float(11, 52, false),
         Repr::F80 => float(15, 64, true),
@@ -98,6 +98,7 @@ fn each_operation_takes_the_types_that_the_standard_lists() {
         Builtin::ALL.iter().copied().filter(works).filter(|op| op.is_commutative()).collect::<Vec<_>>()
     };
     assert_eq!(allowed(Basic::Unsigned), [Sum, Prod, Min, Max, Land, Lor, Lxor, Band, Bor, Bxor]);
+    assert_eq!(allowed(Basic::Aint), allowed(Basic::Unsigned));
     assert_eq!(allowed(Basic::Integer), [Sum, Prod, Min, Max, Band, Bor, Bxor]);
     assert_eq!(allowed(Basic::LongDouble), [Sum, Prod, Min, Max]);
     assert_eq!(allowed(Basic::Complex), [Sum, Prod]);
@@ -132,14 +133,19 @@ fn a_users_function_sees_its_own_layout_and_the_operands_in_order() {
 }
 
 #[test]
-fn half_precision_rounds_to_the_nearest_even() {
-    for bits in (0..0x7bff).step_by(7) {
-        let (low, high) = (Half(bits).widen(), Half(bits + 1).widen());
-        let middle = (low + high) / 2.0;
-        let rounded = [low, middle.next_down(), middle, middle.next_up(), -high].map(|value| Half::narrow(value).0);
-        assert_eq!(rounded, [bits, bits, (bits + 1) & !1, bits + 1, (bits + 1) | 0x8000]);
+fn half_precision_sums_round_to_the_nearest_even() {
+    // From `limit` on, only even numbers exist.
+    for (basic, limit) in [(Basic::Real2, 2048), (Basic::Bfloat16, 256)] {
+        let reducer = Op::builtin(Builtin::Sum).bind(Datatype::basic(basic)).unwrap();
+        let numbers = |values: [i64; 3]| values.map(|value| encode(basic.repr(), value)).concat();
+        check(
+            &reducer,
+            &numbers([limit; 3]),
+            &numbers([1, 2, 3]),
+            &numbers([limit, limit + 2, limit + 4]),
+            basic.name(),
+        );
     }
-    assert_eq!((Half(0x3c00).widen(), Half::narrow(65520.0).0), (1.0, 0x7c00));
 }
 
 #[test]

@@ -1,54 +1,9 @@
-//! The floating-point formats that stable Rust lacks: binary16, binary128 and C's `long double`.
+//! The floating-point formats that stable Rust lacks: binary128 and C's `long double`.
 
 use std::arch::asm;
 use std::cmp::Ordering;
 
 use super::number::{Number, Real};
-
-/// IEEE binary16. Single precision is wide enough that rounding twice gives the correctly rounded sum and product.
-#[derive(Clone, Copy)]
-#[repr(transparent)]
-pub(super) struct Half(pub u16);
-
-impl Half {
-    /// 2^112, the ratio between the two formats' exponent biases.
-    const REBIAS: f32 = f32::from_bits((127 + 112) << 23);
-
-    pub fn widen(self) -> f32 {
-        let (sign, magnitude) = (u32::from(self.0 & 0x8000) << 16, u32::from(self.0 & 0x7fff) << 13);
-        match self.0 & 0x7c00 {
-            0x7c00 => f32::from_bits(sign | 0x7f80_0000 | magnitude),
-            _ => f32::from_bits(sign | magnitude) * Self::REBIAS,
-        }
-    }
-
-    pub fn narrow(value: f32) -> Self {
-        let bits = value.abs().to_bits();
-        let magnitude = match value.abs() {
-            size if size.is_nan() => 0x7e00,
-            65520.0.. => 0x7c00,
-            // Below the smallest normal number, 2^-14, values are multiples of 2^-24.
-            size if bits < (127 - 14) << 23 => (size * 16_777_216.0).round_ties_even() as u32,
-            _ => (bits - (112 << 23) + 0xfff + (bits >> 13 & 1)) >> 13,
-        };
-        Self((value.to_bits() >> 16 & 0x8000 | magnitude) as u16)
-    }
-}
-
-impl Number for Half {
-    fn plus(self, other: Self) -> Self {
-        Self::narrow(self.widen() + other.widen())
-    }
-    fn times(self, other: Self) -> Self {
-        Self::narrow(self.widen() * other.widen())
-    }
-}
-
-impl Real for Half {
-    fn negated(self) -> Self {
-        Self(self.0 ^ 0x8000)
-    }
-}
 
 /// IEEE binary128, computed by the compiler's run-time library.
 #[derive(Clone, Copy)]
@@ -119,7 +74,6 @@ macro_rules! ordered_by {
         }
     };
 }
-ordered_by!(Half, |number| Some(number.widen()));
 ordered_by!(Quad, |number| number.rank());
 
 #[cfg(not(target_arch = "x86_64"))]

@@ -264,3 +264,24 @@ proptest! {
         }
     }
 }
+
+#[test]
+fn a_datatype_selects_from_a_section_as_from_its_packed_copy() {
+    let mut random = fastrand::Rng::with_seed(1);
+    for _ in 0..500 {
+        let mut dimension = |unit: isize| (random.usize(1..5), unit * [-2, -1, 1, 2][random.usize(..4)]);
+        let dimensions = [dimension(4), dimension(64), dimension(1024)];
+        let places = dimensions.iter().fold(vec![0, 1, 2, 3], |inner, &(count, stride)| {
+            (0..count as isize).flat_map(|i| inner.iter().map(move |at| at + i * stride)).collect()
+        });
+        let mut memory = Memory::around(&places, 0);
+        // SAFETY: the memory surrounds the section.
+        let section = unsafe { Buffer::section(memory.at(0), 4, &dimensions) }.unwrap();
+        let datatype = Datatype::vector(random.usize(1..3), 1, random.isize(1..3), INT).unwrap();
+        let (offset, count) = (4 * random.isize(0..4), random.usize(1..4));
+        let wanted = places_of(datatype.blocks(0..count * datatype.size()));
+        let wanted: Option<Vec<_>> = wanted.iter().map(|at| places.get((offset + at) as usize)).collect();
+        let wanted = wanted.map(|places| places.into_iter().map(|place| *memory.at(*place)).collect::<Vec<_>>());
+        assert_eq!(section.select(offset, count, &datatype).ok().map(|buffer| buffer.to_vec()), wanted);
+    }
+}
