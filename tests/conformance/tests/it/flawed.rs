@@ -178,7 +178,8 @@ impl Backend for Flawed {
     }
 
     fn close(mut self) {
-        if has("corrupts-and-closes-slowly") {
+        // Only the rank that fails is slow.
+        if has("corrupts-and-closes-slowly") && self.queues.keys().all(|peer| peer.index() == 0) {
             for peer in self.queues.keys().copied().collect::<Vec<_>>() {
                 self.queues.insert(peer, [FAREWELL.into()].into());
                 self.pump(peer).unwrap();
