@@ -10,19 +10,22 @@
 // The version of the table that the symbol `weft_backend_v1` gives.
 #define WEFT_TABLE_VERSION 1
 
-// `register`, `deregister`, `put`, `get` and `flush` work.
+// `register_memory`, `deregister_memory`, `put`, `get` and `flush` work. The core uses them for contiguous data above
+// `eager_limit` and from `remote_from` on, and for long puts and gets on windows.
 #define WEFT_FEATURE_REMOTE_MEMORY 1
 
-// `fetch_and_op` and `compare_and_swap` work, on registered memory.
+// `fetch_and_op` and `compare_and_swap` work, on registered memory. So far only `weft conform` and `weft bench` call
+// them: the core has its target apply each accumulate.
 #define WEFT_FEATURE_ATOMICS 2
 
-// `create_segment`, `map_segment`, `unmap_segment` and `wake` work.
+// `create_segment`, `map_segment`, `unmap_segment` and `wake` work. The core asks only the backend for its own
+// machine, for windows and `MPI_Alloc_mem`.
 #define WEFT_FEATURE_MAPPED_MEMORY 4
 
-// The team calls work.
+// The `team_` calls work. The core makes a team once a communicator has run enough collectives to repay it.
 #define WEFT_FEATURE_COLLECTIVES 8
 
-// `poll` reports a connected peer that has died.
+// `poll` reports a connected peer that has died. The core acts on `lost` whether or not this is claimed.
 #define WEFT_FEATURE_DEATH_NOTICE 16
 
 // `put` is faster than `get`, so long messages are put by their senders.
@@ -185,7 +188,7 @@ typedef struct {
 typedef struct {
     // Lends a message. False asks `poll` to return soon, which it may ignore.
     bool (*message)(void *context, WeftPeer from, const uint8_t *bytes, size_t length);
-    // After a `commit` that answered `STARTED`: all that was committed to the peer has left.
+    // After a `commit` that answered `STARTED`: all that was committed to the peer will arrive without further calls.
     void (*drained)(void *context, WeftPeer peer);
     // A put, get, atomic or flush that answered `STARTED` has ended.
     void (*completed)(void *context, uint64_t token);
@@ -261,29 +264,46 @@ typedef struct {
     uint64_t (*mismatch)[2];
 } WeftCollective;
 
-// A backend. The first eight calls are required; any of the rest may be null.
+// A backend. The first eight calls are required; any of the rest may be null. Each call's comment ends with the
+// answers that it may give. Any may also answer `FAILED`, after giving its cause to `explain`, which ends the job.
+// What a call's pointers lead to is valid only during that call, unless its comment says otherwise.
 typedef struct {
     // The bytes of this structure, as the backend was compiled.
     uint32_t size;
     // `TABLE_VERSION`.
     uint32_t version;
-    // What `WEFT_NETMOD` calls it.
+    // What logs and errors call it. `WEFT_NETMOD=NAME` selects a plugin by its file, `libweft_NAME.so`, so use NAME.
     const char *name;
     // The backend's own version.
     const char *release;
-    // `WEFT_NETMOD=auto` tries the highest first.
+    // `WEFT_NETMOD=auto` tries the highest first. `ofi` has 20, and `ucx` 10.
     int32_t priority;
+    // Starts one instance: stores its state, which every other call is given, and fills in `can`, which comes zeroed.
+    // A process may hold many instances, of one rank or of several, and call them at once from different threads.
+    // `DONE`.
     WeftStatus (*open)(const WeftHost *host, void **state, WeftCapabilities *can);
-    // `address` has room for `MAX_ADDRESS` bytes.
+    // Writes what a peer needs to reach this instance, in at most `MAX_ADDRESS` bytes, and its length. `DONE`.
     WeftStatus (*address)(void *state, uint8_t *address, size_t *length);
+    // Remembers a peer's address and the key of its job, without waiting for it. It is called once for a peer, before
+    // any other call that names it. `DONE`.
     WeftStatus (*connect)(void *state, WeftPeer peer, const uint8_t *address, size_t length, const WeftKey *key);
+    // Lends `length` bytes for the next message to `peer`, until the `commit` that is the next call. `DONE`, or
+    // `BUSY`.
     WeftStatus (*reserve)(void *state, WeftPeer peer, size_t length, uint8_t **room);
+    // Sends the first `length` bytes of the loan. `DONE` if they will arrive even though this rank never calls again.
+    // Otherwise `STARTED`, and `drained` when that has become true. A blocking send then waits for `drained`.
     WeftStatus (*commit)(void *state, WeftPeer peer, size_t length);
+    // Makes progress, and reports a bounded number of events to `sink`, with `context` as their first argument.
+    // `DONE`.
     WeftStatus (*poll)(void *state, const WeftSink *sink, void *context);
-    // `DONE` with a descriptor, `BUSY` if `poll` has work, `REFUSED` if the backend cannot wake a sleeper.
+    // Prepares for a sleep, until the next call other than `team_test`. `DONE` with a descriptor that becomes readable
+    // when `poll` has work; `BUSY` if it has work already; `REFUSED` if the backend cannot wake a sleeper.
     WeftStatus (*arm)(void *state, int *descriptor);
+    // Frees the instance, without waiting for any peer. Regions, transfers and teams may be left; segments stay
+    // mapped.
     void (*close)(void *state);
-    // `key` has room for `MAX_KEY` bytes.
+    // Opens memory to peers and to this rank's own transfers, until `deregister_memory`. Stores the region's number,
+    // and writes the key that peers need, in at most `max_key` bytes. `DONE`, or `REFUSED`.
     WeftStatus (*register_memory)(void *state,
                                   uint8_t *base,
                                   size_t length,
@@ -291,34 +311,55 @@ typedef struct {
                                   uint64_t *region,
                                   uint8_t *key,
                                   size_t *key_length);
+    // Closes a region on which no transfer is in flight. `DONE`.
     WeftStatus (*deregister_memory)(void *state, uint64_t region);
+    // Writes to a peer. It is complete when the local bytes may change, and visible only after a `flush`. `DONE`;
+    // `STARTED`, and `completed` with its token; `BUSY`; or `REFUSED`.
     WeftStatus (*put)(void *state, const WeftTransfer *transfer);
+    // Reads from a peer. It is complete when the local bytes hold the data. Answers as `put` does.
     WeftStatus (*get)(void *state, const WeftTransfer *transfer);
+    // Completes when every earlier put to `peer` is in its memory. Answers as `put` does, but never `REFUSED` for a
+    // peer to which a put was taken.
     WeftStatus (*flush)(void *state, WeftPeer peer, uint64_t token);
+    // Combines a peer's word with an operand. It is complete when `before` holds the former value. Answers as `put`
+    // does.
     WeftStatus (*fetch_and_op)(void *state, const WeftAtomic *atomic);
+    // Replaces a peer's word if it holds `expected`. It is complete as `fetch_and_op` is. Answers as `put` does.
     WeftStatus (*compare_and_swap)(void *state, const WeftAtomic *atomic);
-    // `name` has room for `MAX_KEY` bytes.
+    // Makes zeroed, page-aligned memory that peers can map, and writes its name, in at most `MAX_KEY` bytes. `DONE`,
+    // or `REFUSED`.
     WeftStatus (*create_segment)(void *state, size_t length, uint8_t **base, uint8_t *name, size_t *name_length);
+    // Maps the first `length` bytes of a peer's segment. `DONE`, or `REFUSED`.
     WeftStatus (*map_segment)(void *state,
                               WeftPeer peer,
                               const uint8_t *name,
                               size_t name_length,
                               size_t length,
                               uint8_t **base);
+    // Undoes `create_segment` or `map_segment`. Other ranks' mappings stay valid. `DONE`.
     WeftStatus (*unmap_segment)(void *state, uint8_t *base, size_t length);
+    // Follows a store that `peer` may await: it sees the store after its `arm`, or its descriptor becomes readable.
+    // `DONE`.
     WeftStatus (*wake)(void *state, WeftPeer peer);
-    // `setup` has room for `MAX_KEY` bytes.
+    // Offers to run the collectives of these members. Stores the team's number, and writes set-up data, of one length
+    // on all members and at most `MAX_KEY` bytes. `DONE`, or `REFUSED`.
     WeftStatus (*team_create)(void *state,
                               const WeftPeer *members,
                               size_t count,
                               uint64_t *team,
                               uint8_t *setup,
                               size_t *setup_length);
+    // Hands over all members' set-up data, end to end. `DONE`; or `REFUSED`, and the team is destroyed unused.
     WeftStatus (*team_join)(void *state, uint64_t team, const uint8_t *setups, size_t length);
+    // Starts the team's one collective, whose buffers stay valid until it ends. `DONE`; `STARTED`, and `team_test`
+    // follows; `BUSY`; or `REFUSED`, which may depend only on the operation and the sizes.
     WeftStatus (*team_start)(void *state, uint64_t team, const WeftCollective *collective);
+    // Advances the team's collective as far as it can go. `DONE`, or `STARTED` while it waits for another member.
     WeftStatus (*team_test)(void *state, uint64_t team);
+    // Releases this member's part of a team, while others may still be finishing its last collective. `DONE`.
     WeftStatus (*team_destroy)(void *state, uint64_t team);
-    // A shortcut that saves a call: `reserve`, a copy of the `HEAD` bytes at `head` and then of the body, and `commit`.
+    // A shortcut that saves a call: `reserve`, a copy of the `HEAD` bytes at `head` and then of the `length` bytes at
+    // `body`, which may be 0, and `commit`. `BUSY` as `reserve`, or `DONE` or `STARTED` as `commit`.
     WeftStatus (*send)(void *state, WeftPeer peer, const uint8_t *head, const uint8_t *body, size_t length);
 } WeftTable;
 

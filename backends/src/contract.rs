@@ -44,14 +44,15 @@ pub enum Sleep {
 /// that MPI needs; claim each further group in [`Capabilities::features`].
 #[allow(unused_variables)]
 pub trait Backend: Sized + Send + 'static {
-    /// What `WEFT_NETMOD` calls it. A plugin is found by name if its file is `libweft_NAME.so`.
+    /// What logs and errors call it. `WEFT_NETMOD=NAME` selects a plugin by its file, `libweft_NAME.so`, so use NAME.
     const NAME: &'static CStr;
     /// The backend's own version.
     const RELEASE: &'static CStr = c"unversioned";
-    /// `WEFT_NETMOD=auto` tries the highest first.
+    /// `WEFT_NETMOD=auto` tries the highest first. `ofi` has 20, and `ucx` 10.
     const PRIORITY: i32 = 0;
 
-    /// Starts one rank's use of the transport. A process may hold several ranks.
+    /// Starts one instance. A process may hold many, of one rank or of several, and call them at once from different
+    /// threads.
     fn open(services: Services) -> Result<(Self, Capabilities)>;
 
     /// What a peer needs to reach this rank.
@@ -67,6 +68,7 @@ pub trait Backend: Sized + Send + 'static {
 
     /// Sends the first `length` bytes of the loan, at least one. `Done` promises that they arrive even if this rank
     /// makes no further call. Otherwise answer `Started`, and report [`Events::drained`] when that has become true.
+    /// A blocking send then waits for that.
     fn commit(&mut self, peer: Peer, length: usize) -> Result<Outcome>;
 
     /// A fast path of `reserve` and `commit` that neither fails nor panics. False has done nothing.
@@ -86,15 +88,15 @@ pub trait Backend: Sized + Send + 'static {
     /// Makes progress, and reports a bounded number of events.
     fn poll(&mut self, events: &mut Events<'_>) -> Result<()>;
 
-    /// Prepares for sleep, until the next `poll`. The descriptor must become readable when `poll` has work, when a
-    /// "busy" has cleared, and when a peer calls `wake`.
+    /// Prepares for sleep, until the next call other than `team_test`. The descriptor must become readable when `poll`
+    /// has work, when a "busy" has cleared, and when a peer calls `wake`.
     fn arm(&mut self) -> Result<Sleep>;
 
     /// Ends this rank's use of the transport, without waiting for any peer. Segments that are still mapped stay so.
     fn close(self);
 
-    /// Opens memory to peers and to this rank's own transfers. Returns the region's number, and writes the key that
-    /// peers need. Only `writable` memory is ever written. `None` refuses.
+    /// The table's `register_memory`. Opens memory to peers and to this rank's own transfers. Returns the region's
+    /// number, and writes the key that peers need. Only `writable` memory is ever written. `None` refuses.
     ///
     /// # Safety
     /// The memory stays valid until `deregister`.
@@ -108,7 +110,7 @@ pub trait Backend: Sized + Send + 'static {
         Ok(None)
     }
 
-    /// Closes a region on which no transfer is in flight.
+    /// The table's `deregister_memory`. Closes a region on which no transfer is in flight.
     fn deregister(&mut self, region: u64) -> Result<()> {
         Ok(())
     }

@@ -7,6 +7,9 @@
 //! The contract is small because the core can do everything with messages alone. Each optional group of calls only
 //! makes something faster.
 
+#[cfg(feature = "host")]
+#[doc(hidden)]
+pub mod check;
 mod contract;
 #[doc(hidden)]
 pub mod export;
@@ -28,6 +31,9 @@ mod services;
 #[doc(hidden)]
 pub mod settings;
 pub mod table;
+#[cfg(feature = "host")]
+#[doc(hidden)]
+pub mod tuning;
 
 pub use contract::{Backend, Error, Events, Outcome, Result, Sleep};
 pub use order::Order;

@@ -8,6 +8,7 @@ use std::path::{Path, PathBuf};
 use libloading::os::unix::{Library, RTLD_LOCAL, RTLD_NOW};
 
 use crate::Backend;
+use crate::check::Journal;
 use crate::settings::{self, Settings};
 use crate::table::{TABLE_VERSION, Table};
 
@@ -46,12 +47,13 @@ fn listing(known: &[String], folders: &[PathBuf]) -> String {
 pub struct Plugin {
     table: Table,
     path: Option<PathBuf>,
+    journal: Option<&'static Journal>,
 }
 
 impl Plugin {
     /// A backend of this program, registered or not.
     pub fn of<B: Backend>() -> Self {
-        Self { table: crate::export::table::<B>(), path: None }
+        Self { table: crate::export::table::<B>(), path: None, journal: None }
     }
 
     pub fn load(path: &Path) -> Result<Self, LoadError> {
@@ -66,8 +68,17 @@ impl Plugin {
         unsafe {
             let entry = library.get::<unsafe extern "C" fn() -> *const Table>(b"weft_backend_v1\0");
             let table = entry.map_err(|_| LoadError::NotAPlugin { file: file.clone() })?();
-            Ok(Self { table: checked(table, file)?, path: Some(path) })
+            Ok(Self { table: checked(table, file)?, path: Some(path), journal: None })
         }
+    }
+
+    /// Puts the checking layer in front of each instance, and has it record calls in this journal.
+    pub fn checked(self, journal: &'static Journal) -> Self {
+        Self { journal: Some(journal), ..self }
+    }
+
+    pub(crate) fn journal(&self) -> Option<&'static Journal> {
+        self.journal
     }
 
     pub fn table(&self) -> &Table {
@@ -178,7 +189,7 @@ impl Registry {
 }
 
 fn linked() -> impl Iterator<Item = Plugin> {
-    inventory::iter::<Linked>.into_iter().map(|linked| Plugin { table: linked.0, path: None })
+    inventory::iter::<Linked>.into_iter().map(|linked| Plugin { table: linked.0, path: None, journal: None })
 }
 
 /// Folders that are part of an installation: that of the library or program that holds this code, and, for a program

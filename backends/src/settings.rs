@@ -24,6 +24,10 @@ settings! {
     NIC: Kind::Text, "", "The network card that the netmod uses, such as `mlx5_1` or `eth0`. The default is the nearest.";
     SHM: Kind::Switch, "on", "Whether ranks on one machine talk through shared memory. `off` sends all through the netmod.";
     BACKEND_PATH: Kind::Text, "", "More folders with plugins, separated by colons, searched first.";
+    CHECK_BACKEND: Kind::Switch, "off",
+        "Whether a checking layer stands before each backend, and names the rule that it breaks. Slow. Set it on every rank.";
+    TUNING: Kind::Tuning, "",
+        "Replaces a backend's `eager_limit`, `piece`, `pack_limit` or `remote_from`. `weft bench` finds the best, and prints this.";
     LOG: Kind::Keyword(&["off", "warn", "info", "debug"]), "warn",
         "What is written to standard error. `info` says which backend serves which peers, and why each other one lost.";
     PROGRESS: Kind::Keyword(&["caller", "thread"]), "caller",
@@ -105,6 +109,8 @@ pub enum Kind {
     Number,
     /// Bytes, with an optional K, M or G, in powers of 1,024.
     Size,
+    /// Backends' names, each with sizes for some of its capabilities.
+    Tuning,
 }
 
 impl fmt::Display for Kind {
@@ -115,15 +121,17 @@ impl fmt::Display for Kind {
             Self::Keyword(words) => words.join(", "),
             Self::Number => "a whole number".into(),
             Self::Size => "a size such as 4096, 64K or 2M".into(),
+            Self::Tuning => "a list such as ofi:eager_limit=16K,piece=8K,pack_limit=0,ucx:remote_from=1M".into(),
         })
     }
 }
 
 impl Kind {
-    fn canonical(&self, typed: &str) -> Option<String> {
+    pub(crate) fn canonical(&self, typed: &str) -> Option<String> {
         let lower = typed.to_ascii_lowercase();
         match self {
             Self::Text => Some(typed.into()),
+            Self::Tuning => crate::tuning::parse(typed).map(|_| typed.into()),
             Self::Switch => match lower.as_str() {
                 "on" | "1" | "yes" | "true" => Some("on".into()),
                 "off" | "0" | "no" | "false" => Some("off".into()),

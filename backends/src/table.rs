@@ -23,15 +23,18 @@ pub const REFUSED: Status = 3;
 /// The call failed, and gave the cause to `Host::explain`.
 pub const FAILED: Status = -1;
 
-/// `register`, `deregister`, `put`, `get` and `flush` work.
+/// `register_memory`, `deregister_memory`, `put`, `get` and `flush` work. The core uses them for contiguous data above
+/// `eager_limit` and from `remote_from` on, and for long puts and gets on windows.
 pub const FEATURE_REMOTE_MEMORY: u32 = 1;
-/// `fetch_and_op` and `compare_and_swap` work, on registered memory.
+/// `fetch_and_op` and `compare_and_swap` work, on registered memory. So far only `weft conform` and `weft bench` call
+/// them: the core has its target apply each accumulate.
 pub const FEATURE_ATOMICS: u32 = 2;
-/// `create_segment`, `map_segment`, `unmap_segment` and `wake` work.
+/// `create_segment`, `map_segment`, `unmap_segment` and `wake` work. The core asks only the backend for its own
+/// machine, for windows and `MPI_Alloc_mem`.
 pub const FEATURE_MAPPED_MEMORY: u32 = 4;
-/// The team calls work.
+/// The `team_` calls work. The core makes a team once a communicator has run enough collectives to repay it.
 pub const FEATURE_COLLECTIVES: u32 = 8;
-/// `poll` reports a connected peer that has died.
+/// `poll` reports a connected peer that has died. The core acts on `lost` whether or not this is claimed.
 pub const FEATURE_DEATH_NOTICE: u32 = 16;
 /// `put` is faster than `get`, so long messages are put by their senders.
 pub const FEATURE_FAST_PUT: u32 = 32;
@@ -133,7 +136,7 @@ pub struct Capabilities {
 pub struct Sink {
     /// Lends a message. False asks `poll` to return soon, which it may ignore.
     pub message: unsafe extern "C" fn(context: *mut c_void, from: Peer, bytes: *const u8, length: usize) -> bool,
-    /// After a `commit` that answered `STARTED`: all that was committed to the peer has left.
+    /// After a `commit` that answered `STARTED`: all that was committed to the peer will arrive without further calls.
     pub drained: unsafe extern "C" fn(context: *mut c_void, peer: Peer),
     /// A put, get, atomic or flush that answered `STARTED` has ended.
     pub completed: unsafe extern "C" fn(context: *mut c_void, token: u64),
@@ -178,6 +181,10 @@ pub const ATOMIC_XOR: u32 = 5;
 /// `compare_and_swap`.
 pub const ATOMIC_COMPARE_AND_SWAP: u32 = 6;
 
+/// The names of the `ATOMIC_` operations, by number.
+#[doc(hidden)]
+pub const ATOMIC_NAMES: [&str; 7] = ["read", "swap", "add", "and", "or", "xor", "compare_and_swap"];
+
 /// One atomic operation on an aligned unsigned integer.
 #[repr(C)]
 #[derive(Clone, Copy)]
@@ -217,6 +224,10 @@ pub const COLLECTIVE_ALLGATHER: u32 = 4;
 /// Block j of member i's `send` becomes block i of member j's `receive`.
 pub const COLLECTIVE_ALLTOALL: u32 = 5;
 
+/// The names of the `COLLECTIVE_` operations, by number.
+#[doc(hidden)]
+pub const COLLECTIVE_NAMES: [&str; 6] = ["barrier", "broadcast", "reduce", "allreduce", "allgather", "alltoall"];
+
 /// Combines `bytes` bytes of whole elements. `out` may be either input; none need be aligned.
 pub type Combine =
     unsafe extern "C" fn(context: *const c_void, earlier: *const u8, later: *const u8, out: *mut u8, bytes: usize);
@@ -247,26 +258,32 @@ pub struct Collective {
     pub mismatch: *mut [u64; 2],
 }
 
-/// A backend. The first eight calls are required; any of the rest may be null.
+/// A backend. The first eight calls are required; any of the rest may be null. Each call's comment ends with the
+/// answers that it may give. Any may also answer `FAILED`, after giving its cause to `explain`, which ends the job.
+/// What a call's pointers lead to is valid only during that call, unless its comment says otherwise.
 #[repr(C)]
 #[derive(Clone, Copy)]
-#[allow(missing_docs)]
 pub struct Table {
     /// The bytes of this structure, as the backend was compiled.
     pub size: u32,
     /// `TABLE_VERSION`.
     pub version: u32,
-    /// What `WEFT_NETMOD` calls it.
+    /// What logs and errors call it. `WEFT_NETMOD=NAME` selects a plugin by its file, `libweft_NAME.so`, so use NAME.
     pub name: *const c_char,
     /// The backend's own version.
     pub release: *const c_char,
-    /// `WEFT_NETMOD=auto` tries the highest first.
+    /// `WEFT_NETMOD=auto` tries the highest first. `ofi` has 20, and `ucx` 10.
     pub priority: i32,
 
+    /// Starts one instance: stores its state, which every other call is given, and fills in `can`, which comes zeroed.
+    /// A process may hold many instances, of one rank or of several, and call them at once from different threads.
+    /// `DONE`.
     pub open:
         Option<unsafe extern "C" fn(host: *const Host, state: *mut *mut c_void, can: *mut Capabilities) -> Status>,
-    /// `address` has room for `MAX_ADDRESS` bytes.
+    /// Writes what a peer needs to reach this instance, in at most `MAX_ADDRESS` bytes, and its length. `DONE`.
     pub address: Option<unsafe extern "C" fn(state: *mut c_void, address: *mut u8, length: *mut usize) -> Status>,
+    /// Remembers a peer's address and the key of its job, without waiting for it. It is called once for a peer, before
+    /// any other call that names it. `DONE`.
     pub connect: Option<
         unsafe extern "C" fn(
             state: *mut c_void,
@@ -276,15 +293,25 @@ pub struct Table {
             key: *const Key,
         ) -> Status,
     >,
+    /// Lends `length` bytes for the next message to `peer`, until the `commit` that is the next call. `DONE`, or
+    /// `BUSY`.
     pub reserve:
         Option<unsafe extern "C" fn(state: *mut c_void, peer: Peer, length: usize, room: *mut *mut u8) -> Status>,
+    /// Sends the first `length` bytes of the loan. `DONE` if they will arrive even though this rank never calls again.
+    /// Otherwise `STARTED`, and `drained` when that has become true. A blocking send then waits for `drained`.
     pub commit: Option<unsafe extern "C" fn(state: *mut c_void, peer: Peer, length: usize) -> Status>,
+    /// Makes progress, and reports a bounded number of events to `sink`, with `context` as their first argument.
+    /// `DONE`.
     pub poll: Option<unsafe extern "C" fn(state: *mut c_void, sink: *const Sink, context: *mut c_void) -> Status>,
-    /// `DONE` with a descriptor, `BUSY` if `poll` has work, `REFUSED` if the backend cannot wake a sleeper.
+    /// Prepares for a sleep, until the next call other than `team_test`. `DONE` with a descriptor that becomes readable
+    /// when `poll` has work; `BUSY` if it has work already; `REFUSED` if the backend cannot wake a sleeper.
     pub arm: Option<unsafe extern "C" fn(state: *mut c_void, descriptor: *mut c_int) -> Status>,
+    /// Frees the instance, without waiting for any peer. Regions, transfers and teams may be left; segments stay
+    /// mapped.
     pub close: Option<unsafe extern "C" fn(state: *mut c_void)>,
 
-    /// `key` has room for `MAX_KEY` bytes.
+    /// Opens memory to peers and to this rank's own transfers, until `deregister_memory`. Stores the region's number,
+    /// and writes the key that peers need, in at most `max_key` bytes. `DONE`, or `REFUSED`.
     pub register_memory: Option<
         unsafe extern "C" fn(
             state: *mut c_void,
@@ -296,15 +323,25 @@ pub struct Table {
             key_length: *mut usize,
         ) -> Status,
     >,
+    /// Closes a region on which no transfer is in flight. `DONE`.
     pub deregister_memory: Option<unsafe extern "C" fn(state: *mut c_void, region: u64) -> Status>,
+    /// Writes to a peer. It is complete when the local bytes may change, and visible only after a `flush`. `DONE`;
+    /// `STARTED`, and `completed` with its token; `BUSY`; or `REFUSED`.
     pub put: Option<unsafe extern "C" fn(state: *mut c_void, transfer: *const Transfer) -> Status>,
+    /// Reads from a peer. It is complete when the local bytes hold the data. Answers as `put` does.
     pub get: Option<unsafe extern "C" fn(state: *mut c_void, transfer: *const Transfer) -> Status>,
+    /// Completes when every earlier put to `peer` is in its memory. Answers as `put` does, but never `REFUSED` for a
+    /// peer to which a put was taken.
     pub flush: Option<unsafe extern "C" fn(state: *mut c_void, peer: Peer, token: u64) -> Status>,
 
+    /// Combines a peer's word with an operand. It is complete when `before` holds the former value. Answers as `put`
+    /// does.
     pub fetch_and_op: Option<unsafe extern "C" fn(state: *mut c_void, atomic: *const Atomic) -> Status>,
+    /// Replaces a peer's word if it holds `expected`. It is complete as `fetch_and_op` is. Answers as `put` does.
     pub compare_and_swap: Option<unsafe extern "C" fn(state: *mut c_void, atomic: *const Atomic) -> Status>,
 
-    /// `name` has room for `MAX_KEY` bytes.
+    /// Makes zeroed, page-aligned memory that peers can map, and writes its name, in at most `MAX_KEY` bytes. `DONE`,
+    /// or `REFUSED`.
     pub create_segment: Option<
         unsafe extern "C" fn(
             state: *mut c_void,
@@ -314,6 +351,7 @@ pub struct Table {
             name_length: *mut usize,
         ) -> Status,
     >,
+    /// Maps the first `length` bytes of a peer's segment. `DONE`, or `REFUSED`.
     pub map_segment: Option<
         unsafe extern "C" fn(
             state: *mut c_void,
@@ -324,10 +362,14 @@ pub struct Table {
             base: *mut *mut u8,
         ) -> Status,
     >,
+    /// Undoes `create_segment` or `map_segment`. Other ranks' mappings stay valid. `DONE`.
     pub unmap_segment: Option<unsafe extern "C" fn(state: *mut c_void, base: *mut u8, length: usize) -> Status>,
+    /// Follows a store that `peer` may await: it sees the store after its `arm`, or its descriptor becomes readable.
+    /// `DONE`.
     pub wake: Option<unsafe extern "C" fn(state: *mut c_void, peer: Peer) -> Status>,
 
-    /// `setup` has room for `MAX_KEY` bytes.
+    /// Offers to run the collectives of these members. Stores the team's number, and writes set-up data, of one length
+    /// on all members and at most `MAX_KEY` bytes. `DONE`, or `REFUSED`.
     pub team_create: Option<
         unsafe extern "C" fn(
             state: *mut c_void,
@@ -338,14 +380,20 @@ pub struct Table {
             setup_length: *mut usize,
         ) -> Status,
     >,
+    /// Hands over all members' set-up data, end to end. `DONE`; or `REFUSED`, and the team is destroyed unused.
     pub team_join:
         Option<unsafe extern "C" fn(state: *mut c_void, team: u64, setups: *const u8, length: usize) -> Status>,
+    /// Starts the team's one collective, whose buffers stay valid until it ends. `DONE`; `STARTED`, and `team_test`
+    /// follows; `BUSY`; or `REFUSED`, which may depend only on the operation and the sizes.
     pub team_start:
         Option<unsafe extern "C" fn(state: *mut c_void, team: u64, collective: *const Collective) -> Status>,
+    /// Advances the team's collective as far as it can go. `DONE`, or `STARTED` while it waits for another member.
     pub team_test: Option<unsafe extern "C" fn(state: *mut c_void, team: u64) -> Status>,
+    /// Releases this member's part of a team, while others may still be finishing its last collective. `DONE`.
     pub team_destroy: Option<unsafe extern "C" fn(state: *mut c_void, team: u64) -> Status>,
 
-    /// A shortcut that saves a call: `reserve`, a copy of the `HEAD` bytes at `head` and then of the body, and `commit`.
+    /// A shortcut that saves a call: `reserve`, a copy of the `HEAD` bytes at `head` and then of the `length` bytes at
+    /// `body`, which may be 0, and `commit`. `BUSY` as `reserve`, or `DONE` or `STARTED` as `commit`.
     pub send: Option<
         unsafe extern "C" fn(state: *mut c_void, peer: Peer, head: *const u8, body: *const u8, length: usize) -> Status,
     >,

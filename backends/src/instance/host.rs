@@ -1,16 +1,17 @@
 //! The services that a backend may call.
 
 use std::ffi::{CStr, c_char, c_void};
-use std::sync::{Mutex, PoisonError};
+use std::sync::{Mutex, MutexGuard, PoisonError};
 
-use super::{Failure, Identity};
-use crate::table::{Host, Level, TABLE_VERSION};
+use super::{Details, Failure, Identity};
+use crate::table::{FAILED, Host, Level, Status, TABLE_VERSION};
 
 /// What a backend's services lead to.
-pub(super) struct Backstage {
+pub(crate) struct Backstage {
     pub name: String,
-    identity: Identity,
-    cause: Mutex<Option<String>>,
+    pub identity: Identity,
+    /// Why the last call failed, and the rule that it broke, if the checking layer knows of one.
+    cause: Mutex<Option<(String, Option<&'static str>)>>,
 }
 
 impl Backstage {
@@ -25,16 +26,36 @@ impl Backstage {
         Host { size, version: TABLE_VERSION, context, log, explain, setting, own, job_size, node_size, key, crowded }
     }
 
-    #[cold]
-    pub fn failure(&self) -> Failure {
-        let cause = self.cause.lock().unwrap_or_else(PoisonError::into_inner).take();
-        self.because(
-            cause.unwrap_or_else(|| "a call failed, or gave an answer that it may not, without a cause".into()),
-        )
+    pub fn log(&self, level: Level, text: &str) {
+        self.identity.settings.log(level, self.identity.own, format_args!("{}: {text}", self.name));
     }
 
-    pub fn because(&self, cause: String) -> Failure {
-        Failure(Box::new((self.name.clone(), cause)))
+    fn cause(&self) -> MutexGuard<'_, Option<(String, Option<&'static str>)>> {
+        self.cause.lock().unwrap_or_else(PoisonError::into_inner)
+    }
+
+    /// Keeps the cause of the failure that it returns.
+    pub fn explain(&self, cause: String) -> Status {
+        *self.cause() = Some((cause, None));
+        FAILED
+    }
+
+    /// Like `explain`, for a call that has broken a rule of the contract.
+    pub fn blame(&self, rule: &'static str, seen: String) -> Status {
+        *self.cause() = Some((seen, Some(rule)));
+        FAILED
+    }
+
+    pub fn take_cause(&self) -> Option<String> {
+        self.cause().take().map(|(cause, _)| cause)
+    }
+
+    #[cold]
+    pub fn failure(&self) -> Failure {
+        const UNEXPLAINED: &str =
+            "a call failed without a cause, or gave an answer that it may not; WEFT_CHECK_BACKEND=on names the call";
+        let (cause, rule) = self.cause().take().unwrap_or_else(|| (UNEXPLAINED.into(), None));
+        Failure(Box::new(Details { backend: self.name.clone(), cause, rule }))
     }
 }
 
@@ -49,14 +70,14 @@ unsafe fn service_call<'a>(context: *mut c_void, text: *const c_char) -> (&'a Ba
 
 unsafe extern "C" fn log(context: *mut c_void, level: Level, text: *const c_char) {
     // SAFETY: the table's contract.
-    let (Backstage { name, identity, .. }, text) = unsafe { service_call(context, text) };
-    identity.settings.log(level, identity.own, format_args!("{name}: {text}"));
+    let (backstage, text) = unsafe { service_call(context, text) };
+    backstage.log(level, &text);
 }
 
 unsafe extern "C" fn explain(context: *mut c_void, cause: *const c_char) {
     // SAFETY: the table's contract.
     let (backstage, cause) = unsafe { service_call(context, cause) };
-    *backstage.cause.lock().unwrap_or_else(PoisonError::into_inner) = Some(cause);
+    backstage.explain(cause);
 }
 
 unsafe extern "C" fn setting(context: *mut c_void, name: *const c_char) -> *const c_char {

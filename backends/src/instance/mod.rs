@@ -1,32 +1,55 @@
 //! An open backend, as the core and the conformance suite call it: the other side of the C table.
 
 use std::ffi::c_void;
+use std::fmt;
 use std::mem::MaybeUninit;
 use std::ptr::{NonNull, null_mut};
 use std::slice;
 use std::sync::Arc;
 
-use host::Backstage;
+pub(crate) use host::Backstage;
 use sender::Lender;
 pub use sender::Sender;
 pub use sink::Listener;
 use sink::sink_calls;
 
+use crate::check::{self, Call, Checker, Entry};
 use crate::registry::Plugin;
 use crate::settings::Settings;
 use crate::table::*;
+use crate::tuning::Tuning;
 use crate::{Outcome, Peer, Sleep};
 
 /// A backend's name and its cause, in words.
-#[derive(Clone, Debug, thiserror::Error)]
-#[error("backend {}: {}", .0.0, .0.1)]
-pub struct Failure(Box<(String, String)>);
+#[derive(Clone, Debug)]
+pub struct Failure(Box<Details>);
+
+#[derive(Clone, Debug)]
+struct Details {
+    backend: String,
+    cause: String,
+    /// The rule of the contract that the checking layer saw broken.
+    rule: Option<&'static str>,
+}
 
 impl Failure {
     pub fn cause(&self) -> &str {
-        &self.0.1
+        &self.0.cause
     }
 }
+
+impl fmt::Display for Failure {
+    fn fmt(&self, formatter: &mut fmt::Formatter<'_>) -> fmt::Result {
+        match &*self.0 {
+            Details { backend, cause, rule: None } => write!(formatter, "backend {backend}: {cause}"),
+            Details { backend, cause, rule: Some(rule) } => {
+                write!(formatter, "backend {backend} broke the rule `{rule}`: {cause}")
+            }
+        }
+    }
+}
+
+impl std::error::Error for Failure {}
 
 type Result<T> = std::result::Result<T, Failure>;
 
@@ -43,8 +66,10 @@ pub struct Identity {
 
 /// An open backend. Dropping it closes the backend.
 pub struct Instance {
+    /// The backend's own, or those of the checking layer in front of it.
     state: *mut c_void,
     table: Table,
+    plugin: Plugin,
     /// The table's `send` and the state; or, where it has none, `send_by_loan` and the lender.
     sender: Sender,
     _lender: Arc<Lender>,
@@ -84,28 +109,33 @@ mod sink;
 
 impl Instance {
     pub fn open(plugin: &Plugin, identity: Identity) -> Result<Self> {
-        Self::open_table(plugin.name(), *plugin.table(), identity)
-    }
-
-    /// Opens this same backend once more.
-    pub fn open_another(&self, identity: Identity) -> Result<Self> {
-        Self::open_table(self.name().into(), self.table, identity)
-    }
-
-    fn open_table(name: String, table: Table, identity: Identity) -> Result<Self> {
-        let backstage = Arc::new(Backstage::new(name, identity));
+        let opening = Call::new(Entry::Open, [identity.own.0, identity.job_size.into(), identity.node_size.into()]);
+        let backstage = Arc::new(Backstage::new(plugin.name(), identity));
         // The backend keeps pointers to both; `Arc`, unlike `Box`, allows that across moves.
         #[allow(clippy::arc_with_non_send_sync)]
         let host = Arc::new(backstage.host());
         /// A plugin from a later release writes a longer structure.
         #[repr(C)]
         struct Room(Capabilities, [u8; 1024]);
-        let (mut state, mut room) = (null_mut(), Room(Capabilities::new(0), [0; 1024]));
+        let (mut table, mut state, mut room) = (*plugin.table(), null_mut(), Room(Capabilities::new(0), [0; 1024]));
         // SAFETY: a `Plugin` has every required entry, and the host outlives the backend.
-        if unsafe { table.open.unwrap_unchecked()(Arc::as_ptr(&host), &mut state, (&raw mut room).cast()) } != DONE {
-            return Err(backstage.failure());
+        let mut open =
+            || unsafe { table.open.unwrap_unchecked()(Arc::as_ptr(&host), &mut state, (&raw mut room).cast()) };
+        let journal = check::journal(plugin.journal(), &backstage);
+        match if let Some(journal) = journal { journal.during(opening, open) } else { open() } {
+            DONE => {}
+            FAILED => return Err(backstage.failure()),
+            status => {
+                backstage.reject_answer(opening, status, &[DONE]);
+                return Err(backstage.failure());
+            }
         }
         let mut can = room.0;
+        let false_claim = journal.and_then(|_| check::false_claim(&table, &can));
+        if let Some(journal) = journal {
+            (table, state) = Checker::wrap((table, state), &mut can, backstage.clone(), journal);
+        }
+        Tuning::of(&backstage.name, &backstage.identity.settings).apply(&mut can);
         let or = |size: usize, default: usize| if size == 0 { default } else { size };
         can.piece = or(can.piece, can.max_message).min(can.max_message);
         can.eager_limit = or(can.eager_limit, 64 << 10);
@@ -117,6 +147,7 @@ impl Instance {
         let instance = Self {
             state,
             table,
+            plugin: plugin.clone(),
             sender,
             _lender: lender,
             capabilities: can,
@@ -124,13 +155,20 @@ impl Instance {
             _host: host,
             transfers_started: 0,
         };
-        if can.max_key > MAX_KEY || can.max_message < MIN_MESSAGE + can.max_key {
-            return Err(instance.backstage.because(format!(
+        let status = if can.max_key > MAX_KEY || can.max_message < MIN_MESSAGE + can.max_key {
+            instance.backstage.explain(format!(
                 "max_message is {} and max_key {}; a message must hold {MIN_MESSAGE} bytes and a key of at most {MAX_KEY}",
                 can.max_message, can.max_key
-            )));
-        }
-        Ok(instance)
+            ))
+        } else {
+            false_claim.map_or(DONE, |seen| instance.backstage.blame("claims", format!("`{opening}` {seen}")))
+        };
+        instance.done(status).map(|()| instance)
+    }
+
+    /// Opens this same backend once more.
+    pub fn open_another(&self, identity: Identity) -> Result<Self> {
+        Self::open(&self.plugin, identity)
     }
 
     pub fn name(&self) -> &str {

@@ -1,4 +1,5 @@
 use weft_backend::settings::*;
+use weft_backend::tuning::Tuning;
 
 #[test]
 fn case_blanks_and_units_do_not_matter_and_empty_means_unset() {
@@ -16,6 +17,17 @@ fn a_bad_value_is_an_error_that_lists_the_good_ones() {
     assert_eq!(error, "WEFT_PROGRESS=\"threads\" is not valid; it takes: caller, thread");
     for size in ["-1", "1.5M", "K", "99999999999999G"] {
         assert!(Settings::new([("WEFT_EAGER_LIMIT", size)]).is_err(), "{size}");
+    }
+}
+
+#[test]
+fn a_tuning_reaches_only_the_backends_that_it_names() {
+    let settings = Settings::new([("WEFT_TUNING", "OFI: Eager_Limit = 16K, pack_limit=0; ucx:piece=4096,")]).unwrap();
+    assert_eq!(Tuning::of("ofi", &settings), Tuning([Some(16384), None, Some(0), None]));
+    assert_eq!(Tuning::of("ucx", &settings).to_string(), "piece=4096");
+    assert_eq!(Tuning::of("shm", &settings), Tuning::default());
+    for bad in ["piece=4K", "ofi:peace=4K", "ofi:piece", "ofi:piece=much"] {
+        assert!(Settings::new([("WEFT_TUNING", bad)]).is_err(), "{bad}");
     }
 }
 
