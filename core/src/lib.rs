@@ -13,6 +13,7 @@ pub mod launch;
 mod matching;
 pub mod memory;
 mod process;
+mod profiling;
 mod progress;
 mod protocol;
 mod recording;

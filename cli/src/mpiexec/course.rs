@@ -1,6 +1,7 @@
 //! The course of a job towards its end: which failure counts, when the ranks are killed, and when to stop waiting.
 //! It does no I/O and reads no clock. Its phases only go forwards, and the ranks are swept away exactly once.
 
+use std::collections::HashMap;
 use std::os::unix::process::ExitStatusExt;
 use std::process::ExitStatus;
 use std::time::{Duration, Instant};
@@ -58,6 +59,8 @@ pub struct Course {
     running: usize,
     /// The first rank that ended without ending the job.
     departed: Option<u32>,
+    /// What is to blame if one of these ranks ends before `MPI_Finalize`.
+    excuses: HashMap<u32, Failure>,
     time_limit: Option<(Duration, Instant)>,
     last_moment: Option<Instant>,
 }
@@ -70,6 +73,7 @@ impl Course {
             exited: vec![false; size],
             running: size,
             departed: None,
+            excuses: HashMap::new(),
             time_limit: time_limit.map(|limit| (limit, now + limit)),
             last_moment: None,
         }
@@ -131,7 +135,9 @@ impl Course {
 
     pub fn abort(&mut self, rank: u32, who: &str, code: i32, now: Instant) {
         if self.is_running() {
-            self.blame(Failure::new(exit_status(code), format!("{who} aborted the job with code {code}")));
+            let own = Failure::new(exit_status(code), format!("{who} aborted the job with code {code}"));
+            let excuse = self.excuses.remove(&rank);
+            self.blame(excuse.unwrap_or(own));
             self.phase = Phase::Aborting(rank, now + if LOSS_CODES.contains(&code) { LOSS_GRACE } else { ABORT_GRACE });
         }
     }
@@ -146,13 +152,18 @@ impl Course {
         self.last_moment = Some(now + grace.unwrap_or_default() + LAST_WORDS);
     }
 
+    pub fn excuse(&mut self, rank: u32, cause: Failure) {
+        self.excuses.insert(rank, cause);
+    }
+
     /// A rank has ended at `stage`.
     pub fn bury(&mut self, rank: u32, who: &str, status: ExitStatus, stage: Stage) {
         if std::mem::replace(&mut self.exited[rank as usize], true) {
             return;
         }
         self.running -= 1;
-        match (self.phase, Failure::of_exit(who, status, stage)) {
+        let excuse = self.excuses.remove(&rank).filter(|_| stage != Stage::Finalized);
+        match (self.phase, excuse.or_else(|| Failure::of_exit(who, status, stage))) {
             (Phase::Running, None) => _ = self.departed.get_or_insert(rank),
             // No one waits for it any more, so the others may finish their work.
             (Phase::Running, Some(failure)) if stage == Stage::Finalized && status.signal().is_none() => {

@@ -32,6 +32,8 @@ pub struct Server {
     mapping: String,
     programs: Vec<u32>,
     stages: Vec<Stage>,
+    /// How often each rank has begun MPI. A script may run one program after another, and each is a job of its own name.
+    lives: Vec<u32>,
     in_barrier: usize,
     values: HashMap<String, String>,
     /// What the next barrier makes visible. Until then a slower rank still reads the values of the last one.
@@ -47,6 +49,7 @@ impl Server {
             mapping,
             programs: places.iter().map(|place| place.program).collect(),
             stages: vec![Stage::Outside; places.len()],
+            lives: vec![0; places.len()],
             in_barrier: 0,
             staged: HashMap::new(),
         }
@@ -56,9 +59,14 @@ impl Server {
         self.stages[rank as usize]
     }
 
-    /// Whether some rank waits for all the others.
-    pub fn has_waiters(&self) -> bool {
-        self.in_barrier > 0
+    /// Ends a barrier that `exited` can never enter. Returns the ranks that waited in it, and the reply for them.
+    pub fn fail_barrier(&mut self, exited: u32) -> (Vec<u32>, String) {
+        let waiting = (0..).zip(&mut self.stages).filter(|(_, stage)| **stage == Stage::InBarrier);
+        let ranks = waiting.take(std::mem::take(&mut self.in_barrier)).map(|(rank, stage)| {
+            *stage = Stage::Inside;
+            rank
+        });
+        (ranks.collect(), format!("cmd=barrier_out rc=-1 weft_exited={exited}"))
     }
 
     pub fn answer(&mut self, rank: u32, line: &str) -> Answer {
@@ -75,6 +83,8 @@ impl Server {
             _ if self.stages[rank] == Stage::InBarrier => return None,
             "init" => {
                 self.stages[rank] = Stage::Inside;
+                self.lives[rank] += 1;
+                let name = format!("{name}-{}", self.lives[rank]);
                 let refused = -i32::from(field(line, "pmi_version") != Some("1"));
                 // The last three words save Weft's client a round trip each; other clients pass over them.
                 format!(

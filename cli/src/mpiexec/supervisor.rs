@@ -48,7 +48,7 @@ pub fn run(options: &JobOptions, plan: &Plan) -> Result<u8> {
         options,
         plan,
         fleet: Fleet::open(plan, options.host_timeout, &news, &printer)?,
-        server: Server::new(format!("weft{}", std::process::id()), &plan.places),
+        server: Server::new(weft_core::launch::random_job_name(), &plan.places),
         watch: Watch::new(size),
         course: Course::new(size, time_limit, Instant::now()),
         overdue: false,
@@ -207,12 +207,15 @@ impl Supervisor<'_> {
         }
     }
 
-    /// Fails the job if ranks wait for one that has ended.
+    /// Fails the barrier if it waits for a rank that has ended.
     fn check_barrier(&mut self) {
-        if let Some(rank) = self.course.departed().filter(|_| self.server.has_waiters()) {
+        let Some(exited) = self.course.departed() else { return };
+        let (waiting, reply) = self.server.fail_barrier(exited);
+        for rank in waiting {
             let message =
-                format!("{} exited without calling MPI_Init, where other ranks wait for it", self.fleet.who(rank));
-            self.course.fail(Failure::new(1, message));
+                format!("{} exited without calling MPI_Init, where other ranks wait for it", self.fleet.who(exited));
+            self.course.excuse(rank, Failure::new(1, message));
+            self.fleet.say(rank, Channel::Pmi, reply.clone());
         }
     }
 

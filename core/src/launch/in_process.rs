@@ -26,6 +26,7 @@ pub(super) fn alone() -> Box<dyn Launcher> {
 }
 
 struct Job {
+    name: String,
     nodes: Vec<u32>,
     state: Mutex<State>,
     changed: Condvar,
@@ -35,6 +36,7 @@ struct Job {
 impl Job {
     fn new(nodes: &[u32]) -> Arc<Self> {
         Arc::new(Self {
+            name: super::random_job_name(),
             nodes: nodes.to_vec(),
             state: Mutex::default(),
             changed: Condvar::new(),
@@ -77,6 +79,10 @@ impl Launcher for Member {
 
     fn size(&self) -> u32 {
         self.job.nodes.len() as u32
+    }
+
+    fn job_name(&self) -> String {
+        self.job.name.clone()
     }
 
     fn universe_size(&self) -> u32 {

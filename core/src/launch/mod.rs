@@ -9,9 +9,12 @@ pub mod wire;
 
 use std::collections::HashMap;
 use std::env;
+use std::hash::{BuildHasher, RandomState};
 use std::mem::ManuallyDrop;
 use std::os::fd::{FromRawFd, RawFd};
 use std::os::unix::net::UnixStream;
+use std::sync::atomic::AtomicU32;
+use std::sync::atomic::Ordering::Relaxed;
 
 pub use in_process::in_process;
 pub use scheduler::{Scheduler, Waking};
@@ -19,6 +22,8 @@ pub use scheduler::{Scheduler, Waking};
 use crate::{Result, error};
 
 /// Connects to the launcher that started this process. Without one, the process is a job of one rank.
+///
+/// After [`Launcher::finalize`] it may be called again, and the process then joins its job anew.
 pub fn from_environment() -> Result<Box<dyn Launcher>> {
     if let Some(descriptor) = number("PMI_FD")? {
         return Ok(Box::new(pmi::Client::connect(descriptor)?));
@@ -76,6 +81,17 @@ const SIGNS_OF_A_JOB: [(&str, i64); 10] = [
 /// Whether the launcher was asked to start the rank with `MPI_ERRORS_RETURN`.
 pub fn errors_return_initially() -> bool {
     env::var_os(wire::INITIAL_ERRHANDLER).is_some_and(|name| name == "mpi_errors_return")
+}
+
+/// Counts one more time that this process joins its job, and returns how often it has before.
+fn next_life() -> u32 {
+    static LIVES: AtomicU32 = AtomicU32::new(0);
+    LIVES.fetch_add(1, Relaxed)
+}
+
+/// A name for a new job.
+pub fn random_job_name() -> String {
+    format!("weft{:016x}", RandomState::new().hash_one(std::process::id()))
 }
 
 /// Numbers the ranks' machines, given a name for the machine of each.
@@ -151,6 +167,9 @@ pub trait Launcher: Send + Sync {
     /// The number of ranks in the job.
     fn size(&self) -> u32;
 
+    /// The same on all ranks, and known without a fence. No other job has it, nor this one when it joins again.
+    fn job_name(&self) -> String;
+
     /// Which of the job's programs this rank runs (`MPI_APPNUM`).
     fn program(&self) -> u32 {
         0
@@ -167,7 +186,7 @@ pub trait Launcher: Send + Sync {
     /// Publishes a value of any length under this rank and a short alphabetic `key`.
     fn put(&self, key: &str, value: &[u8]) -> Result<()>;
 
-    /// Waits for every rank. What they put before is then visible.
+    /// Waits for every rank. What they put before is then visible. Weft's `mpiexec` fails it if a rank has exited.
     fn fence(&self) -> Result<()>;
 
     /// What `rank` put under `key` before the last fence.

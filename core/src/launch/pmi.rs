@@ -7,7 +7,7 @@ use std::io::{BufRead, BufReader, Read};
 use std::mem::ManuallyDrop;
 use std::os::fd::{AsRawFd, RawFd};
 use std::os::unix::net::UnixStream;
-use std::sync::Mutex;
+use std::sync::{Mutex, OnceLock};
 
 use rustix::event::{PollFd, PollFlags, Timespec, poll};
 
@@ -25,6 +25,19 @@ const LARGE_PIECE: usize = 32 << 10;
 const MORE: &str = "m";
 const LAST: &str = "z";
 
+/// The process and the socket that owe another launcher their `finalize`. Those servers take no second `init`, so the
+/// process stays in its job until it exits.
+static FINALIZE_AT_EXIT: OnceLock<(u32, ManuallyDrop<UnixStream>)> = OnceLock::new();
+
+extern "C" fn finalize_at_exit() {
+    // A forked child inherits this handler, and is no rank.
+    if let Some((_, socket)) = FINALIZE_AT_EXIT.get().filter(|(pid, _)| *pid == std::process::id())
+        && send_line(socket, "cmd=finalize").is_ok()
+    {
+        let _ = BufReader::new(&**socket).read_line(&mut String::new());
+    }
+}
+
 pub(super) struct Client {
     /// Never closed: the process may join the job again.
     socket: ManuallyDrop<UnixStream>,
@@ -35,6 +48,8 @@ pub(super) struct Client {
     program: u32,
     universe_size: u32,
     job: String,
+    /// How often this process has joined the job before. The server keeps the values of those times.
+    life: u32,
     /// The map of ranks to machines, if the server is Weft's and sent it unasked.
     mapping: Option<String>,
     watcher: Option<ManuallyDrop<UnixStream>>,
@@ -55,12 +70,16 @@ impl Client {
             program: 0,
             universe_size: size,
             job: String::new(),
+            life: super::next_life(),
             mapping: None,
             watcher: None,
         };
         // Weft's `mpiexec` warns about a rank that does not say so, since that runs on another MPI library.
         let mark = if std::env::var_os(LAUNCHER_PID).is_some() { " weft=1" } else { "" };
-        let hello = client.call(format!("cmd=init pmi_version=1 pmi_subversion=1{mark}"))?;
+        let hello = match FINALIZE_AT_EXIT.get() {
+            Some(_) => String::new(),
+            None => client.call(format!("cmd=init pmi_version=1 pmi_subversion=1{mark}"))?,
+        };
         client.mapping = field(&hello, "weft_mapping").map(str::to_owned);
         if client.mapping.is_some() {
             // A script in between may pass on only the descriptor of PMI; the job then has no deadlock detector.
@@ -94,11 +113,19 @@ impl Client {
             if !reply.ends_with('\n') {
                 return Err(lost(if reply.is_empty() { "it has ended" } else { "its reply has no end" }));
             }
+            if let Some(gone) = field(&reply, "weft_exited") {
+                return Err(error!(Other, "rank {gone} has exited, and this rank needs it to start or end MPI"));
+            }
             if field(&reply, "cmd").is_none() || field(&reply, "rc").is_some_and(|code| code != "0") {
                 return Err(error!(Other, "the launcher answered `{request:.80}` with `{:.200}`", reply.trim_end()));
             }
         }
         Ok(reply)
+    }
+
+    /// The server's key for one piece of a rank's value.
+    fn key(&self, key: &str, rank: u32, piece: usize) -> String {
+        format!("{key}{}-{rank}-{piece}", self.life)
     }
 
     fn value(&self, key: &str) -> Result<String> {
@@ -122,6 +149,10 @@ impl Launcher for Client {
 
     fn size(&self) -> u32 {
         self.size
+    }
+
+    fn job_name(&self) -> String {
+        format!("{}/{}", self.job, self.life)
     }
 
     fn program(&self) -> u32 {
@@ -149,7 +180,8 @@ impl Launcher for Client {
         for index in 0..=last {
             let piece = hex::encode(&value[index * size..value.len().min((index + 1) * size)]);
             let mark = if index == last { LAST } else { MORE };
-            let request = format!("cmd=put kvsname={} key={key}-{}-{index} value={mark}{piece}", self.job, self.rank);
+            let key = self.key(key, self.rank, index);
+            let request = format!("cmd=put kvsname={} key={key} value={mark}{piece}", self.job);
             if self.mapping.is_some() && index == last {
                 lock(&self.batch).push(request);
             } else {
@@ -167,7 +199,7 @@ impl Launcher for Client {
         let damaged = || error!(Other, "the launcher returned a damaged `{key}` of rank {rank}");
         let mut value = Vec::new();
         for index in 0..u16::MAX {
-            let text = self.value(&format!("{key}-{rank}-{index}"))?;
+            let text = self.value(&self.key(key, rank, index.into()))?;
             let (mark @ (MORE | LAST), piece) = text.split_at_checked(1).ok_or_else(damaged)? else { break };
             value.extend(hex::decode(piece).map_err(|_| damaged())?);
             if mark == LAST {
@@ -186,7 +218,15 @@ impl Launcher for Client {
     }
 
     fn finalize(&self) -> Result<()> {
-        self.call("cmd=finalize".into()).map(drop)
+        if self.mapping.is_some() {
+            return self.call("cmd=finalize".into()).map(drop);
+        }
+        let socket = super::inherited_socket("PMI_FD", self.socket.as_raw_fd())?;
+        if FINALIZE_AT_EXIT.set((std::process::id(), socket)).is_ok() {
+            // SAFETY: the library is linked so that it is never unloaded.
+            unsafe { libc::atexit(finalize_at_exit) };
+        }
+        Ok(())
     }
 
     fn abort(&self, status: i32) -> ! {

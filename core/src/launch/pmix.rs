@@ -106,6 +106,8 @@ pub(super) struct Client {
     functions: Functions,
     name: Name,
     size: u32,
+    /// How often this process has joined the job before. The server keeps the values of those times.
+    life: u32,
 }
 
 impl Client {
@@ -116,7 +118,7 @@ impl Client {
         let mut name = Name { job: [0; 256], rank: 0 };
         // SAFETY: `name` is writable, and there are no directives.
         functions.check("PMIx_Init", unsafe { (functions.init)(&mut name, ptr::null(), 0) })?;
-        let mut client = Self { functions, name, size: 0 };
+        let mut client = Self { functions, name, size: 0, life: super::next_life() };
         client.size = client.number(EVERY_RANK, c"pmix.job.size")?;
         if name.rank >= client.size {
             return Err(error!(Other, "PMIx calls this process rank {} of {}", name.rank, client.size));
@@ -158,10 +160,10 @@ impl Client {
             _ => Err(error!(Other, "PMIx's {key:?} is not a number")),
         }
     }
-}
 
-fn own_key(key: &str) -> Result<CString> {
-    CString::new(format!("weft.{key}")).map_err(|_| error!(Intern, "{key:?} is not a valid key"))
+    fn own_key(&self, key: &str) -> Result<CString> {
+        CString::new(format!("weft.{}.{key}", self.life)).map_err(|_| error!(Intern, "{key:?} is not a valid key"))
+    }
 }
 
 impl Launcher for Client {
@@ -171,6 +173,10 @@ impl Launcher for Client {
 
     fn size(&self) -> u32 {
         self.size
+    }
+
+    fn job_name(&self) -> String {
+        format!("{}/{}", CStr::from_bytes_until_nul(&self.name.job).unwrap_or_default().to_string_lossy(), self.life)
     }
 
     fn program(&self) -> u32 {
@@ -191,7 +197,7 @@ impl Launcher for Client {
 
     fn put(&self, key: &str, value: &[u8]) -> Result<()> {
         let bytes = Bytes { start: value.as_ptr(), length: value.len() };
-        let (key, value) = (own_key(key)?, Value { kind: BYTE_OBJECT, data: Data { bytes } });
+        let (key, value) = (self.own_key(key)?, Value { kind: BYTE_OBJECT, data: Data { bytes } });
         // SAFETY: the key and the bytes outlive the call, which copies them.
         self.functions.check("PMIx_Put", unsafe { (self.functions.put)(GLOBAL_SCOPE, key.as_ptr(), &value) })
     }
@@ -208,7 +214,7 @@ impl Launcher for Client {
     }
 
     fn get(&self, rank: u32, key: &str) -> Result<Vec<u8>> {
-        match self.find(rank, &own_key(key)?)? {
+        match self.find(rank, &self.own_key(key)?)? {
             Found::Bytes(bytes) => Ok(bytes),
             _ => Err(error!(Other, "PMIx returned a damaged `{key}` of rank {rank}")),
         }

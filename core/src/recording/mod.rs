@@ -1,12 +1,11 @@
 //! `WEFT_PROFILE` and `WEFT_TRACE`: what a rank's calls and messages were, gathered on rank 0 at the end.
 //!
-//! The APIs mark each call with [`Process::observe`], and the protocols' general paths report messages. A recorded rank
+//! The APIs mark each call with `Process::observe`, and the protocols' general paths report messages. A recorded rank
 //! keeps off the express paths, so those hold no hook. Each of the program's messages carries a serial number in its
 //! check word, which joins the two ends of its arrow.
 
-mod gather;
-mod profile;
-mod trace;
+pub(crate) mod profile;
+pub(crate) mod trace;
 
 use std::sync::{Arc, Mutex};
 
@@ -17,15 +16,15 @@ use weft_backend::settings::{PROFILE, Settings, TRACE, TRACE_EVENTS};
 use crate::launch::Launcher;
 use crate::process::lock;
 use crate::progress::this_thread;
-use crate::{Envelope, Peer, Process, Request, Result};
+use crate::{Envelope, Peer, Request, Result};
 use profile::{Profile, Route};
 use trace::{Arrow, Slice, Timeline};
 
 /// What a job records. Rank 0 decides, since a launcher may not give every rank the same variables.
 #[derive(Clone, Copy, Default)]
 pub(crate) struct Wishes {
-    profile: bool,
-    trace: bool,
+    pub(crate) profile: bool,
+    pub(crate) trace: bool,
 }
 
 impl Wishes {
@@ -45,26 +44,26 @@ impl Wishes {
 /// Its lock may be taken under the rank's, never the other way round.
 pub(crate) struct Recorder {
     own: Peer,
-    wishes: Wishes,
-    began: u64,
+    pub(crate) wishes: Wishes,
+    pub(crate) began: u64,
     /// On rank 0, opened at the start so that a bad path does not cost a whole run.
-    file: Option<trace::Destination>,
-    state: Mutex<State>,
+    pub(crate) file: Option<trace::Destination>,
+    pub(crate) state: Mutex<State>,
 }
 
 #[derive(Default)]
-struct State {
-    profile: Profile,
-    timeline: Timeline,
+pub(crate) struct State {
+    pub(crate) profile: Profile,
+    pub(crate) timeline: Timeline,
     /// Each thread that has made a call, and the call that it is in. Its place here is its row in the trace.
-    threads: Vec<(usize, Option<Call>)>,
+    pub(crate) threads: Vec<(usize, Option<Call>)>,
     /// The program's receives that have no message yet: the call that each counts for, and its thread's row.
     receives: HashMap<Request, (&'static str, u32)>,
     serial: u64,
-    paused: bool,
+    pub(crate) paused: bool,
 }
 
-struct Call {
+pub(crate) struct Call {
     slice: Slice,
     /// Its bytes come from the messages and collectives that it starts, which are the program's own.
     measured: bool,
@@ -75,28 +74,9 @@ struct Call {
 pub struct Span<'a>(&'a Recorder);
 
 /// Nanoseconds on a clock that all processes of a machine share.
-fn now() -> u64 {
+pub(crate) fn now() -> u64 {
     let time = clock_gettime(ClockId::Monotonic);
     time.tv_sec as u64 * 1_000_000_000 + time.tv_nsec as u64
-}
-
-impl Process {
-    /// Marks a call of the program, if the job is recorded and the call is not within another. `bytes` is what it
-    /// moves, or `None` for a send, receive or collective, which the core measures.
-    #[inline(always)]
-    pub fn observe(&self, name: &'static str, bytes: Option<usize>) -> Option<Span<'_>> {
-        self.recorder()?.enter(name, bytes)
-    }
-
-    /// `MPI_Pcontrol`: pauses this rank's profile and trace, or resumes them.
-    pub fn set_recording(&self, on: bool) {
-        self.recorder().inspect(|recorder| lock(&recorder.state).paused = !on);
-    }
-
-    #[inline]
-    pub fn is_recorded(&self) -> bool {
-        self.recorder().is_some()
-    }
 }
 
 impl Drop for Span<'_> {
@@ -141,7 +121,7 @@ impl Recorder {
     }
 
     #[cold]
-    fn enter(&self, name: &'static str, bytes: Option<usize>) -> Option<Span<'_>> {
+    pub(crate) fn enter(&self, name: &'static str, bytes: Option<usize>) -> Option<Span<'_>> {
         let state = &mut *lock(&self.state);
         if state.paused {
             return None;

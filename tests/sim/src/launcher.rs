@@ -86,6 +86,10 @@ impl Launcher for Member {
         world::with(|world| world.seats.len() as u32)
     }
 
+    fn job_name(&self) -> String {
+        self.job_number().to_string()
+    }
+
     fn nodes(&self) -> Result<Vec<u32>> {
         Ok(world::with(|world| world.job.nodes.clone()))
     }

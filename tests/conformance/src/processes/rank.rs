@@ -147,6 +147,10 @@ impl Launcher for Seat {
         self.size
     }
 
+    fn job_name(&self) -> String {
+        self.folder.display().to_string()
+    }
+
     fn nodes(&self) -> weft_core::Result<Vec<u32>> {
         Ok(vec![0; self.size as usize])
     }

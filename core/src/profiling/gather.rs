@@ -4,11 +4,11 @@ use std::io::{self, BufWriter, Write};
 
 use weft_backend::Level;
 
-use super::profile::Table;
-use super::{Recorder, State, now};
 use crate::datatype::Buffer;
 use crate::process::lock;
 use crate::process::shutdown::FAREWELL;
+use crate::recording::profile::Table;
+use crate::recording::{Recorder, State, now};
 use crate::{Envelope, Mode, Pattern, Process, Rank, Result, Tag};
 
 const PIECE: usize = 1 << 20;
