@@ -10,7 +10,7 @@ use rustix::time::{ClockId, clock_gettime};
 use weft_backend::table::HEAD;
 use weft_backend::{Events, Key, Level, Peer, Result, Services, Sleep};
 
-use crate::arena::{Arena, FileId, Segment};
+use crate::arena::{Arena, FileId, Segment, SegmentName};
 use crate::bell::{self, Bell};
 use crate::copy::Reach;
 use crate::inbox::Receiver;
@@ -139,11 +139,11 @@ impl Endpoint {
         self.outbox.links.get_mut(peer).ok_or_else(|| unconnected(peer))
     }
 
-    /// Maps the segment at `offset` of a peer's arena, or of this rank's. `None` if it is out of reach.
-    pub fn map_segment(&self, peer: Peer, offset: u64, length: usize) -> io::Result<Option<Segment>> {
+    /// Maps a segment of a peer's arena, or of this rank's. `None` if it is out of reach.
+    pub fn map_segment(&self, peer: Peer, name: SegmentName, length: usize) -> io::Result<Option<Segment>> {
         match self.outbox.links.get(peer) {
-            _ if peer == self.services.own() => Segment::map(self.arena.file(), offset, length),
-            Some(link) => link.map_segment(offset, length),
+            _ if peer == self.services.own() => Segment::map(self.arena.file(), name, length),
+            Some(link) => link.map_segment(name, length),
             None => Ok(None),
         }
     }

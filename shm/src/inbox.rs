@@ -119,7 +119,7 @@ impl Receiver {
     /// Puts an inbox at the start of a new arena.
     pub fn new(arena: &mut Arena, tuning: &Tuning, key: Key) -> io::Result<Self> {
         let Tuning { rings, zen, .. } = *tuning;
-        arena.grow(Inbox::bytes(rings))?;
+        arena.allocate(Inbox::bytes(rings))?;
         let inbox = Inbox::map(arena.file(), rings)?;
         inbox.attention.start();
         inbox.key.iter().zip(key.bytes).for_each(|(place, byte)| place.store(byte, Relaxed));

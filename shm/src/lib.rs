@@ -22,14 +22,13 @@ use std::ffi::CStr;
 use std::io;
 use std::ptr::NonNull;
 
-use slab::Slab;
 use weft_backend::table::*;
 use weft_backend::{Backend, Events, Outcome, Peer, Result, Services, Sleep};
 
 use crate::arena::Segment;
 use crate::copy::{Direction, Reach};
 use crate::endpoint::Endpoint;
-use crate::team::{MAX_TEAMS, Team};
+use crate::team::{Team, Teams};
 use crate::tuning::Tuning;
 
 weft_backend::register_backend!(Shm);
@@ -40,10 +39,8 @@ weft_backend::export_backend!(Shm);
 pub struct Shm {
     endpoint: Endpoint,
     segments: BTreeMap<NonNull<u8>, Segment>,
-    teams: Slab<Team>,
+    teams: Teams,
 }
-
-const NO_TEAM: &str = "there is no team of that number";
 
 // SAFETY: every pointer in it leads into mappings or boxes that it owns, none of which is tied to a thread.
 unsafe impl Send for Shm {}
@@ -99,7 +96,10 @@ impl Backend for Shm {
         can.features = FEATURE_REMOTE_MEMORY | FEATURE_MAPPED_MEMORY | FEATURE_DEATH_NOTICE | FEATURE_COLLECTIVES;
         can.collectives = (COLLECTIVE_BARRIER..=COLLECTIVE_ALLTOALL).map(|operation| 1 << operation).sum();
         can.set_provider("memfd");
-        Ok((Self { endpoint: Endpoint::new(services, tuning)?, segments: BTreeMap::new(), teams: Slab::new() }, can))
+        Ok((
+            Self { endpoint: Endpoint::new(services, tuning)?, segments: BTreeMap::new(), teams: Teams::default() },
+            can,
+        ))
     }
 
     fn address(&mut self) -> Result<Vec<u8>> {
@@ -143,7 +143,7 @@ impl Backend for Shm {
     }
 
     fn arm(&mut self) -> Result<Sleep> {
-        self.teams.iter_mut().for_each(|(_, team)| team.arm());
+        self.teams.arm();
         self.endpoint.arm()
     }
 
@@ -174,13 +174,13 @@ impl Backend for Shm {
 
     fn create_segment(&mut self, length: usize, name: &mut Vec<u8>) -> Result<Option<NonNull<u8>>> {
         let made = self.endpoint.arena.create_segment(length);
-        name.extend(made.iter().flat_map(|(_, offset)| offset.to_ne_bytes()));
+        name.extend(made.iter().flat_map(|(_, name)| bytemuck::bytes_of(name)));
         Ok(self.keep(made.map(|(segment, _)| Some(segment)), length))
     }
 
     fn map_segment(&mut self, peer: Peer, name: &[u8], length: usize) -> Result<Option<NonNull<u8>>> {
-        let offset = u64::from_ne_bytes(name.try_into().map_err(|_| "a segment's name has 8 bytes")?);
-        let segment = self.endpoint.map_segment(peer, offset, length);
+        let name = bytemuck::try_pod_read_unaligned(name).map_err(|_| "a segment's name has 16 bytes")?;
+        let segment = self.endpoint.map_segment(peer, name, length);
         Ok(self.keep(segment, length))
     }
 
@@ -194,28 +194,25 @@ impl Backend for Shm {
     }
 
     fn team_create(&mut self, members: &[Peer], setup: &mut Vec<u8>) -> Result<Option<u64>> {
-        if self.teams.len() == MAX_TEAMS {
-            return Ok(None);
-        }
-        Ok(Team::create(&mut self.endpoint, members, setup).map(|team| self.teams.insert(team) as u64))
+        Ok(self.teams.add(|| Team::create(&mut self.endpoint, members, setup)))
     }
 
     fn team_join(&mut self, team: u64, setups: &[u8]) -> Result<Outcome> {
-        self.teams.get_mut(team as usize).ok_or(NO_TEAM)?.join(&self.endpoint, setups)
+        self.teams.get(team)?.join(&self.endpoint, setups)
     }
 
     #[inline(always)]
     unsafe fn team_start(&mut self, team: u64, collective: &Collective) -> Result<Outcome> {
         // SAFETY: the caller's promise.
-        unsafe { self.teams.get_mut(team as usize).ok_or(NO_TEAM)?.start(&self.endpoint, collective) }
+        unsafe { self.teams.start(team, &self.endpoint, collective) }
     }
 
     #[inline(always)]
     fn team_test(&mut self, team: u64) -> Result<Outcome> {
-        Ok(self.teams.get_mut(team as usize).ok_or(NO_TEAM)?.test(&self.endpoint))
+        Ok(self.teams.get(team)?.test(&self.endpoint))
     }
 
     fn team_destroy(&mut self, team: u64) -> Result<()> {
-        self.teams.try_remove(team as usize).ok_or(NO_TEAM)?.destroy()
+        self.teams.destroy(team)
     }
 }

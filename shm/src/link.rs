@@ -6,14 +6,14 @@ use std::os::fd::{AsFd, BorrowedFd, OwnedFd};
 use bytemuck::{Pod, Zeroable};
 use weft_backend::{Key, Peer};
 
-use crate::arena::{FileId, Segment};
+use crate::arena::{FileId, Segment, SegmentName};
 use crate::bell::Bell;
 use crate::copy::Reach;
 use crate::inbox::Inbox;
 use crate::ring::{Loan, Trays, Writer};
 
 /// Changes whenever the layout of anything shared does, so that two releases never misread each other's memory.
-pub const LAYOUT: u64 = u64::from_le_bytes(*b"weftshm1");
+pub const LAYOUT: u64 = u64::from_le_bytes(*b"weftshm2");
 
 #[derive(Clone, Copy, Pod, Zeroable)]
 #[repr(C)]
@@ -141,14 +141,14 @@ impl Link {
     }
 
     /// `None` also while the peer's arena is awaited, which is over once a message to the peer has been accepted.
-    pub fn map_segment(&self, offset: u64, length: usize) -> io::Result<Option<Segment>> {
+    pub fn map_segment(&self, name: SegmentName, length: usize) -> io::Result<Option<Segment>> {
         if matches!(self.route, Route::Asked(_)) {
             return Ok(None);
         }
         if let Some(arena) = &self.granted {
-            return Segment::map(arena.as_fd(), offset, length);
+            return Segment::map(arena.as_fd(), name, length);
         }
         let Some(arena) = self.address.arena.open(self.address.pid, self.address.descriptor) else { return Ok(None) };
-        Segment::map(arena.as_fd(), offset, length)
+        Segment::map(arena.as_fd(), name, length)
     }
 }

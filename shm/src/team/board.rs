@@ -6,6 +6,9 @@
 //! What only one member reads goes in a parcel. Any two members share two parcels, and swap them each time, so each writes
 //! to lines that it has just read, and that nobody else can still need.
 //!
+//! Rooms and parcels together are the buffers. A member holds them from its first use until it releases them, and the last
+//! to release gives their pages back, unless some member has yet to read what another has left there.
+//!
 //! A cell's mark is the step's number and a digest of every check word so far. One comparison thus says both that the
 //! data is there and that the two members have called the same collectives, even those in which neither read the other.
 
@@ -47,6 +50,8 @@ struct Desk {
     drowsy: Apart<AtomicBool>,
     /// The last step that the member has read of a gauged broadcast. Only the time to load it matters.
     beacon: Apart<AtomicU32>,
+    /// The member's `buffered_until` when it last released the buffers.
+    released_at: AtomicU32,
 }
 
 #[repr(C, align(128))]
@@ -58,7 +63,12 @@ struct Header {
     /// Zero, or one above the step in which a mismatch was found. Stored with release.
     broken: AtomicU64,
     sides: [[AtomicU64; 2]; 2],
+    /// How many members hold the buffers, or `DISCARDING`.
+    holders: AtomicU32,
 }
+
+/// A member is giving the buffers' pages back, and no other may use them meanwhile.
+const DISCARDING: u32 = u32::MAX;
 
 /// A member's place in the team, and its check word.
 pub type Side = [u64; 2];
@@ -92,7 +102,10 @@ pub struct Board {
     drowsy: bool,
     claims_lines: bool,
     gauge: Gauge,
-    _segment: Segment,
+    holds_buffers: bool,
+    /// The last step that has used the buffers.
+    buffered_until: u32,
+    segment: Segment,
 }
 
 #[inline(always)]
@@ -108,6 +121,13 @@ pub fn parcel_room(size: usize) -> usize {
 impl Board {
     pub fn bytes(size: usize) -> usize {
         size_of::<Header>() + size * (size_of::<Desk>() + DEPTH * STRIDE + PARCELS + SKEW)
+    }
+
+    /// The most bytes of the buffers that one member gives pages to, in steps of `piece` bytes.
+    #[inline]
+    pub fn footprint(piece: usize, size: usize) -> usize {
+        let pages = piece.next_multiple_of(4 << 10);
+        DEPTH * pages.min(ROOM) + (pages * (size - 1)).min(PARCELS)
     }
 
     /// # Safety
@@ -134,7 +154,9 @@ impl Board {
             drowsy,
             claims_lines: tuning.zen,
             gauge: Gauge::new(tuning.far),
-            _segment: segment,
+            holds_buffers: false,
+            buffered_until: 0,
+            segment,
         }
     }
 
@@ -209,6 +231,39 @@ impl Board {
         let far = gauge.is_far(&self.desk((self.own + self.size / 2) % self.size).beacon.0);
         self.gauge = gauge;
         far
+    }
+
+    /// Comes before `begin_step`, if the step uses the buffers.
+    #[inline(always)]
+    pub fn hold_buffers(&mut self) -> Result<(), Halt> {
+        if !self.holds_buffers {
+            let count_in = |holders| (holders != DISCARDING).then(|| holders + 1);
+            self.header().holders.fetch_update(SeqCst, SeqCst, count_in).map_err(|_| Halt::Early)?;
+            self.holds_buffers = true;
+        }
+        self.buffered_until = self.step.wrapping_add(1);
+        Ok(())
+    }
+
+    /// For a member that is in no collective. Returns whether others may have fallen asleep waiting for the buffers.
+    pub fn release_buffers(&mut self) -> bool {
+        if !std::mem::take(&mut self.holds_buffers) {
+            return false;
+        }
+        self.desk(self.own).released_at.store(self.buffered_until, Relaxed);
+        let holders = &self.header().holders;
+        if holders.fetch_update(SeqCst, SeqCst, |holders| Some(if holders == 1 { DISCARDING } else { holders - 1 }))
+            != Ok(1)
+        {
+            return false;
+        }
+        // A member that lags has yet to read what the others have left. It will hold the buffers, and release them later.
+        if self.others().all(|member| self.desk(member).released_at.load(Relaxed) == self.buffered_until) {
+            // SAFETY: every member has finished the last step that used the buffers, and none can begin another.
+            unsafe { self.segment.discard_from(self.areas.addr() - self.segment.base().addr().get()) };
+        }
+        holders.store(0, SeqCst);
+        self.has_sleepers()
     }
 
     /// Names the collective to which the next steps belong.

@@ -6,6 +6,7 @@ mod board;
 mod direct;
 mod gauge;
 mod plan;
+mod registry;
 mod run;
 
 use bytemuck::{Pod, Zeroable};
@@ -16,12 +17,11 @@ use self::board::{Board, Halt, ROOM, Side};
 use self::direct::Direct;
 pub use self::plan::Thresholds;
 use self::plan::{Access, Method, Plan};
+pub use self::registry::Teams;
 use self::run::{Next, Run};
-use crate::arena::Segment;
+use crate::arena::{Segment, SegmentName};
 use crate::endpoint::Endpoint;
 
-/// The most teams of one rank. Each takes one of the 65,530 mappings that Linux allows a process by default.
-pub const MAX_TEAMS: usize = 1024;
 /// The most members: an all-to-all needs a line for each in one step.
 const MAX_MEMBERS: usize = ROOM / 64;
 
@@ -29,8 +29,8 @@ const MAX_MEMBERS: usize = ROOM / 64;
 #[derive(Clone, Copy, Pod, Zeroable)]
 #[repr(C)]
 struct Setup {
-    /// Where the segment lies in the first member's arena.
-    offset: u64,
+    /// The first member's segment.
+    name: SegmentName,
     process: u64,
     pid: i32,
     one_copy: u32,
@@ -49,6 +49,10 @@ pub struct Team {
     /// Set once this member has reported a mismatch.
     broken: Option<Side>,
     scratch: Vec<u8>,
+    /// About how many bytes of the buffers this member has given pages to since it last released them.
+    footprint: usize,
+    /// When it last used the buffers, by the clock of [`Teams`].
+    last_use: u64,
 }
 
 /// Follows a store to the board, if any member may be asleep.
@@ -63,15 +67,15 @@ impl Team {
         if members.len() > MAX_MEMBERS {
             return None;
         }
-        let (mut made, mut offset) = (None, 0);
+        let (mut made, mut name) = (None, SegmentName::default());
         if *members.first()? == endpoint.services.own() {
             let segment = endpoint.arena.create_segment(Board::bytes(members.len()));
             let log = |error: &_| endpoint.services.log(Level::Info, &format!("no memory for collectives: {error}"));
-            (made, offset) = segment.inspect_err(log).ok().map(|(segment, offset)| (Some(segment), offset))?;
+            (made, name) = segment.inspect_err(log).ok().map(|(segment, name)| (Some(segment), name))?;
         }
         let (process, pid, thresholds) = (endpoint.address.process, endpoint.address.pid, endpoint.tuning.collectives);
         let one_copy = endpoint.tuning.one_copy.into();
-        setup.extend(bytemuck::bytes_of(&Setup { offset, process, pid, one_copy, thresholds }));
+        setup.extend(bytemuck::bytes_of(&Setup { name, process, pid, one_copy, thresholds }));
         Some(Self {
             board: None,
             running: None,
@@ -81,6 +85,8 @@ impl Team {
             made,
             broken: None,
             scratch: Vec::new(),
+            footprint: 0,
+            last_use: 0,
         })
     }
 
@@ -97,7 +103,7 @@ impl Team {
         {
             return Err(format!("{stranger} is in a team, but is not connected").into());
         }
-        let map = || endpoint.map_segment(self.members[0], setups[0].offset, Board::bytes(size)).ok().flatten();
+        let map = || endpoint.map_segment(self.members[0], setups[0].name, Board::bytes(size)).ok().flatten();
         let Some(segment) = self.made.take().or_else(map) else { return Ok(Outcome::Refused) };
         // SAFETY: the first member made the segment for this team, in which each member has another place.
         self.board = Some(unsafe { Board::new(segment, place, size, &endpoint.tuning) });
@@ -109,10 +115,12 @@ impl Team {
         Ok(Outcome::Done)
     }
 
+    /// The fast path of `start`, for a barrier or a short allreduce. `None` has done nothing.
+    ///
     /// # Safety
     /// As for [`weft_backend::Backend::team_start`].
     #[inline(always)]
-    pub unsafe fn start(&mut self, endpoint: &Endpoint, call: &Collective) -> Result<Outcome> {
+    unsafe fn start_brief(&mut self, endpoint: &Endpoint, call: &Collective) -> Option<Outcome> {
         let length = if call.operation == COLLECTIVE_BARRIER { 0 } else { call.bytes };
         match &mut self.board {
             Some(board)
@@ -123,33 +131,39 @@ impl Team {
                 let wake = |board: &Board| wake(board, &self.members, endpoint);
                 // SAFETY: the caller's promise.
                 match unsafe { run::brief(board, call, length, self.thresholds.glances, wake) } {
-                    Ok(()) => Ok(Outcome::Done),
-                    Err(_) => Ok(self.continue_brief(endpoint, call, length)),
+                    Ok(()) => Some(Outcome::Done),
+                    Err(_) => Some(self.continue_brief(endpoint, call, length)),
                 }
             }
-            // SAFETY: the caller's promise.
-            _ => unsafe { self.start_in_general(endpoint, call) },
+            _ => None,
         }
     }
 
     #[inline(never)]
     fn continue_brief(&mut self, endpoint: &Endpoint, call: &Collective, bytes: usize) -> Outcome {
-        let run = Run::new(Collective { bytes, ..*call }, Plan { method: Method::Staged, piece: bytes, gauged: false });
+        let run = Run::new(
+            Collective { bytes, ..*call },
+            Plan { method: Method::Staged, piece: bytes, gauged: false },
+            self.members.len(),
+        );
         self.running.insert(run).published = true;
         self.test(endpoint)
     }
 
     /// # Safety
-    /// As for `start`.
-    #[inline(never)]
-    unsafe fn start_in_general(&mut self, endpoint: &Endpoint, call: &Collective) -> Result<Outcome> {
+    /// As for `start_brief`.
+    #[inline(always)]
+    unsafe fn start(&mut self, endpoint: &Endpoint, call: &Collective, now: u64) -> Result<Outcome> {
         let board = self.board.as_mut().ok_or("a collective on a team that was not joined")?;
         let call = if call.operation == COLLECTIVE_BARRIER { Collective { bytes: 0, ..*call } } else { *call };
         let Some(plan) = Plan::choose(&call, board.size, self.access, &self.thresholds) else {
             return Ok(Outcome::Refused);
         };
         board.begin_collective(call.check);
-        self.running = Some(Run::new(call, plan));
+        let run = self.running.insert(Run::new(call, plan, board.size));
+        if run.uses_buffers {
+            (self.footprint, self.last_use) = (self.footprint.max(Board::footprint(plan.piece, board.size)), now);
+        }
         Ok(match self.broken {
             Some(side) => self.fail(side),
             None => self.test(endpoint),
@@ -166,6 +180,9 @@ impl Team {
                 let mut glances = 0;
                 if !run.published {
                     glances = self.thresholds.glances;
+                    if run.uses_buffers {
+                        board.hold_buffers()?;
+                    }
                     board.begin_step()?;
                     if run.write(
                         board,
@@ -187,7 +204,7 @@ impl Team {
                     endpoint.services.log(Level::Info, "the kernel denied a one-copy transfer; a team does without");
                     self.access = Access::None;
                     let staged = Plan::choose(&run.call, board.size, self.access, &self.thresholds);
-                    *run = Run::new(run.call, staged.expect("an element that fitted still fits"));
+                    *run = Run::new(run.call, staged.expect("an element that fitted still fits"), board.size);
                     continue;
                 }
                 Err(Halt::Mismatch(member)) => member,
@@ -212,6 +229,20 @@ impl Team {
             unsafe { run.call.mismatch.write(side) };
         }
         Outcome::Done
+    }
+
+    fn is_idle(&self) -> bool {
+        self.running.is_none()
+    }
+
+    /// Lets the pages of the buffers go, once the other members do too. No collective is running.
+    fn release_buffers(&mut self, endpoint: &Endpoint) {
+        (self.footprint, self.scratch) = (0, Vec::new());
+        if let Some(board) = &mut self.board
+            && board.release_buffers()
+        {
+            wake(board, &self.members, endpoint);
+        }
     }
 
     /// Before this rank sleeps: has the other members wake it when they publish.

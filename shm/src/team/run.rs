@@ -21,6 +21,8 @@ pub struct Run {
     /// Whether this is the second step of a round that has two.
     second: bool,
     pub published: bool,
+    /// Whether any data goes through the buffers, and not only through the cells.
+    pub uses_buffers: bool,
     /// How many of the awaited members have been seen in this step.
     seen: usize,
 }
@@ -132,8 +134,15 @@ unsafe fn write_gauged(board: &mut Board, from: *const u8, room: *mut u8, length
 
 impl Run {
     #[inline(always)]
-    pub fn new(call: Collective, plan: Plan) -> Self {
-        Self { call, plan, offset: 0, second: false, published: false, seen: 0 }
+    pub fn new(call: Collective, plan: Plan, size: usize) -> Self {
+        let uses_buffers = match (plan.method, call.operation) {
+            (Method::Direct, _) => false,
+            (Method::Sliced, _) => true,
+            (Method::Grouped(group), _) => plan.piece * group > IN_CELL,
+            (Method::Staged, COLLECTIVE_ALLTOALL) => plan.piece * (size - 1) > IN_CELL,
+            (Method::Staged, _) => plan.piece > IN_CELL,
+        };
+        Self { call, plan, offset: 0, second: false, published: false, uses_buffers, seen: 0 }
     }
 
     /// The length of this round's piece, and where it lies in the input and in the output.

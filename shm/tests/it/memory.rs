@@ -31,6 +31,24 @@ fn a_segment_lasts_until_its_last_mapping_goes() {
 }
 
 #[test]
+fn a_reused_segment_is_zeroed_and_does_not_answer_to_its_old_name() {
+    let [mut owner, mut other] = pair(&[]);
+    let (mut old, mut new) = (Vec::new(), Vec::new());
+    let made = owner.backend.create_segment(50_000, &mut old).unwrap().unwrap();
+    let start = other.backend.map_segment(peer(0), &old, 100).unwrap().unwrap();
+    // SAFETY: each mapping has the length that was asked for, and is not used after it is unmapped.
+    unsafe {
+        made.write_bytes(7, 50_000);
+        owner.backend.unmap_segment(made, 50_000).unwrap();
+        other.backend.unmap_segment(start, 100).unwrap();
+        let again = owner.backend.create_segment(50_000, &mut new).unwrap().unwrap();
+        assert_eq!(old[..8], new[..8], "the offset is reused");
+        assert!(std::slice::from_raw_parts(again.as_ptr(), 50_000).iter().all(|byte| *byte == 0));
+    }
+    assert_eq!(other.backend.map_segment(peer(0), &old, 100).unwrap(), None);
+}
+
+#[test]
 fn a_segment_larger_than_the_machine_is_refused() {
     let mut rank = Rank::open(peer(0), 1, &[]);
     for length in [1 << 46, usize::MAX] {
