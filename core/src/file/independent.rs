@@ -1,7 +1,7 @@
 //! One rank's own reads and writes.
 //!
 //! Small blocks that lie close together are sieved: the region around them moves in one system call. Writing that way
-//! puts back the bytes in the gaps, so it is done only under a lock, and only when [`Locking`] has every write take one.
+//! puts back the bytes in the gaps, so it is done only under a lock, and only when [`Locking`] knows that every write takes one.
 
 use super::STAGE_BYTES;
 use super::lock::{Claim, Locking};
@@ -81,9 +81,9 @@ pub(super) fn write(storage: &Storage, places: Places, buffer: &Buffer, locking:
     if places.len == 0 {
         return Ok(());
     }
-    let (atomic, may_sieve) = (locking.atomic, locking.may_sieve());
-    let whole = if atomic { storage.lock(places.span.clone(), Claim::Write)? } else { None };
-    let claim = |span| if may_sieve && !atomic { storage.lock(span, Claim::Advisory) } else { Ok(None) };
+    let locks_parts = !locking.atomic && locking.locks_write(storage);
+    let whole = if locking.atomic { storage.lock(places.span.clone(), Claim::Write)? } else { None };
+    let claim = |span| if locks_parts { storage.lock(span, Claim::Advisory) } else { Ok(None) };
     if places.is_contiguous() || !places.ascends {
         let _lock = claim(places.span.clone())?;
         return write_blocks(storage, places, buffer, 0);
@@ -92,7 +92,7 @@ pub(super) fn write(storage: &Storage, places: Places, buffer: &Buffer, locking:
     for part in parts(places) {
         let part = part?;
         let lock = claim(part.places().span)?;
-        if may_sieve && storage.is_readable && (lock.is_some() || whole.is_some()) && part.worth_sieving() {
+        if (lock.is_some() || whole.is_some()) && part.worth_sieving() && locking.may_sieve(storage) {
             stage.resize(part.region.true_extent() as usize, 0);
             let present = storage.read(part.offset, &mut stage)?;
             stage[present..].fill(0);

@@ -1,34 +1,42 @@
 //! Locks on ranges of a file, and when an access needs one.
 //!
 //! Atomic mode locks every access. Otherwise locks are there only for sieving: a sieved write puts back the bytes in its
-//! gaps, so while any rank may sieve, every write locks its range. While none may, a write is one system call.
+//! gaps, so where any handle may sieve, every write locks its range. On a local file system, a handle without gaps in its
+//! views posts a [notice](super::notice) instead, and a write is then one system call.
 
+use std::fs;
 use std::io::{self, ErrorKind};
 use std::ops::Range;
 use std::os::fd::AsRawFd;
 use std::sync::MutexGuard;
 
 use super::storage::Storage;
-use crate::Result;
+use super::system;
 use crate::process::lock;
+use crate::{Result, error};
 
 /// What a file's accesses lock. Only collective calls change it, so it is the same on every rank.
 #[derive(Clone, Copy)]
 pub(super) struct Locking {
     pub atomic: bool,
+    /// Writes may be sieved: every rank has the file on a local file system, or on NFS with working locks.
+    pub sieves: bool,
     /// Every rank has the file on a local file system.
     pub is_local: bool,
-    /// The whole job opened the file together, so these ranks know the views that it is written through. The standard
-    /// promises nothing for concurrent writes through separate opens, but ranks that each open a file rely on them.
-    pub is_whole_job: bool,
     /// Some rank's view has gaps.
     pub has_gaps: bool,
 }
 
 impl Locking {
-    /// Whether writes may be sieved, and so must lock.
-    pub fn may_sieve(self) -> bool {
-        self.is_local && (self.has_gaps || !self.is_whole_job)
+    /// Whether a write that is not atomic must lock its range.
+    #[inline]
+    pub fn locks_write(self, storage: &Storage) -> bool {
+        self.sieves && (self.has_gaps || !self.is_local || !storage.may_write_unlocked())
+    }
+
+    /// Whether a range that is locked may be sieved.
+    pub fn may_sieve(self, storage: &Storage) -> bool {
+        self.sieves && storage.is_readable && (!self.is_local || storage.has_no_notices())
     }
 }
 
@@ -42,34 +50,58 @@ pub(super) enum Claim {
 }
 
 impl Storage {
-    /// Waits for a lock on a range that is not empty. `None` if an advisory claim meets a program's own lock.
-    /// Nobody waits for another rank while holding one, so this cannot deadlock.
+    /// Waits for a lock on a range that is not empty. `None` if an advisory claim meets a program's own lock, or a server
+    /// that has no locks. Nobody waits for another rank while holding one, so this cannot deadlock.
     pub fn lock(&self, range: Range<u64>, claim: Claim) -> Result<Option<Lock<'_>>> {
         let turn = lock(&self.turn);
         let kind = if claim == Claim::Read { libc::F_RDLCK } else { libc::F_WRLCK };
-        if self.control(libc::F_OFD_SETLK, kind, &range).is_err() {
-            // A lock on an open file, the kind that Weft takes, has no process.
-            let holder = self.attempt("lock", self.control(libc::F_OFD_GETLK, kind, &range))?;
-            if holder.l_pid > 0 && (claim == Claim::Advisory || holder.l_pid as u32 == std::process::id()) {
-                return Ok(None);
+        match control(&self.file, libc::F_OFD_SETLK, kind, &range) {
+            Ok(_) => {}
+            Err(error) if claim == Claim::Advisory && error.raw_os_error() == Some(libc::ENOLCK) => return Ok(None),
+            Err(_) => {
+                // A lock on an open file, the kind that Weft takes, has no process. Nor has another machine's.
+                let holder = self.attempt("lock", control(&self.file, libc::F_OFD_GETLK, kind, &range))?;
+                let is_programs = holder.l_pid > 0 && i32::from(holder.l_type) != libc::F_UNLCK;
+                if is_programs && (claim == Claim::Advisory || holder.l_pid as u32 == std::process::id()) {
+                    return Ok(None);
+                }
+                self.attempt("lock", control(&self.file, libc::F_OFD_SETLKW, kind, &range))?;
             }
-            self.attempt("lock", self.control(libc::F_OFD_SETLKW, kind, &range))?;
         }
         Ok(Some(Lock { storage: self, range, _turn: turn }))
     }
 
-    fn control(&self, command: i32, kind: i32, range: &Range<u64>) -> io::Result<libc::flock> {
-        let (l_start, l_len) = (range.start as i64, (range.end - range.start) as i64);
-        let mut lock = libc::flock { l_type: kind as i16, l_whence: libc::SEEK_SET as i16, l_start, l_len, l_pid: 0 };
-        // SAFETY: the descriptor is open, and these commands take a `flock`.
-        while unsafe { libc::fcntl(self.file.as_raw_fd(), command, &mut lock) } != 0 {
-            let error = io::Error::last_os_error();
-            if error.kind() != ErrorKind::Interrupted {
-                return Err(error);
-            }
-        }
-        Ok(lock)
+    /// The mount option that keeps locks from other machines, if there is one.
+    pub fn local_locks(&self) -> Option<&'static str> {
+        *self.local_locks.get_or_init(|| system::local_locks(&self.file))
     }
+
+    /// Fails if other machines would not see this one's locks, which `user` needs.
+    pub fn require_global_locks(&self, user: &str) -> Result<()> {
+        self.local_locks().map_or(Ok(()), |option| {
+            let folder = self.path.parent().unwrap_or(&self.path);
+            Err(error!(Io, "{user} needs locks across machines, but {folder:?} is mounted with `{option}`"))
+        })
+    }
+}
+
+/// One of `fcntl`'s commands on the locks of an open file.
+pub(super) fn control(file: &fs::File, command: i32, kind: i32, range: &Range<u64>) -> io::Result<libc::flock> {
+    let (l_start, l_len) = (range.start as i64, (range.end - range.start) as i64);
+    let mut lock = libc::flock { l_type: kind as i16, l_whence: libc::SEEK_SET as i16, l_start, l_len, l_pid: 0 };
+    // SAFETY: the descriptor is open, and these commands take a `flock`.
+    while unsafe { libc::fcntl(file.as_raw_fd(), command, &mut lock) } != 0 {
+        let error = io::Error::last_os_error();
+        if error.kind() != ErrorKind::Interrupted {
+            return Err(error);
+        }
+    }
+    Ok(lock)
+}
+
+/// Whether no other open file has a lock in the range.
+pub(super) fn is_unlocked(file: &fs::File, range: &Range<u64>) -> bool {
+    control(file, libc::F_OFD_GETLK, libc::F_WRLCK, range).is_ok_and(|found| i32::from(found.l_type) == libc::F_UNLCK)
 }
 
 pub(super) struct Lock<'a> {
@@ -81,6 +113,6 @@ pub(super) struct Lock<'a> {
 impl Drop for Lock<'_> {
     fn drop(&mut self) {
         // If this fails, closing the file releases the lock.
-        let _ = self.storage.control(libc::F_OFD_SETLK, libc::F_UNLCK, &self.range);
+        let _ = control(&self.storage.file, libc::F_OFD_SETLK, libc::F_UNLCK, &self.range);
     }
 }

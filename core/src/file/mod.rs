@@ -11,10 +11,12 @@ mod hints;
 mod independent;
 mod lock;
 mod mode;
+mod notice;
 mod open;
 mod pointer;
 mod representation;
 mod storage;
+mod system;
 mod view;
 
 use std::io::SeekFrom;
@@ -46,7 +48,10 @@ pub struct File(Arc<Shared>);
 struct Shared {
     /// A duplicate, which carries only the file's messages.
     comm: Comm,
+    spans_machines: bool,
     calls: AtomicU32,
+    /// As the program gave it.
+    name: String,
     mode: Mode,
     storage: Storage,
     pointer: SharedPointer,
@@ -118,9 +123,13 @@ impl File {
         channel.lead(|| how(&self.0.storage, size))
     }
 
-    /// Collective. Returns once every rank's writes are on the device.
+    /// Returns once this rank's writes are on the device, and its later reads see what other ranks have flushed. The
+    /// standard calls it collective. It waits for no other rank, since programs for ROMIO call it on some ranks only.
     pub fn sync(&self) -> Result<()> {
-        self.channel("MPI_File_sync").share(if self.0.mode.write { self.0.storage.sync() } else { Ok(()) }).map(drop)
+        if self.0.mode.write {
+            self.0.storage.sync()?;
+        }
+        self.0.storage.forget_cache()
     }
 
     pub fn is_atomic(&self) -> bool {
@@ -129,14 +138,18 @@ impl File {
 
     /// Collective.
     pub fn set_atomic(&self, atomic: bool) -> Result<()> {
-        self.channel("MPI_File_set_atomicity").require_same(Ok(u8::from(atomic)), "the atomicity")?;
+        let possible = match atomic && self.0.spans_machines {
+            true => self.0.storage.require_global_locks("atomic mode"),
+            false => Ok(()),
+        };
+        self.channel("MPI_File_set_atomicity").require_same(possible.map(|()| u8::from(atomic)), "the atomicity")?;
         self.state().locking.atomic = atomic;
         Ok(())
     }
 
     /// The hints in use.
     pub fn hints(&self) -> Vec<(&'static str, String)> {
-        let name = ("filename", self.0.storage.path.to_string_lossy().into_owned());
+        let name = ("filename", self.0.name.clone());
         let pointer = ("weft_shared_pointer", if self.0.pointer.in_memory { "memory" } else { "file" }.into());
         self.state().hints.pairs().into_iter().chain([name, pointer]).collect()
     }
@@ -164,7 +177,11 @@ impl File {
         let facts = |view: &View| [channel::fingerprint(view.representation().name()), view.has_gaps().into()];
         let facts = channel.share(view.as_ref().map(facts).map_err(Clone::clone))?;
         channel::all_same(facts.iter().map(|[name, _]| name), "the data representation")?;
-        self.state().locking.has_gaps = facts.iter().any(|[_, has_gaps]| *has_gaps != 0);
+        let has_gaps = facts.iter().any(|[_, has_gaps]| *has_gaps != 0);
+        self.state().locking.has_gaps = has_gaps;
+        if has_gaps {
+            self.0.storage.withdraw_notice();
+        }
         let old = channel.lead(|| self.0.pointer.update(|_| Ok(0)))?;
         self.update_hints(&channel, lookup)?;
         let view = if at_shared_pointer { view?.displaced(self.view().byte_offset(old)?) } else { view? };

@@ -1,6 +1,7 @@
 //! Opening, closing and deleting. Rank 0 alone creates and removes what the ranks share.
 
 use std::collections::BTreeSet;
+use std::os::unix::fs::MetadataExt;
 use std::path::Path;
 use std::sync::{Arc, Mutex};
 
@@ -9,6 +10,7 @@ use super::hints::{self, Hints};
 use super::lock::Locking;
 use super::pointer::SharedPointer;
 use super::storage::{Storage, failure};
+use super::system::{FileSystem, refresh_folder, with_fresh_name};
 use super::{File, Lookup, Mode, Shared, State, mode};
 use crate::collective::Operation;
 use crate::deadlock::Purpose;
@@ -17,7 +19,7 @@ use crate::{Class, Comm, Result, error};
 /// Removes a file. Not collective.
 pub fn delete(name: &Path) -> Result<()> {
     let path = mode::without_prefix(name);
-    std::fs::remove_file(path).map_err(|error| failure("delete", path, error))
+    with_fresh_name(path, || std::fs::remove_file(path)).map_err(|error| failure("delete", path, error))
 }
 
 /// A communicator of the same ranks. Ranks that are not in `MPI_File_open` with this one find that out here.
@@ -25,6 +27,34 @@ fn private_copy(comm: &Comm) -> Result<Comm> {
     let (process, purpose) = (comm.process(), Purpose::Call("MPI_File_open", comm.context()));
     let context = process.block_in(&purpose, comm.agree_on_context(Operation::FileOpen))?;
     Ok(Comm::new(process, context, comm.group().clone(), None, None))
+}
+
+/// What each rank finds when it has opened the file.
+#[derive(Clone, Copy, bytemuck::Pod, bytemuck::Zeroable)]
+#[repr(C)]
+struct Facts {
+    /// Mounts of one machine with the same number share a cache.
+    device: u64,
+    is_local: u16,
+    /// Locks on the file reach every machine that has it, and a lock on a range is known to suffice for sieving.
+    can_sieve: u16,
+    has_pointer_in_memory: u16,
+    /// The communicator has all the ranks of this rank's job.
+    has_whole_job: u16,
+}
+
+impl Facts {
+    fn of(storage: &Storage, comm: &Comm, mode: Mode, has_pointer_in_memory: bool) -> Self {
+        let is_local = storage.system == FileSystem::Local;
+        let can_sieve = is_local || storage.system == FileSystem::Nfs && mode.write && storage.local_locks().is_none();
+        Self {
+            device: storage.file.metadata().map_or(0, |facts| facts.dev()),
+            is_local: is_local.into(),
+            can_sieve: can_sieve.into(),
+            has_pointer_in_memory: has_pointer_in_memory.into(),
+            has_whole_job: comm.process().job().peers().all(|peer| comm.group().contains(peer)).into(),
+        }
+    }
 }
 
 impl File {
@@ -51,31 +81,52 @@ impl File {
         let ticket = bytemuck::cast(ticket);
         let storage = first.map_or_else(|| Storage::open(&path, Mode { create: false, ..mode }), Ok);
         let memory = (!hints::wants_pointer_in_file(lookup)).then(|| SharedPointer::join(ticket)).flatten();
-        let is_whole_job = comm.process().job().peers().all(|peer| comm.group().contains(peer));
-        let facts = |storage: &Storage| [storage.is_local, memory.is_some(), is_whole_job].map(u8::from);
-        let facts = channel.share(storage.as_ref().map(facts).map_err(Clone::clone))?;
-        let [is_local, all_joined, is_whole_job] = [0, 1, 2].map(|fact| facts.iter().all(|facts| facts[fact] != 0));
+        let own = storage.as_ref().map(|storage| Facts::of(storage, &comm, mode, memory.is_some()));
+        let (facts, storage) = (channel.share(own.map_err(Clone::clone))?, storage?);
+        let all = |fact: fn(&Facts) -> u16| facts.iter().all(|facts| fact(facts) != 0);
+        let is_local = all(|facts| facts.is_local);
 
         let machines: BTreeSet<_> = comm.group().peers().map(|peer| comm.process().node_of(peer)).collect();
-        let hints = channel
-            .lead(|| Ok(Hints::new(is_local, machines.len(), channel.size()).updated(lookup, channel.size())))?;
+        let spans_machines = machines.len() > 1;
+        // Ranks outside the communicator may open the file too, wherever they are.
+        let has_one_cache = !spans_machines
+            && all(|facts| facts.has_whole_job)
+            && facts.iter().all(|other| other.device == facts[0].device);
+        let prepared = match storage.system {
+            _ if has_one_cache => Ok(()),
+            FileSystem::Nfs if mode.write => storage.bypass_cache(),
+            // The client's own check goes by the time of the last change, which two quick writes may share.
+            _ => storage.forget_cache(),
+        };
+        let hints = Hints::new(is_local, machines.len(), channel.size()).updated(lookup, channel.size());
+        let hints = channel.share(prepared.map(|()| hints))?[0];
+
         let position = if mode.append { size } else { 0 };
-        let pointer = SharedPointer::new(ticket, memory.filter(|_| all_joined), &path, position);
-        let locking = Locking { atomic: false, is_local, is_whole_job, has_gaps: false };
+        let pointer = match memory.filter(|_| all(|facts| facts.has_pointer_in_memory)) {
+            Some(memory) => SharedPointer::in_memory(memory, position),
+            None => SharedPointer::beside(&path, ticket, &channel, spans_machines, position),
+        };
+        let sieves = is_local || all(|facts| facts.can_sieve) && !has_one_cache;
+        let locking = Locking { atomic: false, sieves, is_local, has_gaps: false };
         let state = Mutex::new(State { view: Arc::default(), position, locking, hints, split: None });
-        Ok(Self(Arc::new(Shared { comm, calls: 1.into(), mode, storage: storage?, pointer, state })))
+        let (name, calls) = (name.to_string_lossy().into_owned(), 1.into());
+        Ok(Self(Arc::new(Shared { comm, spans_machines, calls, name, mode, storage, pointer, state })))
     }
 
     /// Collective. The descriptor goes with the last clone.
     pub fn close(&self) -> Result<()> {
         let channel = self.channel("MPI_File_close");
         channel.share(self.0.storage.hand_over())?;
-        channel.lead(|| {
-            self.0.pointer.remove();
-            match self.0.mode.delete_on_close.then(|| delete(&self.0.storage.path)) {
-                Some(Err(error)) if error.class() != Class::NoSuchFile => Err(error),
-                _ => Ok(()),
-            }
-        })
+        self.0.storage.withdraw_notice();
+        self.0.pointer.close();
+        let (storage, deletes) = (&self.0.storage, self.0.mode.delete_on_close);
+        channel.lead(|| match deletes.then(|| delete(&storage.path)) {
+            Some(Err(error)) if error.class() != Class::NoSuchFile => Err(error),
+            _ => Ok(()),
+        })?;
+        if deletes && storage.system.may_be_stale() {
+            refresh_folder(&storage.path);
+        }
+        Ok(())
     }
 }

@@ -1,18 +1,20 @@
 //! The shared file pointer: a number in a small file of its own, changed under a lock. No rank has to serve it.
 //!
-//! Ranks on one machine share an anonymous file in rank 0's memory, which cannot outlive the job. Otherwise it is a
-//! hidden file beside the data, made on first use and removed at close.
+//! Ranks on one machine share an anonymous file in rank 0's memory. Otherwise it is a file beside the data, which loses
+//! its name as soon as all have opened it. So neither outlives the job, however that ends.
 
 use std::fs::{self, OpenOptions};
 use std::os::fd::AsRawFd;
 use std::path::{Path, PathBuf};
-use std::sync::OnceLock;
+use std::sync::Mutex;
 
 use rustix::fs::{MemfdFlags, memfd_create};
 
+use super::channel::Channel;
 use super::lock::Claim;
 use super::storage::{Storage, failure};
-use crate::Result;
+use crate::process::lock;
+use crate::{Result, error};
 
 /// What rank 0 tells the others, so that they find the pointer.
 #[derive(Clone, Copy, bytemuck::Pod, bytemuck::Zeroable)]
@@ -31,9 +33,13 @@ impl Ticket {
 
 pub(super) struct SharedPointer {
     pub in_memory: bool,
-    beside: PathBuf,
-    storage: OnceLock<Storage>,
-    /// The value until it is first changed.
+    /// The error is why the pointer cannot be moved. It is reported only to a program that tries.
+    storage: Mutex<Result<Storage>>,
+    /// On rank 0, the file's name where the file system would not remove it while the file is open.
+    left_over: Option<PathBuf>,
+    /// Whether the ranks' locks have to reach across machines.
+    spans_machines: bool,
+    /// The value while the file is empty.
     initial: u64,
 }
 
@@ -54,33 +60,39 @@ impl SharedPointer {
         Some(Storage::new(OpenOptions::new().read(true).write(true).open(&path).ok()?, &path))
     }
 
-    /// `memory` is given only if every rank has it.
-    pub fn new(ticket: Ticket, memory: Option<Storage>, data: &Path, initial: u64) -> Self {
-        Self {
-            in_memory: memory.is_some(),
-            beside: data.with_file_name(ticket.name()),
-            storage: memory.map(OnceLock::from).unwrap_or_default(),
-            initial,
-        }
+    /// For when every rank has joined.
+    pub fn in_memory(memory: Storage, initial: u64) -> Self {
+        Self { in_memory: true, storage: Mutex::new(Ok(memory)), left_over: None, spans_machines: false, initial }
     }
 
-    fn storage(&self, create: bool) -> Result<Option<&Storage>> {
-        if self.storage.get().is_none() {
-            match OpenOptions::new().read(true).write(true).create(create).open(&self.beside) {
-                Ok(file) => drop(self.storage.set(Storage::new(file, &self.beside))),
-                Err(error) if !create && error.kind() == std::io::ErrorKind::NotFound => {}
-                Err(error) => return Err(failure("keep the shared file pointer in", &self.beside, error)),
-            }
-        }
-        Ok(self.storage.get())
-    }
-
-    /// Replaces the value by `change` of it, atomically among all ranks, and returns the old one. The hidden file is
-    /// made only for a real change, so a file in a read-only folder can still be given views.
-    pub fn update(&self, change: impl Fn(u64) -> Result<u64>) -> Result<u64> {
-        let Some(storage) = self.storage(change(self.initial).ok() != Some(self.initial))? else {
-            return Ok(self.initial);
+    /// Collective.
+    pub fn beside(data: &Path, ticket: Ticket, channel: &Channel, spans_machines: bool, initial: u64) -> Self {
+        let (path, leads) = (data.with_file_name(ticket.name()), channel.rank() == 0);
+        let open = || {
+            let file = OpenOptions::new().read(true).write(true).create_new(leads).open(&path);
+            file.map(|file| Storage::new(file, &path))
+                .map_err(|error| failure("keep the shared file pointer in", &path, error))
         };
+        let mut first = None;
+        let storage = channel.lead(|| open().map(|storage| first = Some(storage))).and_then(|()| {
+            let storage = first.map_or_else(open, Ok);
+            channel.share(storage.as_ref().map(drop).map_err(Clone::clone)).and(storage)
+        });
+        let left_over = (leads && fs::remove_file(&path).is_err()).then_some(path);
+        Self { in_memory: false, storage: Mutex::new(storage), left_over, spans_machines, initial }
+    }
+
+    /// Replaces the value by `change` of it, atomically among all ranks, and returns the old one. Until the pointer first
+    /// moves, that needs neither its file nor a lock, so views can be set in a read-only folder and without locks.
+    pub fn update(&self, change: impl Fn(u64) -> Result<u64>) -> Result<u64> {
+        let (storage, stays) = (lock(&self.storage), change(self.initial).ok() == Some(self.initial));
+        if stays && storage.as_ref().map_or(Ok(0), Storage::size)? == 0 {
+            return Ok(self.initial);
+        }
+        let storage = storage.as_ref().map_err(Clone::clone)?;
+        if self.spans_machines {
+            storage.require_global_locks("the shared file pointer")?;
+        }
         let _lock = storage.lock(0..8, Claim::Write)?;
         let mut bytes = self.initial.to_le_bytes();
         storage.read(0, &mut bytes)?;
@@ -89,9 +101,10 @@ impl SharedPointer {
         Ok(old)
     }
 
-    /// Rank 0's step, once no rank will use the pointer again.
-    pub fn remove(&self) {
-        // It seldom exists.
-        let _ = fs::remove_file(&self.beside);
+    /// For when no rank will use the pointer again. On NFS, a file without a name keeps its folder busy until then.
+    pub fn close(&self) {
+        *lock(&self.storage) = Err(error!(File, "the file has been closed"));
+        // It may never have been made.
+        let _ = self.left_over.as_ref().map(fs::remove_file);
     }
 }

@@ -3,21 +3,19 @@
 use std::fs::{self, OpenOptions};
 use std::io::{self, ErrorKind};
 use std::ops::Range;
-use std::os::fd::{AsRawFd, IntoRawFd};
+use std::os::fd::IntoRawFd;
 use std::os::unix::fs::FileExt;
 use std::path::{Path, PathBuf};
-use std::sync::Mutex;
+use std::sync::{Mutex, OnceLock};
 
-use rustix::fs::FallocateFlags;
+use rustix::fs::{Advice, AtFlags, FallocateFlags, OFlags, StatxFlags};
 use rustix::io::Errno;
 
+use super::notice::Notice;
+use super::system::{FileSystem, with_fresh_name};
 use super::{Mode, STAGE_BYTES};
 use crate::datatype::Buffer;
 use crate::{Class, Error, Result};
-
-/// ext4, XFS, Btrfs, tmpfs, overlayfs, ZFS and F2FS: one kernel sees every access, and a lock costs next to nothing.
-const LOCAL_FILE_SYSTEMS: [u32; 7] =
-    [0xef53, 0x5846_5342, 0x9123_683e, 0x0102_1994, 0x794c_7630, 0x2fc1_2fc1, 0xf2f5_2010];
 
 pub(super) fn failure(action: &str, path: &Path, error: impl Into<io::Error>) -> Error {
     let error = error.into();
@@ -39,21 +37,22 @@ pub(super) fn failure(action: &str, path: &Path, error: impl Into<io::Error>) ->
 pub(super) struct Storage {
     pub file: fs::File,
     pub path: PathBuf,
-    pub is_local: bool,
+    pub system: FileSystem,
     pub is_readable: bool,
     /// A lock belongs to the descriptor, so this rank's threads take turns to hold one.
     pub turn: Mutex<()>,
+    pub local_locks: OnceLock<Option<&'static str>>,
+    pub notice: Notice,
 }
 
 impl Storage {
     pub fn open(path: &Path, mode: Mode) -> Result<Self> {
         let mut options = OpenOptions::new();
         options.write(mode.write).create(mode.create).create_new(mode.create && mode.exclusive);
+        let open = |read| with_fresh_name(path, || options.clone().read(read).open(path));
         // Reading helps to write scattered data, so ask for it even if the program did not.
-        let (opened, is_readable) = match options.read(true).open(path) {
-            Err(error) if !mode.read && error.kind() == ErrorKind::PermissionDenied => {
-                (options.read(false).open(path), false)
-            }
+        let (opened, is_readable) = match open(true) {
+            Err(error) if !mode.read && error.kind() == ErrorKind::PermissionDenied => (open(false), false),
             opened => (opened, true),
         };
         let file = opened.map_err(|error| failure("open", path, error))?;
@@ -61,14 +60,34 @@ impl Storage {
         if kind.is_dir() {
             return Err(failure("open", path, Errno::ISDIR));
         }
-        let system = rustix::fs::fstatfs(&file);
-        let is_local =
-            kind.is_file() && system.is_ok_and(|system| LOCAL_FILE_SYSTEMS.contains(&(system.f_type as u32)));
-        Ok(Self { is_local, is_readable, ..Self::new(file, path) })
+        let storage = Self::new(file, path);
+        // A device is not part of the file system that holds its name.
+        let system = if kind.is_file() { storage.system } else { FileSystem::Coherent };
+        Ok(Self { system, is_readable, ..storage })
     }
 
     pub fn new(file: fs::File, path: &Path) -> Self {
-        Self { file, path: path.into(), is_local: false, is_readable: true, turn: Mutex::new(()) }
+        let (system, turn, local_locks, notice) =
+            (FileSystem::of(&file), Mutex::new(()), OnceLock::new(), Notice::default());
+        Self { file, path: path.into(), system, is_readable: true, turn, local_locks, notice }
+    }
+
+    /// Sends every read and write straight to the server, byte for byte. NFS asks no alignment for that.
+    pub fn bypass_cache(&self) -> Result<()> {
+        let flags = rustix::fs::fcntl_getfl(&self.file);
+        self.attempt(
+            "bypass the cache of",
+            flags.and_then(|flags| rustix::fs::fcntl_setfl(&self.file, flags | OFlags::DIRECT)),
+        )
+    }
+
+    /// Has later reads see what other machines have flushed.
+    pub fn forget_cache(&self) -> Result<()> {
+        if !self.system.may_be_stale() {
+            return Ok(());
+        }
+        self.size()?;
+        self.attempt("drop the cache of", rustix::fs::fadvise(&self.file, 0, None, Advice::DontNeed))
     }
 
     pub fn attempt<T>(&self, action: &str, outcome: Result<T, impl Into<io::Error>>) -> Result<T> {
@@ -76,7 +95,14 @@ impl Storage {
     }
 
     pub fn size(&self) -> Result<u64> {
-        self.attempt("find the size of", self.file.metadata().map(|facts| facts.len()))
+        let size = match self.system.may_be_stale() {
+            true => {
+                let ask_the_server = AtFlags::EMPTY_PATH | AtFlags::STATX_FORCE_SYNC;
+                rustix::fs::statx(&self.file, "", ask_the_server, StatxFlags::BASIC_STATS).map(|facts| facts.stx_size)
+            }
+            false => rustix::fs::fstat(&self.file).map(|facts| facts.st_size as u64),
+        };
+        self.attempt("find the size of", size)
     }
 
     pub fn set_size(&self, size: u64) -> Result<()> {
@@ -86,13 +112,22 @@ impl Storage {
     pub fn preallocate(&self, size: u64) -> Result<()> {
         match rustix::fs::fallocate(&self.file, FallocateFlags::empty(), 0, size) {
             Err(Errno::INVAL) if size == 0 => Ok(()),
-            // SAFETY: the descriptor is open. The C library allocates by writing to each block.
-            Err(Errno::OPNOTSUPP) => match unsafe { libc::posix_fallocate(self.file.as_raw_fd(), 0, size as i64) } {
-                0 => Ok(()),
-                code => self.attempt("allocate space for", Err(Errno::from_raw_os_error(code))),
-            },
+            Err(Errno::OPNOTSUPP) => self.rewrite(size),
             outcome => self.attempt("allocate space for", outcome),
         }
+    }
+
+    /// Allocates the first `size` bytes by writing them. The C library would write to each block, one request at a time.
+    fn rewrite(&self, size: u64) -> Result<()> {
+        let mut stage = vec![0; STAGE_BYTES];
+        for offset in (if self.is_readable { 0 } else { self.size()? }..size).step_by(STAGE_BYTES) {
+            stage.truncate((size - offset) as usize);
+            let present = if self.is_readable { self.read(offset, &mut stage)? } else { 0 };
+            stage[present..].fill(0);
+            self.write(offset, &stage)?;
+        }
+        // Zeroes that stayed in this machine's cache could later overwrite another's data.
+        self.hand_over()
     }
 
     /// Returns once the data is on the device.
@@ -106,7 +141,7 @@ impl Storage {
 
     /// Sends the server what a network file system has held back, as closing a descriptor does, and tells how it went.
     pub fn hand_over(&self) -> Result<()> {
-        if self.is_local {
+        if self.system == FileSystem::Local {
             return Ok(());
         }
         let duplicate = self.attempt("close", self.file.try_clone())?;

@@ -65,7 +65,12 @@ impl View {
         if tile.size() != 0 && (tile.true_lower_bound() < 0 || tile.extent() <= 0) {
             return Err(error!(Type, "a filetype needs a positive extent and no negative displacements: {tile:?}"));
         }
-        Ok(Self { displacement, representation, ascends: tile.ascends(), tile, unit: unit.max(1) })
+        // Blocks may overlap, in a file that is only read.
+        let ascends = tile.ascends();
+        if !ascends && !tile.blocks(0..tile.size()).is_sorted_by_key(|(start, _)| start) {
+            return Err(error!(Type, "the displacements of a filetype must not decrease: {tile:?}"));
+        }
+        Ok(Self { displacement, representation, ascends, tile, unit: unit.max(1) })
     }
 
     pub fn displacement(&self) -> u64 {

@@ -80,24 +80,30 @@ fn gathered_accesses_that_overlap_and_leave_holes_reach_their_places() {
     }
 }
 
-/// Whether rank 0's contiguous write waits for a lock like that of a sieved write. The ranks open the file `together` or
-/// each alone, and rank 1 sets views with these extents for one byte, in turn.
-fn write_waits_for_a_sieve(together: bool, extents: &[isize], patience: Duration) -> bool {
+/// Whether rank 0's contiguous write waits for a lock like that of a sieved write, after `earlier` writes of its own. The
+/// lock is taken before those if `locked_first`, and else after them. Rank 1 sets views with these extents for one byte.
+fn write_waits_for_a_sieve(extents: &[isize], earlier: usize, locked_first: bool, patience: Duration) -> bool {
     let (sieve, path) = tempfile::NamedTempFile::new_in("/dev/shm").unwrap().into_parts();
-    let range = libc::flock { l_type: libc::F_WRLCK as i16, l_whence: 0, l_start: 0, l_len: 100, l_pid: 0 };
-    // SAFETY: the descriptor is open, and the command takes a `flock`.
-    assert_eq!(unsafe { libc::fcntl(sieve.as_raw_fd(), libc::F_OFD_SETLK, &range) }, 0);
+    let set_lock = |kind: i32| {
+        let range = libc::flock { l_type: kind as i16, l_whence: 0, l_start: 0, l_len: 100, l_pid: 0 };
+        // SAFETY: the descriptor is open, and the command takes a `flock`.
+        assert_eq!(unsafe { libc::fcntl(sieve.as_raw_fd(), libc::F_OFD_SETLK, &range) }, 0);
+    };
+    set_lock(if locked_first { libc::F_WRLCK } else { libc::F_UNLCK });
     let (report, reports) = mpsc::channel();
     std::thread::scope(|scope| {
         scope.spawn(|| {
             Job::plain(0, vec![0, 0]).run(|world| {
-                let comm = world.split(Some(if together { 0 } else { world.rank().0.into() }), 0)?.unwrap();
-                let file = File::open(&comm, &path, Mode { write: true, ..Mode::default() }, &|_| None)?;
+                let file = File::open(world, &path, Mode { write: true, ..Mode::default() }, &|_| None)?;
                 for extent in extents {
                     let tile = BYTE.resized(0, if world.rank().0 == 1 { *extent } else { 1 })?;
                     file.set_view(View::new(0, BYTE, &tile, Representation::Native), false, &|_| None)?;
                 }
                 if world.rank().0 == 0 {
+                    for _ in 0..earlier {
+                        file.access(Direction::Write, Position::At(1000), data(&mut [7; 64]))?;
+                    }
+                    set_lock(libc::F_WRLCK);
                     report.send(()).unwrap();
                     file.access(Direction::Write, Position::At(0), data(&mut [7; 64]))?;
                     report.send(()).unwrap();
@@ -107,16 +113,17 @@ fn write_waits_for_a_sieve(together: bool, extents: &[isize], patience: Duration
         });
         reports.recv_timeout(Duration::from_secs(60)).expect("the write begins");
         let waited = reports.recv_timeout(patience).is_err();
-        drop(sieve);
+        set_lock(libc::F_UNLCK);
         waited
     })
 }
 
 #[test]
-fn a_contiguous_write_takes_a_lock_only_if_another_rank_may_sieve() {
+fn a_contiguous_write_takes_a_lock_only_if_another_handle_may_sieve() {
     let (briefly, long) = (Duration::from_millis(100), Duration::from_secs(60));
-    assert!(write_waits_for_a_sieve(true, &[2], briefly), "rank 1's view has gaps");
-    assert!(write_waits_for_a_sieve(false, &[], briefly), "rank 1's view is not known");
-    assert!(!write_waits_for_a_sieve(true, &[], long), "no view was set");
-    assert!(!write_waits_for_a_sieve(true, &[2, 1], long), "no view has gaps any more");
+    assert!(write_waits_for_a_sieve(&[2], 10, false, briefly), "rank 1's view has gaps");
+    assert!(write_waits_for_a_sieve(&[], 0, false, briefly), "no notice is up yet");
+    assert!(write_waits_for_a_sieve(&[], 10, true, briefly), "the sieve began before the notice");
+    assert!(!write_waits_for_a_sieve(&[], 10, false, long), "no view was set");
+    assert!(!write_waits_for_a_sieve(&[2, 1], 10, false, long), "no view has gaps any more");
 }

@@ -89,6 +89,7 @@ static int transfer(MPI_File file, int write, int offset, int count, int spacing
 static void compare_with_the_model(void) {
     static uint32_t actual[WORDS + 1];
     int descriptor = open(PATH, O_RDONLY);
+    posix_fadvise(descriptor, 0, 0, POSIX_FADV_DONTNEED); /* on NFS, what was read last time may still be cached */
     require(read(descriptor, actual, sizeof actual) == 4 * model_words);
     require(!memcmp(actual, model, 4 * (size_t)model_words));
     close(descriptor);

@@ -51,7 +51,7 @@ static void share_a_pointer(const char *where) {
     for (int i = 0; i < rank; i++) ranks[i] = rank;
     MPI_File_write_ordered(file, ranks, rank, MPI_INT, MPI_STATUS_IGNORE);
     MPI_Barrier(WORLD);
-    require(pointer_files() == (size_t)!strcmp(where, "file"));
+    require(pointer_files() == 0);
 
     MPI_Offset position;
     MPI_File_get_position_shared(file, &position);
@@ -64,7 +64,6 @@ static void share_a_pointer(const char *where) {
     MPI_File_read_ordered_end(file, ranks, MPI_STATUS_IGNORE);
     for (int i = 0; i < rank; i++) require(ranks[i] == rank);
     MPI_File_close(&file);
-    require(pointer_files() == 0);
 }
 
 static void a_shared_pointer_in_memory_gives_each_write_its_own_place(void) { share_a_pointer("memory"); }
@@ -121,6 +120,22 @@ static void nonblocking_collectives_overlap_and_do_not_wait(void) {
     MPI_File_close(&file);
 }
 
+/* Rank 0 writes every other int one by one, while rank 1 keeps writing those between through another handle and a view. */
+static void a_write_in_the_gaps_of_another_handle_is_kept(void) {
+    enum { INTS = 20000 };
+    static int values[2 * INTS];
+    MPI_File plain = opened("gaps", SCRATCH, MPI_INFO_NULL), gapped = opened("gaps", MPI_MODE_RDWR, MPI_INFO_NULL);
+    MPI_Request done;
+    interleave(gapped);
+    for (int i = 1; rank == 0 && i <= INTS; i++) MPI_File_write_at(plain, 8 * (i - 1), &i, 1, MPI_INT, MPI_STATUS_IGNORE);
+    MPI_Ibarrier(WORLD, &done);
+    for (int over = 0; !over; MPI_Test(&done, &over, MPI_STATUS_IGNORE))
+        if (rank == 1) MPI_File_write_at(gapped, 0, values, INTS, MPI_INT, MPI_STATUS_IGNORE);
+    MPI_File_read_at(plain, 0, values, 2 * INTS, MPI_INT, MPI_STATUS_IGNORE);
+    for (int i = 0; i < INTS; i++) require(values[2 * i] == i + 1);
+    MPI_File_close(&gapped), MPI_File_close(&plain);
+}
+
 static int one_byte(MPI_Datatype type, MPI_Aint *extent, void *state) {
     *extent = 1;
     return type == MPI_INT && state == &rank ? MPI_SUCCESS : MPI_ERR_TYPE;
@@ -147,7 +162,7 @@ static void a_registered_representation_converts_and_scales(void) {
     MPI_Offset bytes;
     MPI_Aint extent;
     MPI_File_write_at_all(file, 2 * rank, values, 2, MPI_INT, MPI_STATUS_IGNORE);
-    MPI_File_sync(file);
+    MPI_File_sync(file), MPI_Barrier(WORLD), MPI_File_sync(file);
     MPI_File_get_size(file, &bytes);
     MPI_File_get_type_extent(file, MPI_INT, &extent);
     MPI_File_read_at(file, 2 * size - 2, values, 3, MPI_INT, &status);
@@ -170,7 +185,7 @@ static void each_failure_has_its_class_on_every_rank(void) {
     require(class_of(MPI_File_write_all(reader, "x", 1, MPI_CHAR, MPI_STATUS_IGNORE)) == MPI_ERR_READ_ONLY);
     require(class_of(MPI_File_set_size(file, rank)) == MPI_ERR_NOT_SAME);
     require(class_of(MPI_File_seek(file, -1, MPI_SEEK_CUR)) == MPI_ERR_ARG);
-    require(class_of(rank ? MPI_File_sync(file) : MPI_File_set_atomicity(file, 1)) == MPI_ERR_NOT_SAME);
+    require(class_of(rank ? MPI_File_set_size(file, 0) : MPI_File_set_atomicity(file, 1)) == MPI_ERR_NOT_SAME);
     MPI_File_close(&reader);
 
     /* Permissions do not bind root, so the last rank becomes nobody for a moment. */
@@ -199,10 +214,15 @@ static void each_failure_has_its_class_on_every_rank(void) {
 }
 
 static void sync_and_die(void) {
-    MPI_File file = opened("survivor", MPI_MODE_CREATE | MPI_MODE_WRONLY, MPI_INFO_NULL);
+    MPI_Info info;
+    MPI_Info_create(&info);
+    MPI_Info_set(info, "weft_shared_pointer", "file");
+    MPI_File file = opened("survivor", MPI_MODE_CREATE | MPI_MODE_WRONLY, info);
+    if (rank == 1) require(MPI_File_write_shared(file, &rank, 1, MPI_INT, MPI_STATUS_IGNORE) == MPI_SUCCESS);
     interleave(file);
     MPI_File_write_all(file, (int[]){rank, size + rank}, 2, MPI_INT, MPI_STATUS_IGNORE);
     require(MPI_File_sync(file) == MPI_SUCCESS);
+    MPI_Barrier(WORLD);
     raise(SIGKILL);
 }
 
@@ -213,6 +233,7 @@ int main(int argc, char **argv) {
         CASE(appending_and_sequential_files_start_at_the_end, .ranks = 3),
         CASE(an_atomic_access_is_never_seen_in_part, .ranks = 3),
         CASE(nonblocking_collectives_overlap_and_do_not_wait, .ranks = 3),
+        CASE(a_write_in_the_gaps_of_another_handle_is_kept, .ranks = 2),
         CASE(a_registered_representation_converts_and_scales, .ranks = 3),
         CASE(each_failure_has_its_class_on_every_rank, .ranks = 3),
     };
