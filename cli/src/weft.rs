@@ -25,6 +25,8 @@ enum Weft {
     },
     /// Prove a backend: check each rule of the contract, and then MPI over that backend alone
     Conform(conform::Options),
+    /// Run one rank on Weft under another launcher, whichever MPI its program was built for
+    Exec(mpiexec::foreign::Exec),
     /// Write a crate for a new backend, which builds and conforms as it stands
     NewBackend {
         /// The backend's name, which is also that of the new folder
@@ -60,6 +62,7 @@ pub fn main() -> ExitCode {
 fn run(command: Weft) -> Result<ExitCode> {
     match command {
         Weft::Info { json } => std::io::stdout().write_all(info::report(json)?.as_bytes())?,
+        Weft::Exec(exec) => return exec.run(),
         Weft::Conform(options) => return conform::run(&options),
         Weft::NewBackend { name } => new_backend::create(&name)?,
         Weft::Topology { level } => topology::print(level)?,

@@ -1,11 +1,11 @@
 //! The compiler wrappers. They add Weft's flags to the user's, and become the compiler.
 
 use std::env;
-use std::ffi::OsString;
+use std::ffi::{OsStr, OsString};
 use std::io::Write;
 use std::os::unix::ffi::OsStrExt;
 use std::os::unix::process::CommandExt;
-use std::path::Path;
+use std::path::{Path, PathBuf};
 use std::process::{Command, ExitCode};
 
 use anyhow::{Context, Result, ensure};
@@ -57,14 +57,15 @@ pub fn definition(language: &Language) -> clap::Command {
         .after_help(format!(
             "-show prints the command and does not run it.\n\n\
              -showme:compile and -showme:link print the flags that the wrapper adds.\n\n\
-             --abi=mpich builds for MPICH's ABI, and not for the standard one.\n\n\
+             --abi=mpich or --abi=openmpi builds for that library's ABI, and not for the standard one.\n\n\
              {option}COMMAND, or the variable {variable}, names a compiler other than {compiler}."
         ))
 }
 
 pub fn run(language: &Language) -> Result<ExitCode> {
     let prefix = crate::prefix()?;
-    let (mut include, mut suffix) = (prefix.join("include"), "_abi");
+    // The folder in include/ and lib/ of an ABI other than the standard one.
+    let mut folder = None;
     let mut compiler = env::var(language.variable).unwrap_or_default();
     let (mut show, mut arguments) = (None, Vec::new());
     for argument in env::args_os().skip(1) {
@@ -76,8 +77,9 @@ pub fn run(language: &Language) -> Result<ExitCode> {
             "showme:compile" | "show-compile-info" => show = Some(Show::CompileFlags),
             "showme:link" | "show-link-info" => show = Some(Show::LinkFlags),
             "showme:version" => show = Some(Show::Version),
-            "abi=mpich" => (include, suffix) = (prefix.join("include/mpich"), ""),
-            "abi=standard" => (include, suffix) = (prefix.join("include"), "_abi"),
+            "abi=mpich" => folder = Some("mpich"),
+            "abi=openmpi" => folder = Some("openmpi"),
+            "abi=standard" => folder = None,
             _ if text.starts_with(language.option) => compiler = text[language.option.len()..].to_owned(),
             _ => arguments.push(argument),
         }
@@ -88,6 +90,9 @@ pub fn run(language: &Language) -> Result<ExitCode> {
     let first = Path::new(&words[0]).file_name().unwrap_or_default();
     ensure!(!language.wrappers.iter().any(|wrapper| first == *wrapper), "the compiler cannot be `{compiler}` itself");
 
+    let of_abi =
+        |part: &str| [prefix.as_os_str(), part.as_ref()].into_iter().chain(folder.map(OsStr::new)).collect::<PathBuf>();
+    let (include, suffix) = (of_abi("include"), if folder.is_some() { "" } else { "_abi" });
     let fortran = language.name == "Fortran";
     let header = if fortran { "mpif.h" } else { "mpi.h" };
     ensure!(include.join(header).exists(), "{} has no {header}: install Weft with `make install`", include.display());
@@ -95,7 +100,8 @@ pub fn run(language: &Language) -> Result<ExitCode> {
     // With mpif.h, buffers of different types go to one subroutine, which gfortran refuses unless told otherwise.
     let is_gfortran = first.as_bytes().windows(8).any(|part| part == b"gfortran");
     compile.extend(is_gfortran.then(|| "-fallow-argument-mismatch".into()));
-    let mut link = path_flags(&prefix.join("lib"));
+    let mut link = vec![joined("-L", &of_abi("lib"))];
+    link.extend(run_path(&prefix.join("lib")));
     link.extend(fortran.then(|| format!("-lmpifort{suffix}").into()));
     link.push(format!("-lmpi{suffix}").into());
     // `mpicc -v` and a bare `mpicc` ask the compiler about itself; with a library added it would try to link.
@@ -115,14 +121,12 @@ pub fn run(language: &Language) -> Result<ExitCode> {
     }
 }
 
-fn path_flags(lib: &Path) -> Vec<OsString> {
-    let mut flags = vec![joined("-L", lib)];
+fn run_path(lib: &Path) -> Vec<OsString> {
     if lib.as_os_str().as_bytes().contains(&b',') {
-        flags.extend(["-Xlinker".into(), joined("-rpath=", lib)]); // -Wl would split the path at its comma.
+        vec!["-Xlinker".into(), joined("-rpath=", lib)] // -Wl would split the path at its comma.
     } else {
-        flags.push(joined("-Wl,-rpath,", lib));
+        vec![joined("-Wl,-rpath,", lib)]
     }
-    flags
 }
 
 fn joined(option: &str, path: &Path) -> OsString {

@@ -1,63 +1,13 @@
 /* Calls that take Fortran procedures which C cannot call directly, since Fortran takes every argument by address.
  *
- * Error handlers and reductions need nothing: C passes them addresses, and the first four bytes of a C handle are
- * Fortran's handle. */
+ * Those that take error handlers, reductions and the callbacks of attributes have twins in the C library instead. */
 #include "convert.h"
 
 #include <stdlib.h>
 
 _Static_assert(__BYTE_ORDER__ == __ORDER_LITTLE_ENDIAN__, "the low half of an address-sized integer must come first");
 
-/* ---- Attributes. The deprecated forms have INTEGER values, which are the low halves of these. ---- */
-
-typedef void Copy(int *object, int *key, MPI_Aint *extra, MPI_Aint *in, MPI_Aint *out, int *flag, int *error);
-typedef void Delete(int *object, int *key, MPI_Aint *value, MPI_Aint *extra, int *error);
-
-/* Never freed: MPI does not say when a key's last attribute has gone. */
-typedef struct {
-    Copy *copy;
-    Delete *delete;
-    MPI_Aint extra;
-} Key;
-
-static Key *new_key(Copy *copy, Delete *delete, MPI_Aint extra) {
-    Key *key = allocate(1, sizeof *key);
-    *key = (Key){copy, delete, extra};
-    return key;
-}
-
-#define KEY_CALLBACKS(name, Handle)                                                                 \
-    static int copy_##name(Handle handle, int number, void *key, void *in, void *out, int *flag) {  \
-        int object = TO_FORTRAN(handle), error = MPI_SUCCESS;                                       \
-        MPI_Aint value = (MPI_Aint)in;                                                              \
-        ((Key *)key)->copy(&object, &number, &((Key *)key)->extra, &value, out, flag, &error);      \
-        return error;                                                                               \
-    }                                                                                               \
-    static int delete_##name(Handle handle, int number, void *in, void *key) {                      \
-        int object = TO_FORTRAN(handle), error = MPI_SUCCESS;                                       \
-        MPI_Aint value = (MPI_Aint)in;                                                              \
-        ((Key *)key)->delete(&object, &number, &value, &((Key *)key)->extra, &error);               \
-        return error;                                                                               \
-    }
-KEY_CALLBACKS(comm, MPI_Comm)
-KEY_CALLBACKS(type, MPI_Datatype)
-KEY_CALLBACKS(win, MPI_Win)
-
-void pmpi_comm_create_keyval_(Copy *copy, Delete *delete, int *keyval, MPI_Aint *extra, int *ierror) {
-    *ierror = MPI_Comm_create_keyval(copy_comm, delete_comm, keyval, new_key(copy, delete, *extra));
-}
-
-void pmpi_type_create_keyval_(Copy *copy, Delete *delete, int *keyval, MPI_Aint *extra, int *ierror) {
-    *ierror = MPI_Type_create_keyval(copy_type, delete_type, keyval, new_key(copy, delete, *extra));
-}
-
-void pmpi_win_create_keyval_(Copy *copy, Delete *delete, int *keyval, MPI_Aint *extra, int *ierror) {
-    *ierror = MPI_Win_create_keyval(copy_win, delete_win, keyval, new_key(copy, delete, *extra));
-}
-
-void pmpi_keyval_create_(Copy *copy, Delete *delete, int *keyval, int *extra, int *ierror) {
-    *ierror = MPI_Keyval_create(copy_comm, delete_comm, keyval, new_key(copy, delete, *extra));
-}
+/* ---- The predefined callbacks of attributes ---- */
 
 #define UNUSED __attribute__((unused))
 #define COPY(Value) \
@@ -112,17 +62,19 @@ static int cancel_request(void *state, int complete) {
     return error;
 }
 
-void pmpi_grequest_start_(Query *query, Free *free, Cancel *cancel, MPI_Aint *extra, int *request, int *ierror) {
+void pmpi_grequest_start_(Query *query, Free *finish, Cancel *cancel, MPI_Aint *extra, int *request, int *ierror) {
     Generalized *state = allocate(1, sizeof *state);
     MPI_Request c_request = MPI_REQUEST_NULL;
-    *state = (Generalized){query, free, cancel, extra};
-    *ierror = MPI_Grequest_start(query_request, free_request, cancel_request, state, &c_request);
+    *state = (Generalized){query, finish, cancel, extra};
+    if (answer(ierror, MPI_Grequest_start(query_request, free_request, cancel_request, state, &c_request))) free(state);
     *request = TO_FORTRAN(c_request);
 }
 
 /* ---- Data representations, which last as long as the program ---- */
 
-typedef void Convert(void *user, int *type, int *count, void *file, MPI_Offset *position, MPI_Aint *extra, int *error);
+/* An INTEGER count is the low half of this one. */
+typedef void Convert(void *user, int *type, MPI_Count *count, void *file, MPI_Offset *position, MPI_Aint *extra,
+                     int *error);
 typedef void Extent(int *type, MPI_Aint *extent, MPI_Aint *extra, int *error);
 
 typedef struct {
@@ -131,18 +83,30 @@ typedef struct {
     MPI_Aint extra;
 } Representation;
 
-/* Only its address is used. */
+/* Only their addresses are used. A program that is not position-independent has its own for each name. */
 void pmpi_conversion_fn_null_(void) {}
+void pmpi_conversion_fn_null_c_(void) {}
 
-#define CONVERSION(way)                                                                                          \
-    static int way##_data(void *user, MPI_Datatype c_type, int count, void *file, MPI_Offset at, void *state) {  \
-        Representation *representation = state;                                                                  \
-        int type = TO_FORTRAN(c_type), error = MPI_SUCCESS;                                                      \
-        representation->way(user, &type, &count, file, &at, &representation->extra, &error);                     \
-        return error;                                                                                            \
+static bool is_null(Convert *convert) {
+    extern Convert mpi_conversion_fn_null_, mpi_conversion_fn_null_c_;
+    extern Convert __mpi_f08_callbacks_MOD_mpi_conversion_fn_null __attribute__((weak));
+    extern Convert __mpi_f08_callbacks_MOD_mpi_conversion_fn_null_c __attribute__((weak));
+    return convert == mpi_conversion_fn_null_ || convert == mpi_conversion_fn_null_c_ ||
+           convert == __mpi_f08_callbacks_MOD_mpi_conversion_fn_null ||
+           convert == __mpi_f08_callbacks_MOD_mpi_conversion_fn_null_c;
+}
+
+#define CONVERSION(name, way, Count)                                                                     \
+    static int name(void *user, MPI_Datatype c_type, Count count, void *file, MPI_Offset at, void *state) { \
+        Representation *it = state;                                                                      \
+        int type = TO_FORTRAN(c_type), error = MPI_SUCCESS;                                              \
+        it->way(user, &type, &(MPI_Count){count}, file, &at, &it->extra, &error);                        \
+        return error;                                                                                    \
     }
-CONVERSION(read)
-CONVERSION(write)
+CONVERSION(read_data, read, int)
+CONVERSION(write_data, write, int)
+CONVERSION(read_data_c, read, MPI_Count)
+CONVERSION(write_data_c, write, MPI_Count)
 
 static int file_extent(MPI_Datatype c_type, MPI_Aint *extent, void *state) {
     Representation *representation = state;
@@ -151,12 +115,22 @@ static int file_extent(MPI_Datatype c_type, MPI_Aint *extent, void *state) {
     return error;
 }
 
-void pmpi_register_datarep_(char *name, Convert *read, Convert *write, Extent *extent, MPI_Aint *extra, int *ierror,
-                            size_t name_length) {
-    extern Convert mpi_conversion_fn_null_;
-    FREED char *c_name = string_in(name, name_length, false);
+static Representation *represent(Convert *read, Convert *write, Extent *extent, MPI_Aint extra) {
     Representation *state = allocate(1, sizeof *state);
-    *state = (Representation){read, write, extent, *extra};
-    *ierror = MPI_Register_datarep(c_name, read == mpi_conversion_fn_null_ ? NULL : read_data,
-                                   write == mpi_conversion_fn_null_ ? NULL : write_data, file_extent, state);
+    *state = (Representation){read, write, extent, extra};
+    return state;
+}
+
+void pmpi_register_datarep_(char *name, Convert *read, Convert *write, Extent *extent, MPI_Aint *extra, int *ierror,
+                            unsigned name_length) {
+    FREED char *c_name = string_in(name, name_length, false);
+    answer(ierror, MPI_Register_datarep(c_name, is_null(read) ? NULL : read_data, is_null(write) ? NULL : write_data,
+                                        file_extent, represent(read, write, extent, *extra)));
+}
+
+void pmpi_register_datarep_c_(char *name, Convert *read, Convert *write, Extent *extent, MPI_Aint *extra, int *ierror,
+                              unsigned name_length) {
+    FREED char *c_name = string_in(name, name_length, false);
+    answer(ierror, MPI_Register_datarep_c(c_name, is_null(read) ? NULL : read_data_c, is_null(write) ? NULL : write_data_c,
+                                          file_extent, represent(read, write, extent, *extra)));
 }

@@ -4,19 +4,6 @@
 #include <stdlib.h>
 #include <string.h>
 
-#define COMMON __attribute__((aligned(64)))
-COMMON struct ignored mpipriv1_;
-COMMON struct ignored_arrays mpipriv2_;
-COMMON struct no_arguments mpiprivc_;
-COMMON int mpifcmb5_, mpifcmb9_, mpifcmba_;
-
-#ifndef MPI_ABI_VERSION
-__attribute__((constructor)) static void publish_ignored_statuses(void) {
-    MPI_F_STATUS_IGNORE = (int *)&mpipriv1_.status;
-    MPI_F_STATUSES_IGNORE = (int *)&mpipriv2_.statuses;
-}
-#endif
-
 void *allocate(ptrdiff_t count, size_t size) {
     void *memory = calloc(count > 0 ? count : 1, size);
     if (!memory) {

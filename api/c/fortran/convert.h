@@ -6,42 +6,52 @@
 #include <stdbool.h>
 #include <stddef.h>
 
+#include "bindings.h"
+
 #define HIDDEN __attribute__((visibility("hidden")))
 /* Marks a pointer that is freed when it goes out of scope. */
 #define FREED __attribute__((cleanup(free_pointee)))
-#define LONGEST_STRING MPI_MAX_LIBRARY_VERSION_STRING
+#define LONGEST_STRING 8192
 
-/* Every handle of Weft's fits 32 bits, and Fortran's handle is those bits. */
+#ifdef ABI_OPENMPI
+#define PMPI_Datatype_fromint PMPI_Type_fromint
+#define TO_C(type, handle) P##type##_fromint(handle)
+#define TO_FORTRAN(handle)                                                                                       \
+    _Generic(handle, MPI_Comm: PMPI_Comm_toint, MPI_Datatype: PMPI_Type_toint, MPI_File: PMPI_File_toint,        \
+             MPI_Errhandler: PMPI_Errhandler_toint, MPI_Group: PMPI_Group_toint, MPI_Info: PMPI_Info_toint,      \
+             MPI_Message: PMPI_Message_toint, MPI_Op: PMPI_Op_toint, MPI_Request: PMPI_Request_toint,            \
+             MPI_Session: PMPI_Session_toint, MPI_Win: PMPI_Win_toint)(handle)
+#else
+/* Every handle fits 32 bits, and Fortran's handle is those bits. */
 #define TO_C(type, handle) ((type)(uintptr_t)(unsigned)(handle))
 #define TO_FORTRAN(handle) ((int)(uintptr_t)(handle))
+#endif
 
 /* Declares c_NAME, a copy of Fortran's array of handles. */
 #define HANDLES(type, name, length)                                 \
-    int name##_count = (length);                                    \
+    ptrdiff_t name##_count = (length);                                \
     FREED type *c_##name = allocate(name##_count, sizeof(type));    \
-    for (int i = 0; i < name##_count; i++) c_##name[i] = TO_C(type, name[i])
+    for (ptrdiff_t i = 0; i < name##_count; i++) c_##name[i] = TO_C(type, name[i])
 #define HANDLES_BACK(name) \
-    for (int i = 0; i < name##_count; i++) name[i] = TO_FORTRAN(c_##name[i])
+    for (ptrdiff_t i = 0; i < name##_count; i++) name[i] = TO_FORTRAN(c_##name[i])
 
-/* The common blocks of mpif.h, laid out as MPICH's are. Only their addresses matter. */
-extern struct ignored { int bottom, in_place; MPI_Status status; } mpipriv1_;
-extern struct ignored_arrays { MPI_Status statuses; int errcodes; } mpipriv2_;
-extern struct no_arguments { char argvs, argv; } mpiprivc_;
-extern int mpifcmb5_, mpifcmb9_, mpifcmba_;
-
-static inline void *choice(const void *buffer) {
-    if (buffer == &mpipriv1_.bottom) return MPI_BOTTOM;
-    if (buffer == &mpipriv1_.in_place) return MPI_IN_PLACE;
-    return buffer == &mpifcmba_ ? MPI_BUFFER_AUTOMATIC : (void *)buffer;
+/* In mpi_f08 the error code is optional. */
+static inline int answer(int *ierror, int error) {
+    if (ierror) *ierror = error;
+    return error;
 }
 
-static inline MPI_Status *status_or_ignore(const MPI_Status *status) {
-    return status == &mpipriv1_.status || status == &mpipriv2_.statuses ? MPI_STATUS_IGNORE : (MPI_Status *)status;
-}
+/* Fortran's special variables, of which only the addresses matter. */
+typedef enum {
+    BOTTOM, IN_PLACE, BUFFER_AUTOMATIC, STATUS_IGNORE, STATUSES_IGNORE, ERRCODES_IGNORE, ARGV_NULL, ARGVS_NULL,
+    UNWEIGHTED, WEIGHTS_EMPTY, SPECIALS
+} Special;
 
-static inline int *weights_or_special(const int *weights) {
-    return weights == &mpifcmb5_ ? MPI_UNWEIGHTED : weights == &mpifcmb9_ ? MPI_WEIGHTS_EMPTY : (int *)weights;
-}
+HIDDEN bool is_special(const void *address, Special special);
+/* Each gives C's constant for such a variable, and any other address as it is. */
+HIDDEN void *choice(const void *buffer);
+HIDDEN MPI_Status *status_or_ignore(const MPI_Status *status);
+HIDDEN int *weights_or_special(const int *weights);
 
 /* Zeroed memory, never null: without memory the job ends. A negative count gives none, and C then reports it. */
 HIDDEN void *allocate(ptrdiff_t count, size_t size);

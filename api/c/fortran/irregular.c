@@ -6,44 +6,43 @@
 
 /* ---- No command line ---- */
 
-void pmpi_init_(int *ierror) { *ierror = MPI_Init(NULL, NULL); }
+void pmpi_init_(int *ierror) { answer(ierror, MPI_Init(NULL, NULL)); }
 
 void pmpi_init_thread_(int *required, int *provided, int *ierror) {
-    *ierror = MPI_Init_thread(NULL, NULL, *required, provided);
+    answer(ierror, MPI_Init_thread(NULL, NULL, *required, provided));
 }
 
 void pmpi_info_create_env_(int *info, int *ierror) {
     MPI_Info c_info = MPI_INFO_NULL;
-    *ierror = MPI_Info_create_env(0, NULL, &c_info);
+    answer(ierror, MPI_Info_create_env(0, NULL, &c_info));
     *info = TO_FORTRAN(c_info);
 }
 
 /* Being called is all it does: the compiler must then assume that the buffer changed. */
 void pmpi_f_sync_reg_(void *buffer) { (void)buffer; }
 
-/* ---- Predefined attributes are values in Fortran, and addresses of values in C ---- */
+/* ---- Both kinds of status have C's layout ---- */
 
-void pmpi_comm_get_attr_(int *comm, int *keyval, MPI_Aint *value, int *flag, int *ierror) {
-    int key = *keyval;
-    *ierror = MPI_Comm_get_attr(TO_C(MPI_Comm, *comm), key, value, flag);
-    bool predefined = key == MPI_TAG_UB || key == MPI_HOST || key == MPI_IO || key == MPI_WTIME_IS_GLOBAL ||
-                      key == MPI_APPNUM || key == MPI_LASTUSEDCODE || key == MPI_UNIVERSE_SIZE;
-    if (!*ierror && *flag && predefined) *value = *(int *)*value;
+void pmpi_status_f2f08_(const void *from, void *to, int *ierror) {
+    memmove(to, from, sizeof(MPI_Status));
+    answer(ierror, MPI_SUCCESS);
 }
 
-void pmpi_attr_get_(int *comm, int *keyval, int *value, int *flag, int *ierror) {
-    MPI_Aint wide;
-    pmpi_comm_get_attr_(comm, keyval, &wide, flag, ierror);
-    if (!*ierror && *flag) *value = (int)wide;
+void pmpi_status_f082f_(const void *from, void *to, int *ierror) { pmpi_status_f2f08_(from, to, ierror); }
+
+/* ---- The bodies of MPI_SIZEOF, and of the other libraries' operators on handles. The linker gives them their names. ---- */
+
+void weft_sizeof_string(void *x, int *size, int *ierror, unsigned length) {
+    (void)x, *size = length;
+    answer(ierror, MPI_SUCCESS);
 }
 
-void pmpi_win_get_attr_(int *win, int *keyval, MPI_Aint *value, int *flag, int *ierror) {
-    int key = *keyval;
-    *ierror = MPI_Win_get_attr(TO_C(MPI_Win, *win), key, value, flag);
-    if (*ierror || !*flag) return;
-    if (key == MPI_WIN_SIZE) *value = *(MPI_Aint *)*value;
-    if (key == MPI_WIN_DISP_UNIT || key == MPI_WIN_CREATE_FLAVOR || key == MPI_WIN_MODEL) *value = *(int *)*value;
-}
+#define SIZEOF(bytes) \
+    void weft_sizeof_##bytes(void *x, int *size, int *ierror) { weft_sizeof_string(x, size, ierror, bytes); }
+SIZEOF(1) SIZEOF(2) SIZEOF(4) SIZEOF(8) SIZEOF(16) SIZEOF(32)
+
+int weft_same(const int *a, const int *b) { return *a == *b; }
+int weft_other(const int *a, const int *b) { return *a != *b; }
 
 /* ---- Lengths that count a terminator in C ---- */
 
@@ -53,20 +52,20 @@ static void measured_out(char *text, size_t length, const char *c_text, int *roo
     *room = strlen(c_text);
 }
 
-void pmpi_info_get_string_(int *info, char *key, int *buflen, char *value, int *flag, int *ierror, size_t key_length,
-                           size_t value_length) {
+void pmpi_info_get_string_(int *info, char *key, int *buflen, char *value, int *flag, int *ierror, unsigned key_length,
+                           unsigned value_length) {
     FREED char *c_key = string_in(key, key_length, false);
     char c_value[LONGEST_STRING];
-    *ierror = MPI_Info_get_string(TO_C(MPI_Info, *info), c_key, &(int){sizeof c_value}, c_value, flag);
-    if (!*ierror && *flag) measured_out(value, value_length, c_value, buflen);
+    int error = answer(ierror, MPI_Info_get_string(TO_C(MPI_Info, *info), c_key, &(int){sizeof c_value}, c_value, flag));
+    if (!error && *flag) measured_out(value, value_length, c_value, buflen);
 }
 
 void pmpi_session_get_nth_pset_(int *session, int *info, int *n, int *pset_len, char *name, int *ierror,
-                                size_t name_length) {
+                                unsigned name_length) {
     char c_name[LONGEST_STRING];
     int room = sizeof c_name;
-    *ierror = MPI_Session_get_nth_pset(TO_C(MPI_Session, *session), TO_C(MPI_Info, *info), *n, &room, c_name);
-    if (!*ierror) measured_out(name, name_length, c_name, pset_len);
+    int error = answer(ierror, MPI_Session_get_nth_pset(TO_C(MPI_Session, *session), TO_C(MPI_Info, *info), *n, &room, c_name));
+    if (!error) measured_out(name, name_length, c_name, pset_len);
 }
 
 /* ---- Spawning: arrays of strings, which only the root has ---- */
@@ -93,23 +92,25 @@ static void free_words(char **words) {
     free(words);
 }
 
-static int *errcodes_or_ignore(int *errcodes) { return errcodes == &mpipriv2_.errcodes ? MPI_ERRCODES_IGNORE : errcodes; }
+static int *errcodes_or_ignore(int *errcodes) {
+    return is_special(errcodes, ERRCODES_IGNORE) ? MPI_ERRCODES_IGNORE : errcodes;
+}
 
 void pmpi_comm_spawn_(char *command, char *argv, int *maxprocs, int *info, int *root, int *comm, int *intercomm,
-                      int *errcodes, int *ierror, size_t command_length, size_t argv_length) {
+                      int *errcodes, int *ierror, unsigned command_length, unsigned argv_length) {
     FREED char *c_command = string_in(command, command_length, false);
-    char **c_argv = is_root(*comm, *root) && argv != &mpiprivc_.argv ? words_in(argv, argv_length, argv_length) : NULL;
+    char **c_argv = is_root(*comm, *root) && !is_special(argv, ARGV_NULL) ? words_in(argv, argv_length, argv_length) : NULL;
     MPI_Comm children = MPI_COMM_NULL;
-    *ierror = MPI_Comm_spawn(c_command, c_argv, *maxprocs, TO_C(MPI_Info, *info), *root, TO_C(MPI_Comm, *comm),
-                             &children, errcodes_or_ignore(errcodes));
+    answer(ierror, MPI_Comm_spawn(c_command, c_argv, *maxprocs, TO_C(MPI_Info, *info), *root, TO_C(MPI_Comm, *comm),
+                             &children, errcodes_or_ignore(errcodes)));
     *intercomm = TO_FORTRAN(children);
     free_words(c_argv);
 }
 
 void pmpi_comm_spawn_multiple_(int *count, char *commands, char *argvs, int *maxprocs, int *infos, int *root, int *comm,
-                               int *intercomm, int *errcodes, int *ierror, size_t command_length, size_t argv_length) {
+                               int *intercomm, int *errcodes, int *ierror, unsigned command_length, unsigned argv_length) {
     int known = is_root(*comm, *root) && *count > 0 ? *count : 0;
-    bool has_arguments = argvs != &mpiprivc_.argvs;
+    bool has_arguments = !is_special(argvs, ARGVS_NULL);
     char **c_commands = allocate(known + 1, sizeof *c_commands);
     FREED char ***c_argvs = allocate(known, sizeof *c_argvs);
     HANDLES(MPI_Info, infos, known);
@@ -118,8 +119,8 @@ void pmpi_comm_spawn_multiple_(int *count, char *commands, char *argvs, int *max
         if (has_arguments) c_argvs[i] = words_in(argvs + i * argv_length, argv_length, known * argv_length);
     }
     MPI_Comm children = MPI_COMM_NULL;
-    *ierror = MPI_Comm_spawn_multiple(*count, c_commands, has_arguments ? c_argvs : MPI_ARGVS_NULL, maxprocs, c_infos,
-                                      *root, TO_C(MPI_Comm, *comm), &children, errcodes_or_ignore(errcodes));
+    answer(ierror, MPI_Comm_spawn_multiple(*count, c_commands, has_arguments ? c_argvs : MPI_ARGVS_NULL, maxprocs, c_infos,
+                                      *root, TO_C(MPI_Comm, *comm), &children, errcodes_or_ignore(errcodes)));
     *intercomm = TO_FORTRAN(children);
     for (int i = 0; i < known; i++) free_words(c_argvs[i]);
     free_words(c_commands);
@@ -129,7 +130,7 @@ void pmpi_comm_spawn_multiple_(int *count, char *commands, char *argvs, int *max
 
 void pmpi_errhandler_create_(MPI_Comm_errhandler_function *function, int *errhandler, int *ierror) {
     MPI_Errhandler made = MPI_ERRHANDLER_NULL;
-    *ierror = MPI_Comm_create_errhandler(function, &made);
+    *ierror = MPIX_Comm_create_errhandler_fortran(function, &made);
     *errhandler = TO_FORTRAN(made);
 }
 

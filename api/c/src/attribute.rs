@@ -1,32 +1,46 @@
 //! Attributes: values that programs cache on communicators, datatypes and windows, under keys with callbacks.
 //!
-//! Callbacks run with nothing locked, so they may call MPI, on the same object too.
+//! Callbacks run with nothing locked, so they may call MPI, on the same object too. What Fortran stores is an integer,
+//! of which C is given the address; what C stores is an address, which Fortran is given as an integer.
 
 use std::sync::{
-    Mutex, MutexGuard, OnceLock,
-    atomic::{AtomicI32, Ordering::Relaxed},
+    Arc, Mutex, MutexGuard, OnceLock,
+    atomic::{AtomicI32, AtomicIsize, Ordering::Relaxed},
 };
 
 use crate::{
-    Address, Communicator, Error, Handle, Kind, Object, Out, Result, Retained, Type, Window, abi, error, lock, rank,
+    Address, Communicator, Error, Handle, Kind, Language, Object, Out, Result, Retained, Type, Window, abi, error,
+    lock, rank,
 };
 
 // A handle goes to a callback as a whole register, of which a callback that takes an `int` reads the low half.
-type CopyFunction = unsafe extern "C" fn(usize, i32, usize, usize, *mut usize, *mut i32) -> i32;
-type DeleteFunction = unsafe extern "C" fn(usize, i32, usize, usize) -> i32;
+type CopyInC = unsafe extern "C-unwind" fn(usize, i32, usize, usize, *mut usize, *mut i32) -> i32;
+type DeleteInC = unsafe extern "C-unwind" fn(usize, i32, usize, usize) -> i32;
+// The deprecated forms take INTEGERs, which are the low halves of these on a little-endian machine.
+type CopyInFortran =
+    unsafe extern "C-unwind" fn(&mut i32, &mut i32, *mut isize, &mut isize, &mut isize, &mut i32, &mut i32);
+type DeleteInFortran = unsafe extern "C-unwind" fn(&mut i32, &mut i32, &mut isize, *mut isize, &mut i32);
 
 pub struct Keyval {
     /// The kind of object that it is for.
     kind: Kind,
     copy: Copying,
-    delete: Option<DeleteFunction>,
-    extra_state: usize,
+    delete: Deleting,
+    extra_state: AtomicIsize,
 }
 
 enum Copying {
     Never,
     Same,
-    By(CopyFunction),
+    InC(CopyInC),
+    /// With whether its values are INTEGERs.
+    InFortran(CopyInFortran, bool),
+}
+
+enum Deleting {
+    Nothing,
+    InC(DeleteInC),
+    InFortran(DeleteInFortran),
 }
 
 impl Object for Keyval {
@@ -34,9 +48,31 @@ impl Object for Keyval {
 }
 
 #[derive(Clone)]
+enum Value {
+    Address(usize),
+    Integer(Arc<isize>),
+}
+
+impl Value {
+    fn in_c(&self) -> usize {
+        match self {
+            Self::Address(address) => *address,
+            Self::Integer(integer) => address(&**integer),
+        }
+    }
+
+    fn in_fortran(&self) -> isize {
+        match self {
+            Self::Address(address) => *address as isize,
+            Self::Integer(integer) => **integer,
+        }
+    }
+}
+
+#[derive(Clone)]
 struct Attribute {
     key: Retained<Keyval>,
-    value: usize,
+    value: Value,
 }
 
 impl Attribute {
@@ -44,25 +80,47 @@ impl Attribute {
         self.key.handle().value() as i32
     }
 
-    fn run_delete(&self, owner: usize) -> Result {
-        let Some(delete) = self.key.delete else { return Ok(()) };
+    fn run_delete<T: Object>(&self, owner: Handle<T>) -> Result {
+        let (mut number, extra, mut code) = (self.number(), &self.key.extra_state, 0);
         // SAFETY: the program gave this function for this key, whose kind is the owner's.
-        let code = unsafe { delete(owner, self.number(), self.value, self.key.extra_state) };
+        unsafe {
+            match self.key.delete {
+                Deleting::Nothing => {}
+                Deleting::InC(delete) => {
+                    code = delete(owner.to_c(), number, self.value.in_c(), extra.load(Relaxed) as usize)
+                }
+                Deleting::InFortran(delete) => delete(
+                    &mut owner.to_fortran(),
+                    &mut number,
+                    &mut self.value.in_fortran(),
+                    extra.as_ptr(),
+                    &mut code,
+                ),
+            }
+        }
         Error::from_callback(code, "attribute's delete function")
     }
 
-    fn run_copy(self, owner: usize) -> Result<Option<Self>> {
-        let (mut value, mut keep) = (0, 0);
-        match self.key.copy {
+    fn run_copy<T: Object>(self, owner: Handle<T>) -> Result<Option<Self>> {
+        let (mut number, extra, mut keep, mut code) = (self.number(), &self.key.extra_state, 0, 0);
+        let value = match self.key.copy {
             Copying::Never => return Ok(None),
             Copying::Same => return Ok(Some(self)),
-            Copying::By(copy) => {
+            Copying::InC(copy) => {
+                let (old, mut new) = (self.value.in_c(), 0);
                 // SAFETY: as in `run_delete`.
-                let code =
-                    unsafe { copy(owner, self.number(), self.key.extra_state, self.value, &mut value, &mut keep) };
-                Error::from_callback(code, "attribute's copy function")?;
+                code = unsafe { copy(owner.to_c(), number, extra.load(Relaxed) as usize, old, &mut new, &mut keep) };
+                // The address of Fortran's integer would not outlive the original.
+                if new == old { self.value.clone() } else { Value::Address(new) }
             }
-        }
+            Copying::InFortran(copy, narrow) => {
+                let (mut owner, mut old, mut new) = (owner.to_fortran(), self.value.in_fortran(), 0);
+                // SAFETY: as in `run_delete`.
+                unsafe { copy(&mut owner, &mut number, extra.as_ptr(), &mut old, &mut new, &mut keep, &mut code) };
+                Value::Integer(Arc::new(if narrow { new as i32 as isize } else { new }))
+            }
+        };
+        Error::from_callback(code, "attribute's copy function")?;
         Ok((keep != 0).then_some(Self { value, ..self }))
     }
 }
@@ -82,7 +140,7 @@ impl Attributes {
         let Some(originals) = self.0.get().map(|list| lock(list).clone()) else { return Ok(()) };
         let copied = originals
             .into_iter()
-            .try_for_each(|original| original.run_copy(owner.value()).map(|copy| duplicate.list().extend(copy)));
+            .try_for_each(|original| original.run_copy(owner).map(|copy| duplicate.list().extend(copy)));
         // The copy function's error is the one to report.
         copied.inspect_err(|_| drop(duplicate.clear(holder)))
     }
@@ -90,7 +148,7 @@ impl Attributes {
     /// Deletes them all, newest first, before `owner` is freed. It stops at a callback that fails.
     pub(crate) fn clear<T: Object>(&self, owner: Handle<T>) -> Result {
         while let Some(number) = self.newest() {
-            self.delete(owner.value(), number)?;
+            self.delete(owner, number)?;
         }
         Ok(())
     }
@@ -103,7 +161,7 @@ impl Attributes {
         self.list().iter().find(|attribute| attribute.number() == number).cloned()
     }
 
-    fn delete(&self, owner: usize, number: i32) -> Result {
+    fn delete<T: Object>(&self, owner: Handle<T>, number: i32) -> Result {
         if let Some(attribute) = self.find(number) {
             attribute.run_delete(owner)?;
             self.list().retain(|attribute| attribute.number() != number);
@@ -112,12 +170,19 @@ impl Attributes {
     }
 }
 
+/// An attribute as C is given it, and as Fortran is.
+type Views = (usize, isize);
+
+fn views(field: &i32) -> Views {
+    (address(field), *field as isize)
+}
+
 /// A kind of object that has attributes.
 trait Owner: Object {
     fn attributes(&self) -> &Attributes;
 
     /// For a key that the standard defines on this kind: the attribute, if it is set.
-    fn builtin(&self, _key: i32) -> Result<Option<Option<usize>>> {
+    fn builtin(&self, _key: i32) -> Result<Option<Option<Views>>> {
         Ok(None)
     }
 }
@@ -137,13 +202,13 @@ impl Owner for Window {
         &self.attributes
     }
 
-    fn builtin(&self, key: i32) -> Result<Option<Option<usize>>> {
+    fn builtin(&self, key: i32) -> Result<Option<Option<Views>>> {
         let values = [
-            (abi::WIN_BASE, self.facts.base),
-            (abi::WIN_SIZE, address(&self.facts.size)),
-            (abi::WIN_DISP_UNIT, address(&self.facts.disp_unit)),
-            (abi::WIN_CREATE_FLAVOR, address(&self.facts.flavor)),
-            (abi::WIN_MODEL, address(&self.facts.model)),
+            (abi::WIN_BASE, (self.facts.base, self.facts.base as isize)),
+            (abi::WIN_SIZE, (address(&self.facts.size), self.facts.size)),
+            (abi::WIN_DISP_UNIT, views(&self.facts.disp_unit)),
+            (abi::WIN_CREATE_FLAVOR, views(&self.facts.flavor)),
+            (abi::WIN_MODEL, views(&self.facts.model)),
         ];
         Ok(abi::choose(key, &values).map(Some))
     }
@@ -155,11 +220,11 @@ impl Owner for Communicator {
     }
 
     /// The standard asks for these on `MPI_COMM_WORLD`; programs look for them on any communicator.
-    fn builtin(&self, key: i32) -> Result<Option<Option<usize>>> {
+    fn builtin(&self, key: i32) -> Result<Option<Option<Views>>> {
         static LAST_USED_CODE: AtomicI32 = AtomicI32::new(0);
         if key == abi::LASTUSEDCODE {
             LAST_USED_CODE.store(error::code::last_class(), Relaxed);
-            return Ok(Some(Some(address(&LAST_USED_CODE))));
+            return Ok(Some(Some((address(&LAST_USED_CODE), LAST_USED_CODE.load(Relaxed) as isize))));
         }
         let facts = &rank::current()?.facts;
         let values = [
@@ -170,7 +235,7 @@ impl Owner for Communicator {
             (abi::APPNUM, facts.appnum.as_ref()),
             (abi::UNIVERSE_SIZE, facts.universe_size.as_ref()),
         ];
-        Ok(abi::choose(key, &values).map(|value| value.map(address)))
+        Ok(abi::choose(key, &values).map(|value| value.map(views)))
     }
 }
 
@@ -185,10 +250,20 @@ fn key(number: i32, kind: Kind) -> Result<Handle<Keyval>> {
 
 fn create_key(kind: Kind, copy: Address, delete: Address, keyval: Out, extra_state: Address) -> Result {
     // SAFETY: these are the standard's types for both. `MPI_COMM_DUP_FN` may be a mere number, and is never called.
-    let (function, delete) = unsafe { (copy.function::<CopyFunction>(), delete.function::<DeleteFunction>()) };
-    let copy = if copy.is(abi::COMM_DUP_FN) { Copying::Same } else { function.map_or(Copying::Never, Copying::By) };
-    keyval.set(Handle::create(Keyval { kind, copy, delete, extra_state: extra_state.word() })?.value());
-    Ok(())
+    let (function, delete) = unsafe { (copy.function(), delete.function()) };
+    let copy = if copy.is(abi::COMM_DUP_FN) { Copying::Same } else { function.map_or(Copying::Never, Copying::InC) };
+    hold_key(kind, copy, delete.map_or(Deleting::Nothing, Deleting::InC), keyval, extra_state)
+}
+
+fn create_fortran_key(kind: Kind, narrow: bool, [copy, delete, extra_state]: [Address; 3], keyval: Out) -> Result {
+    // SAFETY: these are the standard's types for both.
+    let (copy, delete) = unsafe { (copy.required_function()?, delete.required_function()?) };
+    hold_key(kind, Copying::InFortran(copy, narrow), Deleting::InFortran(delete), keyval, extra_state)
+}
+
+fn hold_key(kind: Kind, copy: Copying, delete: Deleting, keyval: Out, extra_state: Address) -> Result {
+    let extra_state = AtomicIsize::new(extra_state.word() as isize);
+    Handle::create(Keyval { kind, copy, delete, extra_state }).map(|handle| keyval.set(handle.value()))
 }
 
 fn free_key(kind: Kind, keyval: Out) -> Result {
@@ -197,24 +272,43 @@ fn free_key(kind: Kind, keyval: Out) -> Result {
     Ok(())
 }
 
-fn get<T: Owner>(owner: &T, number: i32, attribute_val: Address, flag: Out) -> Result {
-    let found = match owner.builtin(number)? {
+fn find<T: Owner>(owner: &T, number: i32, flag: Out) -> Result<Option<Views>> {
+    // MPICH's Fortran has its own keys for the predefined attributes, each one above C's.
+    let in_fortran = if abi::is_mpich() { owner.builtin(number.wrapping_sub(1))? } else { None };
+    let in_fortran = in_fortran.map(|views| views.map(|(_, integer)| (integer as usize, integer)));
+    let found = match owner.builtin(number)?.or(in_fortran) {
         Some(builtin) => builtin,
-        None => key(number, T::KIND).map(|_| owner.attributes().find(number))?.map(|attribute| attribute.value),
+        None => {
+            key(number, T::KIND)?;
+            owner.attributes().find(number).map(|Attribute { value, .. }| (value.in_c(), value.in_fortran()))
+        }
     };
     flag.set(found.is_some());
-    found.map_or(Ok(()), |value| attribute_val.store(value))
+    Ok(found)
+}
+
+fn get<T: Owner>(owner: &T, number: i32, language: Language, attribute_val: Address, flag: Out) -> Result {
+    let view = |(in_c, in_fortran)| if language == Language::C { in_c } else { in_fortran as usize };
+    find(owner, number, flag)?.map_or(Ok(()), |views| attribute_val.store(view(views)))
+}
+
+fn from_c(value: Address) -> Option<Value> {
+    Some(Value::Address(value.word()))
+}
+
+fn from_fortran(value: Address) -> Option<Value> {
+    Some(Value::Integer(Arc::new(value.word() as isize)))
 }
 
 /// Deletes the attribute if it is set, then sets it if there is a new value.
-fn change<T: Owner>(owner: Handle<T>, number: i32, value: Option<Address>) -> Result {
+fn change<T: Owner>(owner: Handle<T>, number: i32, value: Option<Value>) -> Result {
     let object = owner.get()?;
     if object.builtin(number)?.is_some() {
         return Err(error!(Keyval, "a predefined attribute cannot be changed"));
     }
     let key = key(number, T::KIND)?.retain()?;
-    object.attributes().delete(owner.value(), number)?;
-    object.attributes().list().extend(value.map(|value| Attribute { key, value: value.word() }));
+    object.attributes().delete(owner, number)?;
+    object.attributes().list().extend(value.map(|value| Attribute { key, value }));
     Ok(())
 }
 
@@ -227,11 +321,11 @@ pub fn MPI_Comm_free_keyval(keyval: Out) -> Result {
 }
 
 pub fn MPI_Comm_get_attr(comm: &Communicator, keyval: i32, attribute_val: Address, flag: Out) -> Result {
-    get(comm, keyval, attribute_val, flag)
+    get(comm, keyval, Language::C, attribute_val, flag)
 }
 
 pub fn MPI_Comm_set_attr(comm: Handle<Communicator>, keyval: i32, attribute_val: Address) -> Result {
-    change(comm, keyval, Some(attribute_val))
+    change(comm, keyval, from_c(attribute_val))
 }
 
 pub fn MPI_Comm_delete_attr(comm: Handle<Communicator>, keyval: i32) -> Result {
@@ -247,11 +341,11 @@ pub fn MPI_Type_free_keyval(keyval: Out) -> Result {
 }
 
 pub fn MPI_Type_get_attr(datatype: &Type, keyval: i32, attribute_val: Address, flag: Out) -> Result {
-    get(datatype, keyval, attribute_val, flag)
+    get(datatype, keyval, Language::C, attribute_val, flag)
 }
 
 pub fn MPI_Type_set_attr(datatype: Handle<Type>, keyval: i32, attribute_val: Address) -> Result {
-    change(datatype, keyval, Some(attribute_val))
+    change(datatype, keyval, from_c(attribute_val))
 }
 
 pub fn MPI_Type_delete_attr(datatype: Handle<Type>, keyval: i32) -> Result {
@@ -267,11 +361,11 @@ pub fn MPI_Win_free_keyval(keyval: Out) -> Result {
 }
 
 pub fn MPI_Win_get_attr(win: &Window, keyval: i32, attribute_val: Address, flag: Out) -> Result {
-    get(win, keyval, attribute_val, flag)
+    get(win, keyval, Language::C, attribute_val, flag)
 }
 
 pub fn MPI_Win_set_attr(win: Handle<Window>, keyval: i32, attribute_val: Address) -> Result {
-    change(win, keyval, Some(attribute_val))
+    change(win, keyval, from_c(attribute_val))
 }
 
 pub fn MPI_Win_delete_attr(win: Handle<Window>, keyval: i32) -> Result {
@@ -289,13 +383,63 @@ pub fn MPI_Keyval_free(keyval: Out) -> Result {
 }
 
 pub fn MPI_Attr_get(comm: &Communicator, keyval: i32, attribute_val: Address, flag: Out) -> Result {
-    get(comm, keyval, attribute_val, flag)
+    get(comm, keyval, Language::C, attribute_val, flag)
 }
 
 pub fn MPI_Attr_put(comm: Handle<Communicator>, keyval: i32, attribute_val: Address) -> Result {
-    change(comm, keyval, Some(attribute_val))
+    change(comm, keyval, from_c(attribute_val))
 }
 
 pub fn MPI_Attr_delete(comm: Handle<Communicator>, keyval: i32) -> Result {
     change(comm, keyval, None)
+}
+
+// What Fortran calls.
+
+pub fn MPIX_Comm_create_keyval_fortran(copy: Address, delete: Address, keyval: Out, extra_state: Address) -> Result {
+    create_fortran_key(Kind::Comm, false, [copy, delete, extra_state], keyval)
+}
+
+pub fn MPIX_Comm_get_attr_fortran(comm: &Communicator, keyval: i32, attribute_val: Address, flag: Out) -> Result {
+    get(comm, keyval, Language::Fortran, attribute_val, flag)
+}
+
+pub fn MPIX_Comm_set_attr_fortran(comm: Handle<Communicator>, keyval: i32, attribute_val: Address) -> Result {
+    change(comm, keyval, from_fortran(attribute_val))
+}
+
+pub fn MPIX_Type_create_keyval_fortran(copy: Address, delete: Address, keyval: Out, extra_state: Address) -> Result {
+    create_fortran_key(Kind::Type, false, [copy, delete, extra_state], keyval)
+}
+
+pub fn MPIX_Type_get_attr_fortran(datatype: &Type, keyval: i32, attribute_val: Address, flag: Out) -> Result {
+    get(datatype, keyval, Language::Fortran, attribute_val, flag)
+}
+
+pub fn MPIX_Type_set_attr_fortran(datatype: Handle<Type>, keyval: i32, attribute_val: Address) -> Result {
+    change(datatype, keyval, from_fortran(attribute_val))
+}
+
+pub fn MPIX_Win_create_keyval_fortran(copy: Address, delete: Address, keyval: Out, extra_state: Address) -> Result {
+    create_fortran_key(Kind::Win, false, [copy, delete, extra_state], keyval)
+}
+
+pub fn MPIX_Win_get_attr_fortran(win: &Window, keyval: i32, attribute_val: Address, flag: Out) -> Result {
+    get(win, keyval, Language::Fortran, attribute_val, flag)
+}
+
+pub fn MPIX_Win_set_attr_fortran(win: Handle<Window>, keyval: i32, attribute_val: Address) -> Result {
+    change(win, keyval, from_fortran(attribute_val))
+}
+
+pub fn MPIX_Keyval_create_fortran(copy: Address, delete: Address, keyval: Out, extra_state: Address) -> Result {
+    create_fortran_key(Kind::Comm, true, [copy, delete, extra_state], keyval)
+}
+
+pub fn MPIX_Attr_get_fortran(comm: &Communicator, keyval: i32, attribute_val: Address, flag: Out) -> Result {
+    find(comm, keyval, flag)?.map_or(Ok(()), |(_, integer)| attribute_val.store_as(integer as i32))
+}
+
+pub fn MPIX_Attr_put_fortran(comm: Handle<Communicator>, keyval: i32, attribute_val: Address) -> Result {
+    change(comm, keyval, from_fortran(attribute_val))
 }

@@ -42,8 +42,7 @@ pub fn MPI_Get_version(version: Out, subversion: Out) -> Result {
 }
 
 pub fn MPI_Get_library_version(version: Text, resultlen: Out) -> Result {
-    let interface = if abi::is_mpich() { "MPICH's ABI" } else { "the standard ABI" };
-    let text = format!("Weft {}, MPI 5.0 with {interface}", env!("CARGO_PKG_VERSION"));
+    let text = format!("Weft {}, MPI 5.0 with {}", env!("CARGO_PKG_VERSION"), abi::name());
     resultlen.set(version.write(&text, abi::MAX_LIBRARY_VERSION_STRING.word())?);
     Ok(())
 }
@@ -88,6 +87,10 @@ pub fn MPIX_Query_cuda_support() -> i32 {
 }
 
 pub fn MPIX_Query_hip_support() -> i32 {
+    0
+}
+
+pub fn MPIX_Query_rocm_support() -> i32 {
     0
 }
 

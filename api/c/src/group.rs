@@ -1,8 +1,10 @@
 //! Groups. Every empty one has the handle `MPI_GROUP_EMPTY`.
 
+use std::{collections::BTreeMap, sync::Mutex};
+
 use weft_core::{Likeness, Rank};
 
-use crate::{Kind, Numbers, Object, Out, Place, Result, abi, point, rank::process};
+use crate::{Handle, Kind, Numbers, Object, Out, Place, Result, abi, lock, point, rank::process};
 
 /// What an `MPI_Group` names.
 pub struct Group {
@@ -18,9 +20,36 @@ impl Object for Group {
     }
 }
 
+/// The handles that [`Place::hold`] has given out, by the [`outline`] of their groups.
+static SHARED: Mutex<BTreeMap<[u64; 3], Handle<Group>>> = Mutex::new(BTreeMap::new());
+
+/// Tells most groups apart, in constant time. The group is not empty.
+fn outline(group: &weft_core::Group) -> [u64; 3] {
+    [group.size().into(), group.peer(Rank(0)).0, group.peer(Rank(group.size() - 1)).0]
+}
+
 impl Place<Group> {
-    /// Stores the handle of a new group, which is `MPI_GROUP_EMPTY` if it has no members.
+    /// Stores the handle of an object's group. Programs ask for that again and again and never free it, so equal groups
+    /// share a handle, which counts its references.
     pub(crate) fn hold(self, group: weft_core::Group) -> Result {
+        if group.size() == 0 {
+            return self.hold_new(group);
+        }
+        let (mut shared, key) = (lock(&SHARED), outline(&group));
+        match shared
+            .get(&key)
+            .and_then(|handle| handle.retain().ok())
+            .filter(|known| known.group.compare(&group) == Likeness::Identical)
+        {
+            Some(known) => self.set(known.share()),
+            None => self.hold_new(group)?,
+        }
+        shared.insert(key, self.handle());
+        Ok(())
+    }
+
+    /// Stores the handle of a new group, which is `MPI_GROUP_EMPTY` if it has no members.
+    fn hold_new(self, group: weft_core::Group) -> Result {
         if group.size() > 0 {
             return self.create(Group { group });
         }
@@ -66,37 +95,42 @@ pub fn MPI_Group_compare(group1: &Group, group2: &Group, result: Out) -> Result 
 }
 
 pub fn MPI_Group_union(group1: &Group, group2: &Group, newgroup: Place<Group>) -> Result {
-    newgroup.hold(group1.group.union(&group2.group))
+    newgroup.hold_new(group1.group.union(&group2.group))
 }
 
 pub fn MPI_Group_intersection(group1: &Group, group2: &Group, newgroup: Place<Group>) -> Result {
-    newgroup.hold(group1.group.intersection(&group2.group))
+    newgroup.hold_new(group1.group.intersection(&group2.group))
 }
 
 pub fn MPI_Group_difference(group1: &Group, group2: &Group, newgroup: Place<Group>) -> Result {
-    newgroup.hold(group1.group.difference(&group2.group))
+    newgroup.hold_new(group1.group.difference(&group2.group))
 }
 
 pub fn MPI_Group_incl(group: &Group, n: usize, ranks: Numbers, newgroup: Place<Group>) -> Result {
-    newgroup.hold(group.group.include(ranks.read(n)?)?)
+    newgroup.hold_new(group.group.include(ranks.read(n)?)?)
 }
 
 pub fn MPI_Group_excl(group: &Group, n: usize, ranks: Numbers, newgroup: Place<Group>) -> Result {
-    newgroup.hold(group.group.exclude(ranks.read(n)?)?)
+    newgroup.hold_new(group.group.exclude(ranks.read(n)?)?)
 }
 
 pub fn MPI_Group_range_incl(group: &Group, n: usize, ranges: Numbers, newgroup: Place<Group>) -> Result {
-    newgroup.hold(group.group.include(weft_core::Group::ranges(&triples(n, ranges)?)?)?)
+    newgroup.hold_new(group.group.include(weft_core::Group::ranges(&triples(n, ranges)?)?)?)
 }
 
 pub fn MPI_Group_range_excl(group: &Group, n: usize, ranges: Numbers, newgroup: Place<Group>) -> Result {
-    newgroup.hold(group.group.exclude(weft_core::Group::ranges(&triples(n, ranges)?)?)?)
+    newgroup.hold_new(group.group.exclude(weft_core::Group::ranges(&triples(n, ranges)?)?)?)
 }
 
 /// Any constructor may have returned `MPI_GROUP_EMPTY`, so programs may free that too.
 pub fn MPI_Group_free(group: Place<Group>) -> Result {
     if group.handle().value() != abi::GROUP_EMPTY.word() {
-        return group.free().map(drop);
+        let key = outline(&group.free()?.group);
+        let mut shared = lock(&SHARED);
+        if shared.get(&key).is_some_and(|handle| handle.made().is_none()) {
+            shared.remove(&key);
+        }
+        return Ok(());
     }
     group.set_null();
     Ok(())

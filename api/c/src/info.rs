@@ -13,11 +13,24 @@ pub struct Info(Mutex<Vec<(String, String)>>);
 
 static ENVIRONMENT: LazyLock<Info> = LazyLock::new(|| Info::of_process(env::args_os()));
 
+/// `MPI_INFO_ENV`. A program may look at it before `MPI_Init`, when the job's size is not known yet.
+fn environment() -> &'static Info {
+    if let Some(local) = rank::running().filter(|_| ENVIRONMENT.get("maxprocs").is_none()) {
+        ENVIRONMENT.set("maxprocs", &local.world.comm.size().to_string());
+    }
+    &ENVIRONMENT
+}
+
+/// The longest value. Open MPI's limit counts the terminator.
+fn longest_value() -> usize {
+    abi::MAX_INFO_VAL.word() - usize::from(abi::is_open_mpi())
+}
+
 impl Object for Info {
     const KIND: Kind = Kind::Info;
 
     fn predefined(handle: usize) -> Option<&'static Self> {
-        (handle == abi::INFO_ENV.word()).then(|| &*ENVIRONMENT)
+        (handle == abi::INFO_ENV.word()).then(environment)
     }
 }
 
@@ -38,6 +51,7 @@ impl Info {
     /// What a `get_info` call returns: an object's hints, and the kinds of memory that Weft takes, which all report.
     pub(crate) fn used<K: Into<String>, V: Into<String>>(hints: impl IntoIterator<Item = (K, V)>) -> Self {
         let used = Self::from_iter(hints);
+        lock(&used.0).retain(|(key, value)| checked(key).is_ok() && value.len() <= longest_value());
         used.set("mpi_memory_alloc_kinds", "mpi,system");
         used
     }
@@ -68,7 +82,7 @@ impl Info {
             ("arch", Some(env::consts::ARCH.into())),
             ("wdir", env::current_dir().ok().map(|folder| folder.to_string_lossy().into_owned())),
         ];
-        let fits = |value: &String| value.len() <= abi::MAX_INFO_VAL.word();
+        let fits = |value: &String| value.len() <= longest_value();
         facts.into_iter().filter_map(|(key, value)| Some((key, value.filter(fits)?))).collect()
     }
 }
@@ -100,7 +114,7 @@ pub fn MPI_Info_create(info: Place<Info>) -> Result {
 }
 
 pub fn MPI_Info_create_env(argc: usize, argv: Strings, info: Place<Info>) -> Result {
-    info.create(if argc == 0 { ENVIRONMENT.clone() } else { Info::of_process(argv.read(argc)?) })
+    info.create(if argc == 0 { environment().clone() } else { Info::of_process(argv.read(argc)?) })
 }
 
 pub fn MPI_Info_dup(info: &Info, newinfo: Place<Info>) -> Result {
@@ -112,7 +126,7 @@ pub fn MPI_Info_free(info: Place<Info>) -> Result {
 }
 
 pub fn MPI_Info_set(info: &Info, key: String, value: String) -> Result {
-    if value.len() > abi::MAX_INFO_VAL.word() {
+    if value.len() > longest_value() {
         return Err(error!(InfoValue, "a value of {} bytes is beyond MPI_MAX_INFO_VAL", value.len()));
     }
     info.set(checked(&key)?, &value);

@@ -1,6 +1,6 @@
 //! Weft's C API: handles and argument checks over the core, and no algorithms.
 //!
-//! Each `pub fn MPI_…` here is the body of that C function in both ABIs. The generator finds it and writes the exports
+//! Each `pub fn MPI_…` here is the body of that C function in every ABI. The generator finds it and writes the exports
 //! that call it; a module is public only for that. docs/c-api.md says how to add one.
 
 #![allow(non_snake_case, reason = "the functions have their C names")]
@@ -20,6 +20,7 @@ pub mod file;
 pub mod group;
 mod handle;
 pub mod info;
+mod load;
 pub mod name;
 mod observed;
 pub mod point;
@@ -44,7 +45,7 @@ use error::{
 };
 use file::File;
 use group::Group;
-use handle::{Handle, Handles, Kind, Object, Place, Retained};
+use handle::{Handle, Handles, Kind, Language, Object, Place, Retained};
 use info::Info;
 use name::Name;
 use reduction::Operation;
@@ -55,14 +56,15 @@ use window::Window;
 /// What the generated exports use.
 pub mod export {
     pub use crate::{
-        argument::{Argument, RawStatus},
+        argument::{Argument, RawStatus, refuse_section},
         communicator::Communicator,
         datatype::Type,
-        error::{Scope, handler::Errhandler, raise, tool_code, unsupported, unsupported_tool},
+        error::{Scope, handler::Errhandler, raise, tool_code, unsupported},
         file::File,
         group::Group,
         handle::{Handle, RawHandles},
         info::Info,
+        load::loaded,
         observed::{is_recorded, observe, stated},
         point::Message,
         rank::current as running,
@@ -73,7 +75,7 @@ pub mod export {
     };
 }
 
-/// A panic cannot unwind out of an export, so no lock is ever seen poisoned.
+/// A panic ends the process, and the program's callbacks run with nothing locked, so no lock is ever seen poisoned.
 fn lock<T>(mutex: &Mutex<T>) -> MutexGuard<'_, T> {
     mutex.lock().unwrap_or_else(PoisonError::into_inner)
 }

@@ -27,6 +27,6 @@ pub fn observe(name: &'static str, bytes: Option<usize>) -> Option<Span<'static>
 /// The bytes that a count and a datatype's handle name. The call itself will refuse bad ones.
 #[inline(never)]
 pub fn stated(count: i64, datatype: usize) -> Option<usize> {
-    let size = Handle::<Type>::new(datatype).get().map_or(0, |it| it.datatype.size());
+    let size = Handle::<Type>::from_c(datatype).get().map_or(0, |it| it.datatype.size());
     Some(size.saturating_mul(count.try_into().unwrap_or(0)))
 }

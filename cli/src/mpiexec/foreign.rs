@@ -4,7 +4,9 @@ use std::ffi::{OsStr, OsString};
 use std::fs::File;
 use std::io::Read;
 use std::os::unix::ffi::OsStrExt;
+use std::os::unix::process::CommandExt;
 use std::path::Path;
+use std::process::{Command, ExitCode};
 
 use anyhow::{Result, ensure};
 use weft_core::launch::wire::field;
@@ -36,6 +38,32 @@ impl Abi {
             Self::Openmpi => &["libmpi.so.40", "libmpi_mpifh.so.40", "libmpi_cxx.so.40"],
             Self::Standard => &["libmpi_abi.so.1", "libmpifort_abi.so.1"],
         }
+    }
+}
+
+/// `weft exec`.
+#[derive(clap::Args)]
+pub struct Exec {
+    /// Also preload the libraries of this ABI, for a program whose MPI library has an unusual name
+    #[arg(long, ignore_case = true)]
+    abi: Option<Abi>,
+    /// The program and its arguments
+    #[arg(required = true, trailing_var_arg = true, value_name = "PROGRAM")]
+    command: Vec<OsString>,
+}
+
+impl Exec {
+    /// Becomes the program. It returns only if that cannot be run, with the status that a shell would give.
+    pub fn run(self) -> Result<ExitCode> {
+        let folder = std::env::current_dir()?;
+        let mut program = Program { command: self.command, origin: folder.clone(), folder, environment: Vec::new() };
+        prepare(self.abi, &mut program)?;
+        let name = &program.command[0];
+        let mut command = Command::new(program.locate(&[]).unwrap_or_else(|| name.into()));
+        command.envs(program.environment.iter().filter_map(|(name, value)| Some((name, value.as_ref()?))));
+        let cause = command.arg0(name).args(&program.command[1..]).exec();
+        eprintln!("weft: {}: {cause}", name.display());
+        Ok(ExitCode::from(if cause.kind() == std::io::ErrorKind::NotFound { 127 } else { 126 }))
     }
 }
 

@@ -8,7 +8,7 @@ mod agent;
 mod course;
 mod failure;
 mod fleet;
-mod foreign;
+pub(crate) mod foreign;
 mod hosts;
 mod input;
 mod link;

@@ -1,5 +1,7 @@
-/* What the C API itself owns: handles, errors, attributes, info objects, names and sessions. Valid in both ABIs. */
+/* What the C API itself owns: handles, errors, attributes, info objects, names and sessions. Valid in every ABI. */
 #include "require.h"
+
+#include <sched.h>
 
 #define refused(call, class, words)         \
     do {                                    \
@@ -46,7 +48,7 @@ static void bad_handles_are_errors(void) {
     return_errors();
     MPI_Info_create(&info);
     refused(MPI_Comm_size(MPI_Comm_fromint(MPI_Info_toint(info)), &x), MPI_ERR_COMM, "another kind");
-    refused(MPI_Comm_size(MPI_Comm_fromint(0), &x), MPI_ERR_COMM, "initialised");
+    refused(MPI_Comm_size(MPI_Comm_fromint(9999), &x), MPI_ERR_COMM, "initialised");
     refused(MPI_Comm_size(MPI_COMM_NULL, &x), MPI_ERR_COMM, "MPI_COMM_NULL");
     refused(MPI_Comm_free(&world), MPI_ERR_COMM, "predefined");
     MPI_Comm_dup(WORLD, &comm);
@@ -268,8 +270,63 @@ static void tools_read_the_settings(void) {
     MPI_T_cvar_read(handle, value);
     expect(strcmp(value, "caller"), 0);
     expect(MPI_T_cvar_write(handle, "thread"), MPI_T_ERR_CVAR_SET_NEVER);
-    expect(MPI_T_pvar_start(MPI_T_PVAR_SESSION_NULL, MPI_T_PVAR_ALL_HANDLES), MPI_ERR_UNSUPPORTED_OPERATION);
     expect(MPI_T_cvar_handle_free(&handle) || MPI_T_finalize(), false);
+}
+
+static void a_group_lasts_until_each_reference_is_freed(void) {
+    MPI_Group first, second, stale;
+    int members;
+    return_errors();
+    MPI_Comm_group(WORLD, &first), MPI_Comm_group(WORLD, &second);
+    /* So a program that never frees them does not run out of handles. */
+    require(first == second);
+    stale = second;
+    MPI_Group_free(&first);
+    require(!MPI_Group_size(second, &members) && members == size);
+    MPI_Group_free(&second);
+    refused(MPI_Group_size(stale, &members), MPI_ERR_GROUP, "freed");
+    MPI_Comm_group(WORLD, &first);
+    require(!MPI_Group_size(first, &members) && members == size);
+}
+
+static void half_precision_numbers_are_reduced(void) {
+    /* 1.5 and 3 in each format. */
+    uint16_t half = 0x3e00, brain = 0x3fc0;
+    MPI_Allreduce(MPI_IN_PLACE, &half, 1, MPIX_C_FLOAT16, MPI_SUM, WORLD);
+    MPI_Allreduce(MPI_IN_PLACE, &brain, 1, MPIX_BFLOAT16, MPI_SUM, WORLD);
+    require(half == 0x4200 && brain == 0x4040);
+}
+
+static int members_of_split(int type, MPI_Info info) {
+    MPI_Comm part;
+    int members = 0;
+    MPI_Comm_split_type(WORLD, type, 0, info, &part);
+    if (part != MPI_COMM_NULL) MPI_Comm_size(part, &members), MPI_Comm_free(&part);
+    return members;
+}
+
+static void splits_follow_the_processors_that_ranks_may_use(void) {
+    MPI_Info info, hardware;
+    cpu_set_t one;
+    char text[32];
+    int processors[2], found;
+    processors[rank] = sched_getcpu();
+    CPU_ZERO(&one);
+    CPU_SET(processors[rank], &one);
+    sched_setaffinity(0, sizeof one, &one);
+    MPI_Allgather(MPI_IN_PLACE, 0, MPI_DATATYPE_NULL, processors, 1, MPI_INT, WORLD);
+    bool apart = processors[0] != processors[1];
+
+    MPI_Get_hw_resource_info(&hardware);
+    MPI_Info_get(hardware, "hwloc://PU", sizeof text - 1, text, &found);
+    require(found && !strcmp(text, "true"));
+    MPI_Info_create(&info);
+    expect(members_of_split(MPI_COMM_TYPE_HW_UNGUIDED, info), apart);
+    expect(members_of_split(MPI_COMM_TYPE_HW_GUIDED, info), apart);
+    MPI_Info_set(info, "mpi_hw_resource_type", "hwloc://PU");
+    expect(members_of_split(MPI_COMM_TYPE_HW_GUIDED, info), 2 - apart);
+    MPI_Info_set(info, "mpi_hw_resource_type", "abacus");
+    expect(members_of_split(MPI_COMM_TYPE_HW_GUIDED, info), 0);
 }
 
 static int sends;
@@ -296,6 +353,9 @@ static const Case CASES[] = {
     CASE(use_a_session, .ranks = 2, .before_init = use_a_session),
     CASE(generalized_requests_run_their_callbacks, .ranks = 1),
     CASE(tools_read_the_settings, .ranks = 1, .before_init = tools_read_the_settings),
+    CASE(a_group_lasts_until_each_reference_is_freed, .ranks = 2),
+    CASE(half_precision_numbers_are_reduced, .ranks = 2),
+    CASE(splits_follow_the_processors_that_ranks_may_use, .ranks = 2),
     CASE(a_profiler_sees_only_the_programs_calls, .ranks = 1),
 };
 

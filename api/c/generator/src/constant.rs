@@ -1,11 +1,11 @@
 //! The table of constants, parsed, and its form in Rust.
 
-use crate::{Abi, entries};
+use crate::{Abi, entries, function::HANDLES};
 
 pub struct Constant {
     pub name: &'static str,
     pub c_type: &'static str,
-    values: [Value; 2],
+    values: [Value; 3],
 }
 
 #[derive(Clone, Copy, PartialEq, Eq)]
@@ -16,12 +16,14 @@ pub enum Value {
     Variable(i64),
     /// The address of an exported function.
     Function(&'static str),
+    /// A handle that is the address of an exported object, and its number in Fortran.
+    Object(&'static str, i64),
 }
 
 pub fn all() -> Vec<Constant> {
     let parse = |line: &'static str| match line.split_whitespace().collect::<Vec<_>>()[..] {
-        [name, c_type, standard, mpich] => Constant { name, c_type, values: [standard, mpich].map(Value::parse) },
-        _ => panic!("api/c/spec/constants.txt: `{line}` does not have four columns"),
+        [name, c_type, a, b, c] => Constant { name, c_type, values: [a, b, c].map(Value::parse) },
+        _ => panic!("api/c/spec/constants.txt: `{line}` does not have five columns"),
     };
     entries(include_str!("../../spec/constants.txt")).map(parse).collect()
 }
@@ -31,8 +33,9 @@ impl Constant {
         self.values[abi as usize]
     }
 
-    fn rust_name(&self) -> String {
-        self.name.replace("MPI_2", "TWO_").replace("MPI_", "").replace("MPIX_", "")
+    pub fn rust_name(&self) -> String {
+        let name = self.name.replace("MPI_2", "MPI_TWO_");
+        name.split_once('_').map_or(&*name, |(_, rest)| rest).into()
     }
 }
 
@@ -43,6 +46,8 @@ impl Value {
             Self::Absent
         } else if let Some(value) = text.split_once('=').and_then(|(_, value)| number(value)) {
             Self::Variable(value)
+        } else if let Some((symbol, value)) = text.split_once('@').and_then(|(it, value)| Some((it, number(value)?))) {
+            Self::Object(symbol, value)
         } else {
             number(text).map_or(Self::Function(text), Self::Number)
         }
@@ -54,11 +59,15 @@ pub fn rust_constants() -> String {
     let constants = all();
     let mut text = String::new();
     for constant in &constants {
-        let [standard, mpich] = constant.values.map(|value| match value {
+        let values = constant.values.map(|value| match value {
             Value::Number(number) | Value::Variable(number) => number.to_string(),
+            Value::Object(_, number) => {
+                let kind = HANDLES.iter().position(|(handle, _)| *handle == constant.c_type).expect("it is a handle");
+                format!("crate::handle::address::predefined({kind}, {number})")
+            }
             Value::Absent | Value::Function(_) => "ABSENT".into(),
         });
-        text += &format!("pub const {}: Constant = Constant([{standard}, {mpich}]);\n", constant.rust_name());
+        text += &format!("pub const {}: Constant = Constant([{}]);\n", constant.rust_name(), values.join(", "));
     }
     let is_class = |c: &&Constant| c.name.contains("_ERR_") && c.name != "MPI_ERR_LASTCODE";
     let entry = |c: &Constant| format!("({:?}, {}),", c.name, c.rust_name());

@@ -3,7 +3,7 @@
 use crate::{Abi, entries};
 
 pub const STANDARD: &str = include_str!("../../spec/standard.txt");
-const MPICH: &str = include_str!("../../spec/mpich.txt");
+const OTHERS: &str = include_str!("../../spec/others.txt");
 const EXTENSIONS: &str = include_str!("../../spec/extensions.txt");
 
 /// The kinds of handle: the C type, and the type in `weft-c` that it stands for.
@@ -27,7 +27,7 @@ pub const HANDLES: [(&str, &str); 12] = [
 pub struct Function {
     pub name: String,
     /// The name without `_c`.
-    pub stem: &'static str,
+    pub stem: String,
     pub parameters: Vec<Parameter>,
     pub variadic: bool,
     /// What it returns, if not an error code.
@@ -55,8 +55,14 @@ pub struct Parameter {
 
 /// Every callback and function of an ABI, each in its one or two forms.
 pub fn all(abi: Abi) -> Vec<Function> {
-    let everything = [STANDARD, MPICH, EXTENSIONS].into_iter().flat_map(parse);
-    everything.filter(|function| abi == Abi::Mpich || !function.is("mpich")).collect()
+    let belongs = |function: &Function| function.is(abi.name()) || !Abi::ALL.iter().any(|abi| function.is(abi.name()));
+    described().into_iter().filter(belongs).collect()
+}
+
+/// Those of all ABIs.
+pub fn described() -> Vec<Function> {
+    let listed = [STANDARD, OTHERS, EXTENSIONS].into_iter().flat_map(parse);
+    listed.flat_map(|function| [function.twin(), Some(function)]).flatten().collect()
 }
 
 /// The functions that an ABI's library exports.
@@ -84,14 +90,38 @@ impl Function {
         let mut parameters = listed.map(|text| Parameter::parse(text, large)).collect::<Option<Vec<_>>>()?;
         parameters.retain(|parameter| parameter.base != "-");
         let name = format!("{stem}{}", if large { "_c" } else { "" });
-        Some(Self { name, stem, parameters, variadic: list.ends_with("..."), returns, flags })
+        Some(Self { name, stem: stem.into(), parameters, variadic: list.ends_with("..."), returns, flags })
+    }
+
+    /// The function that Fortran calls in place of this one, where the library must know the caller's language.
+    pub fn twin(&self) -> Option<Self> {
+        let stem = format!("MPIX{}_fortran", self.stem.strip_prefix("MPI").filter(|_| self.is("fortran-twin"))?);
+        let flags = self.flags.iter().copied().filter(|flag| *flag == "anytime").chain(["undeclared", "no-fortran"]);
+        Some(Self { name: self.name.replace(&self.stem, &stem), stem, flags: flags.collect(), ..self.clone() })
+    }
+
+    /// Its name in messages.
+    pub fn title(&self) -> String {
+        match self.name.split_once("_fortran") {
+            Some((name, _)) => name.replace("MPIX_", "MPI_"),
+            None => self.name.clone(),
+        }
+    }
+
+    pub fn is_large(&self) -> bool {
+        self.name != self.stem
+    }
+
+    /// Whether a parameter has this type.
+    pub fn takes(&self, base: &str) -> bool {
+        self.parameters.iter().any(|parameter| parameter.base == base)
     }
 
     pub fn is(&self, flag: &str) -> bool {
         self.flags.contains(&flag)
     }
 
-    /// Whether it turns a handle into an integer or back. Handles are integers already, so it needs no body.
+    /// Whether it turns a handle into an integer or back. It needs no body.
     pub fn is_cast(&self) -> bool {
         let ends = ["_toint", "_fromint", "_c2f", "_f2c"];
         self.returns.is_some() && ends.iter().any(|end| self.stem.ends_with(end))

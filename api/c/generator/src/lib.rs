@@ -9,19 +9,26 @@ mod fortran;
 mod function;
 mod header;
 mod linker;
-mod missing;
 mod observed;
 
 use std::{env, fs, io, path::Path};
 
 pub use constant::rust_constants;
-pub use missing::missing_page;
 
 /// A binary interface for which a library is built.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub enum Abi {
     Standard,
     Mpich,
+    OpenMpi,
+}
+
+impl Abi {
+    pub const ALL: [Self; 3] = [Self::Standard, Self::Mpich, Self::OpenMpi];
+
+    pub fn name(self) -> &'static str {
+        ["standard", "mpich", "openmpi"][self as usize]
+    }
 }
 
 /// The build script of an ABI's library crate.
@@ -37,11 +44,15 @@ pub fn write_interface(abi: Abi, folder: &Path) -> io::Result<()> {
     let files = [
         ("mpi.h", header::text(abi)),
         ("aliases.ld", linker::aliases(abi)),
+        ("objects.c", linker::objects(abi)),
         ("mpif.h", fortran::include_file(abi)),
-        ("modules.f90", fortran::module(abi) + &fortran::f08_module(abi)),
-        ("f08.c", fortran::f08_source()),
+        ("modules.f90", fortran::modules(abi)),
+        ("foreign.f90", fortran::foreign_modules(abi)),
+        ("foreign.c", fortran::foreign_constants(abi)),
+        ("bindings.h", fortran::c_header(abi)),
         ("fortran.c", fortran::c_source()),
-        ("fortran.ld", fortran::aliases()),
+        ("descriptors.c", fortran::descriptor_source()),
+        ("fortran.ld", fortran::aliases(abi)),
     ];
     files.iter().try_for_each(|(name, text)| write_if_changed(&folder.join(name), text))
 }

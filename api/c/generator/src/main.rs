@@ -2,14 +2,12 @@
 
 use std::{env, io, path::Path};
 
-use weft_c_generator::{Abi, missing_page, write_interface};
+use weft_c_generator::{Abi, write_interface};
 
 fn main() -> io::Result<()> {
-    let arguments: Vec<String> = env::args().skip(1).collect();
-    match arguments.iter().map(String::as_str).collect::<Vec<_>>()[..] {
-        ["standard", folder] => write_interface(Abi::Standard, Path::new(folder)),
-        ["mpich", folder] => write_interface(Abi::Mpich, Path::new(folder)),
-        ["missing", sources] => missing_page(Path::new(sources)).map(|page| print!("{page}")),
-        _ => Err(io::Error::other("usage: weft-c-generator standard FOLDER | mpich FOLDER | missing SOURCES")),
-    }
+    let (name, folder) = (env::args().nth(1).unwrap_or_default(), env::args_os().nth(2));
+    let chosen = Abi::ALL.into_iter().find(|abi| abi.name() == name).zip(folder);
+    let (abi, folder) =
+        chosen.ok_or_else(|| io::Error::other("usage: weft-c-generator standard|mpich|openmpi FOLDER"))?;
+    write_interface(abi, Path::new(&folder))
 }

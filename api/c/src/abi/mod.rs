@@ -1,4 +1,4 @@
-//! Which ABI this library has, and the constants of both.
+//! Which ABI this library has, and the constants of all three.
 //!
 //! This crate is compiled once. Each library crate defines `WEFT_ABI`, and since the fast paths are inlined there,
 //! their tests of the ABI cost nothing. `abi::ANY_SOURCE` is `MPI_ANY_SOURCE`, and so on for spec/constants.txt.
@@ -12,6 +12,7 @@ use weft_core::Class;
 pub enum Abi {
     Standard,
     Mpich,
+    OpenMpi,
 }
 
 #[cfg(not(test))]
@@ -27,9 +28,31 @@ pub fn is_mpich() -> bool {
     matches!(WEFT_ABI, Abi::Mpich)
 }
 
+#[inline(always)]
+pub fn is_open_mpi() -> bool {
+    matches!(WEFT_ABI, Abi::OpenMpi)
+}
+
+/// What messages call this library's ABI.
+pub(crate) fn name() -> &'static str {
+    NAMES[WEFT_ABI as usize]
+}
+
+const NAMES: [&str; 3] = ["the standard ABI", "MPICH's ABI", "Open MPI's ABI"];
+
+/// The name and the ABI of a predefined handle that is a number in another ABI than this one.
+pub(crate) fn recognise(handle: usize) -> Option<(&'static str, &'static str)> {
+    let mut others = [Abi::Standard, Abi::Mpich].into_iter().filter(|abi| *abi != WEFT_ABI);
+    others.find_map(|abi| {
+        let mut known =
+            [("MPI_COMM_WORLD", COMM_WORLD), ("MPI_COMM_SELF", COMM_SELF)].iter().chain(DATATYPES).chain(OPS);
+        known.find(|(_, it)| it.0[abi as usize] == handle as i64).map(|(name, _)| (*name, NAMES[abi as usize]))
+    })
+}
+
 /// A constant of `mpi.h`. An `i32` can be compared with it directly: `source == abi::ANY_SOURCE`.
 #[derive(Clone, Copy, Debug)]
-pub struct Constant([i64; 2]);
+pub struct Constant([i64; 3]);
 
 /// Stands for a constant that an ABI lacks. No `int`, handle or address equals it.
 const ABSENT: i64 = i64::MIN + 0x7abc_def1;
@@ -37,7 +60,11 @@ const ABSENT: i64 = i64::MIN + 0x7abc_def1;
 impl Constant {
     #[inline(always)]
     pub fn wide(self) -> i64 {
-        if is_mpich() { self.0[1] } else { self.0[0] }
+        match WEFT_ABI {
+            Abi::Standard => self.0[0],
+            Abi::Mpich => self.0[1],
+            Abi::OpenMpi => self.0[2],
+        }
     }
 
     #[inline(always)]

@@ -20,7 +20,7 @@ pub fn MPI_Abi_get_fortran_info(info: Place<Info>) -> Result {
     let sizes = sizes.map(|(name, bytes)| (format!("mpi_{name}_size"), bytes));
     let sized = weft_core::datatype::Basic::ALL.iter().map(|basic| basic.name()).filter(|name| {
         let stem = name.trim_end_matches(|c: char| c.is_ascii_digit());
-        stem != *name || stem == "MPI_DOUBLE_COMPLEX"
+        (stem != *name && name.starts_with("MPI_")) || stem == "MPI_DOUBLE_COMPLEX"
     });
     let supported = sized.map(|name| (format!("{}_supported", name.to_lowercase()), "true"));
     info.create(sizes.into_iter().chain(supported).collect())

@@ -3,9 +3,9 @@
 use std::ffi::c_void;
 
 use weft_backend::machine::rarely;
-use weft_core::datatype::Buffer;
+use weft_core::datatype::{Basic, Buffer, Datatype};
 
-use super::{Argument, null};
+use super::{Argument, null, section};
 use crate::{Result, Type, abi, abi::Constant, error};
 
 /// Addresses this near to zero, on either side, are `MPI_BOTTOM` and its like, or mistakes.
@@ -15,6 +15,8 @@ const NEAR_ZERO: usize = 16;
 #[derive(Clone, Copy)]
 pub struct Address {
     pointer: *mut u8,
+    /// How many bytes into an array section it is. Any other offset is added to the pointer.
+    skip: isize,
     name: &'static str,
 }
 
@@ -27,7 +29,7 @@ impl Address {
 
     /// Whether it stands for one of Fortran's array sections, and is no address.
     pub(crate) fn is_section(word: usize) -> bool {
-        word >> 48 == 0xa5ec
+        section::is_marked(word)
     }
 
     #[inline(always)]
@@ -50,6 +52,10 @@ impl Address {
     /// The address `bytes` further on. `MPI_IN_PLACE` must have been ruled out.
     #[inline(always)]
     pub fn offset(self, bytes: isize) -> Self {
+        if Self::is_section(self.pointer.addr()) {
+            rarely();
+            return Self { skip: self.skip.wrapping_add(bytes), ..self };
+        }
         Self { pointer: self.pointer.wrapping_offset(bytes), ..self }
     }
 
@@ -76,6 +82,9 @@ impl Address {
     #[inline(never)]
     fn any_buffer(self, count: usize, datatype: &Type) -> Result<Buffer> {
         let datatype = datatype.committed()?;
+        if Self::is_section(self.pointer.addr()) {
+            return self.in_section(count, datatype);
+        }
         let bytes = datatype.bytes(count)?;
         if self.pointer.addr().wrapping_add(NEAR_ZERO) < 2 * NEAR_ZERO && bytes > 0 {
             check_special(self.pointer.addr(), datatype.true_lower_bound(), self.name)?;
@@ -84,8 +93,16 @@ impl Address {
         Ok(unsafe { Buffer::new(self.pointer, count, datatype) })
     }
 
-    /// `len` contiguous bytes here.
+    fn in_section(self, count: usize, datatype: &Datatype) -> Result<Buffer> {
+        // SAFETY: only the Fortran bindings mark a pointer, and the program lends the section as it would any buffer.
+        Ok(unsafe { section::whole(self.pointer) }?.select(self.skip, count, datatype)?)
+    }
+
+    /// `len` bytes here, which are contiguous unless this is an array section.
     pub fn bytes(self, len: usize) -> Result<Buffer> {
+        if Self::is_section(self.pointer.addr()) {
+            return self.in_section(len, Datatype::basic(Basic::Byte));
+        }
         if self.pointer.is_null() && len > 0 {
             return Err(error!(Buffer, "`{}` is a null pointer", self.name));
         }
@@ -112,14 +129,19 @@ impl Address {
         unsafe { self.function() }.ok_or_else(|| null(self.name))
     }
 
-    /// Stores an address, where the `void *` is really a `void **`.
-    pub fn store(self, address: usize) -> Result {
+    /// Stores a value, where the `void *` points at a variable of its type.
+    pub fn store_as<T: Copy>(self, value: T) -> Result {
         if self.pointer.is_null() {
             return Err(null(self.name));
         }
-        // SAFETY: the program passed the address of a pointer.
-        unsafe { self.pointer.cast::<usize>().write_unaligned(address) };
+        // SAFETY: the program passed the address of such a variable.
+        unsafe { self.pointer.cast::<T>().write_unaligned(value) };
         Ok(())
+    }
+
+    /// Stores an address, where the `void *` is really a `void **`.
+    pub fn store(self, address: usize) -> Result {
+        self.store_as(address)
     }
 }
 
@@ -140,6 +162,6 @@ fn check_special(address: usize, data_from: isize, name: &str) -> Result {
 impl Argument<*mut c_void> for Address {
     #[inline(always)]
     unsafe fn take(raw: *mut c_void, name: &'static str) -> Result<Self> {
-        Ok(Self { pointer: raw.cast(), name })
+        Ok(Self { pointer: raw.cast(), skip: 0, name })
     }
 }

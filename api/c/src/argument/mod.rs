@@ -6,11 +6,13 @@
 
 mod memory;
 mod number;
+mod section;
 mod status;
 mod text;
 
 pub use memory::Address;
 pub use number::{Numbers, Out};
+pub use section::refuse_section;
 pub use status::{RawStatus, Status, Statuses};
 pub use text::{Strings, Text};
 

@@ -1,4 +1,4 @@
-//! `MPI_Status`, in the layouts of both ABIs.
+//! `MPI_Status`, in the layouts of all ABIs.
 
 use std::ptr;
 
@@ -11,11 +11,15 @@ use crate::{Result, abi, error};
 #[repr(transparent)]
 pub struct RawStatus(i32);
 
-/// Where the two `int`s that are Weft's own begin: the low half of the byte count, then its high half shifted left
-/// by one, with whether the operation was cancelled in the lowest bit. That is also MPICH's encoding.
+/// The `int`s that hold the low and the high half of the byte count, and whether the operation was cancelled. In
+/// Open MPI's layout that flag has an `int` of its own; elsewhere it is the lowest bit of the high half, as in MPICH.
 #[inline(always)]
-fn count_index() -> usize {
-    if abi::is_mpich() { 0 } else { 3 }
+fn hidden_fields() -> [usize; 3] {
+    match () {
+        () if abi::is_mpich() => [0, 1, 1],
+        () if abi::is_open_mpi() => [4, 5, 3],
+        () => [3, 4, 4],
+    }
 }
 
 /// A status of the program's, or `MPI_STATUS_IGNORE`: then what is stored is dropped, and reading is an error.
@@ -38,8 +42,8 @@ impl Status {
 
     /// Lends `use_it` a status that is not ignored: this one, or else a scratch one.
     pub fn or_scratch<R>(self, use_it: impl FnOnce(Status) -> R) -> R {
-        let mut scratch = [0; 8];
-        use_it(if self.is_ignored() { Self(scratch.as_mut_ptr()) } else { self })
+        let mut scratch = [0u64; 4];
+        use_it(if self.is_ignored() { Self(scratch.as_mut_ptr().cast()) } else { self })
     }
 
     #[inline(always)]
@@ -56,8 +60,19 @@ impl Status {
     pub fn fill(self, source: i32, tag: i32, bytes: usize, cancelled: bool) {
         self.store(abi::F_SOURCE.word(), source);
         self.store(abi::F_TAG.word(), tag);
-        self.store(count_index(), bytes as i32);
-        self.store(count_index() + 1, ((bytes >> 32) as i32) << 1 | i32::from(cancelled));
+        self.store_hidden(bytes, cancelled);
+    }
+
+    #[inline(always)]
+    fn store_hidden(self, bytes: usize, cancelled: bool) {
+        let [low, high, flag] = hidden_fields();
+        self.store(low, bytes as i32);
+        if flag == high {
+            self.store(high, ((bytes >> 32) as i32) << 1 | i32::from(cancelled));
+        } else {
+            self.store(high, (bytes >> 32) as i32);
+            self.store(flag, cancelled.into());
+        }
     }
 
     #[inline(always)]
@@ -98,21 +113,20 @@ impl Status {
     }
 
     pub fn bytes(self) -> Result<usize> {
-        let (low, high) = (self.field(count_index())? as u32, self.field(count_index() + 1)? as u32);
-        Ok(low as usize | (high as usize >> 1) << 32)
+        let [low, high, flag] = hidden_fields();
+        Ok(self.field(low)? as u32 as usize | (self.field(high)? as u32 as usize >> usize::from(flag == high)) << 32)
     }
 
     pub fn is_cancelled(self) -> Result<bool> {
-        Ok(self.field(count_index() + 1)? & 1 != 0)
+        Ok(self.field(hidden_fields()[2])? & 1 != 0)
     }
 
     pub fn set_bytes(self, bytes: usize) -> Result {
-        self.set_field(count_index(), bytes as i32)?;
-        self.set_field(count_index() + 1, ((bytes >> 32) as i32) << 1 | i32::from(self.is_cancelled()?))
+        self.is_cancelled().map(|cancelled| self.store_hidden(bytes, cancelled))
     }
 
     pub fn set_cancelled(self, cancelled: bool) -> Result {
-        self.set_field(count_index() + 1, self.field(count_index() + 1)? & !1 | i32::from(cancelled))
+        self.bytes().map(|bytes| self.store_hidden(bytes, cancelled))
     }
 
     /// One of the status's `int`s, as Fortran numbers them but from 0.

@@ -27,6 +27,12 @@ pub fn MPI_Comm_split(comm: &Communicator, color: i32, key: i32, newcomm: Place<
     newcomm.descend(comm, comm.comm.split(colour, key)?)
 }
 
+/// The kinds of hardware for which Open MPI has split types of its own, from 1 on.
+const OPEN_MPI_SPLITS: [Hardware; 9] = {
+    use Hardware::*;
+    [Thread, Core, L1Cache, L2Cache, L3Cache, Package, NumaNode, Machine, Machine]
+};
+
 /// A resource that Weft does not know gives the null communicator, as the standard asks.
 pub fn MPI_Comm_split_type(
     comm: &Communicator,
@@ -51,6 +57,9 @@ pub fn MPI_Comm_split_type(
         let (split, kind) = parent.split_by_next_hardware(key)?.unzip();
         info.zip(kind).inspect(|(info, kind)| info.set(RESOURCE, &kind.uri()));
         split
+    } else if let Some(kind) = OPEN_MPI_SPLITS.get((split_type as usize).wrapping_sub(1)).filter(|_| abi::is_open_mpi())
+    {
+        parent.split_by_hardware(Some(*kind), key)?
     } else {
         return Err(error!(Arg, "`split_type` is {split_type}, which is none of the MPI_COMM_TYPE_ constants"));
     };

@@ -39,6 +39,7 @@ fn start_duplicate(
     lock(&PROMISED).insert(handle.value(), original.handler.clone());
     newcomm.set(handle);
     request.start(original.comm.start_dup(move |comm| {
+        crate::tools::event::communicator_created(&comm);
         let mut promised = lock(&PROMISED);
         let handler = promised.remove(&handle.value()).unwrap_or_default();
         let copy = Communicator { comm, handler, attributes, name: Name::default(), hints: Info::default() };

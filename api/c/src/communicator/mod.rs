@@ -12,7 +12,7 @@ use weft_core::{Comm, Context, Rank, collective::Operation};
 
 use crate::{
     Attributes, Group, Handle, Handler, Info, Kind, Name, Object, Out, Place, Result, abi, error, group::likeness,
-    rank, rank::Local,
+    rank, rank::Local, tools,
 };
 
 /// What an `MPI_Comm` names.
@@ -52,6 +52,7 @@ impl Object for Communicator {
 
 impl Communicator {
     pub(crate) fn new(comm: Comm, handler: Handler) -> Self {
+        tools::event::communicator_created(&comm);
         Self { comm, handler, name: Name::default(), attributes: Attributes::default(), hints: Info::default() }
     }
 
@@ -122,7 +123,7 @@ impl Place<Communicator> {
         if !handle.is_predefined() {
             handle.get()?.attributes.clear(handle)?;
         }
-        self.free()
+        self.free().inspect(|freed| tools::event::communicator_freed(&freed.comm))
     }
 }
 

@@ -71,6 +71,14 @@ impl Type {
     }
 }
 
+impl Handle<Type> {
+    /// `MPI_BYTE` in place of the null handle, for a buffer that is `empty`.
+    #[inline(always)]
+    pub fn or_byte_if(self, empty: bool) -> Self {
+        if self.is_null() && empty { abi::BYTE.into() } else { self }
+    }
+}
+
 /// The handle of a predefined type.
 pub(crate) fn handle_of(basic: Basic) -> Handle<Type> {
     abi::DATATYPES.iter().find(|(name, _)| *name == basic.name()).map_or(Handle::null(), |(_, handle)| (*handle).into())
@@ -78,10 +86,15 @@ pub(crate) fn handle_of(basic: Basic) -> Handle<Type> {
 
 pub(crate) fn define_predefined() {
     let basics = Basic::ALL.iter().map(|basic| (basic.name(), Datatype::basic(*basic).clone()));
+    let two = |basic| Datatype::contiguous(2, Datatype::basic(basic)).expect("two elements fit");
     let others = [
         ("MPI_LB", Datatype::LOWER_MARKER),
         ("MPI_UB", Datatype::UPPER_MARKER),
         ("MPIX_C_FLOAT16", Datatype::basic(Basic::Real2).clone()),
+        ("MPIX_C_SHORT_FLOAT_COMPLEX", Datatype::basic(Basic::Complex4).clone()),
+        ("MPIX_CXX_SHORT_FLOAT_COMPLEX", Datatype::basic(Basic::Complex4).clone()),
+        ("MPI_2COMPLEX", two(Basic::Complex)),
+        ("MPI_2DOUBLE_COMPLEX", two(Basic::DoubleComplex)),
     ];
     for (name, mut datatype) in basics.chain(others) {
         if let Some((_, handle)) = abi::DATATYPES.iter().find(|(known, handle)| *known == name && handle.exists()) {

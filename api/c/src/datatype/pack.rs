@@ -1,6 +1,6 @@
 //! Packing into and out of a program's own buffer. The native form is the data alone, with no header.
 
-use std::slice;
+use std::borrow::Cow;
 
 use super::Type;
 use crate::{Address, Communicator, Out, Result, error};
@@ -80,8 +80,13 @@ pub fn MPI_Pack_external(
 ) -> Result {
     let (data, len) = (input.buffer(count, datatype)?, external_size(&datarep, count, datatype)?);
     next_bytes(packed, size, position, len, |at| {
+        let room = at.bytes(len)?;
+        let Some(bytes) = room.as_bytes() else {
+            let mut stage = vec![0; len];
+            return Ok(data.pack_external(&datatype.datatype, 0, &mut stage).map(|()| room.unpack(0, &stage))?);
+        };
         // SAFETY: these bytes are within the buffer that the program passed to be written.
-        Ok(data.pack_external(&datatype.datatype, 0, unsafe { slice::from_raw_parts_mut(at.pointer(), len) })?)
+        Ok(data.pack_external(&datatype.datatype, 0, unsafe { &mut *bytes })?)
     })
 }
 
@@ -96,8 +101,10 @@ pub fn MPI_Unpack_external(
 ) -> Result {
     let (data, len) = (output.buffer(count, datatype)?, external_size(&datarep, count, datatype)?);
     next_bytes(packed, size, position, len, |at| {
+        let packed = at.bytes(len)?;
         // SAFETY: these bytes are within the buffer that the program passed to be read.
-        data.unpack_external(&datatype.datatype, 0, unsafe { slice::from_raw_parts(at.pointer(), len) })?;
+        let bytes = packed.as_bytes().map_or_else(|| Cow::Owned(packed.to_vec()), |it| Cow::Borrowed(unsafe { &*it }));
+        data.unpack_external(&datatype.datatype, 0, &bytes)?;
         Ok(())
     })
 }

@@ -1,7 +1,8 @@
 //! Error codes and classes, and their messages.
 //!
 //! A code of Weft's is a class in the low 7 bits and, above them, the place of its message among the most recent ones.
-//! All are within `MPI_ERR_LASTCODE`; the program's own classes and codes come after that.
+//! All are within `MPI_ERR_LASTCODE`; the program's own classes and codes come after that. Open MPI's codes are
+//! bare classes, and its programs compare them so; there a class keeps the message of its latest error.
 
 use std::{collections::BTreeMap, ffi::CStr, sync::Mutex};
 
@@ -33,6 +34,10 @@ pub(super) fn remember(number: i32, message: String) -> i32 {
         return number;
     }
     let mut recent = lock(&RECENT);
+    if abi::is_open_mpi() {
+        recent.messages.insert(number, (number, message));
+        return number;
+    }
     let place = recent.next;
     recent.next = if place + 1 < PLACES.end { place + 1 } else { PLACES.start };
     let code = place << CLASS_BITS | number;
@@ -48,7 +53,7 @@ pub(super) fn class_of(code: i32) -> Result<i32> {
     let low = code % (1 << CLASS_BITS);
     if code == 0 || code == abi::ERR_LASTCODE || class_name(code).is_some() {
         Ok(code)
-    } else if PLACES.contains(&(code >> CLASS_BITS)) && class_name(low).is_some() {
+    } else if !abi::is_open_mpi() && PLACES.contains(&(code >> CLASS_BITS)) && class_name(low).is_some() {
         Ok(low)
     } else {
         lock(&ADDED).get(&code).map(|added| added.class).ok_or_else(|| error!(Arg, "{code} is not an error code"))
@@ -60,7 +65,7 @@ pub(super) fn message(code: i32) -> Result<String> {
     if let Some(added) = lock(&ADDED).get(&code) {
         return Ok(added.text.clone().unwrap_or_default());
     }
-    Ok(match lock(&RECENT).messages.get(&(code >> CLASS_BITS)) {
+    Ok(match lock(&RECENT).messages.get(&if abi::is_open_mpi() { code } else { code >> CLASS_BITS }) {
         Some((same, message)) if *same == code => message.clone(),
         _ if code == 0 => "no error (MPI_SUCCESS)".into(),
         _ => format!("an error of class {}", class_name(class).unwrap_or("MPI_ERR_LASTCODE")),

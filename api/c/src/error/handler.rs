@@ -7,18 +7,19 @@ use std::{
 
 use super::code;
 use crate::{
-    Address, Communicator, File, Handle, Kind, Object, Place, Result, Retained, Scope, Session, Window, abi, error,
-    lock, rank,
+    Address, Communicator, File, Handle, Kind, Language, Object, Place, Result, Retained, Scope, Session, Window, abi,
+    error, lock, rank,
 };
 
-type Callback = unsafe extern "C" fn(object: *mut c_void, code: *mut i32, ...);
+/// It may throw a C++ exception, which passes through the library to the program.
+type Callback = unsafe extern "C-unwind" fn(object: *mut c_void, code: *mut i32, ...);
 
 #[derive(Clone, Copy)]
 pub enum Errhandler {
     /// `MPI_ERRORS_ARE_FATAL`, and `MPI_ERRORS_ABORT`: an abort always ends the whole job.
     Fatal,
     Return,
-    Program(Kind, Callback),
+    Program(Kind, Language, Callback),
 }
 
 impl Object for Errhandler {
@@ -59,7 +60,7 @@ impl Handler {
 
     pub(crate) fn set(&self, errhandler: Handle<Errhandler>, kind: Kind) -> Result {
         let errhandler = errhandler.retain()?;
-        if let Errhandler::Program(made_for, _) = *errhandler
+        if let Errhandler::Program(made_for, ..) = *errhandler
             && made_for != kind
         {
             return Err(error!(Errhandler, "the error handler is for a {}, not a {}", made_for.noun(), kind.noun()));
@@ -81,9 +82,9 @@ pub(super) fn file_handler<'call>(file: Handle<File>) -> Result<&'call Handler> 
     Ok(if file.is_null() { &rank::current()?.file_handler } else { &file.get()?.handler })
 }
 
-fn create(kind: Kind, function: Address, errhandler: Place<Errhandler>) -> Result {
+fn create(kind: Kind, language: Language, function: Address, errhandler: Place<Errhandler>) -> Result {
     // SAFETY: this is the standard's type for it.
-    errhandler.create(Errhandler::Program(kind, unsafe { function.required_function::<Callback>() }?))
+    errhandler.create(Errhandler::Program(kind, language, unsafe { function.required_function::<Callback>() }?))
 }
 
 fn call(scope: Scope, call: &str, code: i32) {
@@ -101,7 +102,11 @@ pub fn MPI_Errhandler_free(errhandler: Place<Errhandler>) -> Result {
 }
 
 pub fn MPI_Comm_create_errhandler(function: Address, errhandler: Place<Errhandler>) -> Result {
-    create(Kind::Comm, function, errhandler)
+    create(Kind::Comm, Language::C, function, errhandler)
+}
+
+pub fn MPIX_Comm_create_errhandler_fortran(function: Address, errhandler: Place<Errhandler>) -> Result {
+    create(Kind::Comm, Language::Fortran, function, errhandler)
 }
 
 pub fn MPI_Comm_set_errhandler(comm: Handle<Communicator>, errhandler: Handle<Errhandler>) -> Result {
@@ -120,7 +125,11 @@ pub fn MPI_Comm_call_errhandler(comm: Handle<Communicator>, errorcode: i32) -> R
 }
 
 pub fn MPI_Win_create_errhandler(function: Address, errhandler: Place<Errhandler>) -> Result {
-    create(Kind::Win, function, errhandler)
+    create(Kind::Win, Language::C, function, errhandler)
+}
+
+pub fn MPIX_Win_create_errhandler_fortran(function: Address, errhandler: Place<Errhandler>) -> Result {
+    create(Kind::Win, Language::Fortran, function, errhandler)
 }
 
 pub fn MPI_Win_set_errhandler(win: &Window, errhandler: Handle<Errhandler>) -> Result {
@@ -139,7 +148,11 @@ pub fn MPI_Win_call_errhandler(win: Handle<Window>, errorcode: i32) -> Result {
 }
 
 pub fn MPI_File_create_errhandler(function: Address, errhandler: Place<Errhandler>) -> Result {
-    create(Kind::File, function, errhandler)
+    create(Kind::File, Language::C, function, errhandler)
+}
+
+pub fn MPIX_File_create_errhandler_fortran(function: Address, errhandler: Place<Errhandler>) -> Result {
+    create(Kind::File, Language::Fortran, function, errhandler)
 }
 
 pub fn MPI_File_set_errhandler(file: Handle<File>, errhandler: Handle<Errhandler>) -> Result {
@@ -158,7 +171,11 @@ pub fn MPI_File_call_errhandler(file: Handle<File>, errorcode: i32) -> Result {
 }
 
 pub fn MPI_Session_create_errhandler(function: Address, errhandler: Place<Errhandler>) -> Result {
-    create(Kind::Session, function, errhandler)
+    create(Kind::Session, Language::C, function, errhandler)
+}
+
+pub fn MPIX_Session_create_errhandler_fortran(function: Address, errhandler: Place<Errhandler>) -> Result {
+    create(Kind::Session, Language::Fortran, function, errhandler)
 }
 
 pub fn MPI_Session_set_errhandler(session: &Session, errhandler: Handle<Errhandler>) -> Result {

@@ -6,7 +6,7 @@ mod scope;
 
 use weft_core::Class;
 
-use crate::abi;
+use crate::{abi, tools};
 pub use scope::Scope;
 
 /// Why a call failed. One pointer wide, so that a `Result` costs the fast path nothing.
@@ -92,6 +92,7 @@ macro_rules! error {
 #[inline(never)]
 pub fn raise(error: Error, call: &str, scope: Scope) -> i32 {
     let code = error.code(call);
+    tools::event::error_raised(code::class_of(code).unwrap_or(code));
     error.0.scope.unwrap_or(scope).invoke(code, &error.message(call));
     code
 }
@@ -107,11 +108,6 @@ pub fn unsupported(call: &str, scope: Scope) -> i32 {
 pub fn tool_code(error: Error) -> i32 {
     let is_own = code::class_name(error.0.number).is_some_and(|name| name.starts_with("MPI_T_"));
     if is_own { error.0.number } else { abi::T_ERR_INVALID.get() }
-}
-
-/// The whole of a function of the tools interface that has no body.
-pub fn unsupported_tool() -> i32 {
-    abi::ERR_UNSUPPORTED_OPERATION.get()
 }
 
 /// For arguments that mean something only at a root or a leader: the core reads them there, and tells the other ranks

@@ -47,8 +47,8 @@ impl Scope {
                     Err(_) if weft_core::launch::errors_return_initially() => return,
                     Err(_) => end_job(code, message),
                 };
-                // Programs built for MPICH count on its habit from before MPI 4.0, and set only the world's handler.
-                let to_world = abi::is_mpich() && local.alone.handler.current().is_none();
+                // Programs count on the rule from before MPI 4.0, and set only the world's handler.
+                let to_world = local.alone.handler.current().is_none();
                 return Self::Comm(if to_world { abi::COMM_WORLD } else { abi::COMM_SELF }.into())
                     .invoke(code, message);
             }
@@ -59,7 +59,7 @@ impl Scope {
                 .or_else(|_| file_handler(Handle::null()))
                 .map(|handler| run(handler.current(), file, code, message)),
             Self::Errhandler(errhandler) => errhandler.get().map(|errhandler| match errhandler {
-                Errhandler::Program(Kind::Session, _) => {
+                Errhandler::Program(Kind::Session, ..) => {
                     run(Some(*errhandler), Handle::<Session>::null(), code, message)
                 }
                 _ => run(Some(*errhandler), Handle::<Communicator>::null(), code, message),
@@ -75,8 +75,10 @@ fn run<T: Object>(errhandler: Option<Errhandler>, object: Handle<T>, mut code: i
     match errhandler {
         None | Some(Errhandler::Fatal) => end_job(code, message),
         Some(Errhandler::Return) => {}
-        // SAFETY: the program gave this function as a handler for this kind of object.
-        Some(Errhandler::Program(_, callback)) => object.with_address(|object| unsafe { callback(object, &mut code) }),
+        Some(Errhandler::Program(_, language, callback)) => {
+            // SAFETY: the program gave this function as a handler for this kind of object.
+            object.with_address(language, |object| unsafe { callback(object, &mut code) })
+        }
     }
 }
 

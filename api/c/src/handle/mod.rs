@@ -2,6 +2,7 @@
 //!
 //! A reference from [`Handle::get`] is good for the rest of the call. What must outlast the call takes a [`Retained`].
 
+pub(crate) mod address;
 mod place;
 mod predefined;
 mod table;
@@ -62,6 +63,12 @@ impl Kind {
         !matches!(self, Self::Keyval) && (!abi::is_mpich() || matches!(self, Self::File))
     }
 
+    /// Whether its predefined handles are addresses in C.
+    #[inline(always)]
+    fn has_addresses(self) -> bool {
+        abi::is_open_mpi() && !matches!(self, Self::Keyval | Self::Channel)
+    }
+
     #[cold]
     #[inline(never)]
     pub(crate) fn invalid(self, handle: usize) -> Error {
@@ -69,9 +76,26 @@ impl Kind {
         match crate::rank::current() {
             Err(stopped) if matches!(self, Self::Comm | Self::Type | Self::Win | Self::File) => stopped,
             _ if handle == null.word() => Error::new(class, format!("the {noun} is {null_name}")),
-            _ => Error::new(class, format!("{handle:#x} is not a valid {noun}: {}", table::describe(handle))),
+            _ => {
+                let handle = address::as_given(handle);
+                let mix_up = |(name, other)| {
+                    format!(
+                        "it is {name} in {other}, and this library has {}: use the one that matches mpi.h",
+                        abi::name()
+                    )
+                };
+                let cause = abi::recognise(handle).map_or_else(|| table::describe(handle).into(), mix_up);
+                Error::new(class, format!("{handle:#x} is not a valid {noun}: {cause}"))
+            }
         }
     }
+}
+
+/// The language of a callback of the program's.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub enum Language {
+    C,
+    Fortran,
 }
 
 /// What a handle can name.
@@ -155,7 +179,23 @@ impl<T: Object> Handle<T> {
     /// The handle as C has it.
     #[inline(always)]
     pub fn to_c(self) -> usize {
-        self.0
+        if T::KIND.has_addresses() { address::of(self.0) } else { self.0 }
+    }
+
+    #[inline(always)]
+    pub fn from_c(handle: usize) -> Self {
+        Self::new(if T::KIND.has_addresses() { address::handle(handle) } else { handle })
+    }
+
+    #[inline]
+    pub fn to_fortran(self) -> i32 {
+        if T::KIND.has_addresses() { address::to_fortran(self.0) } else { self.0 as i32 }
+    }
+
+    #[inline]
+    pub fn from_fortran(handle: i32) -> Self {
+        let handle = handle as u32 as usize;
+        Self::new(if T::KIND.has_addresses() { address::from_fortran(handle, Self::null().0) } else { handle })
     }
 
     #[inline(always)]
@@ -207,10 +247,11 @@ impl<T: Object> Handle<T> {
         table::release(self.0, T::KIND).and_then(|owner| owner.downcast().ok()).ok_or_else(|| T::KIND.invalid(self.0))
     }
 
-    /// Passes `use_it` the address of a variable of the handle's C type, as callbacks want it.
-    pub fn with_address<R>(self, use_it: impl FnOnce(*mut std::ffi::c_void) -> R) -> R {
-        let (mut wide, mut narrow) = (self.0, self.0 as u32);
-        use_it(if T::KIND.is_wide() { (&raw mut wide).cast() } else { (&raw mut narrow).cast() })
+    /// Passes `use_it` the address of a variable that holds the handle, as callbacks want it.
+    pub fn with_address<R>(self, language: Language, use_it: impl FnOnce(*mut std::ffi::c_void) -> R) -> R {
+        let (mut wide, mut narrow) = (self.to_c(), self.to_fortran());
+        let is_wide = language == Language::C && T::KIND.is_wide();
+        use_it(if is_wide { (&raw mut wide).cast() } else { (&raw mut narrow).cast() })
     }
 }
 

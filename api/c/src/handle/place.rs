@@ -28,6 +28,16 @@ impl<T: Object> RawHandles<T> {
         (!self.0.is_null()).then_some(Place(self))
     }
 
+    /// Stores the null handle, unless the pointer is null.
+    ///
+    /// # Safety
+    /// The pointer is null or points at a handle.
+    #[cold]
+    pub unsafe fn clear(self) {
+        // SAFETY: the caller's promise.
+        unsafe { self.place() }.into_iter().for_each(Place::set_null);
+    }
+
     /// The first handle, or the null one if the pointer is null.
     ///
     /// # Safety
@@ -53,12 +63,12 @@ impl<T: Object> Place<T> {
     pub fn handle(self) -> Handle<T> {
         let pointer = self.0.0;
         // SAFETY: the program passed a variable of the handle's C type, which has the width chosen here.
-        Handle::new(unsafe { if T::KIND.is_wide() { *pointer.cast() } else { *pointer.cast::<u32>() as usize } })
+        Handle::from_c(unsafe { if T::KIND.is_wide() { *pointer.cast() } else { *pointer.cast::<u32>() as usize } })
     }
 
     #[inline(always)]
     pub fn set(self, handle: Handle<T>) {
-        let (pointer, value) = (self.0.0, handle.value());
+        let (pointer, value) = (self.0.0, handle.to_c());
         // SAFETY: as in `handle`.
         unsafe { if T::KIND.is_wide() { *pointer.cast() = value } else { *pointer.cast() = value as u32 } }
     }

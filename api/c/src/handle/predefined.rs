@@ -9,7 +9,7 @@ use crate::abi::{self, Constant};
 
 pub(crate) struct Predefined<T>([(AtomicUsize, AtomicPtr<T>); 256]);
 
-/// No two predefined handles of one kind have the same index, in either ABI.
+/// No two predefined handles of one kind have the same index, in any ABI.
 #[inline(always)]
 fn index(handle: usize) -> usize {
     (if abi::is_mpich() { handle ^ (handle >> 24) } else { handle }) % 256

@@ -1,6 +1,6 @@
 //! The one table of the objects that programs make. Looking a handle up takes no lock and writes nothing.
 //!
-//! A handle is `0x1`, then 7 bits of generation, then 21 of index. No predefined handle of either ABI has that form,
+//! A handle is `0x1`, then 7 bits of generation, then 21 of index. No predefined handle of any ABI has that form,
 //! given that index 0 is never used. Slots are reused oldest first, and only once many are free, so a freed handle
 //! stays invalid for at least 130,000 further creations.
 

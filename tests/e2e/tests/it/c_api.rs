@@ -1,11 +1,14 @@
-//! The C API in both ABIs, Fortran, and binaries that were built for another MPI library.
+//! The C API in every ABI.
+
+mod fortran;
+mod switching;
 
 use std::fs;
 
 use tempfile::TempDir;
-use weft_e2e::{Job, SHM, cases, installed, mpiexec, pass_all_cases, pass_checks, program, source, transports};
+use weft_e2e::{Job, SHM, case, cases, installed, mpiexec, pass_all_cases, pass_checks, program, source, transports};
 
-const ABIS: [&str; 2] = ["--abi=standard", "--abi=mpich"];
+const ABIS: [&str; 3] = ["--abi=standard", "--abi=mpich", "--abi=openmpi"];
 
 /// Builds a file of `tests/e2e/programs` into `folder`.
 fn build(folder: &TempDir, wrapper: &str, abi: &str, file: &str) -> String {
@@ -26,10 +29,10 @@ fn handles_errors_attributes_and_sessions_work() {
 }
 
 #[test]
-fn the_same_programs_pass_in_mpichs_abi() {
-    for file in ["messages.c", "objects.c"] {
+fn the_same_programs_pass_in_the_other_abis() {
+    for (abi, file) in ABIS[1..].iter().flat_map(|abi| ["messages.c", "objects.c", "tools.c"].map(|file| (abi, file))) {
         let folder = TempDir::new().unwrap();
-        let built = build(&folder, "bin/mpicc", "--abi=mpich", file);
+        let built = build(&folder, "bin/mpicc", abi, file);
         for (name, ranks) in cases(file) {
             mpiexec(["-n", &ranks.to_string(), &built, &name]).run().finished(ranks);
         }
@@ -58,50 +61,40 @@ fn a_program_with_only_sessions_ends_cleanly() {
 }
 
 #[test]
-fn fortran_programs_work_in_both_abis() {
-    for (abi, file) in ABIS.into_iter().flat_map(|abi| [(abi, "module.f90"), (abi, "include.f"), (abi, "modern.f90")]) {
+fn tools_find_categories_variables_and_events() {
+    pass_all_cases("tools.c", &[SHM]);
+}
+
+#[test]
+fn an_exception_from_a_callback_reaches_the_program() {
+    for abi in ABIS {
         let folder = TempDir::new().unwrap();
-        mpiexec(["-n", "2", &build(&folder, "bin/mpifort", abi, file)]).run().finished(2);
+        mpiexec(["-n", "2", &build(&folder, "bin/mpicxx", abi, "throwing.cc")]).run().finished(2);
     }
 }
 
-/// Builds `a.out` for MPICH's ABI, with a run path to a library that only greets the launcher as MPICH does.
-fn on_a_stranger(then: &str) -> Job {
-    let stranger = r#"
-        #include <stdio.h>
-        #include <stdlib.h>
-        #include <unistd.h>
-        static int say(const char *line) {
-            char reply[999];
-            int launcher = atoi(getenv("PMI_FD"));
-            dprintf(launcher, "%s\n", line);
-            return read(launcher, reply, sizeof reply) <= 0;
-        }
-        int MPI_Init() { exit(say("cmd=init pmi_version=1 pmi_subversion=1") || say("cmd=finalize")); }"#;
-    let script = format!(
-        "mkdir old && cc -shared -fPIC stranger.c -o old/libmpi.so.12 && \
-         cc {} -I{} -L{} -lmpi -Wl,--disable-new-dtags,-rpath,$PWD/old && {then}",
-        source("tests/e2e/programs/lifetime.c"),
-        installed("include/mpich"),
-        installed("lib"),
-    );
-    Job::script(&script).file("stranger.c", stranger)
+#[test]
+fn what_programs_have_learnt_from_other_libraries_holds() {
+    let of_peers = [
+        "tool_probes_for_a_variable",
+        "habit_world_handler_takes_stray_errors",
+        "habit_logical_ops_on_address_types",
+        "habit_waitall_writes_success",
+        "habit_empty_shared_segment_is_null",
+        "mpich_empty_message_of_null_type",
+        "mpich_failed_creation_gives_null",
+        "mpich_reduce_local_refuses_one_buffer",
+    ];
+    let others = [("corners", "info_env_early"), ("corners", "split_by_hardware")];
+    for (suite, name) in of_peers.map(|name| ("peers", name)).into_iter().chain(others) {
+        let (job, ranks) = case(&format!("tests/checks/{suite}.c"), name);
+        job.run().finished(ranks);
+    }
 }
 
 #[test]
-fn the_abi_option_outranks_a_run_path() {
-    let ending = on_a_stranger("mpiexec --abi MPICH -n 2 ./a.out").succeeds().prints("2 ranks on Weft");
-    assert_eq!(ending.stderr, "");
-}
-
-#[test]
-fn a_program_on_another_library_ends_the_job_with_the_remedy() {
-    on_a_stranger("mpiexec -n 2 ./a.out").fails(&["another MPI library", "--abi mpich"]);
-}
-
-#[test]
-fn both_libraries_export_all_that_their_headers_declare() {
-    for (abi, folder) in ABIS.into_iter().zip(["include", "include/mpich"]) {
+fn each_library_exports_all_that_its_header_declares() {
+    for (abi, folder) in ABIS.into_iter().zip(["include", "include/mpich", "include/openmpi"]) {
         let header = fs::read_to_string(installed(&format!("{folder}/mpi.h"))).unwrap();
         let declared = header.lines().filter(|line| line.ends_with(");") && !line.starts_with("typedef"));
         let names: Vec<_> = declared.filter_map(|line| line.split([' ', '(']).nth(1)).collect();

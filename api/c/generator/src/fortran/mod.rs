@@ -3,22 +3,26 @@
 //! Names and hidden string lengths follow gfortran. What cannot be generated is in api/c/fortran.
 
 mod declarations;
-mod f08;
+mod descriptors;
+mod foreign;
+mod modules;
+mod names;
 mod wrappers;
 
-pub use declarations::{include_file, module};
-pub use f08::{f08_module, f08_source};
-pub use wrappers::{aliases, c_source};
+pub use declarations::include_file;
+pub use descriptors::descriptor_source;
+pub use foreign::{foreign_constants, foreign_modules};
+pub use modules::modules;
+pub use names::aliases;
+pub use wrappers::{c_header, c_source};
 
-use crate::{
-    Abi,
-    function::{self, Function},
-};
+use crate::function::{self, Direction, Function};
 
-/// The functions that Fortran has, with the parameters that they have there, less the final error code.
+/// The functions that Fortran has, with the parameters that they have there, less the final error code. Only `mpi_f08`
+/// has the large-count forms.
 fn functions() -> Vec<Function> {
-    let mut functions = function::exported(Abi::Standard);
-    functions.retain(|function| !function.is("no-fortran") && function.name == function.stem);
+    let mut functions = function::described();
+    functions.retain(|function| !["no-fortran", "callback", "undeclared"].iter().any(|flag| function.is(flag)));
     for function in functions.iter_mut().filter(|function| !function.stem.contains("spawn")) {
         function.parameters.retain(|parameter| !["argc", "argv"].contains(&parameter.name));
     }
@@ -29,9 +33,29 @@ fn has_error_code(function: &Function) -> bool {
     function.returns.is_none() && !function.variadic
 }
 
-/// The types that `MPI_SIZEOF` takes, with their sizes.
+/// Whether it needs the program's own memory, because it uses that after it returns or takes its address. A copy, which
+/// a compiler makes of an array section unless it can pass a C descriptor, would not do.
+fn needs_the_original(function: &Function) -> bool {
+    let starts = function.parameters.iter().any(|it| it.base == "MPI_Request" && it.direction == Direction::Out);
+    let keeps = ["_begin", "_end", "attach", "Get_address"].iter().any(|word| function.stem.contains(word));
+    function.takes("choice") && (starts || keeps || function.takes("MPI_Win"))
+}
+
+/// Whether it detaches a buffer, whose address only `mpi_f08` gets back.
+fn returns_address(function: &Function) -> bool {
+    function.parameters.iter().any(|parameter| parameter.name == "buffer_addr")
+}
+
+/// The C function that takes its buffers as plain addresses.
+fn plain_symbol(function: &Function) -> String {
+    format!("p{}_", function.name.to_lowercase())
+}
+
+/// The types and kinds that `MPI_SIZEOF` takes besides characters, with their sizes.
 fn sized_types() -> impl Iterator<Item = (&'static str, usize, usize)> {
-    let integers = [1, 2, 4, 8].map(|kind| ("integer", kind, kind));
-    let others = [("real", 4, 4), ("real", 8, 8), ("complex", 4, 8), ("complex", 8, 16), ("logical", 4, 4)];
-    integers.into_iter().chain(others)
+    let whole = ["integer", "logical"].into_iter().flat_map(|name| [1, 2, 4, 8, 16].map(|kind| (name, kind, kind)));
+    let kinds = [4, 8, 16].into_iter().chain(cfg!(target_arch = "x86_64").then_some(10usize));
+    let real =
+        |kind: usize| [("real", kind, kind.next_power_of_two()), ("complex", kind, 2 * kind.next_power_of_two())];
+    whole.chain(kinds.flat_map(real))
 }

@@ -1,51 +1,36 @@
 //! The C functions that Fortran calls. Each converts its arguments, with the helpers of api/c/fortran/convert.h, and
-//! calls the C function of the same name, so a profiler for C sees Fortran's calls too.
+//! calls the C function of the same name or its twin, so a profiler for C sees Fortran's calls too.
 
-use super::{f08::returns_address, functions, has_error_code, sized_types};
-use crate::function::{Direction, Function, Parameter};
+use super::{functions, has_error_code, plain_symbol, returns_address};
+use crate::{
+    Abi,
+    function::{Direction, Function, Parameter},
+    header,
+};
 
 const BY_HAND: [&str; 2] = [include_str!("../../../fortran/callbacks.c"), include_str!("../../../fortran/irregular.c")];
 
 /// The names, such as `mpi_comm_spawn`, of the subroutines in api/c/fortran.
-fn by_hand() -> Vec<String> {
+pub(super) fn by_hand() -> Vec<String> {
     let lines = BY_HAND.into_iter().flat_map(str::lines);
     lines.filter_map(|line| Some(line.strip_prefix("void p")?.split_once("_(")?.0.to_owned())).collect()
+}
+
+/// What the C sources need to know beyond `mpi.h`: the ABI, and the twins of functions.
+pub fn c_header(abi: Abi) -> String {
+    let twins: String = functions().iter().filter_map(Function::twin).map(|it| header::prototype("", &it)).collect();
+    format!("#define ABI_{} 1\n#define ABI_NAME {:?}\n{twins}", abi.name().to_uppercase(), abi.name())
 }
 
 pub fn c_source() -> String {
     let by_hand = by_hand();
     let generated = functions().into_iter().filter(|function| !by_hand.contains(&function.name.to_lowercase()));
-    let sizeof = |(name, kind, bytes)| {
-        format!(
-            "void mpi_sizeof_{name}{kind}_(void *x, int *size, int *ierror) {{ (void)x, *size = {bytes}; if (ierror) *ierror = 0; }}\n"
-        )
-    };
-    let plain = generated.map(|function| wrapper(&function, &format!("p{}_", function.name.to_lowercase())));
+    let plain = generated.map(|function| wrapper(&function, &plain_symbol(&function)));
     let detaching = functions().into_iter().filter(returns_address).map(|mut function| {
         function.parameters.iter_mut().filter(|p| p.name == "buffer_addr").for_each(|p| p.name = "address");
-        format!("HIDDEN {}", wrapper(&function, &format!("{}_address_", function.name.to_lowercase())))
+        wrapper(&function, &format!("p{}_f08_", function.name.to_lowercase()))
     });
-    let definitions = plain.chain(detaching).chain(sized_types().map(sizeof));
-    format!("#include \"convert.h\"\n{}", definitions.collect::<String>())
-}
-
-/// Gives each subroutine its other names: without the `p`, and as other compilers spell it.
-pub fn aliases() -> String {
-    let mut targets: Vec<_> =
-        functions().iter().map(|function| function.name.to_lowercase()).chain(by_hand()).collect();
-    targets.sort();
-    targets.dedup();
-    let pairs = targets.iter().map(|name| (name.clone(), name.clone()));
-    let with_pointer = functions().into_iter().filter(|f| f.parameters.iter().any(|p| p.name == "baseptr"));
-    let mut text = String::new();
-    for (name, target) in pairs.chain(with_pointer.map(|f| (f.name.to_lowercase() + "_cptr", f.name.to_lowercase()))) {
-        for prefixed in [name.clone(), format!("p{name}")] {
-            let spellings = [format!("{prefixed}_"), format!("{prefixed}__"), prefixed.to_uppercase(), prefixed];
-            let others = spellings.iter().filter(|spelling| **spelling != format!("p{target}_"));
-            text.extend(others.map(|spelling| format!("{spelling} = p{target}_;\n")));
-        }
-    }
-    text
+    format!("#include \"convert.h\"\n{}", plain.chain(detaching).collect::<String>())
 }
 
 /// What one parameter adds to a wrapper.
@@ -66,23 +51,22 @@ fn wrapper(function: &Function, symbol: &str) -> String {
     let mut parameters: Vec<_> = function.parameters.iter().map(declare).collect();
     parameters.extend(has_error_code(function).then(|| "int *ierror".into()));
     let strings = function.parameters.iter().filter(|parameter| parameter.base == "char");
-    parameters.extend(strings.map(|parameter| format!("size_t {}_length", parameter.name)));
+    parameters.extend(strings.map(|parameter| format!("unsigned {}_length", parameter.name)));
 
     let conversions: Vec<_> = function.parameters.iter().map(|parameter| convert(function, parameter)).collect();
     let arguments: Vec<_> = conversions.iter().map(|conversion| conversion.argument.as_str()).collect();
+    let (call, end) = match function.returns {
+        Some(_) => ("return ", ""),
+        None if function.variadic => ("", ""),
+        None => ("int error = ", "answer(ierror, error); "),
+    };
     format!(
-        "{} {symbol}({}) {{ {}{}{}({}); {}}}\n",
+        "{} {symbol}({}) {{ {}{}{}({}); {}{end}}}\n",
         function.returns.unwrap_or("void"),
         if parameters.is_empty() { "void".into() } else { parameters.join(", ") },
         conversions.iter().map(|conversion| conversion.before.as_str()).collect::<String>(),
-        if has_error_code(function) {
-            "*ierror = "
-        } else if function.variadic {
-            ""
-        } else {
-            "return "
-        },
-        function.name,
+        call,
+        function.twin().as_ref().unwrap_or(function).name,
         arguments.join(", "),
         conversions.iter().map(|conversion| conversion.after.as_str()).collect::<String>(),
     )
@@ -97,7 +81,7 @@ fn convert(function: &Function, parameter: &Parameter) -> Conversion {
         after: if direction == Direction::In { String::new() } else { after },
     };
     let indices =
-        |count: &str| Conversion { after: format!("count_from_one({name}, {count}, *ierror); "), ..plain(name.into()) };
+        |count: &str| Conversion { after: format!("count_from_one({name}, {count}, error); "), ..plain(name.into()) };
     match (base, shape) {
         (_, "") if parameter.object().is_some() => plain(format!("TO_C({base}, *{name})")),
         (_, "*") if parameter.object().is_some() => copied(
@@ -128,7 +112,7 @@ fn convert(function: &Function, parameter: &Parameter) -> Conversion {
         ("choice", _) => plain(format!("choice({name})")),
         ("MPI_Status", _) => plain(format!("status_or_ignore({name})")),
         ("address", _) if direction == Direction::In => plain(format!("(void *)*{name}")),
-        ("word", _) => plain(format!("(void *)(intptr_t)*(int *){name}")),
+        ("word", _) if direction == Direction::In => plain(format!("(void *)(intptr_t)*(int *){name}")),
         // Without `mpi_f08` there is no use for the address of a detached buffer, and programs pass the buffer itself.
         ("void", _) if name == "buffer_addr" => plain(format!("&{name}")),
         ("index", "*") => indices("1"),
@@ -139,7 +123,7 @@ fn convert(function: &Function, parameter: &Parameter) -> Conversion {
 }
 
 fn written_if(function: &Function) -> &'static str {
-    if function.parameters.iter().any(|parameter| parameter.name == "flag") { "!*ierror && *flag" } else { "!*ierror" }
+    if function.parameters.iter().any(|parameter| parameter.name == "flag") { "!error && *flag" } else { "!error" }
 }
 
 /// The C expression for the length of an array of handles.
