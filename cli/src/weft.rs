@@ -47,8 +47,8 @@ enum Weft {
 pub fn main() -> ExitCode {
     let invoked = PathBuf::from(env::args_os().next().unwrap_or_default());
     let name = invoked.file_name().unwrap_or_default().to_string_lossy();
-    let outcome = match wrapper::LANGUAGES.iter().find(|language| language.wrappers.contains(&&*name)) {
-        Some(language) => wrapper::run(language),
+    let outcome = match wrapper::invoked() {
+        Some((language, arguments)) => wrapper::run(language, arguments),
         None => run(Weft::parse()),
     };
     outcome.unwrap_or_else(|error| {

@@ -62,13 +62,23 @@ pub fn definition(language: &Language) -> clap::Command {
         ))
 }
 
-pub fn run(language: &Language) -> Result<ExitCode> {
+/// The wrapper that this process was started as, and its arguments. That is by a link such as `mpicc`, or as
+/// `weft mpicc` where there are no links.
+pub fn invoked() -> Option<(&'static Language, Vec<OsString>)> {
+    env::args_os().take(2).enumerate().find_map(|(place, word)| {
+        let name = Path::new(&word).file_name()?.to_str()?;
+        let language = LANGUAGES.iter().find(|language| language.wrappers.contains(&name))?;
+        Some((language, env::args_os().skip(place + 1).collect()))
+    })
+}
+
+pub fn run(language: &Language, given: Vec<OsString>) -> Result<ExitCode> {
     let prefix = crate::prefix()?;
     // The folder in include/ and lib/ of an ABI other than the standard one.
     let mut folder = None;
     let mut compiler = env::var(language.variable).unwrap_or_default();
     let (mut show, mut arguments) = (None, Vec::new());
-    for argument in env::args_os().skip(1) {
+    for argument in given {
         let text = argument.to_str().unwrap_or_default();
         match text.strip_prefix("--").or(text.strip_prefix('-')).unwrap_or_default() {
             "show" | "showme" | "compile-info" | "compile_info" | "link-info" | "link_info" => {

@@ -33,7 +33,7 @@ static const struct {
     {"libmpi_cxx.so.40", "libmpi_cxx.so.40"},
 };
 
-static char **arguments, **environment;
+static char **environment;
 /* Weft's lib/ with its slash, and then the name of the latest library that was given. */
 static char answer[ROOM], *answer_name;
 
@@ -84,7 +84,7 @@ static const char *variable(const char *name_and_sign) {
 /* ---- Redirecting ---- */
 
 __attribute__((constructor)) static void start(int count, char **words, char **variables) {
-    (void)count, arguments = words, environment = variables;
+    (void)count, (void)words, environment = variables;
     const char *item = variable("LD_AUDIT=");
     for (size_t length = 0; item[length] && length < ROOM - 64;) {
         if (after(item + length, "weft/redirect.so")) answer_name = answer + length;
@@ -150,6 +150,23 @@ static bool has_started;
 
 void la_activity(uintptr_t *head, unsigned state) { (void)head, has_started |= state == LA_ACT_CONSISTENT; }
 
+/* The command is the kernel's, since `argv` lacks the loader's own words where that was run as a program. */
+static void execute_again(char **variables) {
+    static char command[1 << 18], program[ROOM];
+    long file = call(SYS_openat, AT_FDCWD, "/proc/self/cmdline", (void *)(O_RDONLY | O_CLOEXEC), 0);
+    long length = call(SYS_read, file, command, (void *)sizeof command, 0), count = 0;
+    call(SYS_close, file, NULL, NULL, 0);
+    if (length <= 0 || length == sizeof command) return;
+    for (long i = 0; i < length; i++) count += !command[i];
+    char *words[count + 1], **next = words;
+    for (long i = 0; i < length; i++)
+        if (!i || !command[i - 1]) *next++ = command + i;
+    words[count] = NULL;
+    /* By the program's own name, which `ps` then shows. */
+    if (call(SYS_readlinkat, AT_FDCWD, "/proc/self/exe", program, sizeof program - 1) > 0)
+        call(SYS_execve, (long)program, words, variables, 0);
+}
+
 static void start_again(size_t room) {
     size_t count = 0, kept = 0;
     const char *tunables = variable("GLIBC_TUNABLES=");
@@ -160,11 +177,7 @@ static void start_again(size_t room) {
     for (size_t i = 0; i < count; i++)
         if (!after(environment[i], "GLIBC_TUNABLES=")) variables[kept++] = environment[i];
     variables[kept] = setting, variables[kept + 1] = NULL;
-    /* By its own name, which `ps` then shows. */
-    char program[ROOM];
-    long length = call(SYS_readlinkat, AT_FDCWD, "/proc/self/exe", program, sizeof program - 1);
-    program[length < 0 ? 0 : length] = 0;
-    call(SYS_execve, (long)program, arguments, variables, 0);
+    execute_again(variables);
 }
 
 unsigned la_objopen(struct link_map *library, Lmid_t space, uintptr_t *cookie) {
