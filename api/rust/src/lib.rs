@@ -2,7 +2,7 @@
 //!
 //! A program is a closure that every rank runs. [`run`] makes this process one rank of whatever started it: `mpiexec`,
 //! `srun`, or nothing, which gives a job of one rank. [`threads`] runs a whole job inside this process, which is all
-//! that a test needs.
+//! that a test needs. Everything else starts from the [`Comm`] that the closure gets.
 //!
 //! ```
 //! let sums = weft::threads(4, |world| world.allreduce_value(world.rank(), weft::Sum))?;
@@ -12,18 +12,18 @@
 //!
 //! # Data
 //!
-//! Messages are slices of any [`Pod`] type. A struct needs only a derive, from the `bytemuck` crate:
+//! Messages are slices of any [`Data`] type: numbers, `bool`, arrays, tuples, any [`Pod`] type, and structs that derive it.
+//! In a signature, `self: &With<Self, T, impl KindOf<T>>` is just `&self`, where `T` is `Data`; [`kind`] says why.
 //!
 //! ```
-//! #[repr(C)]
-//! #[derive(Clone, Copy, PartialEq, Debug, bytemuck::Pod, bytemuck::Zeroable)]
+//! #[derive(Clone, Copy, PartialEq, Debug, weft::Data)]
 //! struct Particle {
 //!     position: [f64; 3],
-//!     id: u64,
+//!     charged: bool,
 //! }
 //!
 //! weft::threads(2, |world| {
-//!     let particle = Particle { position: [0.5; 3], id: 7 };
+//!     let particle = Particle { position: [0.5; 3], charged: true };
 //!     if world.rank() == 0 {
 //!         world.send(&[particle, particle], 1, 0)
 //!     } else {
@@ -34,6 +34,16 @@
 //! })?;
 //! # Ok::<(), weft::Error>(())
 //! ```
+//!
+//! # Features
+//!
+//! | Feature | Gives | Default |
+//! |---|---|---|
+//! | `shm` | shared memory between the ranks of a machine, linked in | yes |
+//! | `derive` | `#[derive(weft::Data)]` | yes |
+//! | `serde` | `send_object`, `gather_object` and their kin, for any serde type | no |
+//! | `ndarray` | `send_array`, `File::write_array` and their kin, for views of any strides | no |
+//! | `complex` | `num_complex::Complex` as an element, with sums and products | no |
 //!
 //! # Soundness
 //!
@@ -48,14 +58,21 @@
 
 #![warn(missing_docs)]
 
-mod buffer;
+#[cfg(feature = "ndarray")]
+mod array;
 mod channel;
 mod collective;
 mod comm;
+mod data;
 mod error;
+pub mod ffi;
+mod file;
+mod group;
+mod inter;
 mod job;
 mod message;
-mod orphans;
+#[cfg(feature = "serde")]
+mod object;
 mod reduction;
 mod request;
 mod scope;
@@ -65,13 +82,22 @@ mod window;
 pub use bytemuck::{Pod, Zeroable};
 pub use channel::Channel;
 pub use comm::Comm;
+pub use data::{Data, kind};
 pub use error::{Error, ErrorKind, Result};
-pub use job::{run, threads};
+pub use file::File;
+pub use group::Group;
+pub use inter::InterComm;
+pub use job::{run, threads, try_run, try_threads};
 pub use message::{Any, Source, Status, Tags};
-pub use reduction::{BitAnd, BitOr, BitXor, Combine, Integer, Max, Min, Number, Product, Reduction, Sum, Update};
+#[cfg(feature = "serde")]
+pub use object::Incoming;
+pub use reduction::{And, BitAnd, BitOr, BitXor, Max, MaxLoc, Min, MinLoc, Or, Product, Sum, Xor};
+pub use reduction::{Combine, Integer, Number, Reduction, Update};
 pub use request::Request;
 pub use scope::{Scope, Scoped};
 pub use topology::{Grid, Neighbours};
+#[cfg(feature = "derive")]
+pub use weft_mpi_derive::Data;
 #[cfg(feature = "shm")]
 use weft_shm as _;
-pub use window::{Exclusive, Shared, Window};
+pub use window::{Exclusive, ExclusiveScope, Shared, SharedScope, Window};

@@ -2,22 +2,51 @@
 
 use std::slice;
 
-use bytemuck::Pod;
+use weft_core::datatype::Buffer;
 use weft_core::{Mode, Tag, error};
 
-use crate::buffer::{reading, writing};
 use crate::comm::rank;
+use crate::data::{Data, Room, blank, blank_vec, packed, reading, writing};
+use crate::kind::{KindOf, With};
 use crate::{Comm, Result};
 
 /// The wildcard, for a source or a tag.
+///
+/// ```
+/// weft::threads(1, |world| {
+///     world.send_value(7u8, 0, 3)?;
+///     assert_eq!(world.receive_value::<u8>(weft::Any, weft::Any)?, 7);
+///     Ok(())
+/// })?;
+/// # Ok::<(), weft::Error>(())
+/// ```
 #[derive(Clone, Copy, Debug)]
 pub struct Any;
 
 /// Whom a receive accepts: a rank, [`Any`], or an `Option` of a rank, where `None` is nobody and receives nothing.
+///
+/// ```
+/// weft::threads(1, |world| {
+///     let left = world.rank().checked_sub(1);
+///     assert_eq!(world.receive(&mut [0u8], left, 0)?.source, None);
+///     Ok(())
+/// })?;
+/// # Ok::<(), weft::Error>(())
+/// ```
 #[derive(Clone, Copy, Debug)]
 pub struct Source(pub(crate) weft_core::Source);
 
 /// Which tags a receive accepts: one, or [`Any`]. Tags are not negative.
+///
+/// ```
+/// weft::threads(1, |world| {
+///     world.send_value(7u8, 0, 3)?;
+///     assert!(world.try_probe::<u8>(0, 4)?.is_none());
+///     assert_eq!(world.receive(&mut [0u8], 0, weft::Any)?.tag, 3);
+///     Ok(())
+/// })?;
+/// # Ok::<(), weft::Error>(())
+/// ```
 #[derive(Clone, Copy, Debug)]
 pub struct Tags(pub(crate) Option<Tag>);
 
@@ -57,6 +86,16 @@ impl From<Any> for Tags {
 }
 
 /// What was received.
+///
+/// ```
+/// weft::threads(1, |world| {
+///     world.send(&[0.5; 2], 0, 3)?;
+///     let status = world.receive(&mut [0.0; 8], weft::Any, weft::Any)?;
+///     assert_eq!((status.source, status.tag, status.len), (Some(0), 3, 2));
+///     Ok(())
+/// })?;
+/// # Ok::<(), weft::Error>(())
+/// ```
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 #[non_exhaustive]
 pub struct Status {
@@ -90,98 +129,257 @@ impl Status {
 /// same receive arrive in the order in which they were sent.
 impl Comm {
     /// Sends `data`. A long message waits for its receive.
+    ///
+    /// ```
+    /// weft::threads(2, |world| {
+    ///     match world.rank() {
+    ///         0 => world.send(&[1.5, 2.5], 1, 0)?,
+    ///         _ => assert_eq!(world.receive_vec::<f64>(0, 0)?.0, [1.5, 2.5]),
+    ///     }
+    ///     Ok(())
+    /// })?;
+    /// # Ok::<(), weft::Error>(())
+    /// ```
     #[inline(always)]
-    pub fn send<T: Pod>(&self, data: &[T], to: impl Into<Option<usize>>, tag: i32) -> Result<()> {
-        // SAFETY: the send is over when this returns.
-        self.call("send", || self.core.send(&unsafe { reading(data) }, to.into().map(rank), Tag(tag), Mode::Standard))
+    pub fn send<T>(
+        self: &With<Self, T, impl KindOf<T>>,
+        data: &[T],
+        to: impl Into<Option<usize>>,
+        tag: i32,
+    ) -> Result<()> {
+        self.send_as("send", data, to.into(), tag, Mode::Standard)
     }
 
     /// Sends `data`, and returns only once its receive has started.
-    pub fn send_synchronously<T: Pod>(&self, data: &[T], to: impl Into<Option<usize>>, tag: i32) -> Result<()> {
-        // SAFETY: the send is over when this returns.
-        let data = unsafe { reading(data) };
-        self.call("send_synchronously", || self.core.send(&data, to.into().map(rank), Tag(tag), Mode::Synchronous))
+    ///
+    /// ```
+    /// weft::threads(2, |world| {
+    ///     match world.rank() {
+    ///         0 => world.send_synchronously(&[true], 1, 0)?,
+    ///         _ => assert!(world.receive_value::<bool>(0, 0)?),
+    ///     }
+    ///     Ok(())
+    /// })?;
+    /// # Ok::<(), weft::Error>(())
+    /// ```
+    pub fn send_synchronously<T>(
+        self: &With<Self, T, impl KindOf<T>>,
+        data: &[T],
+        to: impl Into<Option<usize>>,
+        tag: i32,
+    ) -> Result<()> {
+        self.send_as("send_synchronously", data, to.into(), tag, Mode::Synchronous)
     }
 
     /// Sends one value.
+    ///
+    /// ```
+    /// weft::threads(2, |world| {
+    ///     match world.rank() {
+    ///         0 => world.send_value((3u32, 0.5), 1, 0)?,
+    ///         _ => assert_eq!(world.receive_value::<(u32, f64)>(0, 0)?, (3, 0.5)),
+    ///     }
+    ///     Ok(())
+    /// })?;
+    /// # Ok::<(), weft::Error>(())
+    /// ```
     #[inline(always)]
-    pub fn send_value<T: Pod>(&self, value: T, to: impl Into<Option<usize>>, tag: i32) -> Result<()> {
-        // SAFETY: the send is over when this returns.
-        let data = unsafe { reading(slice::from_ref(&value)) };
-        self.call("send_value", || self.core.send(&data, to.into().map(rank), Tag(tag), Mode::Standard))
+    pub fn send_value<T>(
+        self: &With<Self, T, impl KindOf<T>>,
+        value: T,
+        to: impl Into<Option<usize>>,
+        tag: i32,
+    ) -> Result<()> {
+        self.send_as("send_value", slice::from_ref(&value), to.into(), tag, Mode::Standard)
     }
 
     /// Receives a message into the start of `room`. A longer one is an error.
+    ///
+    /// ```
+    /// weft::threads(1, |world| {
+    ///     let mut room = [0u8; 4];
+    ///     world.send(&[1u8, 2], 0, 0)?;
+    ///     assert_eq!((world.receive(&mut room, 0, 0)?.len, room), (2, [1, 2, 0, 0]));
+    ///     Ok(())
+    /// })?;
+    /// # Ok::<(), weft::Error>(())
+    /// ```
     #[inline(always)]
-    pub fn receive<T: Pod>(&self, room: &mut [T], from: impl Into<Source>, tag: impl Into<Tags>) -> Result<Status> {
-        // SAFETY: the receive is over when this returns.
+    pub fn receive<T>(
+        self: &With<Self, T, impl KindOf<T>>,
+        room: &mut [T],
+        from: impl Into<Source>,
+        tag: impl Into<Tags>,
+    ) -> Result<Status> {
+        // SAFETY: the receive and its check are over when this returns.
         let room = unsafe { writing(room) };
-        self.call("receive", || {
-            Status::new(self.core.receive(&room, from.into().0, tag.into().0).into_result()?, size_of::<T>())
-        })
+        self.receive_into("receive", room, |room| self.core.receive(room, from.into().0, tag.into().0).into_result())
     }
 
     /// Receives a message of exactly one value.
+    ///
+    /// ```
+    /// weft::threads(1, |world| {
+    ///     world.send_value('x', 0, 0)?;
+    ///     assert_eq!(world.receive_value::<char>(0, 0)?, 'x');
+    ///     Ok(())
+    /// })?;
+    /// # Ok::<(), weft::Error>(())
+    /// ```
     #[inline]
-    pub fn receive_value<T: Pod>(&self, from: impl Into<Source>, tag: impl Into<Tags>) -> Result<T> {
-        let mut value = T::zeroed();
-        // SAFETY: the receive is over when this returns.
+    pub fn receive_value<T>(
+        self: &With<Self, T, impl KindOf<T>>,
+        from: impl Into<Source>,
+        tag: impl Into<Tags>,
+    ) -> Result<T> {
+        let mut value: T = blank();
+        // SAFETY: the receive and its check are over before the value is returned.
         let room = unsafe { writing(slice::from_mut(&mut value)) };
-        self.call("receive_value", || {
-            let status = self.core.receive(&room, from.into().0, tag.into().0).into_result()?;
-            let whole = Status::new(status, size_of::<T>())?.len == 1 || size_of::<T>() == 0;
-            if whole { Ok(()) } else { Err(error!(Count, "the message holds no value")) }
+        self.receive_into("receive_value", room, |room| {
+            let status = self.core.receive(room, from.into().0, tag.into().0).into_result()?;
+            if status.bytes != 0 || room.is_empty() {
+                Ok(status)
+            } else {
+                Err(error!(Count, "the message holds no value"))
+            }
         })?;
         Ok(value)
     }
 
     /// Receives a message of any length.
-    pub fn receive_vec<T: Pod>(&self, from: impl Into<Source>, tag: impl Into<Tags>) -> Result<(Vec<T>, Status)> {
-        let (process, mut data) = (self.core.process(), Vec::new());
-        let status = self.call("receive_vec", || {
-            let (message, status) = self.core.probe_matched(from.into().0, tag.into().0)?;
-            data = bytemuck::zeroed_vec(status.bytes.div_ceil(size_of::<T>().max(1)));
-            // SAFETY: the receive is over, or the job has ended, before the vector is returned or dropped.
-            let receive = process.start_receive_matched(message, &unsafe { writing(&mut data) })?;
-            Status::new(process.wait(receive)?.into_result()?, size_of::<T>())
-        })?;
-        Ok((data, status))
+    ///
+    /// ```
+    /// weft::threads(1, |world| {
+    ///     world.send(&[1u16, 2, 3], 0, 0)?;
+    ///     assert_eq!(world.receive_vec::<u16>(0, 0)?.0, [1, 2, 3]);
+    ///     Ok(())
+    /// })?;
+    /// # Ok::<(), weft::Error>(())
+    /// ```
+    pub fn receive_vec<T>(
+        self: &With<Self, T, impl KindOf<T>>,
+        from: impl Into<Source>,
+        tag: impl Into<Tags>,
+    ) -> Result<(Vec<T>, Status)> {
+        self.receive_vec_as("receive_vec", from.into(), tag.into())
     }
 
     /// Sends and receives at once, so that a ring of ranks cannot deadlock.
     ///
     /// ```
-    /// let received = weft::threads(3, |world| {
+    /// weft::threads(3, |world| {
     ///     let (next, previous) = ((world.rank() + 1) % 3, (world.rank() + 2) % 3);
     ///     let mut room = [0];
     ///     world.exchange(&[world.rank()], next, &mut room, previous, 0)?;
-    ///     Ok(room[0])
+    ///     assert_eq!(room, [previous]);
+    ///     Ok(())
     /// })?;
-    /// assert_eq!(received, [2, 0, 1]);
     /// # Ok::<(), weft::Error>(())
     /// ```
-    pub fn exchange<T: Pod>(
-        &self,
+    pub fn exchange<T>(
+        self: &With<Self, T, impl KindOf<T>>,
         data: &[T],
         to: impl Into<Option<usize>>,
         room: &mut [T],
         from: impl Into<Source>,
         tag: i32,
     ) -> Result<Status> {
-        // SAFETY: both are over when this returns.
+        // SAFETY: both, and the check, are over when this returns.
         let (data, room) = unsafe { (reading(data), writing(room)) };
-        let (out, inbound) = ((&data, to.into().map(rank), Tag(tag)), (&room, from.into().0, Some(Tag(tag))));
-        self.call("exchange", || Status::new(self.core.exchange(out, inbound, false).into_result()?, size_of::<T>()))
+        self.exchange_as("exchange", (&data, to.into()), (room, from.into()), tag)
     }
 
     /// Waits until a message could be received, and describes it as one of `T`s.
-    pub fn probe<T: Pod>(&self, from: impl Into<Source>, tag: impl Into<Tags>) -> Result<Status> {
-        self.call("probe", || Status::new(self.core.probe(from.into().0, tag.into().0)?, size_of::<T>()))
+    ///
+    /// ```
+    /// weft::threads(1, |world| {
+    ///     world.send(&[0u32; 3], 0, 0)?;
+    ///     let mut room = vec![1u32; world.probe::<u32>(0, 0)?.len];
+    ///     assert_eq!(world.receive(&mut room, 0, 0)?.len, 3);
+    ///     Ok(())
+    /// })?;
+    /// # Ok::<(), weft::Error>(())
+    /// ```
+    pub fn probe<T>(
+        self: &With<Self, T, impl KindOf<T>>,
+        from: impl Into<Source>,
+        tag: impl Into<Tags>,
+    ) -> Result<Status> {
+        self.call("probe", || Status::new(self.core.probe(from.into().0, tag.into().0)?, packed::<T, _>()))
     }
 
     /// Like [`probe`](Self::probe), but does not wait.
-    pub fn try_probe<T: Pod>(&self, from: impl Into<Source>, tag: impl Into<Tags>) -> Result<Option<Status>> {
-        let describe = |status| Status::new(status, size_of::<T>());
+    ///
+    /// ```
+    /// weft::threads(1, |world| {
+    ///     assert_eq!(world.try_probe::<u8>(weft::Any, weft::Any)?, None);
+    ///     Ok(())
+    /// })?;
+    /// # Ok::<(), weft::Error>(())
+    /// ```
+    pub fn try_probe<T>(
+        self: &With<Self, T, impl KindOf<T>>,
+        from: impl Into<Source>,
+        tag: impl Into<Tags>,
+    ) -> Result<Option<Status>> {
+        let describe = |status| Status::new(status, packed::<T, _>());
         self.call("try_probe", || self.core.try_probe(from.into().0, tag.into().0)?.map(describe).transpose())
+    }
+
+    #[inline(always)]
+    pub(crate) fn send_as<T: Data<K>, K>(
+        &self,
+        call: &'static str,
+        data: &[T],
+        to: Option<usize>,
+        tag: i32,
+        mode: Mode,
+    ) -> Result<()> {
+        // SAFETY: the send is over when this returns.
+        self.call(call, || self.core.send(&unsafe { reading(data) }, to.map(rank), Tag(tag), mode))
+    }
+
+    /// A receive that is over when `receive` returns.
+    #[inline(always)]
+    pub(crate) fn receive_into(
+        &self,
+        call: &'static str,
+        mut room: Room,
+        receive: impl FnOnce(&Buffer) -> weft_core::Result<weft_core::Status>,
+    ) -> Result<Status> {
+        let status = self.call(call, || Status::new(receive(&room.buffer)?, room.element))?;
+        room.check.limit(status.len);
+        room.check.finish().map(|()| status).map_err(|error| self.job.failed(call, error))
+    }
+
+    pub(crate) fn receive_vec_as<T: Data<K>, K>(
+        &self,
+        call: &'static str,
+        from: Source,
+        tag: Tags,
+    ) -> Result<(Vec<T>, Status)> {
+        let process = &self.job.process;
+        let _span = process.observe(call, None);
+        let (message, status) = self.call(call, || self.core.probe_matched(from.0, tag.0))?;
+        let mut data = blank_vec(status.bytes.div_ceil(packed::<T, K>().max(1)));
+        // SAFETY: the receive is over, or the job has ended, before the vector is returned or dropped.
+        let room = unsafe { writing(&mut data) };
+        let status = self.receive_into(call, room, |room| {
+            process.wait(process.start_receive_matched(message, room)?)?.into_result()
+        })?;
+        Ok((data, status))
+    }
+
+    pub(crate) fn exchange_as(
+        &self,
+        call: &'static str,
+        (data, to): (&Buffer, Option<usize>),
+        (room, from): (Room, Source),
+        tag: i32,
+    ) -> Result<Status> {
+        let out = (data, to.map(rank), Tag(tag));
+        self.receive_into(call, room, |room| {
+            self.core.exchange(out, (room, from.0, Some(Tag(tag))), false).into_result()
+        })
     }
 }

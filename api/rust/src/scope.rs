@@ -3,44 +3,34 @@
 use std::cell::RefCell;
 use std::fmt::Display;
 use std::marker::PhantomData;
+use std::pin::Pin;
 use std::ptr::NonNull;
+use std::task::{Context, Poll};
 use std::time::{Duration, Instant};
 
-use bytemuck::Pod;
-use weft_core::collective::Collective;
+use weft_core::datatype::Buffer;
 use weft_core::deadlock::Purpose;
 use weft_core::{Mode, Request as Id, State, Tag};
 
-use crate::buffer::{reading, writing};
 use crate::comm::rank;
+use crate::data::{Check, Room, reading, writing};
 use crate::job::Job;
+use crate::kind::{KindOf, With};
 use crate::request::Flight;
 use crate::{Comm, Result, Source, Status, Tags};
 
 /// Starts operations whose buffers stay borrowed until [`Comm::scope`] returns.
 ///
-/// A buffer cannot be touched meanwhile, even if its handle is forgotten:
+/// A buffer cannot be touched or freed meanwhile, even if its handle is forgotten.
 ///
-/// ```compile_fail,E0506
-/// weft::threads(1, |world| {
-///     let mut room = [0u8; 8];
-///     world.scope(|scope| {
-///         std::mem::forget(scope.receive(&mut room, 0, 0)?);
-///         room[0] = 1;
-///         Ok(())
-///     })
-/// });
 /// ```
-///
-/// Nor can it end before the scope does:
-///
-/// ```compile_fail,E0597
-/// weft::threads(1, |world| {
-///     world.scope(|scope| {
-///         let data = vec![0u8; 8];
-///         scope.send(&data, 0, 0).map(drop)
-///     })
-/// });
+/// weft::threads(2, |world| {
+///     let mut sum = [0];
+///     world.scope(|scope| scope.allreduce(&[1], &mut sum, weft::Sum).map(drop))?;
+///     assert_eq!(sum, [2]);
+///     Ok(())
+/// })?;
+/// # Ok::<(), weft::Error>(())
 /// ```
 pub struct Scope<'scope, 'env: 'scope> {
     pub(crate) comm: &'env Comm,
@@ -50,13 +40,27 @@ pub struct Scope<'scope, 'env: 'scope> {
 }
 
 /// An operation that a [`Scope`] has started. It may simply be dropped; the scope then waits for it.
+///
+/// It is a future too, with the output of [`wait`](Self::wait).
+///
+/// ```
+/// weft::threads(1, |world| {
+///     let mut room = [0u8; 4];
+///     world.scope(|scope| {
+///         let receive = scope.receive(&mut room, 0, 0)?;
+///         scope.send(&[7u8], 0, 0)?;
+///         assert_eq!(futures::executor::block_on(receive)?.0, [7]);
+///         Ok(())
+///     })
+/// })?;
+/// # Ok::<(), weft::Error>(())
+/// ```
 pub struct Scoped<'scope, T> {
     comm: &'scope Comm,
     flights: &'scope RefCell<Vec<Flight>>,
     place: usize,
-    /// What the operation writes.
-    output: NonNull<[T]>,
-    receives: bool,
+    /// What the operation writes, until that has been lent back.
+    output: Option<NonNull<[T]>>,
     lends: PhantomData<&'scope mut [T]>,
 }
 
@@ -129,67 +133,136 @@ fn abandon(job: &Job, flights: &mut [Flight], error: &dyn Display) {
 
 impl<'scope> Scope<'scope, '_> {
     /// Starts a send.
-    pub fn send<T: Pod>(
-        &'scope self,
+    ///
+    /// ```
+    /// weft::threads(1, |world| {
+    ///     let data = vec![7u8; 1 << 20];
+    ///     let (received, _) = world.scope(|scope| {
+    ///         scope.send(&data, 0, 0)?;
+    ///         world.receive_vec::<u8>(0, 0)
+    ///     })?;
+    ///     assert_eq!(received, data);
+    ///     Ok(())
+    /// })?;
+    /// # Ok::<(), weft::Error>(())
+    /// ```
+    pub fn send<T>(
+        self: &'scope With<Self, T, impl KindOf<T>>,
         data: &'scope [T],
         to: impl Into<Option<usize>>,
         tag: i32,
     ) -> Result<Scoped<'scope, T>> {
         // SAFETY: the slice is borrowed for the scope, which waits for the send.
-        let data = unsafe { reading(data) };
-        self.start("send", &mut [], |_| self.comm.core.start_send(&data, to.into().map(rank), Tag(tag), Mode::Standard))
+        self.send_as("send", &unsafe { reading(data) }, to.into(), tag)
     }
 
     /// Starts a receive.
-    pub fn receive<T: Pod>(
-        &'scope self,
+    ///
+    /// ```
+    /// weft::threads(1, |world| {
+    ///     let mut room = [0u8; 2];
+    ///     world.scope(|scope| {
+    ///         scope.receive(&mut room, 0, 0)?;
+    ///         world.send(&[1u8, 2], 0, 0)
+    ///     })?;
+    ///     assert_eq!(room, [1, 2]);
+    ///     Ok(())
+    /// })?;
+    /// # Ok::<(), weft::Error>(())
+    /// ```
+    pub fn receive<T>(
+        self: &'scope With<Self, T, impl KindOf<T>>,
         room: &'scope mut [T],
         from: impl Into<Source>,
         tag: impl Into<Tags>,
     ) -> Result<Scoped<'scope, T>> {
-        // SAFETY: the slice is borrowed for the scope, which waits for the receive.
-        let start =
-            |room: &mut [T]| self.comm.core.start_receive(&unsafe { writing(room) }, from.into().0, tag.into().0);
-        self.start("receive", room, start).map(|scoped| Scoped { receives: true, ..scoped })
+        let mut output = NonNull::from(room);
+        // SAFETY: the slice is borrowed for the scope, which waits for the receive and checks it.
+        self.receive_as("receive", unsafe { writing(output.as_mut()) }, Some(output), from.into(), tag.into())
     }
 
-    pub(crate) fn collective<T: Pod>(
+    pub(crate) fn send_as<T>(
         &'scope self,
         call: &'static str,
-        output: &'scope mut [T],
-        describe: impl FnOnce(&mut [T]) -> weft_core::Result<Collective>,
+        data: &Buffer,
+        to: Option<usize>,
+        tag: i32,
     ) -> Result<Scoped<'scope, T>> {
-        self.start(call, output, |output| self.comm.core.start(describe(output)?))
+        let id = self.comm.call(call, || self.comm.core.start_send(data, to.map(rank), Tag(tag), Mode::Standard))?;
+        Ok(self.track(Flight { id, call, receives: None, check: Check::default() }, None))
     }
 
-    fn start<T: Pod>(
+    pub(crate) fn receive_as<T>(
         &'scope self,
         call: &'static str,
-        output: &'scope mut [T],
-        start: impl FnOnce(&mut [T]) -> weft_core::Result<Id>,
+        room: Room,
+        output: Option<NonNull<[T]>>,
+        from: Source,
+        tag: Tags,
     ) -> Result<Scoped<'scope, T>> {
-        let mut output = NonNull::from(output);
-        // SAFETY: the pointer was just made from a unique borrow. It is used again only once the operation is over.
-        let id = self.comm.call(call, || start(unsafe { output.as_mut() }))?;
+        let id = self.comm.call(call, || self.comm.core.start_receive(&room.buffer, from.0, tag.0))?;
+        Ok(self.track(Flight { id, call, receives: Some(room.element), check: room.check }, output))
+    }
+
+    /// Takes charge of an operation. Its `output` is borrowed uniquely for the scope.
+    pub(crate) fn track<T>(&'scope self, flight: Flight, output: Option<NonNull<[T]>>) -> Scoped<'scope, T> {
         let mut flights = self.flights.borrow_mut();
-        flights.push(Flight { id, call, element: size_of::<T>() });
-        let place = flights.len() - 1;
-        Ok(Scoped { comm: self.comm, flights: &self.flights, place, output, receives: false, lends: PhantomData })
+        flights.push(flight);
+        Scoped { comm: self.comm, flights: &self.flights, place: flights.len() - 1, output, lends: PhantomData }
     }
 }
 
 impl<'scope, T> Scoped<'scope, T> {
     /// Makes progress, and says whether [`wait`](Self::wait) would return at once.
+    ///
+    /// ```
+    /// weft::threads(2, |world| {
+    ///     world.scope(|scope| {
+    ///         let barrier = scope.barrier()?;
+    ///         while !barrier.is_done()? {}
+    ///         Ok(())
+    ///     })
+    /// })?;
+    /// # Ok::<(), weft::Error>(())
+    /// ```
     pub fn is_done(&self) -> Result<bool> {
         self.flights.borrow()[self.place].is_done(&self.comm.job)
     }
 
-    /// Waits for the operation, and lends back what it wrote: a receive's message, a collective's result, or nothing.
+    /// Waits for the operation, and lends back the slice that it wrote: a receive's message, a collective's result, or
+    /// nothing.
+    ///
+    /// ```
+    /// weft::threads(2, |world| {
+    ///     let mut sum = [0];
+    ///     world.scope(|scope| {
+    ///         assert_eq!(scope.allreduce(&[1], &mut sum, weft::Sum)?.wait()?.0, [2]);
+    ///         Ok(())
+    ///     })
+    /// })?;
+    /// # Ok::<(), weft::Error>(())
+    /// ```
     pub fn wait(mut self) -> Result<(&'scope mut [T], Status)> {
         let status = self.flights.borrow_mut()[self.place].wait(&self.comm.job)?;
-        // SAFETY: the operation is over, and this handle, the only way to its buffer, is consumed.
-        let output = unsafe { self.output.as_mut() };
-        let written = if self.receives { status.len } else { output.len() };
-        Ok((&mut output[..written], status))
+        Ok(self.lend_back(status))
+    }
+
+    /// For an operation that is over.
+    fn lend_back(&mut self, status: Status) -> (&'scope mut [T], Status) {
+        // SAFETY: the operation is over, and the only way to its buffer is taken here.
+        let output = self.output.take().map_or(&mut [][..], |mut output| unsafe { output.as_mut() });
+        let is_receive = self.flights.borrow()[self.place].receives.is_some();
+        let written = if is_receive { status.len.min(output.len()) } else { output.len() };
+        (&mut output[..written], status)
+    }
+}
+
+impl<'scope, T> Future for Scoped<'scope, T> {
+    type Output = Result<(&'scope mut [T], Status)>;
+
+    fn poll(self: Pin<&mut Self>, context: &mut Context<'_>) -> Poll<Self::Output> {
+        let this = self.get_mut();
+        let polled = this.flights.borrow_mut()[this.place].poll(&this.comm.job, context);
+        polled.map_ok(|status| this.lend_back(status))
     }
 }

@@ -65,3 +65,52 @@ fn neighbours_exchange_along_grids_and_graphs() {
     })
     .unwrap();
 }
+
+#[test]
+fn uneven_blocks_land_where_their_counts_say_in_every_form() {
+    weft::threads(3, |world| {
+        let (own, mut rng) = (world.rank(), fastrand::Rng::with_seed(5));
+        for round in 0..60 {
+            let counts = [(); 3].map(|()| [(); 3].map(|()| [0, 1, rng.usize(..50), rng.usize(..5000)][rng.usize(..4)]));
+            let block = |from: usize, to: usize| (0..counts[from][to]).map(move |place| (from as u8, to + 3 * place));
+            let data: Vec<_> = (0..3).flat_map(|to| block(own, to)).collect();
+            let expected: Vec<_> = (0..3).flat_map(|from| block(from, own)).collect();
+            let (mut result, sent, received) = (vec![(9, 9); expected.len()], counts[own], counts.map(|row| row[own]));
+            match round % 3 {
+                0 => world.alltoallv(&data, &mut result, &sent, &received)?,
+                1 => world.scope(|scope| scope.alltoallv(&data, &mut result, &sent, &received).map(drop))?,
+                _ => result = world.start_alltoallv(data.clone(), result, &sent, &received)?.wait()?.0,
+            }
+            assert!(result == expected, "round {round}");
+
+            let (root, column) = (round % 3, counts.map(|row| row[0]));
+            let (part, whole): (Vec<_>, Vec<_>) =
+                (block(own, 0).collect(), (0..3).flat_map(|from| block(from, 0)).collect());
+            let (mut all, mut share) = (vec![(9, 9); whole.len()], vec![(9, 9); part.len()]);
+            world.gatherv(&part, &mut all, &column, root)?;
+            world.scatterv(&all, &mut share, &column, root)?;
+            world.allgatherv(&share, &mut all, &column)?;
+            assert!(share == part && all == whole, "round {round}");
+        }
+        Ok(())
+    })
+    .unwrap();
+}
+
+#[test]
+fn counts_that_do_not_fit_the_slice_are_an_error() {
+    weft::threads(2, |world| {
+        for (cause, counts) in
+            [("a count for each", &[2][..]), ("add up to 3", &[1, 2]), ("add up to", &[usize::MAX, 3])]
+        {
+            let results = [
+                world.allgatherv(&[0u8], &mut [0; 2], counts),
+                world.reduce_scatterv(&[0u8; 2], &mut [0], counts, weft::Sum),
+                world.start_alltoallv(vec![0u8; 2], vec![0; 2], &[1, 1], counts).map(drop),
+            ];
+            assert!(results.into_iter().all(|result| result.unwrap_err().to_string().contains(cause)), "{cause}");
+        }
+        Ok(())
+    })
+    .unwrap();
+}

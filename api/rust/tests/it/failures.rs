@@ -148,3 +148,14 @@ fn dropped_sends_arrive_whole_and_in_order() {
     })
     .unwrap();
 }
+
+#[test]
+fn a_ranks_own_error_comes_back_with_its_type() {
+    let ended = weft::try_threads(3, |world| -> Result<(), Box<dyn std::error::Error + Send + Sync>> {
+        let _: u8 = ["1", "2", "three"][world.rank()].parse()?;
+        Ok(world.barrier()?)
+    });
+    assert!(ended.unwrap_err().is::<std::num::ParseIntError>());
+    let ended = weft::threads(2, |world| world.allreduce_value("three".parse::<u8>()?, weft::Sum));
+    assert_eq!(ended.unwrap_err().to_string(), "invalid digit found in string");
+}

@@ -40,3 +40,21 @@ fn an_access_past_the_end_is_an_error_and_writes_nothing() {
     })
     .unwrap();
 }
+
+#[test]
+fn a_scope_completes_its_accesses_even_if_one_is_refused() {
+    weft::threads(2, |world| {
+        let (mut window, other, mut room) = (world.window::<u32>(2)?, 1 - world.rank(), [0; 2]);
+        let refused =
+            window.exclusive(other, |target| target.scope(|scope| scope.put(&[5], 0).and(scope.put(&[5], 2))));
+        assert_eq!(refused.unwrap_err().kind(), ErrorKind::Window);
+        let refused = window.shared(|all| {
+            all.scope(|scope| {
+                scope.update(&[1, 1], other, 0, Sum).and(scope.get(&mut room, other, 0)).and(scope.put(&[0], 2, 0))
+            })
+        });
+        assert_eq!((refused.unwrap_err().kind(), room), (ErrorKind::InvalidArgument, [6, 1]));
+        Ok(())
+    })
+    .unwrap();
+}
