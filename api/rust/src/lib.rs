@@ -101,3 +101,7 @@ pub use weft_mpi_derive::Data;
 #[cfg(feature = "shm")]
 use weft_shm as _;
 pub use window::{Exclusive, ExclusiveScope, Shared, SharedScope, Window};
+
+#[cfg(doctest)]
+#[doc = include_str!("../README.md")]
+struct Readme;
