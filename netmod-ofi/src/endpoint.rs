@@ -49,7 +49,8 @@ impl Endpoint {
                 let mut attributes = fi_cq_attr { format: FI_CQ_FORMAT_MSG, wait_obj, ..Default::default() };
                 Object::open("fi_cq_open", |out| fi_cq_open(domain.0, &mut attributes, out, null_mut()))
             };
-            let cq = queue(FI_WAIT_FD).or_else(|_| queue(FI_WAIT_NONE))?;
+            let waking = info.wakes_sleepers().then(|| queue(FI_WAIT_FD).ok()).flatten();
+            let (wakes, cq) = (waking.is_some(), waking.map_or_else(|| queue(FI_WAIT_NONE), Ok)?);
             let mut attributes = fi_av_attr { type_: info.domain().av_type, count: peers, ..Default::default() };
             let av = Object::open("fi_av_open", |out| fi_av_open(domain.0, &mut attributes, out, null_mut()))?;
             let ep = Object::open("fi_endpoint", |out| fi_endpoint(domain.0, info.raw, out, null_mut()))?;
@@ -57,7 +58,8 @@ impl Endpoint {
             check("fi_ep_bind", fi_ep_bind(ep.0, cq.fid(), FI_SEND | FI_RECV))?;
             check("fi_enable", fi_enable(ep.0))?;
             let mut descriptor: RawFd = -1;
-            let offered = fi_control(cq.fid(), FI_GETWAIT as i32, (&raw mut descriptor).cast()) == 0 && descriptor >= 0;
+            let offered =
+                wakes && fi_control(cq.fid(), FI_GETWAIT as i32, (&raw mut descriptor).cast()) == 0 && descriptor >= 0;
             Ok(Self { ep, av, cq, domain, fabric, info, descriptor: offered.then_some(descriptor), last_key: 0 })
         }
     }

@@ -14,7 +14,7 @@ use std::ffi::CStr;
 use std::os::fd::RawFd;
 
 use libfabric_sys::FI_RMA;
-use weft_backend::network::{Fate, RELEASE, STAMP, Watch};
+use weft_backend::network::{Fate, RELEASE, STAMP, Watch, reserve_descriptors};
 use weft_backend::table::*;
 use weft_backend::{Backend, Events, Outcome, Peer, Result, Services, Sleep};
 
@@ -58,6 +58,7 @@ impl Backend for Ofi {
     const PRIORITY: i32 = 20;
 
     fn open(services: Services) -> Result<(Self, Capabilities)> {
+        reserve_descriptors(1, services.job_size());
         let info = Info::choose(&services)?;
         let provider = info.provider();
         let endpoint =
@@ -80,7 +81,7 @@ impl Backend for Ofi {
         let port = Port::new(endpoint, &services, can.max_message)?;
         Ok((
             Self {
-                memory: Memory::default(),
+                memory: Memory::new(&port),
                 port,
                 watch,
                 services,
@@ -104,6 +105,9 @@ impl Backend for Ofi {
             let (ours, theirs) = (&self.provider, String::from_utf8_lossy(provider));
             let advice = "give every rank the same FI_PROVIDER and the same libfabric";
             return Err(format!("this rank chose the provider {ours} and {peer} chose {theirs}; {advice}").into());
+        }
+        if !peer.is_sibling_of(self.services.own()) {
+            reserve_descriptors(0, 1);
         }
         self.watch.follow(peer, str::from_utf8(watched)?)?;
         self.port.connect(peer, name, key)
@@ -179,7 +183,7 @@ impl Backend for Ofi {
     }
 
     fn flush(&mut self, peer: Peer, token: u64) -> Result<Outcome> {
-        Memory::flush(&mut self.port, peer, token)
+        self.memory.flush(&mut self.port, peer, token)
     }
 
     unsafe fn fetch_and_op(&mut self, atomic: &Atomic) -> Result<Outcome> {

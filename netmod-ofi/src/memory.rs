@@ -1,6 +1,8 @@
 //! Puts, gets and atomics.
 //!
-//! Every put asks for a completion on delivery, so a flush sends nothing: it only waits for the puts to end.
+//! Every put asks for a completion on delivery, so a flush sends nothing: it only waits for the puts to end. But
+//! `verbs` completes a put once the peer's card has it, which may be before it is in memory. There a flush reads back a
+//! byte of the last put, which the card answers only after all earlier writes.
 
 use std::ffi::c_void;
 use std::ptr::null_mut;
@@ -26,9 +28,9 @@ const RESULT: usize = 16;
 /// In the order of the `ATOMIC_` numbers.
 const OPERATIONS: [fi_op; 7] = [FI_ATOMIC_READ, FI_ATOMIC_WRITE, FI_SUM, FI_BAND, FI_BOR, FI_BXOR, FI_CSWAP];
 
-#[derive(Default)]
 pub struct Memory {
     regions: Slab<Region>,
+    flushes_by_reading: bool,
     /// A call has answered "busy", and no descriptor will announce the end of that.
     pub was_busy: bool,
 }
@@ -62,6 +64,12 @@ fn target(key: &[u8], address: u64) -> Result<(u64, u64)> {
 }
 
 impl Memory {
+    pub fn new(port: &Port) -> Self {
+        let info = &port.endpoint.info;
+        let flushes_by_reading = info.is_on_verbs() && info.provider().ends_with("ofi_rxm");
+        Self { regions: Slab::new(), flushes_by_reading, was_busy: false }
+    }
+
     /// # Safety
     /// The memory stays valid until `deregister`.
     pub unsafe fn register(
@@ -107,10 +115,25 @@ impl Memory {
                 }
             }
         })?;
+        if self.flushes_by_reading && is_put && length > 0 && posted == Outcome::Started {
+            port.link(peer)?.last_put = Some((key, addr));
+        }
         Ok(if posted == Outcome::Started && injected { Outcome::Done } else { posted })
     }
 
-    pub fn flush(port: &mut Port, peer: Peer, token: u64) -> Result<Outcome> {
+    pub fn flush(&mut self, port: &mut Port, peer: Peer, token: u64) -> Result<Outcome> {
+        if let Some((key, address)) = port.link(peer)?.last_put {
+            let mut buffer = port.take_buffer()?;
+            let (byte, desc) = (buffer.bytes.as_mut_ptr().cast(), buffer.descriptor());
+            // SAFETY: the operation keeps the buffer, and the peer's region stays open until its puts have been flushed.
+            let read = |ep, from, context| {
+                posted("fi_read", unsafe { fi_read(ep, byte, 1, desc, from, address, key, context) })
+            };
+            if self.post(port, peer, Work::ReadBack(peer, buffer), read)? == Outcome::Busy {
+                return Ok(Outcome::Busy);
+            }
+            port.link(peer)?.last_put = None;
+        }
         let link = port.link(peer)?;
         if link.puts == 0 {
             return Ok(Outcome::Done);
@@ -156,7 +179,7 @@ impl Memory {
         work: Work,
         call: impl FnOnce(*mut fid_ep, fi_addr_t, *mut c_void) -> Result<bool>,
     ) -> Result<Outcome> {
-        let (address, is_put) = (port.link(peer)?.address, matches!(work, Work::Put(..)));
+        let (address, is_put) = (port.link(peer)?.address, matches!(work, Work::Put(..) | Work::ReadBack(..)));
         let context = port.operations.begin(work);
         if port.operations.in_flight() <= MOST && call(port.endpoint.ep.0, address, context)? {
             let link = port.link(peer)?;
@@ -164,7 +187,7 @@ impl Memory {
             return Ok(Outcome::Started);
         }
         // SAFETY: the provider did not take the context.
-        if let Some(Work::Atomic { buffer, .. }) = unsafe { port.operations.end(context) } {
+        if let Some(Work::Atomic { buffer, .. } | Work::ReadBack(_, buffer)) = unsafe { port.operations.end(context) } {
             port.spare.push(buffer);
         }
         self.was_busy = true;

@@ -33,6 +33,8 @@ pub enum Work {
     Send(Peer, Buffer, usize),
     /// Without a token, it was reported as done when it was posted.
     Put(Peer, Option<u64>),
+    /// A read that proves earlier puts visible. A flush waits for it as for a put.
+    ReadBack(Peer, Buffer),
     Get(Peer, u64),
     Atomic {
         peer: Peer,

@@ -36,6 +36,8 @@ pub struct Link {
     /// Puts that are not known to be visible, and the flushes that wait for them.
     pub puts: usize,
     pub flushes: Vec<u64>,
+    /// The key and address of the last put, if the next flush must read it back.
+    pub last_put: Option<(u64, u64)>,
     has_closed: bool,
     is_lost: bool,
 }
@@ -96,6 +98,7 @@ impl Port {
             reads: 0,
             puts: 0,
             flushes: Vec::new(),
+            last_put: None,
             has_closed: false,
             is_lost: false,
         });
@@ -232,14 +235,16 @@ impl Port {
                 }
                 self.sent(peer, buffer, length, events)?;
             }
-            (Work::Put(peer, _) | Work::Get(peer, _) | Work::Atomic { peer, .. }, Err(cause)) => {
+            (
+                Work::Put(peer, _) | Work::ReadBack(peer, _) | Work::Get(peer, _) | Work::Atomic { peer, .. },
+                Err(cause),
+            ) => {
                 self.lose(peer, &format!("an access to its memory failed: {cause}"), events);
             }
-            (Work::Put(peer, token), Ok(_)) => {
-                let link = self.link(peer)?;
-                link.puts -= 1;
-                let flushed = if link.puts == 0 { link.flushes.len() } else { 0 };
-                token.into_iter().chain(link.flushes.drain(..flushed)).for_each(|token| events.completed(token));
+            (Work::Put(peer, token), Ok(_)) => self.put_ended(peer, token, events)?,
+            (Work::ReadBack(peer, buffer), Ok(_)) => {
+                self.spare.push(buffer);
+                self.put_ended(peer, None, events)?;
             }
             (Work::Get(peer, token), Ok(_)) => {
                 self.link(peer)?.reads -= 1;
@@ -253,6 +258,14 @@ impl Port {
                 events.completed(token);
             }
         }
+        Ok(())
+    }
+
+    fn put_ended(&mut self, peer: Peer, token: Option<u64>, events: &mut Events<'_>) -> Result<()> {
+        let link = self.link(peer)?;
+        link.puts -= 1;
+        let flushed = if link.puts == 0 { link.flushes.len() } else { 0 };
+        token.into_iter().chain(link.flushes.drain(..flushed)).for_each(|token| events.completed(token));
         Ok(())
     }
 

@@ -1,22 +1,31 @@
 //! Chooses the provider and the network card. libfabric's own variables, such as `FI_PROVIDER`, narrow the choice.
 
+use std::cmp::Reverse;
 use std::collections::BTreeSet;
 use std::net::IpAddr;
 use std::path::PathBuf;
 use std::ptr::{null, null_mut};
 
 use libfabric_sys::*;
-use weft_backend::network::nearest;
+use weft_backend::network::{nearest, preset};
 use weft_backend::{Level, Result, Services};
 
 use crate::library::{Library, library, text};
 
-const VERSION: u32 = 1 << 16 | 17;
+/// The API that is asked for, where the library has it. Under 1.17, `efa` turns RDMA off on its first two generations.
+const VERSION: u32 = 1 << 16 | 18;
 /// Every demand that this netmod meets. A provider keeps those that it makes.
 const MODES: u64 = FI_CONTEXT | FI_CONTEXT2 | FI_RX_CQ_DATA;
 const MEMORY_MODES: i32 = FI_MR_LOCAL | FI_MR_VIRT_ADDR | FI_MR_ALLOCATED | FI_MR_PROV_KEY | FI_MR_ENDPOINT;
 /// The providers that use the kernel's sockets, best first. Any other is better than all of them.
 const ON_SOCKETS: [&str; 6] = ["tcp", "net", "tcp;ofi_rxm", "net;ofi_rxm", "sockets", "udp;ofi_rxd"];
+/// The providers and layers whose descriptor is known to become readable when a message comes. Others, such as `psm2` and
+/// `psm3`, give one that only their own progress signals.
+const WAKING: [&str; 6] = ["tcp", "net", "sockets", "cxi", "ofi_rxm", "ofi_rxd"];
+/// The peers for which `rxm` sizes its queue by default. `verbs` cannot tell when that overflows.
+const DEFAULT_UNIVERSE: u32 = 1024;
+/// Where launchers give a rank's number on its node.
+const LOCAL_RANK: [&str; 3] = ["MPI_LOCALRANKID", "OMPI_COMM_WORLD_LOCAL_RANK", "SLURM_LOCALID"];
 
 /// One way to open an endpoint. All its attribute structures exist.
 pub struct Info {
@@ -26,6 +35,10 @@ pub struct Info {
 
 impl Info {
     pub fn choose(services: &Services) -> Result<Self> {
+        if services.job_size() > DEFAULT_UNIVERSE {
+            // SAFETY: this runs while a rank starts.
+            unsafe { preset(&[("FI_UNIVERSE_SIZE", &services.job_size().to_string())]) };
+        }
         let library = library()?;
         let reach = if services.node_size() < services.job_size() { FI_REMOTE_COMM } else { 0 };
         let mut caps = FI_MSG | FI_RMA | reach;
@@ -56,17 +69,21 @@ impl Info {
             format!("libfabric has no provider for reliable messages{reach}{with}{narrowing}")
         })?;
         all.retain(|info| info.provider() == best);
-        let chosen = Self::nearest(all, services.own().index() as usize);
+        let local_rank = LOCAL_RANK.iter().find_map(|name| std::env::var(name).ok()?.parse().ok());
+        let chosen = Self::nearest(all, local_rank.unwrap_or(services.own().index() as usize));
         services.log(Level::Debug, &format!("chose {best} on {}", chosen.device()));
         // Asking for atomics at once would trade the best provider for a layer that emulates them.
         let with_atomics = Self::query(library, caps | FI_ATOMIC, Some(&chosen));
         Ok(with_atomics.into_iter().find(|info| info.is_like(&chosen)).unwrap_or(chosen))
     }
 
-    /// Ranks share out the cards that are equally near. Without cards, the provider's own first choice stands.
+    /// A node's ranks share out the cards that are equally near. Only those on the best card's network count, since a
+    /// rank on another could not be reached. Without cards, the provider's own first choice stands.
     fn nearest(mut all: Vec<Self>, rank: usize) -> Self {
         let (mut places, mut cards) = (Vec::new(), Vec::new());
-        for (place, info) in all.iter().enumerate().filter(|(_, info)| !info.is_on_sockets()) {
+        let on_cards = || all.iter().enumerate().filter(|(_, info)| !info.is_on_sockets() && info.card().is_some());
+        let best = on_cards().map(|(_, info)| info).min_by_key(|info| Reverse(info.link())).map(Self::network);
+        for (place, info) in on_cards().filter(|(_, info)| Some(info.network()) == best) {
             if let Some(card) = info.card().filter(|card| !cards.contains(card)) {
                 places.push(place);
                 cards.push(card);
@@ -90,7 +107,7 @@ impl Info {
             if let Some(like) = like {
                 (*raw.fabric_attr).prov_name = libc::strdup((*like.get().fabric_attr).prov_name);
             }
-            if (library.getinfo)(VERSION, null(), null(), 0, raw, &mut list) != 0 {
+            if (library.getinfo)(VERSION.min((library.version)()), null(), null(), 0, raw, &mut list) != 0 {
                 return all;
             }
             while let Some(info) = list.as_mut() {
@@ -99,6 +116,8 @@ impl Info {
                 (*info.tx_attr).op_flags = 0;
                 all.push(Self { raw: info, library });
             }
+            // It has the same names as `efa`, but sends only about 8 KiB and has no injected writes.
+            all.retain(|info| info.fabric() != "efa-direct");
             all.retain(|info| {
                 info.nic().and_then(|nic| nic.link_attr.as_ref()).is_none_or(|link| link.state != FI_LINK_DOWN)
             });
@@ -136,6 +155,33 @@ impl Info {
         unsafe { text((*self.get().fabric_attr).prov_name) }
     }
 
+    fn fabric(&self) -> String {
+        // SAFETY: as in `provider`.
+        unsafe { text((*self.get().fabric_attr).name) }
+    }
+
+    /// Whether the card's link is InfiniBand, and its speed. The greater is the better.
+    fn link(&self) -> (bool, usize) {
+        // SAFETY: the attributes are null or part of the structure, and the type is null or text.
+        unsafe {
+            let link = self.nic().and_then(|nic| nic.link_attr.as_ref());
+            link.map_or((false, 0), |link| (text(link.network_type) == "InfiniBand", link.speed))
+        }
+    }
+
+    /// Cards that differ in this may be unable to reach each other. Only `verbs` names its fabrics by their subnets.
+    fn network(&self) -> ((bool, usize), Option<String>) {
+        (self.link(), self.is_on_verbs().then(|| self.fabric()))
+    }
+
+    pub fn is_on_verbs(&self) -> bool {
+        self.provider().split(';').next() == Some("verbs")
+    }
+
+    pub fn wakes_sleepers(&self) -> bool {
+        self.provider().rsplit(';').next().is_some_and(|top| WAKING.contains(&top))
+    }
+
     pub fn device(&self) -> String {
         // SAFETY: a name is null or text.
         unsafe { text(self.domain().name) }
@@ -158,8 +204,8 @@ impl Info {
     }
 
     fn is_like(&self, other: &Self) -> bool {
-        (self.provider(), self.device(), self.get().addr_format)
-            == (other.provider(), other.device(), other.get().addr_format)
+        let names = |info: &Self| (info.provider(), info.fabric(), info.device(), info.get().addr_format);
+        names(self) == names(other)
     }
 
     fn nic(&self) -> Option<&fid_nic> {

@@ -3,6 +3,7 @@
 //! Loading this plugin loads nothing else; UCX is loaded by `open`. Remote memory always works, since UCX emulates
 //! what a transport lacks.
 
+mod cards;
 mod inbound;
 mod library;
 mod memory;
@@ -12,7 +13,7 @@ use std::ffi::CStr;
 use std::os::fd::RawFd;
 
 use ucx_sys::{UCS_ERR_BUSY, UCS_OK};
-use weft_backend::network::{Fate, RELEASE, Watch};
+use weft_backend::network::{Fate, RELEASE, Watch, reserve_descriptors};
 use weft_backend::table::*;
 use weft_backend::{Backend, Events, Outcome, Peer, Result, Services, Sleep};
 
@@ -25,9 +26,8 @@ weft_backend::export_backend!(Ucx);
 /// The longest message. Over sockets each send is a system call, so long ones pay; a card is better at transfers.
 const MESSAGE_ON_SOCKETS: usize = 257 << 10;
 const MESSAGE_ON_CARDS: usize = 16 << 10;
-/// The transports that never leave the machine.
-const LOCAL: [&str; 10] =
-    ["self", "posix", "sysv", "cma", "knem", "xpmem", "cuda_copy", "cuda_ipc", "rocm_copy", "rocm_ipc"];
+/// How the names of the transports that leave the machine begin. The rest are for shared memory and for GPUs.
+const NETWORKS: [&str; 7] = ["tcp", "rc_", "dc_", "ud_", "srd", "gga_", "ugni_"];
 
 /// The fields close in this order.
 struct Ucx {
@@ -48,10 +48,12 @@ impl Backend for Ucx {
     const PRIORITY: i32 = 10;
 
     fn open(services: Services) -> Result<(Self, Capabilities)> {
+        reserve_descriptors(1, services.job_size());
         let worker = Worker::open(services.job_size() as usize, services.setting("WEFT_NIC"))?;
         let resources = worker.resources();
         let all = resources.iter().filter_map(|resource| resource.split_once('/'));
-        let mut network: Vec<_> = all.filter(|(transport, _)| !LOCAL.contains(transport)).collect();
+        let mut network: Vec<_> =
+            all.filter(|(transport, _)| NETWORKS.iter().any(|kind| transport.starts_with(kind))).collect();
         if let Some(nic) = services.setting("WEFT_NIC").filter(|_| network.is_empty()) {
             return Err(format!("there is no card named {nic:?}; `ucx_info -d` lists them").into());
         }
@@ -76,7 +78,9 @@ impl Backend for Ucx {
         // Over TCP a put goes from buffer to buffer, and a get is emulated with two more copies.
         can.features |= if on_sockets && !network.is_empty() { FEATURE_FAST_PUT } else { 0 };
 
-        let (descriptor, has_network) = (worker.descriptor(), !network.is_empty());
+        // `srd` raises no events, and UCX uses it for active messages all the same.
+        let wakes = network.iter().all(|(transport, _)| *transport != "srd");
+        let (descriptor, has_network) = (worker.descriptor().filter(|_| wakes), !network.is_empty());
         let port = Port::new(worker, &services, can.max_message)?;
         Ok((Self { regions: Regions::default(), port, watch, services, descriptor, has_network }, can))
     }
@@ -86,6 +90,9 @@ impl Backend for Ucx {
     }
 
     fn connect(&mut self, peer: Peer, address: &[u8], key: Key) -> Result<()> {
+        if !peer.is_sibling_of(self.services.own()) {
+            reserve_descriptors(0, 1);
+        }
         let watched = CStr::from_bytes_until_nul(address)?.to_str()?;
         self.watch.follow(peer, watched)?;
         self.port.connect(peer, &address[watched.len() + 1..], key, self.has_network)

@@ -5,13 +5,14 @@
 use std::ffi::{CStr, CString};
 use std::net::{IpAddr, Ipv4Addr};
 use std::os::fd::RawFd;
-use std::path::PathBuf;
 use std::ptr::{null, null_mut};
 use std::sync::OnceLock;
 
 use ucx_sys::*;
 use weft_backend::Result;
-use weft_backend::network::{nearest, preset};
+use weft_backend::network::preset;
+
+use crate::cards::{has_cards, nearest_ports};
 
 const DEFAULTS: &[(&str, &str)] = &[
     // Signals belong to the program.
@@ -25,7 +26,6 @@ const DEFAULTS: &[(&str, &str)] = &[
 ];
 /// Room for the longest message in one system call. One depends on the other, so a user who sets either gets neither.
 const SEGMENTS: &[(&str, &str)] = &[("UCX_TCP_TX_SEG_SIZE", "260K"), ("UCX_TCP_RX_SEG_SIZE", "260K")];
-const CARDS: &str = "/sys/class/infiniband";
 
 static LIBRARY: OnceLock<std::result::Result<Ucp, String>> = OnceLock::new();
 
@@ -34,7 +34,7 @@ fn library() -> Result<&'static Ucp> {
     let load = || unsafe {
         preset(DEFAULTS);
         // Memory events patch `munmap`. Only a card's cache of registrations is worth that.
-        if cards().is_empty() {
+        if !has_cards() {
             preset(&[("UCX_MEM_EVENTS", "no")]);
         }
         if SEGMENTS.iter().all(|(name, _)| std::env::var_os(name).is_none()) {
@@ -45,24 +45,21 @@ fn library() -> Result<&'static Ucp> {
     Ok(LIBRARY.get_or_init(load).as_ref().map_err(String::as_str)?)
 }
 
-fn cards() -> Vec<PathBuf> {
-    std::fs::read_dir(CARDS).into_iter().flatten().flatten().map(|entry| entry.path()).collect()
-}
-
-/// The active ports of the nearest cards, unless the user has chosen or all cards are equally near.
-fn nearest_ports() -> Option<CString> {
-    let active = |card: &PathBuf| -> Vec<String> {
-        let ports = std::fs::read_dir(card.join("ports")).into_iter().flatten().flatten();
-        let up = ports.filter(|port| {
-            std::fs::read_to_string(port.path().join("state")).is_ok_and(|state| state.contains(" ACTIVE"))
-        });
-        up.filter_map(|port| Some(format!("{}:{}", card.file_name()?.display(), port.file_name().display()))).collect()
-    };
-    let cards: Vec<_> = cards().into_iter().filter(|card| !active(card).is_empty()).collect();
-    let near = nearest(&cards.iter().map(|card| card.join("device")).collect::<Vec<_>>());
-    let is_free = ["UCX_NET_DEVICES", "UCX_TLS"].iter().all(|name| std::env::var_os(name).is_none());
-    let ports: Vec<_> = near.iter().flat_map(|place| active(&cards[*place])).collect();
-    CString::new(ports.join(",")).ok().filter(|_| is_free && near.len() < cards.len())
+/// What `print` writes to a C stream. UCP tells some things only in its printed reports.
+fn printed(print: impl FnOnce(*mut libc::FILE)) -> String {
+    let (mut text, mut length) = (null_mut(), 0);
+    // SAFETY: once the stream is closed, `text` is a C string from `malloc`.
+    unsafe {
+        let stream = libc::open_memstream(&mut text, &mut length);
+        if stream.is_null() {
+            return String::new();
+        }
+        print(stream);
+        libc::fclose(stream);
+        let report = CStr::from_ptr(text).to_string_lossy().into_owned();
+        libc::free(text.cast());
+        report
+    }
 }
 
 pub struct Worker {
@@ -74,7 +71,7 @@ pub struct Worker {
 impl Worker {
     pub fn open(peers: usize, nic: Option<String>) -> Result<Self> {
         let ucp = library()?;
-        let devices = nic.map(CString::new).transpose()?.or_else(nearest_ports);
+        let (nic, nearest) = (nic.map(CString::new).transpose()?, || CString::new(nearest_ports()?).ok());
         let mut worker = Self { ucp, context: null_mut(), handle: null_mut() };
         let wishes = ucp_params_t {
             field_mask: (UCP_PARAM_FIELD_FEATURES | UCP_PARAM_FIELD_ESTIMATED_NUM_EPS).into(),
@@ -92,17 +89,22 @@ impl Worker {
         unsafe {
             let mut config = null_mut();
             worker.check("a UCX_ variable is not valid", ucp.ucp_config_read(null(), null(), &mut config))?;
+            // The user's choices may come from a `ucx.conf` as well as from the environment.
+            let values =
+                printed(|stream| ucp.ucp_config_print(config, stream.cast(), c"".as_ptr(), UCS_CONFIG_PRINT_CONFIG));
+            let is_set_to = |setting: &str| values.lines().any(|line| line == setting);
             // Without cards, sending straight from a buffer takes no registration, so it pays early. But UCX 1.13 then
             // fails an assertion of its own if the peer ends in the middle of a message.
-            if cards().is_empty() && std::env::var_os("UCX_ZCOPY_THRESH").is_none() {
+            if !has_cards() && is_set_to("UCX_ZCOPY_THRESH=auto") {
                 let threshold = if worker.version().starts_with("1.13.") { c"inf" } else { c"2K" };
                 ucp.ucp_config_modify(config, c"ZCOPY_THRESH".as_ptr(), threshold.as_ptr());
             }
             // Over TCP a "short" message takes a `sendmsg` of three parts, which is slower than a copy and a `send`.
-            if cards().is_empty() && std::env::var_os("UCX_BCOPY_THRESH").is_none() {
+            if !has_cards() && std::env::var_os("UCX_BCOPY_THRESH").is_none() {
                 ucp.ucp_config_modify(config, c"BCOPY_THRESH".as_ptr(), c"1".as_ptr());
             }
-            if let Some(devices) = devices {
+            let is_free = is_set_to("UCX_NET_DEVICES=all") && is_set_to("UCX_TLS=all");
+            if let Some(devices) = nic.or_else(|| is_free.then(nearest)?) {
                 ucp.ucp_config_modify(config, c"NET_DEVICES".as_ptr(), devices.as_ptr());
             }
             let status = ucp.ucp_init_version(UCP_API_MAJOR, UCP_API_MINOR, &wishes, config, &mut worker.context);
@@ -150,21 +152,10 @@ impl Worker {
         unsafe { CStr::from_ptr(self.ucp.ucp_get_version_string()) }.to_string_lossy().into_owned()
     }
 
-    /// The transports with their devices, such as `tcp/eth0`. UCP tells them only in its printed report.
+    /// The transports with their devices, such as `tcp/eth0`.
     pub fn resources(&self) -> Vec<String> {
-        let (mut text, mut length) = (null_mut(), 0);
-        // SAFETY: once the stream is closed, `text` is a C string from `malloc`.
-        let report = unsafe {
-            let stream = libc::open_memstream(&mut text, &mut length);
-            if stream.is_null() {
-                return Vec::new();
-            }
-            self.ucp.ucp_context_print_info(self.context, stream.cast());
-            libc::fclose(stream);
-            let report = CStr::from_ptr(text).to_string_lossy().into_owned();
-            libc::free(text.cast());
-            report
-        };
+        // SAFETY: the context and the stream are open.
+        let report = printed(|stream| unsafe { self.ucp.ucp_context_print_info(self.context, stream.cast()) });
         let lines = report.lines().filter(|line| line.split_whitespace().nth(1) == Some("resource"));
         lines.filter_map(|line| line.split_whitespace().last()).map(String::from).collect()
     }

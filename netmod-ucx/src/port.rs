@@ -57,6 +57,9 @@ pub struct Port {
     buffer_length: usize,
     /// The last one is lent by `reserve`.
     spare: Vec<Vec<u8>>,
+    /// Whether UCX's last progress found nothing to do. Only then does its descriptor tell of all further work: an
+    /// interface that has not yet carried a message is not part of it, and is polled only until it falls quiet.
+    is_quiet: bool,
 }
 
 impl Port {
@@ -76,7 +79,7 @@ impl Port {
         })?;
         let (own, buffer_length) = (services.own(), STAMP + max_message);
         let links = PeerMap::new(own, services.job_size());
-        Ok(Self { pending: Vec::new(), links, worker, inbound, own, buffer_length, spare: Vec::new() })
+        Ok(Self { pending: Vec::new(), links, worker, inbound, own, buffer_length, spare: Vec::new(), is_quiet: false })
     }
 
     /// With `reports`, UCX reports the peer's failure. It then leaves out its transports through shared memory.
@@ -201,7 +204,8 @@ impl Port {
     #[inline]
     pub fn poll(&mut self, events: &mut Events<'_>) -> Result<()> {
         // SAFETY: the worker is open.
-        self.inbound.deliver(events, || _ = unsafe { self.worker.ucp.ucp_worker_progress(self.worker.handle) });
+        let progress = || self.is_quiet = unsafe { self.worker.ucp.ucp_worker_progress(self.worker.handle) } == 0;
+        self.inbound.deliver(events, progress);
         let mut place = 0;
         while let Some(&(request, ..)) = self.pending.get(place) {
             match self.status(request) {
@@ -222,7 +226,9 @@ impl Port {
 
     /// Whether `poll` has work of which UCX's descriptor will not tell.
     pub fn has_news(&self) -> bool {
-        self.inbound.has_news() || self.pending.iter().any(|(request, ..)| self.status(*request) != UCS_INPROGRESS)
+        !self.is_quiet
+            || self.inbound.has_news()
+            || self.pending.iter().any(|(request, ..)| self.status(*request) != UCS_INPROGRESS)
     }
 
     pub fn is_sending(&self) -> bool {
@@ -287,7 +293,9 @@ impl Drop for Port {
         // SAFETY: each endpoint is closed once, and each request freed once. UCX keeps one that has not ended.
         unsafe {
             for peer in stuck {
-                let Some(link) = self.links.get(peer) else { continue };
+                let Some(link) = self.links.get_mut(peer) else { continue };
+                // UCX wants an endpoint's keys destroyed before it.
+                link.keys.clear();
                 let request = ucp.ucp_ep_close_nbx(link.ep, &force);
                 if self.is_request(request, peer) {
                     ucp.ucp_request_free(request);

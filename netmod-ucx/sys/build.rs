@@ -2,7 +2,7 @@
 
 use std::path::PathBuf;
 
-const CALLS: &str = "ucs_status_string|ucp_(get_version_string|config_(read|modify|release)|init_version|cleanup|\
+const CALLS: &str = "ucs_status_string|ucp_(get_version_string|config_(read|print|modify|release)|init_version|cleanup|\
     context_print_info|worker_(create|destroy|get_address|release_address|progress|get_efd|arm|set_am_recv_handler)|\
     ep_(create|flush_nbx|close_nbx|rkey_unpack)|am_send_nbx|request_(free|check_status)|mem_(map|unmap)|\
     rkey_(pack|buffer_release|destroy)|put_nbx|get_nbx|atomic_op_nbx)";

@@ -74,6 +74,14 @@ impl Shm {
     }
 }
 
+/// The process that started this machine's ranks. Under srun, Hydra and prterun that is the parent.
+fn launcher(services: &Services) -> Option<usize> {
+    let is_launched = ["PMI_RANK", "PMIX_RANK"].iter().any(|name| std::env::var_os(name).is_some());
+    // Every process descends from the first.
+    let parent = Some(std::os::unix::process::parent_id() as usize).filter(|parent| is_launched && *parent > 1);
+    services.number("WEFT_JOB_LAUNCHER_PID").or(parent)
+}
+
 impl Backend for Shm {
     const NAME: &'static CStr = c"shm";
     const RELEASE: &'static CStr = match CStr::from_bytes_with_nul(concat!(env!("CARGO_PKG_VERSION"), "\0").as_bytes())
@@ -84,7 +92,7 @@ impl Backend for Shm {
 
     fn open(services: Services) -> Result<(Self, Capabilities)> {
         let tuning = Tuning::new(&services);
-        if let Some(launcher) = services.number("WEFT_JOB_LAUNCHER_PID").filter(|_| tuning.one_copy) {
+        if let Some(launcher) = launcher(&services).filter(|_| tuning.one_copy) {
             copy::admit_descendants_of(launcher);
         }
         let mut can = Capabilities::new(ring::MAX_MESSAGE);

@@ -1,11 +1,13 @@
 //! What Weft's own netmods share. None of it is part of the contract.
 
+mod descriptors;
 mod nearest;
 mod stamp;
 mod watch;
 
 use std::ffi::CStr;
 
+pub use descriptors::reserve_descriptors;
 pub use nearest::nearest;
 pub use stamp::{Gate, STAMP, Stamp};
 pub use watch::{Fate, Watch};
