@@ -67,6 +67,14 @@ fn ofi_meets_every_demand_of_a_strict_provider() {
 }
 
 #[test]
+fn a_rank_raises_its_limit_of_descriptors_for_its_peers() {
+    let launch = format!("mpiexec -n 14 bash -c 'ulimit -Sn 32; exec {} node'", program("rounding.c"));
+    for netmod in [OFI, UCX] {
+        Job::script(&launch).over(&netmod).run().finished(14);
+    }
+}
+
+#[test]
 fn a_job_on_one_machine_loads_neither_library() {
     network("no_network_library").run().finished(2);
 }
