@@ -27,7 +27,7 @@ FEATURES :=
 INSTALL_STEPS :=
 # Debian's packages: for a build, for the tests, and for the tests on a cluster.
 PACKAGES := gcc libc6-dev pkg-config
-TEST_PACKAGES := cmake g++ python3 valgrind
+TEST_PACKAGES := cmake g++ gdb python3 valgrind
 CLUSTER_PACKAGES := dpkg-dev iproute2 openssh-client slurmctld slurmd slurm-client munge libpmix-dev
 
 .DEFAULT_GOAL := build

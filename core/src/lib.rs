@@ -16,7 +16,7 @@ mod process;
 mod profiling;
 mod progress;
 mod protocol;
-mod recording;
+pub mod recording;
 pub mod reduction;
 mod request;
 mod transport;

@@ -78,6 +78,7 @@ impl Info {
             ("argv", arguments),
             ("maxprocs", rank::current().ok().map(|local| local.world.comm.size().to_string())),
             ("host", Some(crate::environment::host_name())),
+            ("mpi_memory_alloc_kinds", env::var(weft_core::launch::wire::MEMORY_ALLOC_KINDS).ok()),
             ("mpi_initial_errhandler", env::var(weft_core::launch::wire::INITIAL_ERRHANDLER).ok()),
             ("arch", Some(env::consts::ARCH.into())),
             ("wdir", env::current_dir().ok().map(|folder| folder.to_string_lossy().into_owned())),

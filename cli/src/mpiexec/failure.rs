@@ -5,7 +5,6 @@ use std::os::unix::process::ExitStatusExt;
 use std::process::ExitStatus;
 
 use super::pmi::Stage;
-use super::protocol::Stream;
 use super::signals;
 
 pub struct Failure {
@@ -43,9 +42,8 @@ impl Failure {
         Self::new(128 + signal as u8, message)
     }
 
-    pub fn of_output(stream: Stream, cause: &io::Error) -> Self {
-        let name = if stream == Stream::Out { "output" } else { "error" };
-        let message = format!("cannot write to standard {name}: {cause}");
+    pub fn of_output(file: &str, cause: &io::Error) -> Self {
+        let message = format!("cannot write to {file}: {cause}");
         match cause.kind() {
             io::ErrorKind::BrokenPipe => Self::of_signal(libc::SIGPIPE, message),
             _ => Self::new(1, message),

@@ -1,11 +1,12 @@
-//! The supervisor's end of a connection to an agent in another process, usually through ssh.
+//! The supervisor's end of a connection to a proxy in another process, usually through ssh.
 //!
-//! The launcher's command line ends in `HOST sh`, and the shell is told on its input to become the agent. So nothing
+//! The launcher's command line ends in `HOST sh`, and the shell is told on its input to become the proxy. So nothing
 //! that the user typed passes through a shell, and launchers that quote as ssh does work like those that do not.
 
 use std::io::{self, BufRead, BufReader, Read, Write};
 use std::os::unix::ffi::OsStrExt;
 use std::os::unix::process::CommandExt;
+use std::path::Path;
 use std::process::{Child, Command, ExitStatus, Stdio};
 use std::sync::mpsc::{self, Sender};
 use std::thread::{self, JoinHandle};
@@ -14,61 +15,112 @@ use std::time::{Duration, Instant};
 use anyhow::{Context, Result};
 use rustix::process::Signal;
 
-use super::news::News;
-use super::printer::Text;
-use super::protocol::{Event, GREETING, Impatient, Order, read_frame, write_frames};
+use super::event::Event;
+use super::options::JobOptions;
+use super::output::Text;
+use super::plan::Host;
+use super::protocol::{GREETING, Impatient, ToProxy, read_frame, write_frames};
+use super::scheduler::slurm;
 use super::{hosts, signals};
 
-pub const AGENT_FLAG: &str = "--agent";
+pub const PROXY_FLAG: &str = "--proxy";
 /// No terminal is there to answer a prompt, and none may be put between the two ends.
 const SSH: &str = "ssh -x -T -o BatchMode=yes -o ConnectTimeout=10";
 
+/// What starts a shell on a host.
+#[derive(Clone, Debug, PartialEq)]
+pub enum Launcher {
+    /// This machine needs neither of these two.
+    Ssh,
+    Scheduler(Vec<String>),
+    Srun,
+    /// Every host is this machine.
+    Fork,
+    /// The user's, in a shell's words.
+    Command(String),
+}
+
+impl Launcher {
+    /// Reads `--launcher`, which may also be one of Hydra's names.
+    pub fn named(name: &str) -> Self {
+        match name {
+            "fork" => Self::Fork,
+            "slurm" => Self::Srun,
+            "ssh" | "pbs" => Self::Command(SSH.into()),
+            "lsf" => Self::Command("blaunch".into()),
+            "sge" => Self::Command("qrsh -inherit -V".into()),
+            command => Self::Command(command.into()),
+        }
+    }
+
+    fn shell_on(&self, host: &str) -> Result<Command> {
+        let words: Vec<String> = match self {
+            Self::Fork => return Ok(Command::new("sh")),
+            Self::Ssh | Self::Scheduler(_) if hosts::is_this_machine(host) => return Ok(Command::new("sh")),
+            Self::Srun => {
+                let mut srun = slurm::srun(host);
+                srun.arg("sh");
+                return Ok(srun);
+            }
+            Self::Ssh => SSH.split(' ').map(Into::into).collect(),
+            Self::Scheduler(words) => words.clone(),
+            Self::Command(command) => {
+                let words = shlex::split(command).filter(|words| !words.is_empty());
+                words.with_context(|| format!("cannot read --launcher `{command}` as a command"))?
+            }
+        };
+        let mut command = Command::new(&words[0]);
+        command.args(&words[1..]).args([host, "sh"]);
+        Ok(command)
+    }
+}
+
+/// What makes a shell a proxy. A prefix counts only if Weft is there, since a script may still name another MPI's.
+fn script(options: &JobOptions) -> Result<Vec<u8>> {
+    let quote =
+        |path: &Path| Ok::<_, anyhow::Error>(shlex::bytes::try_quote(path.as_os_str().as_bytes())?.into_owned());
+    let arguments = format!(" {PROXY_FLAG} {}", options.host_timeout.as_secs_f64()).into_bytes();
+    let own = quote(&std::env::current_exe().context("cannot find mpiexec's own file")?)?;
+    let mut script = Vec::new();
+    if let Some(prefix) = &options.prefix {
+        let [weft, mpiexec] = ["bin/weft", "bin/mpiexec"].map(|file| quote(&prefix.join(file)));
+        script = [&b"test -x "[..], &weft?[..], b" && exec ", &mpiexec?[..], &arguments, b"; "].concat();
+    }
+    Ok([&script[..], b"exec ", &own, &arguments, b"\n"].concat())
+}
+
 pub struct Link {
     /// `None` once the link is closed.
-    orders: Option<Sender<Order>>,
-    pub launcher: String,
+    messages: Option<Sender<ToProxy>>,
+    /// The launcher's.
+    pub program: String,
     child: Child,
     complaints: JoinHandle<()>,
 }
 
 impl Link {
-    /// Starts an agent on `name`. Its events, and then the end of the link, arrive as `news` about `host`.
+    /// Starts a proxy on the host of this number. Its messages, and then the end of the link, arrive as `events`.
     pub fn open(
-        (host, name): (u32, &str),
-        launcher: Option<&str>,
-        patience: Duration,
-        news: Sender<News>,
+        number: u32,
+        host: &Host,
+        options: &JobOptions,
+        events: Sender<Event>,
         printer: Sender<Text>,
     ) -> Result<Self> {
-        let mut words = match launcher {
-            None if hosts::is_this_machine(name) => Vec::new(),
-            Some("fork") => Vec::new(),
-            None | Some("ssh") => SSH.split(' ').chain([name]).map(Into::into).collect(),
-            Some(command) => {
-                let words = shlex::split(command).filter(|words| !words.is_empty());
-                let words = words.with_context(|| format!("cannot read --launcher `{command}` as a command"))?;
-                words.into_iter().chain([name.into()]).collect()
-            }
-        };
-        words.push("sh".into());
-        let binary = std::env::current_exe().context("cannot find mpiexec's own file")?;
-        let arguments = format!(" {AGENT_FLAG} {}\n", patience.as_secs_f64());
-        let script =
-            [b"exec ", &*shlex::bytes::try_quote(binary.as_os_str().as_bytes())?, arguments.as_bytes()].concat();
-
-        let mut command = Command::new(&words[0]);
-        command.args(&words[1..]).stdin(Stdio::piped()).stdout(Stdio::piped()).stderr(Stdio::piped());
+        let (name, patience, script) = (host.name.clone(), options.host_timeout, script(options)?);
+        let mut command = host.launcher.shell_on(&name)?;
+        let program = command.get_program().to_string_lossy().into_owned();
+        command.stdin(Stdio::piped()).stdout(Stdio::piped()).stderr(Stdio::piped());
         // SAFETY: the closure makes only calls that are safe after `fork`.
         unsafe { command.process_group(0).pre_exec(|| signals::prepare_child(Signal::TERM)) };
-        let mut child =
-            command.spawn().with_context(|| format!("cannot reach host {name}: cannot run {}", words[0]))?;
+        let mut child = command.spawn().with_context(|| format!("cannot reach host {name}: cannot run {program}"))?;
         let pipes = child.stdin.take().zip(child.stdout.take()).zip(child.stderr.take());
         let ((mut input, output), errors) = pipes.context("the launcher has no pipes")?;
 
-        let (orders, queue) = mpsc::channel();
+        let (messages, queue) = mpsc::channel();
         let (greeted, greeting) = mpsc::channel();
         thread::Builder::new().spawn(move || {
-            // The shell may read ahead, so nothing follows the script until the agent has taken over.
+            // The shell may read ahead, so nothing follows the script until the proxy has taken over.
             if input.write_all(&script).is_ok() && greeting.recv().is_ok() {
                 let _ = write_frames(input, &queue, patience);
             }
@@ -77,31 +129,37 @@ impl Link {
             let mut output = BufReader::new(Impatient { pipe: output, patience: Some(patience) });
             let mut listen = || -> io::Result<()> {
                 await_greeting(&mut output)?;
-                let _ = (greeted.send(()), news.send(News::Event(host, Event::Ready)));
-                while news.send(News::Event(host, read_frame(&mut output)?)).is_ok() {}
+                let _ = greeted.send(());
+                while events.send(Event::Proxy(number, read_frame(&mut output)?)).is_ok() {}
                 Ok(())
             };
             if let Err(cause) = listen() {
-                let _ = news.send(News::Lost(host, cause));
+                let _ = events.send(Event::Lost(number, cause));
             }
         })?;
-        let name = name.to_owned();
         let complaints = thread::Builder::new().spawn(move || {
             for line in BufReader::new(errors).split(b'\n').map_while(Result::ok) {
-                let _ = printer.send(Text::Note(format!("{name}: {}", String::from_utf8_lossy(&line).trim_end())));
+                let _ = printer.send(Text::note(&format!("{name}: {}", String::from_utf8_lossy(&line).trim_end())));
             }
         })?;
-        Ok(Self { orders: Some(orders), launcher: words.swap_remove(0), child, complaints })
+        Ok(Self { messages: Some(messages), program, child, complaints })
     }
 
-    pub fn send(&self, order: Order) {
+    pub fn send(&self, message: ToProxy) {
         // If the link has broken, its reader reports that.
-        let _ = self.orders.as_ref().map(|orders| orders.send(order));
+        if let Some(messages) = &self.messages {
+            drop(messages.send(message));
+        }
+    }
+
+    /// Lets the proxy see the end of its input.
+    pub fn hang_up(&mut self) {
+        self.messages = None;
     }
 
     /// Ends the launcher's process by `deadline`. Returns its status if it ended unforced.
     pub fn close(&mut self, deadline: Instant) -> Option<ExitStatus> {
-        self.orders = None;
+        self.hang_up();
         let mut status = None;
         while (status.is_none() || !self.complaints.is_finished()) && Instant::now() < deadline {
             thread::sleep(Duration::from_millis(1));

@@ -1,45 +1,50 @@
 //! `mpiexec`: starts a job, serves its ranks, and leaves nothing running.
 //!
-//! `options` become a `plan`, which the `supervisor` runs. It decides and an `agent` on each host acts; they speak
-//! `protocol`. On one machine the agent is part of this process. Otherwise each is `mpiexec --agent` at the far end of a
-//! `link`, which is the standard input and output of ssh. No one listens on a socket, so no stranger can join.
+//! The `command_line` becomes a `plan`, which the `supervisor` runs. It decides and a `proxy` on each host acts; they
+//! speak `protocol`. On one machine the proxy is part of this process. Otherwise each is `mpiexec --proxy` at the far end
+//! of a `link`, which is the standard input and output of ssh. Nothing listens on a network.
 
-mod agent;
-mod course;
+mod command_line;
+mod deadlock;
+mod environment;
+mod event;
 mod failure;
-mod fleet;
 pub(crate) mod foreign;
 mod hosts;
 mod input;
 mod link;
-mod mapping;
-mod news;
+mod mpir;
 mod options;
+mod output;
+mod placement;
 mod plan;
 mod pmi;
-mod printer;
 mod program;
 mod protocol;
+mod proxies;
+mod proxy;
+mod scheduler;
 mod signals;
-mod slurm;
+mod spellings;
+mod stacks;
+mod state;
 mod supervisor;
-mod watch;
 
 use std::env;
 use std::ffi::OsString;
 use std::process::ExitCode;
 
 pub(crate) use options::definition;
+use weft_core::launch::stack::{CALL_SITES_FLAG, PRINT_STACK_FLAG};
 
 pub fn main() -> ExitCode {
     let arguments: Vec<OsString> = env::args_os().skip(1).collect();
-    agent::raise_file_limit();
+    proxy::raise_file_limit();
     let outcome = match &arguments[..] {
-        [flag, patience] if flag == link::AGENT_FLAG => agent::serve(patience),
-        _ => match options::parse(arguments) {
-            Ok((job, programs)) => plan::make(&job, programs).and_then(|plan| supervisor::run(&job, &plan)),
-            Err(error) => error.exit(),
-        },
+        [flag, patience] if flag == link::PROXY_FLAG => proxy::serve(patience),
+        [flag, report] if flag == PRINT_STACK_FLAG => stacks::print_one(&report.to_string_lossy()),
+        [flag] if flag == CALL_SITES_FLAG => stacks::answer_call_sites(),
+        _ => supervisor::run(&command_line::parse(arguments).unwrap_or_else(|error| error.exit())),
     };
     outcome.map(ExitCode::from).unwrap_or_else(|error| {
         eprintln!("mpiexec: {error:#}");

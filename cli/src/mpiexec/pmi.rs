@@ -30,6 +30,7 @@ pub enum Answer {
 pub struct Server {
     name: String,
     mapping: String,
+    universe_size: u32,
     programs: Vec<u32>,
     stages: Vec<Stage>,
     /// How often each rank has begun MPI. A script may run one program after another, and each is a job of its own name.
@@ -41,12 +42,13 @@ pub struct Server {
 }
 
 impl Server {
-    pub fn new(name: String, places: &[Place]) -> Self {
+    pub fn new(name: String, places: &[Place], universe_size: u32) -> Self {
         let mapping = format_mapping(&places.iter().map(|place| place.host).collect::<Vec<_>>());
         Self {
             name,
             values: HashMap::from([("PMI_process_mapping".into(), mapping.clone())]),
             mapping,
+            universe_size,
             programs: places.iter().map(|place| place.program).collect(),
             stages: vec![Stage::Outside; places.len()],
             lives: vec![0; places.len()],
@@ -86,17 +88,17 @@ impl Server {
                 self.lives[rank] += 1;
                 let name = format!("{name}-{}", self.lives[rank]);
                 let refused = -i32::from(field(line, "pmi_version") != Some("1"));
-                // The last three words save Weft's client a round trip each; other clients pass over them.
+                // The last four words save Weft's client a round trip each; other clients pass over them.
                 format!(
                     "cmd=response_to_init pmi_version=1 pmi_subversion=1 rc={refused} \
                      kvsname={name} appnum={program} size={} weft_mapping={mapping}",
-                    self.stages.len()
+                    self.universe_size
                 )
             }
             "get_maxes" => "cmd=maxes rc=0 kvsname_max=256 keylen_max=64 vallen_max=1024".into(),
             "get_appnum" => format!("cmd=appnum rc=0 appnum={program}"),
             "get_my_kvsname" => format!("cmd=my_kvsname rc=0 kvsname={name}"),
-            "get_universe_size" => format!("cmd=universe_size rc=0 size={}", self.stages.len()),
+            "get_universe_size" => format!("cmd=universe_size rc=0 size={}", self.universe_size),
             "put" => {
                 self.staged.insert(field(line, "key")?.into(), field(line, "value")?.into());
                 "cmd=put_result rc=0".into()
@@ -135,7 +137,7 @@ mod tests {
     use super::*;
 
     fn server() -> Server {
-        Server::new("job".into(), &[Place { host: 0, program: 0 }; 2])
+        Server::new("job".into(), &[const { Place { host: 0, program: 0, processors: None } }; 2], 2)
     }
 
     #[test]

@@ -18,7 +18,6 @@ use line::Line;
 use names::Publication;
 use port::Port;
 use spawn::Spawned;
-pub(crate) use spawn::is_spawned;
 pub use spawn::{Program, Spawn};
 
 use crate::process::lock;

@@ -21,11 +21,6 @@ use crate::launch::wire::{LAUNCHER_PID, PARENT, SPAWNED_FLAG, send_line};
 use crate::process::lock;
 use crate::{Class, Comm, Peer, Process, Rank, Result, error};
 
-/// Whether another job spawned this one.
-pub fn is_spawned() -> bool {
-    std::env::var_os(PARENT).is_some()
-}
-
 /// One program of a job to spawn.
 #[derive(Clone, Debug, Default)]
 pub struct Program {

@@ -132,6 +132,7 @@ impl Launcher for Member {
     }
 
     fn abort(&self, status: i32) -> ! {
+        super::show_failing_call(status);
         super::exit_now(status, || ())
     }
 }

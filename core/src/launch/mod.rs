@@ -1,21 +1,24 @@
 //! What a rank needs from whatever started it: its place in the job, and a way to exchange addresses.
 
+mod crash;
 mod in_process;
 mod pmi;
 mod pmix;
 mod process_mapping;
 mod scheduler;
+mod sockets;
+pub mod stack;
 pub mod wire;
 
 use std::collections::HashMap;
 use std::env;
 use std::hash::{BuildHasher, RandomState};
-use std::mem::ManuallyDrop;
-use std::os::fd::{FromRawFd, RawFd};
+use std::os::fd::{BorrowedFd, RawFd};
 use std::os::unix::net::UnixStream;
 use std::sync::atomic::AtomicU32;
 use std::sync::atomic::Ordering::Relaxed;
 
+pub use crash::show_failing_call;
 pub use in_process::in_process;
 pub use scheduler::{Scheduler, Waking};
 
@@ -29,9 +32,12 @@ pub fn from_environment() -> Result<Box<dyn Launcher>> {
         return Ok(Box::new(pmi::Client::connect(descriptor)?));
     }
     if env::var_os("PMIX_NAMESPACE").is_some() {
-        return Ok(Box::new(pmix::Client::connect()?));
+        let client = pmix::Client::connect()?;
+        crash::watch(client.rank(), None);
+        return Ok(Box::new(client));
     }
     refuse_to_split_a_job()?;
+    crash::watch(0, None);
     Ok(in_process::alone())
 }
 
@@ -111,26 +117,6 @@ fn number<T: std::str::FromStr>(name: &str) -> Result<Option<T>> {
     parsed.map(Some).ok_or_else(|| error!(Other, "the launcher set {name} to {text:?}, which is not a valid number"))
 }
 
-/// The socket that the launcher left open as `descriptor`. Programs that this one starts do not inherit it.
-fn inherited_socket(variable: &str, descriptor: RawFd) -> Result<ManuallyDrop<UnixStream>> {
-    // SAFETY: `stat` is plain data, which `fstat` fills in; both calls accept any number as a descriptor.
-    let usable = unsafe {
-        let mut status: libc::stat = std::mem::zeroed();
-        libc::fstat(descriptor, &mut status) == 0
-            && status.st_mode & libc::S_IFMT == libc::S_IFSOCK
-            && libc::fcntl(descriptor, libc::F_SETFD, libc::FD_CLOEXEC) == 0
-    };
-    if !usable {
-        return Err(error!(
-            Other,
-            "{variable} names descriptor {descriptor}, which is not the launcher's socket: a program in between \
-             closed it. Have that program pass it on, or unset {variable} to run as a job of one rank"
-        ));
-    }
-    // SAFETY: the descriptor is an open socket, and this value never closes it.
-    Ok(ManuallyDrop::new(unsafe { UnixStream::from_raw_fd(descriptor) }))
-}
-
 /// Names ascending ranks in few words: `rank 3`, or `ranks 0-2, 5`.
 pub fn name_ranks(ranks: impl IntoIterator<Item = u32>) -> String {
     let ranks: Vec<u32> = ranks.into_iter().collect();
@@ -200,6 +186,16 @@ pub trait Launcher: Send + Sync {
     /// The socket on which the launcher asks what this rank waits for, if it does.
     fn watcher(&self) -> Option<&UnixStream> {
         None
+    }
+
+    /// Whether the launcher makes the profile and the trace of a job that fails, from the files of [`Self::entrust_record`].
+    fn salvages_records(&self) -> bool {
+        false
+    }
+
+    /// Gives such a launcher the file in which this rank keeps its record.
+    fn entrust_record(&self, _file: BorrowedFd<'_>) -> Result<()> {
+        Err(error!(Intern, "this launcher takes no records"))
     }
 
     /// Whether all ranks of the job are threads of this process.

@@ -3,16 +3,18 @@
 //! Weft's `mpiexec` puts the job's description into its first reply and takes requests in batches, so a rank starts in
 //! two round trips. Other servers get one request at a time.
 
-use std::io::{BufRead, BufReader, Read};
-use std::mem::ManuallyDrop;
-use std::os::fd::{AsRawFd, RawFd};
+use std::io::{BufRead, BufReader, IoSlice, Read};
+use std::mem::MaybeUninit;
+use std::os::fd::{AsRawFd, BorrowedFd, RawFd};
 use std::os::unix::net::UnixStream;
 use std::sync::{Mutex, OnceLock};
 
 use rustix::event::{PollFd, PollFlags, Timespec, poll};
+use rustix::net::{SendAncillaryBuffer, SendAncillaryMessage, SendFlags, sendmsg};
 
 use super::process_mapping::parse_mapping;
-use super::wire::{LAUNCHER_PID, LINE_LIMIT, WATCH_FD, field, send_line};
+use super::sockets::{self, Socket};
+use super::wire::{LAUNCHER_PID, LINE_LIMIT, field, send_line};
 use super::{Launcher, number};
 use crate::process::lock;
 use crate::{Error, Result, error};
@@ -27,7 +29,7 @@ const LAST: &str = "z";
 
 /// The process and the socket that owe another launcher their `finalize`. Those servers take no second `init`, so the
 /// process stays in its job until it exits.
-static FINALIZE_AT_EXIT: OnceLock<(u32, ManuallyDrop<UnixStream>)> = OnceLock::new();
+static FINALIZE_AT_EXIT: OnceLock<(u32, Socket)> = OnceLock::new();
 
 extern "C" fn finalize_at_exit() {
     // A forked child inherits this handler, and is no rank.
@@ -39,8 +41,7 @@ extern "C" fn finalize_at_exit() {
 }
 
 pub(super) struct Client {
-    /// Never closed: the process may join the job again.
-    socket: ManuallyDrop<UnixStream>,
+    socket: Socket,
     /// Requests that leave with the next one whose reply is needed. The lock also spans each exchange.
     batch: Mutex<Vec<String>>,
     rank: u32,
@@ -52,7 +53,7 @@ pub(super) struct Client {
     life: u32,
     /// The map of ranks to machines, if the server is Weft's and sent it unasked.
     mapping: Option<String>,
-    watcher: Option<ManuallyDrop<UnixStream>>,
+    watcher: Option<Socket>,
 }
 
 impl Client {
@@ -61,7 +62,7 @@ impl Client {
         let Some((rank, size)) = place.filter(|&(rank, size)| rank < size && size <= i32::MAX as u32) else {
             return Err(error!(Other, "the launcher set PMI_FD, but no PMI_RANK below a PMI_SIZE"));
         };
-        let socket = super::inherited_socket("PMI_FD", descriptor)?;
+        let socket = sockets::pmi(descriptor)?;
         let mut client = Self {
             socket,
             batch: Mutex::default(),
@@ -74,18 +75,16 @@ impl Client {
             mapping: None,
             watcher: None,
         };
-        // Weft's `mpiexec` warns about a rank that does not say so, since that runs on another MPI library.
+        // Weft's `mpiexec` ends the job if a rank does not say so, since that runs on another MPI library.
         let mark = if std::env::var_os(LAUNCHER_PID).is_some() { " weft=1" } else { "" };
         let hello = match FINALIZE_AT_EXIT.get() {
             Some(_) => String::new(),
             None => client.call(format!("cmd=init pmi_version=1 pmi_subversion=1{mark}"))?,
         };
         client.mapping = field(&hello, "weft_mapping").map(str::to_owned);
-        if client.mapping.is_some() {
-            // A script in between may pass on only the descriptor of PMI; the job then has no deadlock detector.
-            client.watcher =
-                number(WATCH_FD)?.and_then(|descriptor| super::inherited_socket(WATCH_FD, descriptor).ok());
-        }
+        let is_wefts = client.mapping.is_some();
+        client.watcher = is_wefts.then(sockets::watch).flatten();
+        super::crash::watch(rank, is_wefts.then(|| client.socket.as_raw_fd()));
         let ask = |request: &str, key: &str| match client.mapping {
             Some(_) => required(&hello, key),
             None => required(&client.call(request.into())?, key),
@@ -217,11 +216,25 @@ impl Launcher for Client {
         self.watcher.as_deref()
     }
 
+    fn salvages_records(&self) -> bool {
+        self.mapping.is_some()
+    }
+
+    fn entrust_record(&self, file: BorrowedFd<'_>) -> Result<()> {
+        let (mut space, files) = ([MaybeUninit::uninit(); rustix::cmsg_space!(ScmRights(1))], [file]);
+        let mut control = SendAncillaryBuffer::new(&mut space);
+        control.push(SendAncillaryMessage::ScmRights(&files));
+        let line = [IoSlice::new(b"cmd=weft_record\n")];
+        rustix::io::retry_on_intr(|| sendmsg(&*self.socket, &line, &mut control, SendFlags::NOSIGNAL))
+            .map(drop)
+            .map_err(lost)
+    }
+
     fn finalize(&self) -> Result<()> {
         if self.mapping.is_some() {
             return self.call("cmd=finalize".into()).map(drop);
         }
-        let socket = super::inherited_socket("PMI_FD", self.socket.as_raw_fd())?;
+        let socket = sockets::pmi(self.socket.as_raw_fd())?;
         if FINALIZE_AT_EXIT.set((std::process::id(), socket)).is_ok() {
             // SAFETY: the library is linked so that it is never unloaded.
             unsafe { libc::atexit(finalize_at_exit) };
@@ -230,6 +243,7 @@ impl Launcher for Client {
     }
 
     fn abort(&self, status: i32) -> ! {
+        super::show_failing_call(status);
         // Weft's mpiexec leaves a moment for the output to arrive; others kill at once, so there it goes first.
         let tell = || send_line(&self.socket, &format!("cmd=abort exitcode={status}"));
         let told = self.mapping.is_some() && tell().is_ok();
@@ -240,5 +254,44 @@ impl Launcher for Client {
                 let _ = poll(&mut [PollFd::new(&*self.socket, PollFlags::RDHUP)], Some(&patience));
             }
         })
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use std::collections::HashMap;
+
+    use super::*;
+
+    /// As Hydra does when the map would be too long.
+    #[test]
+    fn without_a_map_the_ranks_compare_the_names_of_their_hosts() {
+        let (socket, server) = UnixStream::pair().unwrap();
+        let other = |name: &[u8]| format!("{LAST}{}", hex::encode(name));
+        let own_host = other(rustix::system::uname().nodename().to_bytes());
+        let mut values =
+            HashMap::from([("host0-1-0".to_owned(), other(b"elsewhere")), ("host0-2-0".to_owned(), own_host)]);
+        std::thread::spawn(move || {
+            for line in BufReader::new(&server).lines().map_while(Result::ok) {
+                let key = field(&line, "key").unwrap_or_default();
+                values.extend(field(&line, "value").map(|value| (key.to_owned(), value.to_owned())));
+                let found = values.get(key).map_or("rc=-1".into(), |value| format!("rc=0 value={value}"));
+                send_line(&server, &format!("cmd=reply {}", if key.is_empty() { "rc=0" } else { &found })).unwrap();
+            }
+        });
+        let (socket, batch, job) = (Socket::new(socket), Mutex::default(), "job".into());
+        let client = Client {
+            socket,
+            batch,
+            rank: 0,
+            size: 3,
+            program: 0,
+            universe_size: 3,
+            job,
+            life: 0,
+            mapping: None,
+            watcher: None,
+        };
+        assert_eq!(client.nodes().unwrap(), [0, 1, 0]);
     }
 }

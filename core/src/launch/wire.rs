@@ -15,11 +15,18 @@ pub const WATCH_FD: &str = "WEFT_JOB_WATCH_FD";
 pub const PARENT: &str = "WEFT_JOB_PARENT";
 /// The variable with the standard's name, in lower case, of the error handler that the rank starts with.
 pub const INITIAL_ERRHANDLER: &str = "WEFT_JOB_INITIAL_ERRHANDLER";
+/// The variable with the kinds of memory that the user has asked for.
+pub const MEMORY_ALLOC_KINDS: &str = "WEFT_JOB_MEMORY_ALLOC_KINDS";
 /// The variable with the slots that the job leaves free for those it spawns, if the slots are on several hosts.
 pub const FREE_SLOTS: &str = "WEFT_JOB_FREE_SLOTS";
 /// The first argument of an `mpiexec` that a rank has started by `MPI_Comm_spawn`. Its standard input is then a socket
 /// to that rank: a byte there says that the jobs have disconnected, and an end before that byte ends the spawned job.
 pub const SPAWNED_FLAG: &str = "--spawned";
+/// The variable that tells a rank how to ask for its sockets again. Its words are `address`, `secret`, `rank`, and
+/// `inodeN` for the socket at each descriptor N.
+pub const REJOIN: &str = "WEFT_JOB_REJOIN";
+/// The codes of an abort over a lost peer: `MPI_ERR_PROC_ABORTED`, in the standard ABI and in MPICH's.
+pub const LOSS_CODES: [i32; 2] = [58, 76];
 /// The longest line that either end accepts.
 pub const LINE_LIMIT: usize = 1 << 20;
 

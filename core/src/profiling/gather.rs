@@ -1,17 +1,14 @@
-//! Brings every rank's record to rank 0, one rank and one piece at a time, once all have reached their end.
+//! Brings every rank's record to rank 0, one at a time, once all have reached their end.
 
-use std::io::{self, BufWriter, Write};
+use std::io::{self, Write};
 
 use weft_backend::Level;
 
 use crate::datatype::Buffer;
-use crate::process::lock;
 use crate::process::shutdown::FAREWELL;
-use crate::recording::profile::Table;
-use crate::recording::{Recorder, State, now};
-use crate::{Envelope, Mode, Pattern, Process, Rank, Result, Tag};
+use crate::recording::{Record, Report, Summary, name_sites, now};
+use crate::{Envelope, Mode, Pattern, Process, Rank, Result, Tag, error};
 
-const PIECE: usize = 1 << 20;
 /// Round trips to compare the clock of another machine with rank 0's. The quickest one counts.
 const CLOCK_TRIPS: usize = 16;
 
@@ -19,76 +16,41 @@ impl Process {
     /// Ends the recording, prints the profile and writes the trace. Every rank calls it, after the last barrier.
     pub(crate) fn publish_record(&self) -> Result<()> {
         let Some(recorder) = self.engine().mail.recorder.take() else { return Ok(()) };
-        let (state, elapsed) = (std::mem::take(&mut *lock(&recorder.state)), now() - recorder.began);
-        if recorder.wishes.trace {
-            self.gather_trace(&recorder, &state)?;
+        let (record, trace) = recorder.finish();
+        if self.own().index() == 0 {
+            self.report(&record, Report::writing_to(&record, |_| trace.ok_or(io::ErrorKind::NotFound.into())))?;
+        } else {
+            self.hand_in(&record)?;
         }
-        if recorder.wishes.profile {
-            self.gather_profile(state.profile.to_text(elapsed))?;
-        }
+        recorder.mark_published();
         Ok(())
     }
 
-    fn gather_profile(&self, own: String) -> Result<()> {
-        if self.own().index() != 0 {
-            return self.tell(0, own.into_bytes());
-        }
-        let mut table = Table::default();
-        table.add(&own);
+    fn report(&self, own: &Record, mut report: Report) -> Result<()> {
+        report.add(0, own, 0);
         for rank in 1..self.job().size() {
-            table.add(&String::from_utf8_lossy(&self.hear(rank, PIECE)?));
+            let lead = self.clock_lead(rank)?;
+            // Unasked, all ranks would send at once.
+            self.tell_number(rank, 0)?;
+            let record = Record::from_bytes(&self.hear(rank, self.hear_number(rank)? as usize)?);
+            report.add(rank, &record.ok_or_else(|| error!(Other, "the profile of rank {rank} is damaged"))?, lead);
         }
-        // A closed standard error must not end the program.
-        let _ = io::stderr().write_all(table.render().as_bytes());
+        let Summary { profile, warning } = report.finish(name_sites);
+        // Neither a closed standard error nor a full disk may end the program.
+        let _ = io::stderr().write_all(profile.unwrap_or_default().as_bytes());
+        warning.inspect(|warning| self.log(Level::Warn, format_args!("{warning}")));
         Ok(())
     }
 
-    fn gather_trace(&self, recorder: &Recorder, State { timeline, threads, .. }: &State) -> Result<()> {
-        let Some(destination) = &recorder.file else {
-            for _ in 0..self.clock_trips(0) {
-                self.hear_number(0)?;
-                self.tell_number(0, now())?;
-            }
-            let mut piece = Vec::new();
-            for event in timeline.to_json(self.own().index(), threads.len() as u32, self.hear_number(0)?) {
-                piece.extend([",\n", &event].concat().bytes());
-                if piece.len() > PIECE / 2 {
-                    self.tell(0, std::mem::take(&mut piece))?;
-                }
-            }
-            // An empty piece is the last, so this one is made not to be.
-            piece.push(b' ');
-            self.tell(0, piece)?;
-            self.tell(0, Vec::new())?;
-            return self.tell_number(0, timeline.dropped);
-        };
-
-        // A full disk loses the trace, but the other ranks are still heard out, and the job ends well.
-        let (mut file, mut written) = (BufWriter::new(&destination.file), Ok(()));
-        let mut write =
-            |bytes: &[u8]| written = std::mem::replace(&mut written, Ok(())).and_then(|()| file.write_all(bytes));
-        for (index, event) in timeline.to_json(0, threads.len() as u32, recorder.began).enumerate() {
-            write([if index == 0 { "{\"traceEvents\":[\n" } else { ",\n" }, &event].concat().as_bytes());
+    fn hand_in(&self, record: &Record) -> Result<()> {
+        for _ in 0..self.clock_trips(0) {
+            self.hear_number(0)?;
+            self.tell_number(0, now())?;
         }
-        let mut dropped = timeline.dropped;
-        for rank in 1..self.job().size() {
-            self.tell_number(rank, recorder.began.wrapping_add(self.clock_lead(rank)?))?;
-            while let piece @ [_, ..] = &self.hear(rank, PIECE)?[..] {
-                write(piece);
-            }
-            dropped = dropped.saturating_add(self.hear_number(rank)?);
-        }
-        write(format!("\n],\"displayTimeUnit\":\"ns\",\"otherData\":{{\"dropped_events\":{dropped}}}}}\n").as_bytes());
-        let path = &destination.path;
-        match written.and_then(|()| file.flush()) {
-            Err(cause) => self.log(Level::Warn, format_args!("WEFT_TRACE: cannot write {path}: {cause}")),
-            Ok(()) if dropped > 0 => self.log(
-                Level::Warn,
-                format_args!("{path} lacks the last {dropped} events: raise WEFT_TRACE_EVENTS to keep them"),
-            ),
-            Ok(()) => {}
-        }
-        Ok(())
+        self.hear_number(0)?;
+        let bytes = record.to_bytes();
+        self.tell_number(0, bytes.len() as u64)?;
+        self.tell(0, bytes)
     }
 
     fn clock_trips(&self, rank: u32) -> usize {

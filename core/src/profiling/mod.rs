@@ -2,7 +2,6 @@
 
 mod gather;
 
-use crate::process::lock;
 use crate::{Process, Span};
 
 impl Process {
@@ -15,7 +14,7 @@ impl Process {
 
     /// `MPI_Pcontrol`: pauses this rank's profile and trace, or resumes them.
     pub fn set_recording(&self, on: bool) {
-        self.recorder().inspect(|recorder| lock(&recorder.state).paused = !on);
+        self.recorder().inspect(|recorder| recorder.set_paused(!on));
     }
 
     #[inline]

@@ -1,142 +1,130 @@
-//! One rank's timeline, in bounded memory, and its events in the Trace Event JSON format.
+//! The job's timeline as one file in the Trace Event JSON format.
 
 use std::fs::File;
+use std::io::{self, BufWriter, Write};
 
-use crate::{Peer, Result, error};
+use serde::Serialize;
+use serde_json::json;
 
-/// Polls that follow each other within this many nanoseconds are one slice.
-const POLL_GAP: u64 = 20_000;
+use super::record::{Event, Record, kind};
 
-/// One call, or a run of polls.
-#[derive(Clone, Copy, Default)]
-pub struct Slice {
-    pub name: &'static str,
-    pub row: u32,
-    pub start: u64,
-    pub end: u64,
-    pub bytes: u64,
-    /// The rank and the tag of its message.
-    pub other: Option<(u32, i32)>,
-    pub repeats: u32,
+pub struct Trace {
+    path: String,
+    /// After an error, the rest is not written.
+    file: io::Result<BufWriter<File>>,
+    is_empty: bool,
+    dropped: u64,
+    resolution: u64,
 }
 
-#[derive(Clone, Copy)]
-pub enum Arrow {
-    Start,
-    End,
-    /// The message came while its thread was not in a call.
-    EndAtNextCall,
+/// A call or an arrow. Times are microseconds.
+#[derive(Default, Serialize)]
+struct Timed<'a> {
+    ph: &'a str,
+    name: &'a str,
+    pid: u32,
+    tid: u64,
+    ts: f64,
+    #[serde(flatten)]
+    slice: Option<Slice>,
+    #[serde(flatten)]
+    arrow: Option<Arrow>,
 }
 
-const _: () = assert!(size_of::<Event>() <= 64, "the help of WEFT_TRACE_EVENTS gives this size");
-
-enum Event {
-    Call(Slice),
-    Arrow { arrow: Arrow, sender: u32, serial: u64, row: u32, time: u64 },
+#[derive(Serialize)]
+struct Slice {
+    dur: f64,
+    args: Arguments,
 }
 
-/// Keeps the first events, and counts the rest.
-#[derive(Default)]
-pub struct Timeline {
-    events: Vec<Event>,
-    room: usize,
-    pub dropped: u64,
-    /// When the first was dropped.
-    full_since: Option<u64>,
+#[derive(Serialize)]
+struct Arguments {
+    bytes: u64,
+    #[serde(skip_serializing_if = "Option::is_none")]
+    peer: Option<u32>,
+    #[serde(skip_serializing_if = "Option::is_none")]
+    tag: Option<i32>,
+    #[serde(skip_serializing_if = "Option::is_none")]
+    calls: Option<u64>,
+    #[serde(skip_serializing_if = "Option::is_none")]
+    microseconds_in_calls: Option<f64>,
 }
 
-impl Timeline {
-    pub fn with_room(room: usize) -> Self {
-        Self { room, ..Self::default() }
+#[derive(Serialize)]
+struct Arrow {
+    cat: &'static str,
+    id: String,
+    /// `e` binds the end to the slice that encloses it, and not to the next.
+    #[serde(skip_serializing_if = "Option::is_none")]
+    bp: Option<&'static str>,
+}
+
+fn microseconds(nanoseconds: u64) -> f64 {
+    nanoseconds as f64 / 1e3
+}
+
+impl Trace {
+    pub fn new(path: String, file: io::Result<File>) -> Self {
+        let mut trace = Self { path, file: file.map(BufWriter::new), is_empty: true, dropped: 0, resolution: 0 };
+        trace.write(|file| file.write_all(b"{\"traceEvents\":[\n"));
+        trace
     }
 
-    pub fn call(&mut self, slice: Slice) {
-        let is_poll = |name: &str| {
-            ["Test", "_test", "probe", "get_status", "Parrived", "is_done"].iter().any(|word| name.contains(word))
-        };
-        if let Some(Event::Call(last)) = self.events.last_mut()
-            && (last.name, last.row) == (slice.name, slice.row)
-            && slice.start.saturating_sub(last.end) < POLL_GAP
-            && self.full_since.is_none()
-            && is_poll(slice.name)
-        {
-            (last.end, last.repeats) = (slice.end, last.repeats.saturating_add(1));
-        } else {
-            self.add(slice.start, Event::Call(slice));
-        }
-    }
-
-    /// A message is known by its sender and that rank's serial number for it.
-    pub fn arrow(&mut self, arrow: Arrow, (sender, serial): (u32, u64), row: u32, time: u64) {
-        self.add(time, Event::Arrow { arrow, sender, serial, row, time });
-    }
-
-    fn add(&mut self, time: u64, event: Event) {
-        if self.events.len() < self.room && self.full_since.is_none() && self.events.try_reserve(1).is_ok() {
-            self.events.push(event);
-        } else {
-            self.dropped += 1;
-            self.full_since.get_or_insert(time);
-        }
-    }
-
-    /// The events as JSON objects. `origin` is the trace's time 0 on this rank's clock.
-    pub fn to_json(&self, rank: u32, rows: u32, origin: u64) -> impl Iterator<Item = String> {
-        let micros = |nanoseconds: u64| format!("{}.{:03}", nanoseconds / 1000, nanoseconds % 1000);
+    /// `origin` is the trace's time 0 on this rank's clock.
+    pub fn add(&mut self, rank: u32, record: &Record, origin: u64) {
         // Viewers take a thread's id to be unique in the whole trace, and 0 to mean none.
-        let thread = move |row: u32| (u64::from(rank) + 1) * 1000 + u64::from(row);
-        let place = move |row: u32, time: u64| {
-            let row = thread(row);
-            format!(r#""pid":{rank},"tid":{row},"ts":{}"#, micros((time.wrapping_sub(origin) as i64).max(0) as u64))
-        };
-        let titles = [
-            format!(r#"{{"ph":"M","name":"process_name","pid":{rank},"args":{{"name":"rank {rank}"}}}}"#),
-            format!(r#"{{"ph":"M","name":"process_sort_index","pid":{rank},"args":{{"sort_index":{rank}}}}}"#),
-        ];
-        let rows = (0..rows).map(move |row| {
-            format!(
-                r#"{{"ph":"M","name":"thread_name","pid":{rank},"tid":{},"args":{{"name":"thread {row}"}}}}"#,
-                thread(row)
-            )
+        let tid = |thread: u32| (u64::from(rank) + 1) * 10_000 + u64::from(thread);
+        self.event(&json!({"ph": "M", "name": "process_name", "pid": rank, "args": {"name": format!("rank {rank}")}}));
+        self.event(&json!({"ph": "M", "name": "process_sort_index", "pid": rank, "args": {"sort_index": rank}}));
+        for thread in 0..record.calls.len() as u32 {
+            let args = json!({"name": format!("thread {thread}")});
+            self.event(&json!({"ph": "M", "name": "thread_name", "pid": rank, "tid": tid(thread), "args": args}));
+        }
+        for event in &record.events {
+            let ts = microseconds((event.start.wrapping_sub(origin) as i64).max(0) as u64);
+            self.event(&Timed { pid: rank, tid: tid(event.thread), ts, ..describe(event, record) });
+        }
+        self.dropped = self.dropped.saturating_add(record.header.dropped);
+        self.resolution = self.resolution.max(record.header.resolution);
+    }
+
+    /// Returns what the user should be told about the file.
+    pub fn finish(mut self) -> Option<String> {
+        let facts = json!({"dropped_events": self.dropped, "merged_within_nanoseconds": self.resolution});
+        self.write(|file| {
+            writeln!(file, "\n],\"displayTimeUnit\":\"ns\",\"otherData\":{facts}}}").and_then(|()| file.flush())
         });
-        let events = self.events.iter().map(move |event| match *event {
-            Event::Call(Slice { name, row, start, end, bytes, other, repeats }) => {
-                let other = other.map(|(peer, tag)| format!(r#","peer":{peer},"tag":{tag}"#)).unwrap_or_default();
-                let calls = if repeats > 0 { format!(r#","calls":{}"#, u64::from(repeats) + 1) } else { String::new() };
-                let (place, length) = (place(row, start), micros(end - start));
-                format!(
-                    r#"{{"ph":"X","name":"{name}",{place},"dur":{length},"args":{{"bytes":{bytes}{other}{calls}}}}}"#
-                )
+        let Self { path, dropped, .. } = self;
+        match self.file {
+            Err(cause) => Some(format!("WEFT_TRACE: cannot write {path}: {cause}")),
+            Ok(_) => {
+                (dropped > 0).then(|| format!("{path} lacks {dropped} events: raise WEFT_TRACE_EVENTS to keep them"))
             }
-            Event::Arrow { arrow, sender, serial, row, time } => {
-                let phase = match arrow {
-                    Arrow::Start => r#""s""#,
-                    Arrow::End => r#""f","bp":"e""#,
-                    Arrow::EndAtNextCall => r#""f""#,
-                };
-                let (id, place) = (u64::from(sender) << 40 | serial & ((1 << 40) - 1), place(row, time));
-                format!(r#"{{"ph":{phase},"name":"message","cat":"mpi","id":"{id:#x}",{place}}}"#)
-            }
-        });
-        let loss = self.full_since.map(|time| {
-            format!(r#"{{"ph":"i","s":"p","name":"{} later events were dropped",{}}}"#, self.dropped, place(0, time))
-        });
-        titles.into_iter().chain(rows).chain(events).chain(loss)
+        }
+    }
+
+    fn event(&mut self, event: &impl Serialize) {
+        let separator = if std::mem::take(&mut self.is_empty) { "" } else { ",\n" };
+        self.write(|file| file.write_all(separator.as_bytes()).and_then(|()| Ok(serde_json::to_writer(file, event)?)));
+    }
+
+    fn write(&mut self, write: impl FnOnce(&mut BufWriter<File>) -> io::Result<()>) {
+        if let Ok(Err(cause)) = self.file.as_mut().map(write) {
+            self.file = Err(cause);
+        }
     }
 }
 
-/// The job's one file.
-pub struct Destination {
-    pub path: String,
-    pub file: File,
-}
-
-impl Destination {
-    pub fn create(path: &str, own: Peer) -> Result<Self> {
-        // A spawned job inherits its parent's setting, and must not overwrite that file.
-        let spawned = crate::dynamic::is_spawned();
-        let path = if spawned { format!("{path}.{:x}", own.0 / u64::from(Peer::MAX_RANKS)) } else { path.to_owned() };
-        let file = File::create(&path).map_err(|cause| error!(Io, "WEFT_TRACE: cannot create {path}: {cause}"))?;
-        Ok(Self { path, file })
+fn describe<'a>(event: &Event, record: &'a Record) -> Timed<'a> {
+    if event.kind == kind::SLICE {
+        let (peer, calls) = (event.peer.checked_sub(1), Some(event.calls).filter(|calls| *calls > 1));
+        let microseconds_in_calls = calls.map(|_| microseconds(event.busy));
+        let args = Arguments { bytes: event.bytes, peer, tag: peer.map(|_| event.tag), calls, microseconds_in_calls };
+        let name = if event.name == 0 { "short calls" } else { record.name(event.name) };
+        let slice = Some(Slice { dur: microseconds(event.end.saturating_sub(event.start)), args });
+        return Timed { ph: "X", name, slice, ..Timed::default() };
     }
+    let id = format!("{:#x}", u64::from(event.peer) << 40 | event.bytes & ((1 << 40) - 1));
+    let arrow = Some(Arrow { cat: "mpi", id, bp: (event.kind == kind::ARROW_END).then_some("e") });
+    Timed { ph: if event.kind == kind::ARROW_START { "s" } else { "f" }, name: "message", arrow, ..Timed::default() }
 }

@@ -103,7 +103,9 @@ TmpFS=$here/tmp-%n
 MailProg=/bin/true
 MpiDefault=none
 ProctrackType=proctrack/linuxproc
-TaskPlugin=task/none
+TaskPlugin=task/affinity
+SelectType=select/cons_tres
+SelectTypeParameters=CR_Core
 SlurmdParameters=config_overrides
 NodeName=one NodeAddr=10.77.0.1 CPUs=2
 NodeName=two NodeAddr=10.77.0.2 CPUs=2

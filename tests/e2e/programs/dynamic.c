@@ -40,6 +40,7 @@ static int child(int argc, char **argv) {
     MPI_Comm_remote_size(parent, &parents);
     require(argc == 6 && !strcmp(argv[2], ":") && !strcmp(argv[4], "a \xe9") && !strcmp(argv[5], ""));
     if (!strcmp(argv[1], "dies")) nap(100), raise(SIGKILL);
+    if (!strcmp(argv[1], "says where")) printf("child %d on %s\n", rank, getenv("HOST"));
     if (!strcmp(argv[1], "computes")) for (;;) pause();
     if (!strcmp(argv[1], "lingers")) nap(200), puts("check: lingered");
     if (!strcmp(argv[1], "works")) work_together(parent, true, parents + size);
@@ -193,12 +194,21 @@ static void abort_while_a_child_computes(void) {
     MPI_Abort(WORLD, 7);
 }
 
+static void fill_the_universe(void) {
+    int *universe, found;
+    MPI_Comm_get_attr(WORLD, MPI_UNIVERSE_SIZE, &universe, &found);
+    MPI_Comm children = spawn("says where", *universe - size, WORLD);
+    MPI_Comm_disconnect(&children);
+}
+
 /* Each is run by a test of its own. */
 static const Case SINGLE_CASES[] = {
     {"alone", spawned_jobs_work_with_their_parent, .ranks = 1},
     CASE(wait_for_a_child_that_dies, .ranks = 2),
     CASE(connect_in_vain, .ranks = 1),
     CASE(leave_a_child, .ranks = 2, .after_finalize = say_that_the_parent_ended),
+    {"leave_a_child_for_good", leave_a_child, .ranks = 1},
+    CASE(fill_the_universe, .ranks = 1),
     CASE(leave_a_child_and_abort, .ranks = 1),
     CASE(abort_while_a_child_computes, .ranks = 1),
 };

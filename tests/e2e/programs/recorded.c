@@ -1,6 +1,8 @@
 /* A program whose profile and trace are known exactly. See check.h for usage. */
 #include "check.h"
 
+#include <signal.h>
+
 enum { LARGE = MiB };
 
 static void known(void) {
@@ -53,6 +55,38 @@ static void early(void) {
     if (rank == 1) MPI_Recv(blank(1), 1, MPI_INT, 0, 0, comm, MPI_STATUS_IGNORE);
 }
 
-static const Case CASES[] = {CASE(known, .ranks = 3), CASE(early, .ranks = 2)};
+/* Rank 2 is late for everything. Only the calls between the two MPI_Pcontrol count. */
+static void uneven(void) {
+    MPI_Pcontrol(0);
+    MPI_Barrier(WORLD);
+    MPI_Pcontrol(1);
+    for (int i = 0; i < 3; i++) {
+        if (rank == 2) nap(100);
+        MPI_Sendrecv(blank(8), rank + 1, MPI_INT, right, 0, blank(8), 8, MPI_INT, left, 0, WORLD, MPI_STATUS_IGNORE);
+        MPI_Allreduce(MPI_IN_PLACE, blank(1), 1, MPI_INT, MPI_MAX, WORLD); /* @first */
+    }
+    MPI_Allreduce(MPI_IN_PLACE, blank(1), 1, MPI_INT, MPI_MAX, WORLD); /* @second */
+    MPI_Pcontrol(0);
+    MPI_Bcast(blank(1), 1, MPI_INT, 0, WORLD);
+}
+
+/* Rank 0 waits for good, and rank 1 ends as ENDING says. */
+static void cut_short(void) {
+    for (int i = 0; i < 7; i++) MPI_Allreduce(MPI_IN_PLACE, blank(1), 1, MPI_INT, MPI_MAX, WORLD);
+    if (rank == 0) MPI_Send(NULL, 0, MPI_INT, 1, 0, WORLD);
+    MPI_Recv(NULL, 0, MPI_INT, right, 0, WORLD, MPI_STATUS_IGNORE);
+    nap(200);
+    puts("ending");
+    if (!strcmp(getenv("ENDING"), "abort")) MPI_Abort(WORLD, 5);
+    if (!strcmp(getenv("ENDING"), "kill")) raise(SIGKILL);
+    for (;;) nap(1000);
+}
+
+static const Case CASES[] = {
+    CASE(known, .ranks = 3),
+    CASE(early, .ranks = 2),
+    CASE(uneven, .ranks = 3),
+    CASE(cut_short, .ranks = 2),
+};
 
 int main(int argc, char **argv) { return check_main(argc, argv, CASES, LENGTH(CASES)); }

@@ -82,6 +82,7 @@ pub(crate) fn abort(code: i32, message: &str) -> ! {
     if let Some(local) = running() {
         local.process.abort(code)
     }
+    launch::show_failing_call(code);
     // SAFETY: a null stream asks for all of them; `_exit` skips exit handlers, which might call MPI.
     unsafe {
         libc::fflush(ptr::null_mut());

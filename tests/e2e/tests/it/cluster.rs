@@ -52,6 +52,51 @@ fn the_solver_runs_under_mpiexec_in_a_slurm_allocation() {
     solves_on_each_netmod("start_slurm", "salloc -N 2 -n 4 mpiexec");
 }
 
+/// Each job prints its ranks' hosts and processors. The test's two nodes have two cores each.
+#[test]
+#[ignore = "needs root"]
+fn mpiexec_keeps_to_a_slurm_allocation_and_gives_each_rank_its_cores() {
+    let whole = "one:0 one:1 two:0 two:1";
+    let jobs = [
+        ("salloc -N2 --ntasks-per-node=2 --hint=nomultithread mpiexec", whole),
+        ("SLURM_CPU_BIND=cores salloc -N2 -n4 mpiexec", whole),
+        ("SRUN_CPUS_PER_TASK=1 SLURM_LABELIO=1 SLURM_EXPORT_ENV=NONE salloc -N2 -n4 mpiexec", whole),
+        ("salloc -N2 -n2 -c2 mpiexec", "one:0-1 two:0-1"),
+        ("salloc -N1 -n2 -w two mpiexec", "two:0 two:1"),
+        ("salloc -N2 -n4 mpiexec --hosts two:2", "two:0 two:1"),
+        ("batch '-N1 -n2 -w two'", "two:0 two:1"),
+        ("batch '-N2 -n4 --threads-per-core=1'", whole),
+    ];
+    let files = r#"
+        printf '#!/bin/sh\necho $(hostname):$(grep Cpus_allowed_list /proc/self/status | cut -f2)\n' >where
+        printf '#!/bin/sh\nsbatch --quiet --wait -o out $1 --wrap "mpiexec $2" && cat out\n' >batch
+        chmod +x where batch; PATH=$here:$PATH"#;
+    let runs: String = jobs.iter().map(|(job, _)| format!("./on one env {job} ./where | sort | xargs\n")).collect();
+    let ending = on_cluster(&format!("start_slurm; {files}\n{runs}")).succeeds();
+    assert_eq!(ending.stdout.lines().collect::<Vec<_>>(), jobs.map(|(_, expected)| expected), "{ending}");
+}
+
+#[test]
+#[ignore = "needs root"]
+fn every_map_of_ranks_that_hydra_writes_is_understood() {
+    let layouts =
+        ["-n 1", "-hosts one,two -n 4", "-hosts one,two -n 5", "-hosts one:1,two:2 -n 3", "-hosts one,two -ppn 2 -n 8"];
+    let hydra = "$E2E_TOOLS/hydra/bin/mpiexec.hydra -launcher rsh -launcher-exec $here/rsh";
+    let ending =
+        on_cluster(&layouts.map(|layout| format!("./on one {hydra} {layout} $JACOBI 32 5\n")).concat()).succeeds();
+    assert_eq!(ending.stdout.matches("equals one rank's").count(), layouts.len(), "{ending}");
+}
+
+#[test]
+#[ignore = "needs root"]
+fn a_disconnected_child_outlives_its_parent_under_srun_and_a_crash_is_placed() {
+    let script = "start_slurm
+        ./on one srun --mpi=pmix -N 1 -n 2 $DYNAMIC leave_a_child
+        ./on one srun --mpi=pmi2 -N 2 -n 4 --kill-on-bad-exit $CRASHES rank_2_crashes";
+    let job = on_cluster(script).env("DYNAMIC", &program("dynamic.c")).env("CRASHES", &program("crashes.c"));
+    job.fails(&["weft: rank 2 (two, pid", "store at ", "crashes.c:"]).prints("check: outlived");
+}
+
 #[test]
 #[ignore = "needs root"]
 fn the_solver_runs_under_hydra() {
@@ -165,4 +210,37 @@ fn each_netmod_reports_ranks_that_never_reach_each_other() {
     for netmod in [OFI, UCX] {
         with_a_cut_cable(&netmod, script).fails(&["lost rank ", "cannot reach it: its host at 10.77.0."]);
     }
+}
+
+/// After a change here, or in PMIx's headers, run this test with `UPDATE_BINDINGS=1`.
+#[test]
+#[ignore = "needs libpmix-dev"]
+fn the_bindings_to_pmix_are_what_bindgen_makes() {
+    let flags = Job::script("pkg-config --cflags pmix").succeeds().stdout;
+    let bindings = bindgen::builder()
+        // bindgen does not evaluate a macro that uses `UINT32_MAX`.
+        .header_contents(
+            "weft.h",
+            "#include <pmix.h>\nstatic const pmix_rank_t WEFT_PMIX_RANK_WILDCARD = PMIX_RANK_WILDCARD;",
+        )
+        .clang_args(flags.split_whitespace())
+        .allowlist_function("PMIx_(Init|Finalize|Abort|Put|Commit|Fence|Get|Error_string)")
+        .allowlist_var(
+            "WEFT_.*|PMIX_(BOOL|STRING|UINT32|BYTE_OBJECT|GLOBAL|COLLECT_DATA|JOB_SIZE|UNIV_SIZE|APPNUM|HOSTNAME)",
+        )
+        .dynamic_library_name("Pmix")
+        .dynamic_link_require_all(true)
+        .generate_cstr(true)
+        .derive_default(true)
+        .derive_debug(false)
+        .layout_tests(false)
+        .generate_comments(false)
+        .generate()
+        .unwrap()
+        .to_string();
+    let path = source("core/src/launch/pmix/bindings.rs");
+    if std::env::var_os("UPDATE_BINDINGS").is_some() {
+        std::fs::write(&path, &bindings).unwrap();
+    }
+    assert!(std::fs::read_to_string(&path).unwrap() == bindings, "{path} is stale");
 }

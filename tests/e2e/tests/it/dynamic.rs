@@ -38,3 +38,34 @@ fn a_connect_has_a_time_limit_without_a_hint() {
 fn a_spawn_can_choose_the_first_error_handler() {
     case("tests/checks/corners.c", "initial_errhandler").0.run().finished(1);
 }
+
+#[test]
+fn a_disconnected_child_outlives_its_parent_whether_that_ends_well_or_not() {
+    let jobs = [("2", "leave_a_child", 0), ("1", "leave_a_child_and_abort", 7)];
+    for (running, status) in
+        jobs.map(|(ranks, name, status)| (mpiexec(["-n", ranks, &program("dynamic.c"), name]).start(), status))
+    {
+        let ending = running.wait().exits(status);
+        assert_eq!(ending.stdout.matches("check: outlived").count(), 2, "{ending}");
+    }
+}
+
+#[test]
+fn a_connected_child_ends_with_its_parent_even_outside_mpi() {
+    mpiexec([&program("dynamic.c"), "abort_while_a_child_computes"]).fails(&["had not disconnected"]).exits(7);
+    Job::new(&program("dynamic.c")).args(["abort_while_a_child_computes"]).run().exits(7);
+}
+
+#[test]
+fn a_time_limit_ends_a_disconnected_child_too() {
+    let script = format!("mpiexec --timeout 1 sh -c '{} leave_a_child_for_good'", program("dynamic.c"));
+    Job::script(&script).fails(&["time limit"]).exits(124);
+}
+
+#[test]
+fn a_spawn_fills_the_slots_that_its_parent_has_left() {
+    let stand_in = "HOST=$1 exec sh";
+    let job = mpiexec(["--launcher", "sh ssh", "-H", "a:2,b:2", "-n", "1", &program("dynamic.c"), "fill_the_universe"]);
+    let ending = job.file("ssh", stand_in).succeeds();
+    assert_eq!(ending.sorted_lines(), ["check: finished 0", "child 0 on a", "child 1 on b", "child 2 on b"]);
+}

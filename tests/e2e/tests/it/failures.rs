@@ -54,10 +54,31 @@ fn a_script_that_fails_between_two_programs_does_not_hang_those_in_the_second() 
 }
 
 #[test]
+fn a_rank_whose_sockets_were_closed_or_reused_joins_all_the_same() {
+    let reuse =
+        "import os, socket, sys; pair = socket.socketpair(); os.dup2(pair[0].fileno(), int(os.environ['PMI_FD']))";
+    let twice = "import subprocess, sys; [subprocess.run(sys.argv[1:], check=True) for _ in 'ab']";
+    for (wrapper, runs) in [(format!("{reuse}; os.execv(sys.argv[1], sys.argv[1:])"), 1), (twice.into(), 2)] {
+        mpiexec(["-n", "3", "python3", "-c", &wrapper, &program("pressure.c"), "plain"]).run().finished(3 * runs);
+    }
+}
+
+#[test]
+fn a_program_that_a_running_rank_starts_does_not_take_its_place() {
+    let job = case("crashes.c", "runs_itself").0.env("SELF", &program("crashes.c"));
+    job.run().finished(1).says(&["is rank 0 already"]);
+}
+
+#[test]
 fn a_rank_that_is_cut_off_from_its_launcher_does_not_run_alone() {
-    let cut = format!("eval \"exec $PMI_FD>&-\"; exec {} plain", program("pressure.c"));
+    let cut = format!("eval \"exec $PMI_FD>&-\"; unset WEFT_JOB_REJOIN; exec {} plain", program("pressure.c"));
     mpiexec(["-n", "3", "bash", "-c", &cut]).fails(&["PMI_FD names descriptor", "closed it"]);
-    Job::new(&program("pressure.c")).args(["plain"]).env("SLURM_STEP_NUM_TASKS", "3").fails(&["--mpi=pmi2"]);
+    mpiexec(["-n", "3", "env", "-u", "PMI_FD", &program("pressure.c"), "plain"]).fails(&["PMI_SIZE is 3"]);
+    let alone = |name, value| Job::new(&program("pressure.c")).args(["plain"]).env(name, value);
+    alone("SLURM_STEP_NUM_TASKS", "3").fails(&["--mpi=pmi2"]);
+    for name in ["PMI_SIZE", "PMI_RANK", "OMPI_COMM_WORLD_SIZE", "PALS_RANKID"] {
+        alone(name, "3").fails(&[&format!("{name} is 3"), "a job of its own"]);
+    }
 }
 
 #[test]

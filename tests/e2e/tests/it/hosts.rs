@@ -1,4 +1,4 @@
-//! `mpiexec` with several hosts. A script stands in for ssh, and runs each host's agent on this machine.
+//! `mpiexec` with several hosts. A script stands in for ssh, and runs each host's proxy on this machine.
 
 use rustix::process::{Pid, Signal, kill_process};
 use weft_e2e::{Job, Running, mpiexec};
@@ -50,24 +50,24 @@ fn a_rank_that_dies_is_named_with_its_host() {
     job.fails(&["rank 1 on b was killed by signal 15 (SIGTERM)"]);
 }
 
-/// A job on two hosts, and the agent of the second.
+/// A job on two hosts, and the proxy of the second.
 fn waiting_job(host_timeout: &str) -> (Running, Pid) {
     let rank = "echo $HOST $WEFT_JOB_LAUNCHER_PID; sleep 600; :";
     let job = cluster(["--host-timeout", host_timeout, "--hosts", "a,b", "sh", "-c", rank]).start();
-    let agent = job.await_output("\n", 2).lines().find_map(|line| line.strip_prefix("b ")?.parse().ok());
-    (job, Pid::from_raw(agent.unwrap()).unwrap())
+    let proxy = job.await_output("\n", 2).lines().find_map(|line| line.strip_prefix("b ")?.parse().ok());
+    (job, Pid::from_raw(proxy.unwrap()).unwrap())
 }
 
 #[test]
 fn a_lost_host_ends_the_job() {
-    let (job, agent) = waiting_job("30");
-    kill_process(agent, Signal::KILL).unwrap();
+    let (job, proxy) = waiting_job("30");
+    kill_process(proxy, Signal::KILL).unwrap();
     job.wait().exits(1).says(&["lost host b (rank 1)"]);
 }
 
 #[test]
 fn a_silent_host_ends_the_job_after_the_stated_time() {
-    let (job, agent) = waiting_job("2");
-    kill_process(agent, Signal::STOP).unwrap();
+    let (job, proxy) = waiting_job("2");
+    kill_process(proxy, Signal::STOP).unwrap();
     job.wait().exits(1).says(&["lost host b (rank 1): no word from it for 2s"]);
 }

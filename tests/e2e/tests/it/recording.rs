@@ -2,8 +2,9 @@
 
 use std::collections::BTreeMap;
 
+use rustix::process::Signal;
 use serde_json::Value;
-use weft_e2e::{Ending, Job, case, mpiexec, program, transports};
+use weft_e2e::{Ending, Job, case, mpiexec, program, source, transports};
 
 /// The numbers in the profile's row of this name.
 #[track_caller]
@@ -100,10 +101,60 @@ fn the_trace_has_a_row_for_each_rank_and_an_arrow_for_each_message() {
 }
 
 #[test]
-fn a_trace_that_runs_out_of_room_says_so() {
-    let (trace, ending) = traced("10");
-    assert_eq!(trace["traceEvents"].as_array().unwrap().len(), 3 * (3 + 10 + 1));
-    ending.says(&[&format!("trace.json lacks the last {} events", trace["otherData"]["dropped_events"])]);
+fn a_trace_that_runs_out_of_room_merges_calls_and_loses_none() {
+    let calls = |trace: &Value| {
+        let slices = trace["traceEvents"].as_array().unwrap().iter().filter(|event| event["ph"] == "X");
+        slices.map(|slice| slice["args"]["calls"].as_u64().unwrap_or(1)).sum::<u64>()
+    };
+    let ((whole, _), (merged, _)) = (traced(""), traced("10"));
+    assert!(merged["traceEvents"].as_array().unwrap().len() <= 3 * (3 + 10));
+    assert_eq!((calls(&merged), &merged["otherData"]["dropped_events"]), (calls(&whole), &Value::from(0)));
+    traced("0").1.says(&["trace.json lacks", "raise WEFT_TRACE_EVENTS"]);
+}
+
+#[test]
+fn the_profile_has_call_sites_pairs_and_the_late_rank_and_obeys_pcontrol() {
+    let ending = case("recorded.c", "uneven").0.env("WEFT_PROFILE", "on").succeeds().says(&["waited most for rank 2."]);
+    let text = std::fs::read_to_string(source("tests/e2e/programs/recorded.c")).unwrap();
+    for (marker, calls) in [("@first", "9"), ("@second", "3")] {
+        let site =
+            format!("uneven at recorded.c:{} ", text.lines().position(|line| line.contains(marker)).unwrap() + 1);
+        let cells =
+            ending.stderr.lines().find_map(|line| line.strip_prefix(&site)).unwrap_or_default().split_whitespace();
+        assert_eq!(cells.take(3).collect::<Vec<_>>(), ["MPI_Allreduce", "3", calls], "{ending}");
+    }
+    assert_eq!(["0 -> 1", "1 -> 2", "2 -> 0"].map(|pair| row(&ending, pair)), [[3.0, 12.0], [3.0, 24.0], [3.0, 36.0]]);
+    assert!(!ending.stderr.contains("MPI_Barrier") && !ending.stderr.contains("MPI_Bcast"), "{ending}");
+}
+
+#[test]
+fn the_profile_and_the_trace_survive_an_abort_a_kill_a_time_limit_and_ctrl_c() {
+    let endings = [
+        ("abort", "", 5),
+        ("kill", "--launcher=fork", 137),
+        ("hang", "--timeout=2", 124),
+        ("ctrl-c", "--launcher=fork", 130),
+    ];
+    for (how, option, status) in endings {
+        let job = mpiexec(option.split_terminator(' ')).args(["-n", "2", &program("recorded.c"), "cut_short"]);
+        let folder = tempfile::tempdir().unwrap();
+        let path = folder.path().join("trace.json");
+        let running =
+            job.env("ENDING", how).env("WEFT_PROFILE", "on").env("WEFT_TRACE", path.to_str().unwrap()).start();
+        if how == "ctrl-c" {
+            running.await_output("ending", 1);
+            running.signal(Signal::INT);
+        }
+        let ending = running.wait().exits(status).says(&["Weft profile: 2 ranks", "cut_short at recorded.c:"]);
+        // The receive that never returned counts too.
+        assert_eq!([row(&ending, "MPI_Allreduce")[0], row(&ending, "MPI_Recv")[0]], [14.0, 2.0], "{ending}");
+        let trace: Value = serde_json::from_slice(&std::fs::read(path).unwrap()).unwrap();
+        assert_eq!(
+            trace["traceEvents"].as_array().unwrap().iter().filter(|event| event["ph"] == "X").count(),
+            17,
+            "{how}"
+        );
+    }
 }
 
 #[test]

@@ -2,11 +2,11 @@
 
 use std::io;
 
-use super::protocol::{Event, Stream};
+use super::protocol::FromProxy;
 
-pub enum News {
-    /// From the agent of this host.
-    Event(u32, Event),
+pub enum Event {
+    /// From the proxy of this host.
+    Proxy(u32, FromProxy),
     /// The link to this host has ended.
     Lost(u32, io::Error),
     Signal(i32),
@@ -15,6 +15,9 @@ pub enum News {
     Unreadable(io::Error),
     /// One piece of output from this host has been written.
     Printed(u32),
-    Unprintable(Stream, io::Error),
+    /// With the file's name.
+    Unprintable(String, io::Error),
     AllPrinted,
+    /// The job that spawned this one has ended while the two were connected.
+    Orphaned,
 }

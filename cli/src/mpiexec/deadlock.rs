@@ -7,7 +7,7 @@ use weft_core::deadlock::{Detector, Finding};
 /// How long a picture waits for answers. A rank that gives none is not asleep in MPI.
 const EXPOSURE: Duration = Duration::from_millis(500);
 
-pub struct Watch {
+pub struct Probe {
     detector: Detector,
     picture_due: Option<Instant>,
 }
@@ -17,7 +17,7 @@ pub enum Duty {
     Show(String),
 }
 
-impl Watch {
+impl Probe {
     pub fn new(size: usize) -> Self {
         Self { detector: Detector::new(size, Instant::now()), picture_due: None }
     }

@@ -1,12 +1,13 @@
-//! The course of a job towards its end: which failure counts, when the ranks are killed, and when to stop waiting.
+//! The job's state machine: which failure counts, when the ranks are killed, and when to stop waiting.
 //! It does no I/O and reads no clock. Its phases only go forwards, and the ranks are swept away exactly once.
 
-use std::collections::HashMap;
+use std::collections::{BTreeMap, HashMap};
 use std::os::unix::process::ExitStatusExt;
 use std::process::ExitStatus;
 use std::time::{Duration, Instant};
 
-use weft_core::launch::exit_status;
+use weft_core::launch::wire::LOSS_CODES;
+use weft_core::launch::{exit_status, name_ranks};
 
 use super::failure::Failure;
 use super::pmi::Stage;
@@ -16,8 +17,6 @@ use super::signals;
 const ABORT_GRACE: Duration = Duration::from_millis(50);
 /// The same after an abort over a lost peer, whose network library may close its sockets well before the process ends.
 const LOSS_GRACE: Duration = Duration::from_secs(1);
-/// `MPI_ERR_PROC_ABORTED`, in the standard ABI and in MPICH's.
-const LOSS_CODES: [i32; 2] = [58, 76];
 /// How long the ranks' own children may outlive a job that went well.
 const STRAGGLER_GRACE: Duration = Duration::from_secs(2);
 /// How long a job that was told to stop may take over its last output.
@@ -31,9 +30,9 @@ enum Phase {
     Aborting(u32, Instant),
     /// The ranks have been passed a signal, and are killed at the given time.
     Stopping(Instant),
-    /// The agents are yet to be told to clean up, with this much patience.
+    /// The proxies are yet to be told to clean up, with this much patience.
     Ended(Duration),
-    /// The agents are cleaning up.
+    /// The proxies are cleaning up.
     Sweeping,
     /// Only the output is left.
     Flushing,
@@ -42,9 +41,9 @@ enum Phase {
 /// What the supervisor has to do next.
 #[derive(Debug, PartialEq)]
 pub enum Step {
-    /// The time limit has passed: show what the ranks wait for, and then call [`Course::end`].
-    ShowOverdue,
-    /// Have the agents kill what still runs after this long.
+    /// The time limit has passed: show what the ranks wait for, and then call [`JobState::end`].
+    TimeLimit,
+    /// Have the proxies kill what still runs after this long.
     Sweep(Duration),
     /// Close the links, and print the failure behind the last output.
     Flush,
@@ -52,11 +51,15 @@ pub enum Step {
     Leave,
 }
 
-pub struct Course {
+pub struct JobState {
     phase: Phase,
     failure: Option<Failure>,
-    exited: Vec<bool>,
+    /// How each rank has ended, if it has.
+    exits: Vec<Option<ExitStatus>>,
     running: usize,
+    /// The end of one rank is not that of the others.
+    keeps_going: bool,
+    is_overdue: bool,
     /// The first rank that ended without ending the job.
     departed: Option<u32>,
     /// What is to blame if one of these ranks ends before `MPI_Finalize`.
@@ -65,18 +68,54 @@ pub struct Course {
     last_moment: Option<Instant>,
 }
 
-impl Course {
-    pub fn new(size: usize, time_limit: Option<Duration>, now: Instant) -> Self {
+impl JobState {
+    pub fn new(time_limit: Option<Duration>, keeps_going: bool, now: Instant) -> Self {
         Self {
             phase: Phase::Running,
             failure: None,
-            exited: vec![false; size],
-            running: size,
+            exits: Vec::new(),
+            running: 0,
+            keeps_going,
+            is_overdue: false,
             departed: None,
             excuses: HashMap::new(),
             time_limit: time_limit.map(|limit| (limit, now + limit)),
             last_moment: None,
         }
+    }
+
+    pub fn start(&mut self, size: usize) {
+        (self.exits, self.running) = (vec![None; size], size);
+    }
+
+    pub fn has_live_ranks(&self) -> bool {
+        self.running > 0
+    }
+
+    /// Whether the time limit has passed.
+    pub fn is_overdue(&self) -> bool {
+        self.is_overdue
+    }
+
+    /// Gives a job that was told to stop this much longer for its last output.
+    pub fn extend(&mut self, by: Duration) {
+        self.last_moment = self.last_moment.map(|time| time + by);
+    }
+
+    /// A line for each way in which ranks have ended.
+    pub fn endings(&self) -> Vec<String> {
+        let mut ranks: BTreeMap<String, Vec<u32>> = BTreeMap::new();
+        for (rank, exit) in (0..).zip(&self.exits) {
+            let ending = match exit.map(|status| (status.code(), status.signal().unwrap_or(0))) {
+                Some((Some(code), _)) => format!("exit status {code}"),
+                Some((None, signal)) => signals::describe(signal),
+                None => "ended by mpiexec".into(),
+            };
+            ranks.entry(ending).or_default().push(rank);
+        }
+        let mut ranks: Vec<_> = ranks.into_iter().collect();
+        ranks.sort_by_key(|(_, ranks)| ranks[0]);
+        ranks.into_iter().map(|(ending, ranks)| format!("{}: {ending}", name_ranks(ranks))).collect()
     }
 
     /// Whether nothing has begun to end the job.
@@ -99,7 +138,7 @@ impl Course {
         [self.kill_time(), self.time_limit.map(|(_, time)| time), self.last_moment].into_iter().flatten().min()
     }
 
-    /// Each step is given once. `swept` says that no agent is at work any more.
+    /// Each step is given once. `swept` says that no proxy is at work any more.
     pub fn next_step(&mut self, now: Instant, swept: bool) -> Option<Step> {
         if self.kill_time().is_some_and(|time| time <= now) {
             self.end();
@@ -117,8 +156,8 @@ impl Course {
             _ => {
                 let (limit, _) = self.time_limit.take_if(|(_, time)| *time <= now)?;
                 self.blame(Failure::new(TIMED_OUT, format!("the job ran past its time limit of {limit:?}")));
-                self.last_moment = Some(now + LAST_WORDS);
-                Some(Step::ShowOverdue)
+                (self.last_moment, self.is_overdue) = (Some(now + LAST_WORDS), true);
+                Some(Step::TimeLimit)
             }
         }
     }
@@ -152,13 +191,14 @@ impl Course {
         self.last_moment = Some(now + grace.unwrap_or_default() + LAST_WORDS);
     }
 
+    /// If `rank` ends before `MPI_Finalize`, that is put down to `cause`.
     pub fn excuse(&mut self, rank: u32, cause: Failure) {
         self.excuses.insert(rank, cause);
     }
 
     /// A rank has ended at `stage`.
-    pub fn bury(&mut self, rank: u32, who: &str, status: ExitStatus, stage: Stage) {
-        if std::mem::replace(&mut self.exited[rank as usize], true) {
+    pub fn rank_exited(&mut self, rank: u32, who: &str, status: ExitStatus, stage: Stage) {
+        if self.exits[rank as usize].replace(status).is_some() {
             return;
         }
         self.running -= 1;
@@ -166,7 +206,9 @@ impl Course {
         match (self.phase, excuse.or_else(|| Failure::of_exit(who, status, stage))) {
             (Phase::Running, None) => _ = self.departed.get_or_insert(rank),
             // No one waits for it any more, so the others may finish their work.
-            (Phase::Running, Some(failure)) if stage == Stage::Finalized && status.signal().is_none() => {
+            (Phase::Running, Some(failure))
+                if self.keeps_going || stage == Stage::Finalized && status.signal().is_none() =>
+            {
                 self.blame(failure);
                 self.departed.get_or_insert(rank);
             }
@@ -210,23 +252,24 @@ mod tests {
     #[test]
     fn a_death_outranks_the_abort_that_it_caused() {
         let now = Instant::now();
-        let mut course = Course::new(3, None, now);
-        course.abort(0, "rank 0", LOSS_CODES[0], now);
-        assert_eq!(course.next_step(now + ABORT_GRACE, false), None);
-        course.bury(2, "rank 2", ExitStatus::from_raw(libc::SIGKILL), Stage::Inside);
-        assert_eq!(course.next_step(now, false), AT_ONCE);
-        course.bury(1, "rank 1", ExitStatus::from_raw(libc::SIGTERM), Stage::Inside);
-        assert_eq!(course.failure().unwrap().message, "rank 2 was killed by signal 9 (SIGKILL)");
-        assert_eq!([false, true, true].map(|swept| course.next_step(now, swept)), [None, Some(Step::Flush), None]);
+        let mut state = JobState::new(None, false, now);
+        state.start(3);
+        state.abort(0, "rank 0", LOSS_CODES[0], now);
+        assert_eq!(state.next_step(now + ABORT_GRACE, false), None);
+        state.rank_exited(2, "rank 2", ExitStatus::from_raw(libc::SIGKILL), Stage::Inside);
+        assert_eq!(state.next_step(now, false), AT_ONCE);
+        state.rank_exited(1, "rank 1", ExitStatus::from_raw(libc::SIGTERM), Stage::Inside);
+        assert_eq!(state.failure().unwrap().message, "rank 2 was killed by signal 9 (SIGKILL)");
+        assert_eq!([false, true, true].map(|swept| state.next_step(now, swept)), [None, Some(Step::Flush), None]);
     }
 
     #[test]
     fn a_stopped_job_is_killed_after_its_grace_and_left_if_it_sticks() {
         let (now, grace) = (Instant::now(), Duration::from_secs(5));
-        let mut course = Course::new(1, None, now);
-        course.stop(libc::SIGINT, Some(grace), now);
-        let steps = [(); 2].map(|()| course.next_step(course.due().unwrap(), false));
+        let mut state = JobState::new(None, false, now);
+        state.stop(libc::SIGINT, Some(grace), now);
+        let steps = [(); 2].map(|()| state.next_step(state.due().unwrap(), false));
         assert_eq!(steps, [AT_ONCE, Some(Step::Leave)]);
-        assert_eq!((course.due(), course.failure().unwrap().status), (Some(now + grace + LAST_WORDS), 130));
+        assert_eq!((state.due(), state.failure().unwrap().status), (Some(now + grace + LAST_WORDS), 130));
     }
 }

@@ -7,17 +7,19 @@ use std::os::unix::net::UnixStream;
 use std::os::unix::process::CommandExt;
 use std::path::PathBuf;
 use std::process::{Command, Stdio};
-use std::time::Duration;
 
 use anyhow::{Context, Result, ensure};
 use rustix::process::{Pid, Resource, Signal};
 use rustix::thread::CpuSet;
-use weft_core::launch::wire::{LAUNCHER_PID, WATCH_FD};
+use weft_core::launch::wire::{LAUNCHER_PID, REJOIN, WATCH_FD};
 
-use crate::mpiexec::protocol::{Batch, Channel, Stream};
+use super::sockets::Door;
+use crate::mpiexec::environment::UNIVERSE_SIZE;
+use crate::mpiexec::program::Program;
+use crate::mpiexec::protocol::{Batch, Channel, Launch, Stdin, Stream};
 use crate::mpiexec::signals;
 
-/// The agent's side of a running rank.
+/// The proxy's side of a running rank.
 pub struct Child {
     pub pid: Pid,
     pub sockets: [(Channel, UnixStream); 2],
@@ -25,7 +27,7 @@ pub struct Child {
     pub input: Option<PipeWriter>,
 }
 
-/// The process group of a batch. It is killed when this value goes, even with the agent by SIGKILL: the ranks inherit
+/// The process group of a batch. It is killed when this value goes, even with the proxy by SIGKILL: the ranks inherit
 /// the reading end of a pipe that is set to send their group SIGKILL when its writing end closes.
 pub struct Group {
     pub leader: Option<Pid>,
@@ -58,12 +60,14 @@ impl Group {
     }
 
     /// Starts the batch's `index`th rank.
-    pub fn spawn(&mut self, batch: &Batch, index: usize, processors: Option<&[usize]>) -> Result<Child> {
-        let (rank, program) = batch.ranks[index];
+    pub fn spawn(&mut self, batch: &Batch, index: usize, door: Option<&Door>) -> Result<Child> {
+        let Launch { rank, program, ref processors, stdin } = batch.ranks[index];
         let program = batch.programs.get(program as usize).context("it has no program")?;
         let (name, arguments) = program.command.split_first().context("it has no program")?;
         ensure!(program.folder.is_dir(), "there is no folder {}", program.folder.display());
-        let path = program.locate(&batch.environment).unwrap_or_else(|| name.into());
+        // A rank that is given no PATH is still looked for on the proxy's.
+        let on_own_path = || Program { environment: Vec::new(), ..program.clone() }.locate(&batch.environment);
+        let path = program.locate(&batch.environment).or_else(on_own_path).unwrap_or_else(|| name.into());
         let mut command = Command::new(&path);
         command.arg0(name).args(arguments).current_dir(&program.folder);
         for (name, value) in batch.environment.iter().chain(&program.environment) {
@@ -79,8 +83,8 @@ impl Group {
         let crowded = "this host has too few descriptors for so many ranks (see `ulimit -Hn`)";
         let [(pmi, far_pmi), (watch, far_watch)] = [socket_pair().context(crowded)?, socket_pair().context(crowded)?];
         let [(out, far_out), (err, far_err)] = [io::pipe().context(crowded)?, io::pipe().context(crowded)?];
-        let (far_input, input) = (rank == 0 && batch.relay_input).then(io::pipe).transpose()?.unzip();
-        let unrelayed = if rank == 0 { Stdio::inherit } else { Stdio::null };
+        let (far_input, input) = (stdin == Stdin::Relayed).then(io::pipe).transpose()?.unzip();
+        let unrelayed = if stdin == Stdin::Inherited { Stdio::inherit } else { Stdio::null };
         command.stdin(far_input.map_or_else(unrelayed, Stdio::from)).stdout(far_out).stderr(far_err);
         for (name, value) in [
             ("PMI_FD", far_pmi.as_raw_fd() as u32),
@@ -88,14 +92,24 @@ impl Group {
             ("PMI_SIZE", batch.size),
             ("MPI_LOCALRANKID", index as u32),
             ("MPI_LOCALNRANKS", batch.ranks.len() as u32),
+            ("OMPI_COMM_WORLD_RANK", rank),
+            ("OMPI_COMM_WORLD_SIZE", batch.size),
+            ("OMPI_COMM_WORLD_LOCAL_RANK", index as u32),
+            ("OMPI_COMM_WORLD_NODE_RANK", index as u32),
+            ("OMPI_COMM_WORLD_LOCAL_SIZE", batch.ranks.len() as u32),
+            (UNIVERSE_SIZE, batch.universe_size),
             (LAUNCHER_PID, std::process::id()),
             (WATCH_FD, far_watch.as_raw_fd() as u32),
         ] {
             command.env(name, value.to_string());
         }
+        command.env(
+            REJOIN,
+            door.map(|door| door.directions(rank, [&far_pmi, &far_watch])).transpose()?.unwrap_or_default(),
+        );
 
         let inherited = [far_pmi.as_raw_fd(), far_watch.as_raw_fd(), self.fuse.as_raw_fd()];
-        let affinity = processors.map(|processors| {
+        let affinity = processors.as_ref().map(|processors| {
             let mut set = CpuSet::new();
             processors.iter().for_each(|&processor| set.set(processor));
             set
@@ -136,6 +150,6 @@ impl Group {
 
 fn socket_pair() -> io::Result<(UnixStream, UnixStream)> {
     let (near, far) = UnixStream::pair()?;
-    near.set_write_timeout(Some(Duration::from_secs(1)))?;
+    super::sockets::prepare(&near)?;
     Ok((near, far))
 }
