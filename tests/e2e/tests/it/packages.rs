@@ -32,3 +32,31 @@ fn the_tarball_and_the_deb_each_run_the_solver() {
     let ending = job.env("TREE", &installed(".")).env("DIST", &source("packaging/dist")).succeeds();
     ending.prints("on 2 ranks").prints("on 3 ranks");
 }
+
+const INSTALL_WHEEL: &str = r#"
+    make -s -C "$SOURCES" wheel PROFILE=dev CARGO_TARGET_DIR="$BUILD" >build.log
+    python3 -m venv home
+    home/bin/pip install --quiet --only-binary :all: "$BUILD"/dist/weft_mpi-*.whl mpi4py==4.1.2
+    env -i PATH="$PWD/home/bin" mpiexec -n 4 python job.py
+    env -i PATH="$PWD/home/bin" FI_PROVIDER=tcp FI_TCP_IFACE=lo FI_NET_IFACE=lo WEFT_NETMOD=ofi WEFT_SHM=off mpiexec -n 3 python job.py
+    home/bin/mpicc -o solver "$SOURCES/examples/jacobi.c" -lm
+    home/bin/mpirun -n 2 ./solver 8 8
+"#;
+
+#[test]
+#[ignore = "needs micromamba and PyPI, and builds Weft again"]
+fn the_wheel_and_mpi4py_run_a_job_in_a_fresh_environment() {
+    let job = "from mpi4py import MPI\nprint(MPI.COMM_WORLD.allreduce(1), 'ranks on', MPI.Get_library_version())";
+    let script = Job::new("bash").args(["-ec", INSTALL_WHEEL]).file("job.py", job).seconds(900);
+    let ending = script.env("SOURCES", &source("")).env("BUILD", &installed("..")).succeeds();
+    ending.prints("4 ranks on Weft").prints("3 ranks on Weft").prints("on 2 ranks");
+}
+
+#[test]
+#[ignore = "needs the MPICH and Open MPI of `make test-cluster`"]
+fn the_abis_agree_with_the_headers_and_libraries_of_mpich_and_open_mpi() {
+    let tools = std::env::var("E2E_TOOLS").expect("run `make test-cluster`");
+    for other in ["hydra", "prrte"] {
+        Job::new(&source("api/c/check-abi")).args([&*installed(""), &format!("{tools}/{other}")]).succeeds();
+    }
+}
