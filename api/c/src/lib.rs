@@ -56,7 +56,7 @@ use window::Window;
 /// What the generated exports use.
 pub mod export {
     pub use crate::{
-        argument::{Argument, RawStatus, refuse_section},
+        argument::{Argument, RawStatus, in_place_if_same, refuse_section},
         communicator::Communicator,
         datatype::Type,
         error::{Scope, handler::Errhandler, raise, tool_code, unsupported},

@@ -3,14 +3,11 @@
 /// The standard's groups of types, which decide the reductions that a type allows.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub(crate) enum Family {
-    /// Also `MPI_CHAR` and the multi-language types, which MPICH and Open MPI reduce like C's integers.
-    CInteger,
-    /// Fortran's integers.
+    /// Also `MPI_BYTE`, `MPI_CHAR` and `MPI_CHARACTER`. As in Open MPI, all take every operation that C's integers do.
     Integer,
     Real,
     Complex,
     Logical,
-    Byte,
     Pair,
     Text,
 }
@@ -86,43 +83,43 @@ macro_rules! basics {
 }
 
 basics! {
-    Byte "MPI_BYTE" Byte U8 1;
+    Byte "MPI_BYTE" Integer U8 1;
     Packed "MPI_PACKED" Text U8 1;
-    Char "MPI_CHAR" CInteger CHAR 1;
-    SignedChar "MPI_SIGNED_CHAR" CInteger I8 1;
-    UnsignedChar "MPI_UNSIGNED_CHAR" CInteger U8 1;
+    Char "MPI_CHAR" Integer CHAR 1;
+    SignedChar "MPI_SIGNED_CHAR" Integer I8 1;
+    UnsignedChar "MPI_UNSIGNED_CHAR" Integer U8 1;
     Wchar "MPI_WCHAR" Text U32 2;
-    Short "MPI_SHORT" CInteger I16 2;
-    UnsignedShort "MPI_UNSIGNED_SHORT" CInteger U16 2;
-    Int "MPI_INT" CInteger I32 4;
-    Unsigned "MPI_UNSIGNED" CInteger U32 4;
-    Long "MPI_LONG" CInteger I64 4;
-    UnsignedLong "MPI_UNSIGNED_LONG" CInteger U64 4;
-    LongLong "MPI_LONG_LONG" CInteger I64 8;
-    UnsignedLongLong "MPI_UNSIGNED_LONG_LONG" CInteger U64 8;
-    Int8 "MPI_INT8_T" CInteger I8 1;
-    Int16 "MPI_INT16_T" CInteger I16 2;
-    Int32 "MPI_INT32_T" CInteger I32 4;
-    Int64 "MPI_INT64_T" CInteger I64 8;
-    Uint8 "MPI_UINT8_T" CInteger U8 1;
-    Uint16 "MPI_UINT16_T" CInteger U16 2;
-    Uint32 "MPI_UINT32_T" CInteger U32 4;
-    Uint64 "MPI_UINT64_T" CInteger U64 8;
-    Aint "MPI_AINT" CInteger I64 8;
-    Count "MPI_COUNT" CInteger I64 8;
-    Offset "MPI_OFFSET" CInteger I64 8;
+    Short "MPI_SHORT" Integer I16 2;
+    UnsignedShort "MPI_UNSIGNED_SHORT" Integer U16 2;
+    Int "MPI_INT" Integer I32 4;
+    Unsigned "MPI_UNSIGNED" Integer U32 4;
+    Long "MPI_LONG" Integer I64 4;
+    UnsignedLong "MPI_UNSIGNED_LONG" Integer U64 4;
+    LongLong "MPI_LONG_LONG_INT" Integer I64 8;
+    UnsignedLongLong "MPI_UNSIGNED_LONG_LONG" Integer U64 8;
+    Int8 "MPI_INT8_T" Integer I8 1;
+    Int16 "MPI_INT16_T" Integer I16 2;
+    Int32 "MPI_INT32_T" Integer I32 4;
+    Int64 "MPI_INT64_T" Integer I64 8;
+    Uint8 "MPI_UINT8_T" Integer U8 1;
+    Uint16 "MPI_UINT16_T" Integer U16 2;
+    Uint32 "MPI_UINT32_T" Integer U32 4;
+    Uint64 "MPI_UINT64_T" Integer U64 8;
+    Aint "MPI_AINT" Integer I64 8;
+    Count "MPI_COUNT" Integer I64 8;
+    Offset "MPI_OFFSET" Integer I64 8;
     Float "MPI_FLOAT" Real F32 4;
     Double "MPI_DOUBLE" Real F64 8;
     LongDouble "MPI_LONG_DOUBLE" Real LONG_DOUBLE 16;
     CBool "MPI_C_BOOL" Logical U8 1;
-    CFloatComplex "MPI_C_FLOAT_COMPLEX" Complex F32 8;
+    CFloatComplex "MPI_C_COMPLEX" Complex F32 8;
     CDoubleComplex "MPI_C_DOUBLE_COMPLEX" Complex F64 16;
     CLongDoubleComplex "MPI_C_LONG_DOUBLE_COMPLEX" Complex LONG_DOUBLE 32;
     CxxBool "MPI_CXX_BOOL" Logical U8 1;
     CxxFloatComplex "MPI_CXX_FLOAT_COMPLEX" Complex F32 8;
     CxxDoubleComplex "MPI_CXX_DOUBLE_COMPLEX" Complex F64 16;
     CxxLongDoubleComplex "MPI_CXX_LONG_DOUBLE_COMPLEX" Complex LONG_DOUBLE 32;
-    Character "MPI_CHARACTER" Text U8 1;
+    Character "MPI_CHARACTER" Integer U8 1;
     Logical "MPI_LOGICAL" Logical U32 4;
     Integer "MPI_INTEGER" Integer I32 4;
     Real "MPI_REAL" Real F32 4;

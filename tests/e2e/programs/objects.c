@@ -329,6 +329,29 @@ static void splits_follow_the_processors_that_ranks_may_use(void) {
     expect(members_of_split(MPI_COMM_TYPE_HW_GUIDED, info), 0);
 }
 
+/* In the other ABIs these are errors, as they are in MPICH. */
+static void what_open_mpi_allows_works_in_its_abi(void) {
+#ifdef OMPI_COMM_TYPE_CORE
+    int all[2] = {UNTOUCHED, UNTOUCHED}, sum = 1;
+    MPI_Datatype spaced;
+    all[rank] = rank + 5;
+    MPI_Allgather(&all[rank], 1, MPI_INT, all, 1, MPI_INT, WORLD);
+    MPI_Allreduce(&sum, &sum, 1, MPI_INT, MPI_SUM, WORLD);
+    require(all[0] == 5 && all[1] == 6 && sum == 2);
+    all[1 - rank] = 10 + rank;
+    MPI_Gatherv(&all[1 - rank], 1, MPI_INT, all, (int[]){1, 1}, (int[]){1, 0}, MPI_INT, 1, WORLD);
+    require(rank == 0 || (all[0] == 11 && all[1] == 10));
+    MPI_Type_create_resized(MPI_INT, 0, 8, &spaced);
+    MPI_Bcast(all, 1, spaced, 1, WORLD);
+    expect(all[0], 11);
+    expect(members_of_split(OMPI_COMM_TYPE_HOST, MPI_INFO_NULL), 2);
+#else
+    int both = 1;
+    return_errors();
+    refused(MPI_Allreduce(&both, &both, 1, MPI_INT, MPI_SUM, MPI_COMM_SELF), MPI_ERR_BUFFER, "MPI_IN_PLACE");
+#endif
+}
+
 static int sends;
 
 int MPI_Send(const void *buf, int count, MPI_Datatype type, int dest, int tag, MPI_Comm comm) {
@@ -356,6 +379,7 @@ static const Case CASES[] = {
     CASE(a_group_lasts_until_each_reference_is_freed, .ranks = 2),
     CASE(half_precision_numbers_are_reduced, .ranks = 2),
     CASE(splits_follow_the_processors_that_ranks_may_use, .ranks = 2),
+    CASE(what_open_mpi_allows_works_in_its_abi, .ranks = 2),
     CASE(a_profiler_sees_only_the_programs_calls, .ranks = 1),
 };
 

@@ -45,11 +45,20 @@ pub fn rust(abi: Abi, bodies: &Bodies) -> String {
             let values = function.parameters.iter().map(raw_value).collect::<Vec<_>>().join(", ");
             body = format!("    match {attempt}({values}) {{ Some(code) => code, None => general_{name}({names}) }}");
         }
+        if abi == Abi::OpenMpi && may_alias(&function) {
+            body = format!("    let sendbuf = in_place_if_same(sendbuf, recvbuf);\n{body}");
+        }
         text += &format!(
             "#[unsafe(no_mangle)]\nunsafe extern \"C-unwind\" fn P{name}({parameters}) -> {returns} {{\n{body}\n}}\n"
         );
     }
     text + "}\n"
+}
+
+/// Whether it is a reduction in which every rank has a result. Open MPI lets those have one buffer for both sides.
+fn may_alias(function: &Function) -> bool {
+    let has = |name: &str| function.parameters.iter().any(|parameter| parameter.name == name);
+    has("op") && has("recvbuf") && !has("root")
 }
 
 /// What runs as the library is loaded. It tells `weft-c` where the loader has put the objects of predefined handles.

@@ -49,6 +49,11 @@ impl Address {
         self.pointer.addr() == address.word()
     }
 
+    /// `MPI_IN_PLACE`, for the same parameter.
+    pub(crate) fn in_place(self) -> Self {
+        Self { pointer: std::ptr::without_provenance_mut(abi::IN_PLACE.word()), ..self }
+    }
+
     /// The address `bytes` further on. `MPI_IN_PLACE` must have been ruled out.
     #[inline(always)]
     pub fn offset(self, bytes: isize) -> Self {
@@ -142,6 +147,16 @@ impl Address {
     /// Stores an address, where the `void *` is really a `void **`.
     pub fn store(self, address: usize) -> Result {
         self.store_as(address)
+    }
+}
+
+/// `MPI_IN_PLACE` for a send buffer that is the receive buffer.
+#[inline(always)]
+pub fn in_place_if_same(send: *mut c_void, receive: *mut c_void) -> *mut c_void {
+    if send == receive && Address::is_ordinary(send.cast()) {
+        std::ptr::without_provenance_mut(abi::IN_PLACE.word())
+    } else {
+        send
     }
 }
 

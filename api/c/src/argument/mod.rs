@@ -10,7 +10,7 @@ mod section;
 mod status;
 mod text;
 
-pub use memory::Address;
+pub use memory::{Address, in_place_if_same};
 pub use number::{Numbers, Out};
 pub use section::refuse_section;
 pub use status::{RawStatus, Status, Statuses};

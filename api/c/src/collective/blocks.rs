@@ -1,8 +1,8 @@
 //! A collective's arguments, as the core takes them.
 
-use weft_core::Rank;
 use weft_core::collective::{Blocks, Root};
 use weft_core::datatype::Buffer;
+use weft_core::{Comm, Rank};
 
 use crate::{Address, Error, Handle, Handles, Numbers, Result, Type, abi, error};
 
@@ -25,6 +25,34 @@ pub fn root(root: i32) -> Result<Option<Root>> {
 #[inline(always)]
 pub fn unless_in_place<T>(address: Address, describe: impl FnOnce() -> Result<T>) -> Result<Option<T>> {
     if address.is(abi::IN_PLACE) { Ok(None) } else { describe().map(Some) }
+}
+
+/// Open MPI lets a rank name its own block of `all` where the standard wants `MPI_IN_PLACE`, and programs that were built
+/// for it do so. `start` gives the displacement of a rank's block, in extents of `datatype`.
+#[inline(always)]
+pub fn in_place_if_own_block(
+    own: Address,
+    (all, datatype): (Address, Handle<Type>),
+    comm: &Comm,
+    start: impl FnOnce(usize) -> Option<i64>,
+) -> Address {
+    let is_own_block = || {
+        let bytes = start(comm.rank().0 as usize)?.checked_mul(datatype.get().ok()?.datatype.extent() as i64)?;
+        Some(all.offset(bytes as isize).word() == own.word() && Address::is_ordinary(all.pointer()))
+    };
+    if abi::is_open_mpi() && comm.remote_group().is_none() && is_own_block() == Some(true) {
+        own.in_place()
+    } else {
+        own
+    }
+}
+
+pub fn nth_even(count: i64) -> impl FnOnce(usize) -> Option<i64> {
+    move |rank| count.checked_mul(rank as i64)
+}
+
+pub fn nth_listed(places: Numbers) -> impl FnOnce(usize) -> Option<i64> {
+    move |rank| Some(places.elements(rank + 1).ok()?.nth(rank)?.get())
 }
 
 #[inline(always)]

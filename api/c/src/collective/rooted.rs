@@ -1,5 +1,6 @@
 //! The collectives that move data from or to a root.
 
+use super::blocks::{in_place_if_own_block, nth_even, nth_listed};
 use super::prelude::*;
 
 forms! {
@@ -20,6 +21,7 @@ pub fn MPI_Gather_init();
         send: Address, send_count: i64, send_type: Handle<Type>,
         receive: Address, count: i64, datatype: Handle<Type>, to: i32; comm
     ) {
+        let send = at_root(send, (receive, datatype), to, comm, nth_even(count));
         let all = |ranks| even(receive, count, datatype, ranks);
         let sides = sides(comm, to, (send, send_count, send_type), Blocks::Even(Buffer::empty()), &all)?;
         Ok(sides.map_or(Collective::Aside, gathering))
@@ -34,6 +36,7 @@ pub fn MPI_Gatherv_init();
         send: Address, send_count: i64, send_type: Handle<Type>,
         receive: Address, counts: Numbers, places: Numbers, datatype: Handle<Type>, to: i32; comm
     ) {
+        let send = at_root(send, (receive, datatype), to, comm, nth_listed(places));
         let all = |ranks| listed(receive, counts, places, datatype, ranks);
         let sides = sides(comm, to, (send, send_count, send_type), Blocks::Listed(Vec::new()), &all)?;
         Ok(sides.map_or(Collective::Aside, gathering))
@@ -48,6 +51,7 @@ pub fn MPI_Scatter_init();
         send: Address, count: i64, datatype: Handle<Type>,
         receive: Address, own_count: i64, own_type: Handle<Type>, from: i32; comm
     ) {
+        let receive = at_root(receive, (send, datatype), from, comm, nth_even(count));
         let all = |ranks| even(send, count, datatype, ranks);
         let sides = sides(comm, from, (receive, own_count, own_type), Blocks::Even(Buffer::empty()), &all)?;
         Ok(sides.map_or(Collective::Aside, scattering))
@@ -62,10 +66,23 @@ pub fn MPI_Scatterv_init();
         send: Address, counts: Numbers, places: Numbers, datatype: Handle<Type>,
         receive: Address, own_count: i64, own_type: Handle<Type>, from: i32; comm
     ) {
+        let receive = at_root(receive, (send, datatype), from, comm, nth_listed(places));
         let all = |ranks| listed(send, counts, places, datatype, ranks);
         let sides = sides(comm, from, (receive, own_count, own_type), Blocks::Listed(Vec::new()), &all)?;
         Ok(sides.map_or(Collective::Aside, scattering))
     }
+}
+
+/// A rank's own block. Only the root may look at the arguments for `all` the blocks.
+#[inline(always)]
+fn at_root(
+    own: Address,
+    all: (Address, Handle<Type>),
+    root: i32,
+    comm: &Comm,
+    start: impl FnOnce(usize) -> Option<i64>,
+) -> Address {
+    if root == comm.rank().0 as i32 { in_place_if_own_block(own, all, comm, start) } else { own }
 }
 
 /// A rank's own block, all the blocks at the root, and the root.

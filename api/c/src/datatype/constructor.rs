@@ -32,7 +32,12 @@ impl Argument<i64> for Count {
 fn make(recipe: Recipe, large: bool, newtype: Place<Type>) -> Result {
     let mut datatype = Datatype::new(recipe)?;
     datatype.set_large_counts(large);
-    register(datatype, false).map(|handle| newtype.set(handle))
+    // In Open MPI a resized type is committed if the old one is, and programs that were built for it count on that.
+    let is_committed =
+        |old: &Datatype| Handle::<Type>::new(old.handle() as usize).get().is_ok_and(|it| it.committed().is_ok());
+    let committed =
+        abi::is_open_mpi() && matches!(datatype.recipe(), Some(Recipe::Resized { old, .. }) if is_committed(old));
+    register(datatype, committed).map(|handle| newtype.set(handle))
 }
 
 fn offsets(numbers: Numbers, count: Count) -> Result<Vec<isize>> {

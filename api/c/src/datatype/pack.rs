@@ -49,6 +49,10 @@ pub fn MPI_Unpack(
     _: &Communicator,
 ) -> Result {
     let data = output.buffer(count, datatype)?;
+    // MPICH and Open MPI both unpack nothing from an empty buffer, and call that no error.
+    if size == 0 {
+        return Ok(());
+    }
     next_bytes(packed, size, position, data.len(), |at| at.bytes(data.len()).map(|bytes| data.copy_from(&bytes)))
 }
 
