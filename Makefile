@@ -6,6 +6,7 @@
 # make fuzz                  random input for the parsers, FUZZ_CASES times each
 # make soak                  a mixed run of SOAK_SECONDS, whose memory must stay flat
 # make dist                  a tarball and a .deb, in target/dist
+# make wheel                 weft-mpi for pip, in target/dist; needs micromamba
 
 PREFIX ?= /usr/local
 PROFILE ?= release
