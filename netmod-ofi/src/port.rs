@@ -14,8 +14,8 @@ use crate::endpoint::{Completions, Endpoint};
 use crate::library::posted;
 use crate::operation::{Buffer, Operations, Work};
 
-/// The most receives that are posted, and how many completions one poll takes. `rxm` reads 32 messages a poll, and hoards
-/// those for which no receive is posted, so this must be more.
+/// The most receives that are posted, and how many completions one poll takes. `rxm` reads 32 messages a poll, and
+/// hoards those for which no receive is posted, so this must be more.
 const RECEIVES: usize = 64;
 /// The most messages in flight to one peer, and in all. Past the second, each peer may still have one.
 const SENDS: (usize, usize) = (16, 128);

@@ -19,8 +19,8 @@ const MODES: u64 = FI_CONTEXT | FI_CONTEXT2 | FI_RX_CQ_DATA;
 const MEMORY_MODES: i32 = FI_MR_LOCAL | FI_MR_VIRT_ADDR | FI_MR_ALLOCATED | FI_MR_PROV_KEY | FI_MR_ENDPOINT;
 /// The providers that use the kernel's sockets, best first. Any other is better than all of them.
 const ON_SOCKETS: [&str; 6] = ["tcp", "net", "tcp;ofi_rxm", "net;ofi_rxm", "sockets", "udp;ofi_rxd"];
-/// The providers and layers whose descriptor is known to become readable when a message comes. Others, such as `psm2` and
-/// `psm3`, give one that only their own progress signals.
+/// The providers and layers whose descriptor is known to become readable when a message comes. Others, such as `psm2`
+/// and `psm3`, give one that only their own progress signals.
 const WAKING: [&str; 6] = ["tcp", "net", "sockets", "cxi", "ofi_rxm", "ofi_rxd"];
 /// The peers for which `rxm` sizes its queue by default. `verbs` cannot tell when that overflows.
 const DEFAULT_UNIVERSE: u32 = 1024;

@@ -1,8 +1,8 @@
 //! All the memory that one rank shares: one file without a name, which vanishes with its last user.
 //!
 //! The file holds the rank's inbox and then its segments, so a rank needs one descriptor however many windows and
-//! communicators it has. A page before each segment counts its mappings, and whoever drops the last gives the pages back
-//! to the system. The owner then reuses that part of the file, whose size counts against `ulimit -f`.
+//! communicators it has. A page before each segment counts its mappings, and whoever drops the last gives the pages
+//! back to the system. The owner then reuses that part of the file, whose size counts against `ulimit -f`.
 
 use std::io;
 use std::ops::Range;

@@ -6,7 +6,7 @@ use weft_backend::machine::{copy_data, is_zen, may_stall};
 
 /// How this rank can touch a peer's own memory.
 #[derive(Clone, Copy, PartialEq, Eq)]
-pub enum Reach {
+pub enum OneCopy {
     /// The peer is a thread of this process.
     Direct,
     /// Through the kernel, in the process of this id.
@@ -20,7 +20,7 @@ pub enum Direction {
     Write,
 }
 
-impl Reach {
+impl OneCopy {
     /// Copies `length` bytes. After an error, any part of them may have been copied.
     ///
     /// # Safety
@@ -34,7 +34,7 @@ impl Reach {
                 Self::None => return Err(io::ErrorKind::PermissionDenied.into()),
                 Self::Direct => copy_data(from, to, length),
                 Self::Kernel(pid) if may_stall(from.addr(), to.addr(), length) && is_zen() => {
-                    by_detour(pid, direction, local, remote, length)?
+                    by_aligned_buffer(pid, direction, local, remote, length)?
                 }
                 Self::Kernel(pid) => by_kernel(pid, direction, local, remote, length)?,
             }
@@ -44,7 +44,7 @@ impl Reach {
 }
 
 /// # Safety
-/// As for [`Reach::copy`].
+/// As for [`OneCopy::copy`].
 unsafe fn by_kernel(pid: i32, direction: Direction, local: *mut u8, remote: *mut u8, length: usize) -> io::Result<()> {
     let call = if direction == Direction::Read { libc::process_vm_readv } else { libc::process_vm_writev };
     let mut done = 0;
@@ -62,9 +62,15 @@ unsafe fn by_kernel(pid: i32, direction: Direction, local: *mut u8, remote: *mut
 /// The kernel copies with `rep movsb` too. Where that would stall, it gets a buffer that is aligned like the peer's.
 ///
 /// # Safety
-/// As for [`Reach::copy`].
+/// As for [`OneCopy::copy`].
 #[cold]
-unsafe fn by_detour(pid: i32, direction: Direction, local: *mut u8, remote: *mut u8, length: usize) -> io::Result<()> {
+unsafe fn by_aligned_buffer(
+    pid: i32,
+    direction: Direction,
+    local: *mut u8,
+    remote: *mut u8,
+    length: usize,
+) -> io::Result<()> {
     // It stays in the second cache, and under the size for which `malloc` maps new pages.
     const PART: usize = 96 << 10;
     let mut buffer = Vec::<u8>::with_capacity(PART.min(length) + 64);
@@ -96,7 +102,7 @@ mod tests {
     use super::*;
 
     #[test]
-    fn a_detour_moves_just_its_bytes_either_way() {
+    fn an_aligned_buffer_moves_just_its_bytes_either_way() {
         let mut source: Vec<u8> = (0..300_000).map(|place| (place % 251) as u8).collect();
         for (start, length) in [(0, 2049), (16, 96 << 10), (63, (96 << 10) + 1), (21, 250_000)] {
             for direction in [Direction::Read, Direction::Write] {
@@ -105,7 +111,7 @@ mod tests {
                 let (from, to) = (source[start..].as_mut_ptr(), target[3..].as_mut_ptr());
                 let (local, remote) = if direction == Direction::Read { (to, from) } else { (from, to) };
                 // SAFETY: both ranges lie in this process's vectors.
-                unsafe { by_detour(std::process::id() as i32, direction, local, remote, length) }.unwrap();
+                unsafe { by_aligned_buffer(std::process::id() as i32, direction, local, remote, length) }.unwrap();
                 assert!(target == expected, "{length} bytes from {start}");
             }
         }

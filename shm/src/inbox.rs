@@ -12,9 +12,9 @@ use std::sync::atomic::{AtomicBool, AtomicU8, AtomicUsize};
 use weft_backend::{Events, Key, Peer, PeerMap};
 
 use crate::arena::{Arena, Mapping};
-use crate::attention::Attention;
 use crate::machine::SLOTS;
-use crate::ring::{Entry, Reader, Ring, Trays};
+use crate::ring::{BounceBuffers, Entry, Reader, Ring};
+use crate::sleep_flags::SleepFlags;
 use crate::tuning::Tuning;
 
 /// The most messages that one poll takes from one ring.
@@ -23,7 +23,7 @@ const BATCH: usize = 64;
 /// The start of an arena. The private rings follow it.
 #[repr(C)]
 pub struct Header {
-    pub attention: Attention,
+    pub sleep_flags: SleepFlags,
     /// How many private rings have been given out.
     taken: AtomicUsize,
     /// The owner has ended in good order.
@@ -78,14 +78,15 @@ impl Inbox {
     }
 }
 
-/// The private rings in use and their writers, in the order in which they are read. The first takes no look-up.
+/// The private rings in use and their writers, in the order in which they are polled. The first is kept inline, for the
+/// fast path.
 #[derive(Default)]
-struct Line {
+struct RingList {
     first: Option<(Reader, Peer)>,
     rest: Vec<(Reader, Peer)>,
 }
 
-impl Line {
+impl RingList {
     fn push(&mut self, ring: (Reader, Peer)) {
         if self.first.is_none() { self.first = Some(ring) } else { self.rest.push(ring) }
     }
@@ -109,7 +110,7 @@ impl Line {
 
 /// The reading side of this rank's inbox.
 pub struct Receiver {
-    private: Line,
+    private: RingList,
     shared: Reader,
     zen: bool,
     pub inbox: Inbox,
@@ -121,10 +122,10 @@ impl Receiver {
         let Tuning { rings, zen, .. } = *tuning;
         arena.allocate(Inbox::bytes(rings))?;
         let inbox = Inbox::map(arena.file(), rings)?;
-        inbox.attention.start();
+        inbox.sleep_flags.start();
         inbox.key.iter().zip(key.bytes).for_each(|(place, byte)| place.store(byte, Relaxed));
         // SAFETY: the ring is new, and its mapping is dropped with the reader.
-        Ok(Self { private: Line::default(), shared: unsafe { Reader::new(&inbox.shared, zen) }, zen, inbox })
+        Ok(Self { private: RingList::default(), shared: unsafe { Reader::new(&inbox.shared, zen) }, zen, inbox })
     }
 
     pub fn is_ready(&self) -> bool {
@@ -132,7 +133,8 @@ impl Receiver {
             || self.private.first.iter().chain(&self.private.rest).any(|(reader, _)| reader.is_ready())
     }
 
-    /// Delivers one message of the first private ring, if it is short, after calling `first`. Returns whether the core wants more.
+    /// Delivers one message of the first private ring, if it is short, after calling `first`. Returns whether the core
+    /// wants more.
     #[inline(always)]
     pub fn deliver_short(&mut self, events: &mut Events<'_>, first: impl FnOnce()) -> Option<bool> {
         let (reader, from) = self.private.first.as_mut()?;
@@ -144,18 +146,18 @@ impl Receiver {
 
     /// Delivers what has come, until the core has what it waits for. Returns whether it made any room.
     #[inline(always)]
-    pub fn deliver(&mut self, trays: &mut PeerMap<Trays>, events: &mut Events<'_>) -> bool {
+    pub fn deliver(&mut self, bounce_buffers: &mut PeerMap<BounceBuffers>, events: &mut Events<'_>) -> bool {
         let mut any = false;
         for rings in [self.private.first.as_mut_slice(), &mut self.private.rest] {
             for (reader, from) in rings.iter_mut().filter(|(reader, _)| reader.is_ready()) {
                 any = true;
-                if !Self::deliver_burst(reader, *from, trays, events) {
+                if !Self::deliver_burst(reader, *from, bounce_buffers, events) {
                     return true;
                 }
             }
         }
         if self.shared.is_ready() {
-            self.deliver_shared(trays, events);
+            self.deliver_shared(bounce_buffers, events);
             return true;
         }
         any
@@ -163,11 +165,16 @@ impl Receiver {
 
     /// Returns whether the core wants more.
     #[inline(never)]
-    fn deliver_burst(reader: &mut Reader, from: Peer, trays: &mut PeerMap<Trays>, events: &mut Events<'_>) -> bool {
-        let trays = trays.get_or_insert_with(from, Trays::default);
+    fn deliver_burst(
+        reader: &mut Reader,
+        from: Peer,
+        bounce_buffers: &mut PeerMap<BounceBuffers>,
+        events: &mut Events<'_>,
+    ) -> bool {
+        let bounce_buffers = bounce_buffers.get_or_insert_with(from, BounceBuffers::default);
         for _ in 0..BATCH {
             let mut take = |bytes: &[u8]| events.message(from, bytes);
-            match reader.read_short(&mut take).or_else(|| reader.read(trays, take)) {
+            match reader.read_short(&mut take).or_else(|| reader.read(bounce_buffers, take)) {
                 None => break,
                 Some(true) => reader.look_ahead(),
                 Some(false) => return false,
@@ -177,21 +184,24 @@ impl Receiver {
     }
 
     #[inline(never)]
-    fn deliver_shared(&mut self, trays: &mut PeerMap<Trays>, events: &mut Events<'_>) {
+    fn deliver_shared(&mut self, bounce_buffers: &mut PeerMap<BounceBuffers>, events: &mut Events<'_>) {
         for _ in 0..BATCH {
-            if self.take_shared(trays, events) != Some(true) {
+            if self.take_shared(bounce_buffers, events) != Some(true) {
                 break;
             }
         }
     }
 
-    fn take_shared(&mut self, trays: &mut PeerMap<Trays>, events: &mut Events<'_>) -> Option<bool> {
+    fn take_shared(&mut self, bounce_buffers: &mut PeerMap<BounceBuffers>, events: &mut Events<'_>) -> Option<bool> {
         self.shared.read_shared(|writer, entry| match entry {
             Entry::Message(bytes) => events.message(Peer(writer), bytes),
             Entry::Moved(number) => {
-                let trays = trays.get_or_insert_with(Peer(writer), Trays::default);
+                let bounce_buffers = bounce_buffers.get_or_insert_with(Peer(writer), BounceBuffers::default);
                 // SAFETY: a ring is given out, and so announced, once; its mapping is dropped with the reader.
-                self.private.push((unsafe { Reader::private(self.inbox.ring(number), self.zen, trays) }, Peer(writer)));
+                self.private.push((
+                    unsafe { Reader::private(self.inbox.ring(number), self.zen, bounce_buffers) },
+                    Peer(writer),
+                ));
                 true
             }
         })
@@ -199,19 +209,19 @@ impl Receiver {
 
     /// A poll stops early, so a ring that is never empty would starve those after it. This gives the others a turn.
     /// Returns whether it made any room.
-    pub fn be_fair(&mut self, trays: &mut PeerMap<Trays>, events: &mut Events<'_>) -> bool {
+    pub fn be_fair(&mut self, bounce_buffers: &mut PeerMap<BounceBuffers>, events: &mut Events<'_>) -> bool {
         self.private.first.is_some() && {
             self.private.rotate();
-            self.take_shared(trays, events).is_some()
+            self.take_shared(bounce_buffers, events).is_some()
         }
     }
 
     /// Delivers all that a peer sent before it ended.
-    pub fn drain(&mut self, peer: Peer, trays: &mut PeerMap<Trays>, events: &mut Events<'_>) {
-        (0..SLOTS).map_while(|_| self.take_shared(trays, events)).for_each(drop);
+    pub fn drain(&mut self, peer: Peer, bounce_buffers: &mut PeerMap<BounceBuffers>, events: &mut Events<'_>) {
+        (0..SLOTS).map_while(|_| self.take_shared(bounce_buffers, events)).for_each(drop);
         if let Some(mut reader) = self.private.remove(peer) {
-            let trays = trays.get_or_insert_with(peer, Trays::default);
-            while reader.read(trays, |bytes| events.message(peer, bytes)).is_some() {}
+            let bounce_buffers = bounce_buffers.get_or_insert_with(peer, BounceBuffers::default);
+            while reader.read(bounce_buffers, |bytes| events.message(peer, bytes)).is_some() {}
         }
     }
 

@@ -1,21 +1,22 @@
 //! Weft's backend for ranks on one machine, be they processes or threads.
 //!
 //! Messages go through rings in the receiver's memory, long data is copied straight between the ranks' own buffers, and
-//! windows and collectives use segments that all members map. `docs/shared-memory.md` gives the design and the settings.
+//! windows and collectives use segments that all members map. `docs/shared-memory.md` gives the design and the
+//! settings.
 
 mod arena;
-mod attention;
-mod bell;
+mod connection;
 mod copy;
+mod doorbell;
 mod endpoint;
 mod inbox;
-mod link;
+mod liveness;
 mod machine;
 mod outbox;
 mod ring;
+mod sleep_flags;
 mod team;
 mod tuning;
-mod watch;
 
 use std::collections::BTreeMap;
 use std::ffi::CStr;
@@ -26,7 +27,7 @@ use weft_backend::table::*;
 use weft_backend::{Backend, Events, Outcome, Peer, Result, Services, Sleep};
 
 use crate::arena::Segment;
-use crate::copy::{Direction, Reach};
+use crate::copy::{Direction, OneCopy};
 use crate::endpoint::Endpoint;
 use crate::team::{Team, Teams};
 use crate::tuning::Tuning;
@@ -50,17 +51,17 @@ impl Shm {
     /// As for [`Backend::put`].
     unsafe fn transfer(&mut self, direction: Direction, transfer: &Transfer) -> Result<Outcome> {
         let Transfer { peer, local, remote, length, .. } = *transfer;
-        let link = self.endpoint.link(peer)?;
-        if link.reach == Reach::None {
+        let connection = self.endpoint.connection(peer)?;
+        if connection.one_copy == OneCopy::None {
             return Ok(Outcome::Refused);
         }
         // SAFETY: the caller's promise.
-        let Err(error) = (unsafe { link.reach.copy(direction, local, remote, length) }) else {
+        let Err(error) = (unsafe { connection.one_copy.copy(direction, local, remote, length) }) else {
             return Ok(Outcome::Done);
         };
         // A fault is about these pages, which may be a device's. Anything else will hold for the next ones too.
         if error.raw_os_error() != Some(libc::EFAULT) {
-            link.reach = Reach::None;
+            connection.one_copy = OneCopy::None;
             self.endpoint.services.log(Level::Info, &format!("no one-copy transfers with {peer}: {error}"));
         }
         Ok(Outcome::Refused)

@@ -12,8 +12,8 @@ pub use weft_backend::machine::{claim_lines, prefetch, prefetch_outer, rarely};
 pub const SLOTS: usize = 512;
 /// The bytes that a ring has for messages too long for a slot. A power of two.
 pub const DATA: usize = 256 << 10;
-/// The trays that each private ring brings. A power of two, up to 16.
-pub const TRAYS: usize = 16;
+/// The bounce buffers that each private ring brings. A power of two, up to 16.
+pub const BOUNCE_BUFFERS: usize = 16;
 /// How many senders can sleep until one receiver makes room. Any more wait with a time limit.
 pub const WAITERS: usize = 496;
 
@@ -23,23 +23,23 @@ pub fn light_fence() {
     compiler_fence(Ordering::SeqCst);
 }
 
-/// Makes every running thread of every enrolled process execute a fence. False if the kernel refuses.
+/// Makes every running thread of every registered process execute a fence. False if the kernel refuses.
 pub fn heavy_fence() -> bool {
     membarrier(MembarrierCommand::GlobalExpedited).is_ok()
 }
 
-static ENROLLED: AtomicBool = AtomicBool::new(false);
+static REGISTERED: AtomicBool = AtomicBool::new(false);
 
 /// Whether heavy fences reach this process.
-pub fn enrolled() -> bool {
-    ENROLLED.load(Ordering::Acquire)
+pub fn is_registered() -> bool {
+    REGISTERED.load(Ordering::Acquire)
 }
 
 /// Asks that heavy fences reach this process. With several threads the kernel takes milliseconds over that, so the
 /// request is then made from a thread of its own.
-pub fn enrol() {
+pub fn register_for_membarrier() {
     fn register() {
-        ENROLLED.store(membarrier(MembarrierCommand::RegisterGlobalExpedited).is_ok(), Ordering::Release);
+        REGISTERED.store(membarrier(MembarrierCommand::RegisterGlobalExpedited).is_ok(), Ordering::Release);
     }
     static ASKED: Once = Once::new();
     ASKED.call_once(|| {
@@ -48,7 +48,7 @@ pub fn enrol() {
             register();
         } else {
             // Without the thread, sends keep their fences, which is only slower.
-            let _ = std::thread::Builder::new().name("weft-enrol".into()).spawn(register);
+            let _ = std::thread::Builder::new().name("weft-membarrier".into()).spawn(register);
         }
     });
 }

@@ -1,4 +1,4 @@
-//! The sending side of a rank: its links, the loan between `reserve` and `commit`, and the peers that are full.
+//! The sending side of a rank: its connections, the loan between `reserve` and `commit`, and the peers that are full.
 
 use std::ptr::NonNull;
 
@@ -6,29 +6,29 @@ use weft_backend::machine::{FEW, copy_few, prefetch_to_write};
 use weft_backend::table::HEAD;
 use weft_backend::{Error, Peer, PeerMap, Result};
 
-use crate::attention::Attention;
-use crate::link::Link;
-use crate::ring::{Loan, MAX_MESSAGE, Slot, Trays};
+use crate::connection::Connection;
+use crate::ring::{BounceBuffers, Loan, MAX_MESSAGE, Slot};
+use crate::sleep_flags::SleepFlags;
 
 pub struct Outbox {
     /// The slot that is lent, and the flags of its reader.
-    loan: (Loan, NonNull<Attention>),
+    loan: (Loan, NonNull<SleepFlags>),
     /// The slot that was written last. The next message will probably go to the one after it.
     last: *const Slot,
-    pub links: PeerMap<Link>,
+    pub connections: PeerMap<Connection>,
     own: Peer,
     /// Peers for which `reserve` has answered "busy".
     blocked: Vec<Peer>,
     /// Also for peers that send to this rank, and that it has not connected to.
-    pub trays: PeerMap<Trays>,
-    /// Takes the messages to peers that are gone.
-    void: Option<Box<Void>>,
+    pub bounce_buffers: PeerMap<BounceBuffers>,
+    /// Where messages to peers that have ended are written, and never read.
+    discard: Option<Box<Discard>>,
 }
 
 #[repr(C)]
-struct Void {
+struct Discard {
     slot: Slot,
-    attention: Attention,
+    sleep_flags: SleepFlags,
     bytes: [u8; MAX_MESSAGE],
 }
 
@@ -42,21 +42,21 @@ impl Outbox {
         Self {
             loan: (Loan::of(NonNull::dangling()), NonNull::dangling()),
             last: std::ptr::null(),
-            links: PeerMap::new(own, job_size),
+            connections: PeerMap::new(own, job_size),
             own,
             blocked: Vec::new(),
-            trays: PeerMap::new(own, job_size),
-            void: None,
+            bounce_buffers: PeerMap::new(own, job_size),
+            discard: None,
         }
     }
 
-    /// The fast path: a few words, to a peer of this job whose private ring is known to have room. Returns the link,
-    /// which has its inbox.
+    /// The fast path: a few words, to a peer of this job whose private ring is known to have room. Returns the
+    /// connection, which has its inbox.
     #[inline(always)]
-    pub fn send_short(&mut self, peer: Peer, head: &[u8; HEAD], body: &[u8]) -> Option<NonNull<Link>> {
+    pub fn send_short(&mut self, peer: Peer, head: &[u8; HEAD], body: &[u8]) -> Option<NonNull<Connection>> {
         let length = Some(body.len()).filter(|length| *length <= FEW)?;
-        let link = self.links.get_in_job(peer)?;
-        let (loan, room) = link.writer.reserve_short(HEAD + length)?;
+        let connection = self.connections.get_in_job(peer)?;
+        let (loan, room) = connection.writer.reserve_short(HEAD + length)?;
         self.last = loan.slot();
         // SAFETY: the loan has room for both.
         unsafe {
@@ -64,47 +64,49 @@ impl Outbox {
             copy_few(body.as_ptr(), room.add(HEAD), length);
             loan.commit(HEAD + length);
         }
-        Some(link.into())
+        Some(connection.into())
     }
 
     #[inline(always)]
     pub fn reserve(&mut self, peer: Peer, length: usize) -> Result<Option<*mut u8>> {
-        if let Some(link) = self.links.get_in_job(peer)
-            && let (Some((loan, room)), Some(inbox)) = (link.writer.reserve_short(length), &link.inbox)
+        if let Some(connection) = self.connections.get_in_job(peer)
+            && let (Some((loan, room)), Some(inbox)) = (connection.writer.reserve_short(length), &connection.inbox)
         {
-            self.loan = (loan, NonNull::from(&inbox.attention));
+            self.loan = (loan, NonNull::from(&inbox.sleep_flags));
             return Ok(Some(room));
         }
         if length > MAX_MESSAGE {
             return Err(format!("a message of {length} bytes is over the limit of {MAX_MESSAGE}").into());
         }
-        let link = self.links.get_mut(peer).ok_or_else(|| unconnected(peer))?;
-        let trays = self.trays.get_or_insert_with(peer, Trays::default);
-        if let (Some((loan, room)), Some(inbox)) = (link.reserve(self.own, length, trays), &link.inbox) {
-            self.loan = (loan, NonNull::from(&inbox.attention));
+        let connection = self.connections.get_mut(peer).ok_or_else(|| unconnected(peer))?;
+        let bounce_buffers = self.bounce_buffers.get_or_insert_with(peer, BounceBuffers::default);
+        if let (Some((loan, room)), Some(inbox)) =
+            (connection.reserve(self.own, length, bounce_buffers), &connection.inbox)
+        {
+            self.loan = (loan, NonNull::from(&inbox.sleep_flags));
             return Ok(Some(room));
         }
-        if link.is_gone() {
-            return Ok(Some(self.lend_void()));
+        if connection.is_gone() {
+            return Ok(Some(self.lend_discard()));
         }
-        if link.refused.replace(length).is_none() {
+        if connection.refused.replace(length).is_none() {
             self.blocked.push(peer);
         }
         Ok(None)
     }
 
-    /// A message that ends a wait is usually followed by a send. The line for that then comes while the core works.
+    /// Prefetches the next outgoing slot, since a receive is usually followed by a send.
     #[inline(always)]
     pub fn expect_send(&self) {
         prefetch_to_write::<{ size_of::<Slot>() }>(self.last.cast());
     }
 
     #[cold]
-    fn lend_void(&mut self) -> *mut u8 {
+    fn lend_discard(&mut self) -> *mut u8 {
         // SAFETY: all of it is integers.
-        let void = self.void.get_or_insert_with(|| Box::new(unsafe { std::mem::zeroed() }));
-        self.loan = (Loan::of(NonNull::from(&void.slot)), NonNull::from(&void.attention));
-        void.bytes.as_mut_ptr()
+        let discard = self.discard.get_or_insert_with(|| Box::new(unsafe { std::mem::zeroed() }));
+        self.loan = (Loan::of(NonNull::from(&discard.slot)), NonNull::from(&discard.sleep_flags));
+        discard.bytes.as_mut_ptr()
     }
 
     /// Returns the flags of the message's reader, who may need waking.
@@ -112,7 +114,7 @@ impl Outbox {
     /// # Safety
     /// It is the next call after one that lent at least `length` bytes.
     #[inline(always)]
-    pub unsafe fn commit(&mut self, length: usize) -> &Attention {
+    pub unsafe fn commit(&mut self, length: usize) -> &SleepFlags {
         // SAFETY: the caller's promise; so the inbox that lent the slot is still mapped.
         unsafe {
             self.loan.0.commit(length);
@@ -121,17 +123,17 @@ impl Outbox {
         }
     }
 
-    /// Asks every peer that is full to ring `bell` when it makes room. Returns whether one has room already, and
+    /// Asks every peer that is full to ring `doorbell` when it makes room. Returns whether one has room already, and
     /// whether all the others are sure to ring.
-    pub fn await_room(&mut self, bell: u64) -> (bool, bool) {
+    pub fn await_room(&mut self, doorbell: u64) -> (bool, bool) {
         let (mut any_cleared, mut certain) = (false, true);
         self.blocked.retain(|peer| {
-            let Some(link) = self.links.get_mut(*peer) else { return false };
-            let cleared = !link.is_full() || {
-                certain &= link.inbox.as_ref().is_some_and(|inbox| inbox.attention.await_room(bell));
-                !link.is_full()
+            let Some(connection) = self.connections.get_mut(*peer) else { return false };
+            let cleared = !connection.is_full() || {
+                certain &= connection.inbox.as_ref().is_some_and(|inbox| inbox.sleep_flags.await_room(doorbell));
+                !connection.is_full()
             };
-            link.refused.take_if(|_| cleared);
+            connection.refused.take_if(|_| cleared);
             any_cleared |= cleared;
             !cleared
         });
@@ -140,8 +142,10 @@ impl Outbox {
 
     /// The peers that have closed while full. They will never make room, though their processes may live on.
     pub fn stuck(&mut self) -> impl Iterator<Item = Peer> {
-        let is_stuck = |link: &mut Link| link.inbox.as_ref().is_some_and(|inbox| inbox.is_closed()) && link.is_full();
-        let links = &mut self.links;
-        self.blocked.iter().copied().filter(move |peer| links.get_mut(*peer).is_some_and(is_stuck))
+        let is_stuck = |connection: &mut Connection| {
+            connection.inbox.as_ref().is_some_and(|inbox| inbox.is_closed()) && connection.is_full()
+        };
+        let connections = &mut self.connections;
+        self.blocked.iter().copied().filter(move |peer| connections.get_mut(*peer).is_some_and(is_stuck))
     }
 }

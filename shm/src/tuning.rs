@@ -10,7 +10,7 @@ use crate::ring::MAX_MESSAGE;
 use crate::team::Thresholds;
 
 /// With a pause after each, these last about as long as a few lines take to cross between cores.
-const GLANCES: usize = 16;
+const SPINS: usize = 16;
 
 #[derive(Clone, Copy)]
 pub struct Tuning {
@@ -71,7 +71,7 @@ impl Tuning {
                 threads_from: or("WEFT_SHM_DIRECT_FROM", rounded / 4),
                 kernel_from: or("WEFT_SHM_DIRECT_FROM", kernel_from),
                 bypass_from: or("WEFT_SHM_BYPASS_FROM", bypass_from),
-                glances: if services.crowded() { 0 } else { GLANCES },
+                spins: if services.crowded() { 0 } else { SPINS },
             },
         }
     }

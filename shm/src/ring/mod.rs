@@ -6,8 +6,8 @@
 //! last look, the ring is full.
 //!
 //! Writing a line that the reader still has costs as much as reading it. So where two ranks have private rings to each
-//! other, a long message goes on a tray if its sender holds one, and the tray is then the receiver's. In traffic that
-//! goes both ways, each rank thus writes to lines that it has just read.
+//! other, a long message goes in a bounce buffer if its sender holds one, and the bounce buffer is then the receiver's.
+//! In traffic that goes both ways, each rank thus writes to lines that it has just read.
 
 mod reader;
 mod writer;
@@ -19,7 +19,7 @@ use std::sync::atomic::Ordering::{Acquire, Relaxed, Release};
 pub use reader::{Entry, Reader};
 pub use writer::Writer;
 
-use super::machine::{self, AtomicU32, AtomicU64, DATA, SLOTS, TRAYS};
+use super::machine::{self, AtomicU32, AtomicU64, BOUNCE_BUFFERS, DATA, SLOTS};
 
 /// The longest message that a slot of a private ring holds.
 pub const INLINE: usize = 120;
@@ -27,20 +27,21 @@ pub const INLINE: usize = 120;
 pub const MAX_MESSAGE: usize = DATA / 8 + LEAD;
 /// A long message starts this far into a line, so that the payload after the core's header is aligned.
 const LEAD: usize = 32;
-/// On a tray the payload starts a page. Processors fetch ahead only within pages, and copy fastest that way.
+/// In a bounce buffer the payload starts a page. Processors fetch ahead only within pages, and copy fastest that way.
 const PAGE: usize = 4096;
-const TRAY_BYTES: usize = (PAGE + MAX_MESSAGE - LEAD).next_multiple_of(PAGE);
+const BOUNCE_BYTES: usize = (PAGE + MAX_MESSAGE - LEAD).next_multiple_of(PAGE);
 
-// A slot's word is its message's number plus one in the low half, then two flags, a tray's number, the length, and a flag.
+// A slot's word is its message's number plus one in the low half, then two flags, a bounce buffer's number, the length,
+// and a flag.
 const OUTSIDE: u64 = 1 << 63;
 const NOTICE: u64 = 1 << 33;
-const ON_TRAY: u64 = 1 << 34;
-const TRAY_SHIFT: u32 = 35;
+const BOUNCED: u64 = 1 << 34;
+const BOUNCE_SHIFT: u32 = 35;
 const LENGTH_SHIFT: u32 = 40;
 
 /// A value that shares neither its cache line nor the neighbour that processors fetch with it.
 #[repr(C, align(128))]
-pub struct Apart<T>(pub T);
+pub struct CachePadded<T>(pub T);
 
 #[repr(C, align(128))]
 pub struct Slot {
@@ -52,7 +53,7 @@ pub struct Slot {
 }
 
 #[repr(C, align(4096))]
-pub struct Tray(pub UnsafeCell<[u8; TRAY_BYTES]>);
+pub struct BounceBuffer(pub UnsafeCell<[u8; BOUNCE_BYTES]>);
 
 /// All zeroes are an empty ring.
 #[repr(C)]
@@ -60,12 +61,12 @@ pub struct Ring {
     pub slots: [Slot; SLOTS],
     /// The two counts of the [`Position`] before which everything may be overwritten. Only the reader stores them, with
     /// release. Each is true by itself, so they need not be read in one step.
-    pub consumed: Apart<[AtomicU32; 2]>,
+    pub consumed: CachePadded<[AtomicU32; 2]>,
     /// In a shared ring, the [`Position`] before which everything belongs to some writer.
-    pub claimed: Apart<AtomicU64>,
+    pub claimed: CachePadded<AtomicU64>,
     pub data: UnsafeCell<[u8; DATA]>,
     /// In a private ring, the writer holds these at first.
-    pub trays: [Tray; TRAYS],
+    pub bounce_buffers: [BounceBuffer; BOUNCE_BUFFERS],
 }
 
 /// Counts of slots and of data bytes since the ring was new. Both wrap around.
@@ -214,30 +215,35 @@ impl Ring {
     }
 }
 
-/// The trays that this rank holds, of those that it shares with one peer.
+/// The bounce buffers that this rank holds, of those that it shares with one peer.
 #[derive(Default)]
-pub struct Trays {
+pub struct BounceBuffers {
     /// The private rings to the peer and from it.
     rings: [Option<NonNull<Ring>>; 2],
-    /// A stack. Numbers below `TRAYS` are trays of the ring to the peer.
-    held: [u8; 2 * TRAYS],
+    /// A stack. Numbers below `BOUNCE_BUFFERS` are bounce buffers of the ring to the peer.
+    held: [u8; 2 * BOUNCE_BUFFERS],
     count: usize,
-    /// The length of the last message that left on one.
+    /// The length of the last message that left in one.
     last_sent: usize,
 }
 
-impl Trays {
+impl BounceBuffers {
     #[inline(always)]
-    fn push(&mut self, tray: usize) {
-        self.held[self.count] = tray as u8;
+    fn push(&mut self, bounce_buffer: usize) {
+        self.held[self.count] = bounce_buffer as u8;
         self.count += 1;
     }
 
-    /// Where a message on a tray starts.
+    /// Where a message in a bounce buffer starts.
     #[inline(always)]
-    fn room(&self, tray: usize) -> *mut u8 {
-        let ring = self.rings[tray / TRAYS].expect("a tray of a ring that this rank does not know");
+    fn room(&self, bounce_buffer: usize) -> *mut u8 {
+        let ring =
+            self.rings[bounce_buffer / BOUNCE_BUFFERS].expect("a bounce buffer of a ring that this rank does not know");
         // SAFETY: the writer and the reader that named the rings were promised that these outlive their use.
-        unsafe { ring.as_ref() }.trays[tray % TRAYS].0.get().cast::<u8>().wrapping_add(PAGE - LEAD)
+        unsafe { ring.as_ref() }.bounce_buffers[bounce_buffer % BOUNCE_BUFFERS]
+            .0
+            .get()
+            .cast::<u8>()
+            .wrapping_add(PAGE - LEAD)
     }
 }

@@ -4,15 +4,18 @@ use std::ptr::NonNull;
 use std::sync::atomic::Ordering::{Acquire, Relaxed, Release};
 use std::sync::atomic::compiler_fence;
 
-use super::machine::{SLOTS, TRAYS, claim_lines, prefetch, prefetch_outer, rarely};
-use super::{INLINE, LEAD, LENGTH_SHIFT, NOTICE, ON_TRAY, OUTSIDE, Position, Ring, Slot, Span, TRAY_SHIFT, Trays};
+use super::machine::{BOUNCE_BUFFERS, SLOTS, claim_lines, prefetch, prefetch_outer, rarely};
+use super::{
+    BOUNCE_SHIFT, BOUNCED, BounceBuffers, INLINE, LEAD, LENGTH_SHIFT, NOTICE, OUTSIDE, Position, Ring, Slot, Span,
+};
 
 /// How much of a long message is fetched ahead of its use.
 const AHEAD: usize = 2048 + 64;
 const AHEAD_ON_ZEN: usize = 8192 + 64;
 /// How many slots ahead a reader fetches in a burst.
 const BURST_AHEAD: u32 = 4;
-/// How many slots a reader gives back at once. A writer that waits for room takes the line of that count from it.
+/// The reader publishes its position once in this many slots. A writer that waits for room polls that cache line, so
+/// each update may be a cache miss.
 const FREED_TOGETHER: u32 = (SLOTS as u32).div_ceil(16);
 
 #[inline(always)]
@@ -30,7 +33,8 @@ pub enum Entry<'a> {
 /// The only reader of a ring.
 pub struct Reader {
     ring: NonNull<Ring>,
-    /// On a Zen core it claims the lines that it has read, and fetches ahead in another way.
+    /// On a Zen core the reader writes to the lines that it has read, which lets the sender take them back faster, and
+    /// prefetches in another way.
     zen: bool,
     next: Position,
 }
@@ -43,9 +47,9 @@ impl Reader {
     }
 
     /// # Safety
-    /// As for `new`. The ring also outlives every use of `trays`, which are its writer's.
-    pub unsafe fn private(ring: &Ring, zen: bool, trays: &mut Trays) -> Self {
-        trays.rings[1] = Some(ring.into());
+    /// As for `new`. The ring also outlives every use of `bounce_buffers`, which are its writer's.
+    pub unsafe fn private(ring: &Ring, zen: bool, bounce_buffers: &mut BounceBuffers) -> Self {
+        bounce_buffers.rings[1] = Some(ring.into());
         // SAFETY: the caller's promise.
         unsafe { Self::new(ring, zen) }
     }
@@ -85,7 +89,7 @@ impl Reader {
         }
     }
 
-    /// Asks for the start of a long message. The core reads the header before the payload; this makes one wait of those.
+    /// Prefetches the start of a long message, so that its header and its payload cost one cache miss and not two.
     #[inline(always)]
     fn fetch(&self, line: *const u8, length: usize) {
         match self.zen {
@@ -96,22 +100,23 @@ impl Reader {
 
     /// Lends the next message of a private ring to `take`, then frees its room.
     #[inline(always)]
-    pub fn read<T>(&mut self, trays: &mut Trays, take: impl FnOnce(&[u8]) -> T) -> Option<T> {
+    pub fn read<T>(&mut self, bounce_buffers: &mut BounceBuffers, take: impl FnOnce(&[u8]) -> T) -> Option<T> {
         let word = self.word()?;
-        let answer = if word & ON_TRAY == 0 {
+        let answer = if word & BOUNCED == 0 {
             self.lend(word, INLINE, take)
         } else {
             // The writer's outbound ring is this side's inbound one.
-            let (tray, length) = (((word >> TRAY_SHIFT) as usize + TRAYS) % (2 * TRAYS), length_of(word));
-            let start = trays.room(tray);
-            trays.push(tray);
+            let (bounce_buffer, length) =
+                (((word >> BOUNCE_SHIFT) as usize + BOUNCE_BUFFERS) % (2 * BOUNCE_BUFFERS), length_of(word));
+            let start = bounce_buffers.room(bounce_buffer);
+            bounce_buffers.push(bounce_buffer);
             self.fetch(start.wrapping_sub(LEAD), length);
-            // SAFETY: the slot was committed with this length, and the tray is now this rank's.
+            // SAFETY: the slot was committed with this length, and the bounce buffer is now this rank's.
             let answer = take(unsafe { std::slice::from_raw_parts(start, length) });
-            // The next message on this tray will probably be like the last, and leave the lines beyond it only read.
-            if self.zen && length > trays.last_sent {
+            // This rank's next message will probably be as long as its last. It would not write the lines beyond that.
+            if self.zen && length > bounce_buffers.last_sent {
                 // SAFETY: as above.
-                unsafe { claim_lines(start.add(trays.last_sent), length - trays.last_sent) };
+                unsafe { claim_lines(start.add(bounce_buffers.last_sent), length - bounce_buffers.last_sent) };
             }
             answer
         };

@@ -2,8 +2,8 @@
 
 use std::ptr::NonNull;
 
-use super::machine::{SLOTS, TRAYS};
-use super::{INLINE, Loan, NOTICE, ON_TRAY, OUTSIDE, Position, Ring, TRAY_SHIFT, Trays};
+use super::machine::{BOUNCE_BUFFERS, SLOTS};
+use super::{BOUNCE_SHIFT, BOUNCED, BounceBuffers, INLINE, Loan, NOTICE, OUTSIDE, Position, Ring};
 
 /// The only writer of a private ring.
 pub struct Writer {
@@ -25,10 +25,11 @@ impl Writer {
     };
 
     /// # Safety
-    /// The ring is new and has no other writer. It outlives this one, and every use of `trays`, which are the peer's.
-    pub unsafe fn new(ring: &Ring, trays: &mut Trays) -> Self {
-        trays.rings[0] = Some(ring.into());
-        (0..TRAYS).for_each(|tray| trays.push(tray));
+    /// The ring is new and has no other writer. It outlives this one, and every use of `bounce_buffers`, which are the
+    /// peer's.
+    pub unsafe fn new(ring: &Ring, bounce_buffers: &mut BounceBuffers) -> Self {
+        bounce_buffers.rings[0] = Some(ring.into());
+        (0..BOUNCE_BUFFERS).for_each(|bounce_buffer| bounce_buffers.push(bounce_buffer));
         Self { ring: ring.into(), limit: SLOTS as u32, ..Self::ABSENT }
     }
 
@@ -60,7 +61,7 @@ impl Writer {
         Some(unsafe { self.ring().lend(at, length, INLINE) })
     }
 
-    /// Whether [`Self::reserve`] would succeed without a tray.
+    /// Whether [`Self::reserve`] would succeed without a bounce buffer.
     #[inline(always)]
     pub fn has_room(&mut self, length: usize) -> bool {
         let after = self.next.after(length, INLINE);
@@ -72,9 +73,9 @@ impl Writer {
     }
 
     #[inline(always)]
-    pub fn reserve(&mut self, length: usize, trays: &mut Trays) -> Option<(Loan, *mut u8)> {
-        let on_tray = length > INLINE && trays.count > 0;
-        let in_ring = if on_tray { 0 } else { length };
+    pub fn reserve(&mut self, length: usize, bounce_buffers: &mut BounceBuffers) -> Option<(Loan, *mut u8)> {
+        let bounced = length > INLINE && bounce_buffers.count > 0;
+        let in_ring = if bounced { 0 } else { length };
         if !self.has_room(in_ring) {
             return None;
         }
@@ -82,11 +83,14 @@ impl Writer {
         self.next = at.after(in_ring, INLINE);
         // SAFETY: there is room, so the reader has left the slot and the lines.
         let (loan, room) = unsafe { self.ring().lend(at, in_ring, INLINE) };
-        if !on_tray {
+        if !bounced {
             return Some((loan, room));
         }
-        (trays.count, trays.last_sent) = (trays.count - 1, length);
-        let tray = usize::from(trays.held[trays.count]);
-        Some((Loan { word: loan.word | OUTSIDE | ON_TRAY | (tray as u64) << TRAY_SHIFT, ..loan }, trays.room(tray)))
+        (bounce_buffers.count, bounce_buffers.last_sent) = (bounce_buffers.count - 1, length);
+        let bounce_buffer = usize::from(bounce_buffers.held[bounce_buffers.count]);
+        Some((
+            Loan { word: loan.word | OUTSIDE | BOUNCED | (bounce_buffer as u64) << BOUNCE_SHIFT, ..loan },
+            bounce_buffers.room(bounce_buffer),
+        ))
     }
 }

@@ -5,10 +5,10 @@
 use weft_backend::table::*;
 use weft_backend::{Collective, Peer, PeerMap};
 
-use super::board::Board;
 use super::run::{copy, fold, slice};
-use crate::copy::{Direction, Reach};
-use crate::link::Link;
+use super::segment::CollectiveSegment;
+use crate::connection::Connection;
+use crate::copy::{Direction, OneCopy};
 
 /// A reduction goes in blocks of about this size, which stay in the first cache.
 const BLOCK: usize = 8 << 10;
@@ -22,19 +22,19 @@ struct Addresses {
 
 pub struct Direct<'a> {
     pub members: &'a [Peer],
-    pub links: &'a PeerMap<Link>,
+    pub connections: &'a PeerMap<Connection>,
     pub scratch: &'a mut Vec<u8>,
 }
 
 impl Direct<'_> {
     /// # Safety
     /// This member has begun a step, and not published it.
-    pub unsafe fn publish_addresses(board: &Board, call: &Collective) {
+    pub unsafe fn publish_addresses(segment: &CollectiveSegment, call: &Collective) {
         let (send, receive) = (call.send.expose_provenance() as u64, call.receive.expose_provenance() as u64);
         // SAFETY: the caller's promise.
         unsafe {
-            board
-                .room(board.own, board.step, size_of::<Addresses>())
+            segment
+                .room(segment.own, segment.step, size_of::<Addresses>())
                 .cast::<Addresses>()
                 .write(Addresses { send, receive })
         }
@@ -45,16 +45,17 @@ impl Direct<'_> {
     /// # Safety
     /// This member has begun the step after all published their addresses, and not published it.
     #[inline(never)]
-    pub unsafe fn copy(&mut self, board: &Board, call: &Collective) {
-        let (own, size, bytes, root) = (board.own, board.size, call.bytes, call.root as usize);
+    pub unsafe fn copy(&mut self, segment: &CollectiveSegment, call: &Collective) {
+        let (own, size, bytes, root) = (segment.own, segment.size, call.bytes, call.root as usize);
         // SAFETY: every member has published its addresses in the previous step.
         let of = |member| unsafe {
-            board.room(member, board.step.wrapping_sub(1), size_of::<Addresses>()).cast::<Addresses>().read()
+            segment.room(member, segment.step.wrapping_sub(1), size_of::<Addresses>()).cast::<Addresses>().read()
         };
         let transfer = |member: usize, direction, here: usize, there: u64, length| {
-            let reach = self.links.get(self.members[member]).map_or(Reach::None, |link| link.reach);
+            let one_copy =
+                self.connections.get(self.members[member]).map_or(OneCopy::None, |connection| connection.one_copy);
             // SAFETY: the buffers stay valid until all have published this step, and each byte has one writer.
-            unsafe { reach.copy(direction, call.receive.add(here), there, length) }.is_ok()
+            unsafe { one_copy.copy(direction, call.receive.add(here), there, length) }.is_ok()
         };
         // The root would otherwise idle, so it writes an equal share of the work.
         let share = bytes / size / 64 * 64;
@@ -62,7 +63,7 @@ impl Direct<'_> {
         unsafe {
             let allowed = match call.operation {
                 COLLECTIVE_BROADCAST if own == root => {
-                    board.others().all(|to| transfer(to, Direction::Write, 0, of(to).receive, share))
+                    segment.others().all(|to| transfer(to, Direction::Write, 0, of(to).receive, share))
                 }
                 COLLECTIVE_BROADCAST => {
                     transfer(root, Direction::Read, share, of(root).receive + share as u64, bytes - share)
@@ -71,7 +72,7 @@ impl Direct<'_> {
                     let part = if call.operation == COLLECTIVE_ALLTOALL { own * bytes } else { 0 };
                     copy(call.send.add(part), call.receive.add(own * bytes), bytes);
                     let read = |from| transfer(from, Direction::Read, from * bytes, of(from).send + part as u64, bytes);
-                    board.others().all(read)
+                    segment.others().all(read)
                 }
                 _ => {
                     let part = slice(bytes, call.element, own, size);
@@ -91,14 +92,14 @@ impl Direct<'_> {
                     true
                 }
             };
-            board.room(own, board.step, 1).write(u8::from(!allowed));
+            segment.room(own, segment.step, 1).write(u8::from(!allowed));
         }
     }
 
     /// # Safety
     /// Every member has published the step in which it copied, and this member is still in that step.
-    pub unsafe fn was_denied(board: &Board) -> bool {
+    pub unsafe fn was_denied(segment: &CollectiveSegment) -> bool {
         // SAFETY: the caller's promise.
-        (0..board.size).any(|member| unsafe { board.room(member, board.step, 1).read() } != 0)
+        (0..segment.size).any(|member| unsafe { segment.room(member, segment.step, 1).read() } != 0)
     }
 }

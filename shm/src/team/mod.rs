@@ -2,23 +2,23 @@
 //!
 //! No call waits: each takes the collective as far as the other members allow.
 
-mod board;
 mod direct;
-mod gauge;
+mod distance;
 mod plan;
 mod registry;
 mod run;
+mod segment;
 
 use bytemuck::{Pod, Zeroable};
 use weft_backend::table::COLLECTIVE_BARRIER;
 use weft_backend::{Collective, Level, Outcome, Peer, Result};
 
-use self::board::{Board, Halt, ROOM, Side};
 use self::direct::Direct;
 pub use self::plan::Thresholds;
 use self::plan::{Access, Method, Plan};
 pub use self::registry::Teams;
 use self::run::{Next, Run};
+use self::segment::{Blocked, CollectiveSegment, ROOM, Side};
 use crate::arena::{Segment, SegmentName};
 use crate::endpoint::Endpoint;
 
@@ -39,7 +39,7 @@ struct Setup {
 
 pub struct Team {
     /// Absent until the team is joined.
-    board: Option<Board>,
+    segment: Option<CollectiveSegment>,
     running: Option<Run>,
     access: Access,
     thresholds: Thresholds,
@@ -55,11 +55,11 @@ pub struct Team {
     last_use: u64,
 }
 
-/// Follows a store to the board, if any member may be asleep.
+/// Follows a store to the collective segment, if any member may be asleep.
 #[cold]
-fn wake(board: &Board, members: &[Peer], endpoint: &Endpoint) {
-    let drowsy = board.others().filter(|member| board.is_drowsy(*member));
-    endpoint.wake(drowsy.filter_map(|member| endpoint.outbox.links.get(members[member])));
+fn wake(segment: &CollectiveSegment, members: &[Peer], endpoint: &Endpoint) {
+    let sleeping = segment.others().filter(|member| segment.is_sleeping(*member));
+    endpoint.wake(sleeping.filter_map(|member| endpoint.outbox.connections.get(members[member])));
 }
 
 impl Team {
@@ -69,7 +69,7 @@ impl Team {
         }
         let (mut made, mut name) = (None, SegmentName::default());
         if *members.first()? == endpoint.services.own() {
-            let segment = endpoint.arena.create_segment(Board::bytes(members.len()));
+            let segment = endpoint.arena.create_segment(CollectiveSegment::bytes(members.len()));
             let log = |error: &_| endpoint.services.log(Level::Info, &format!("no memory for collectives: {error}"));
             (made, name) = segment.inspect_err(log).ok().map(|(segment, name)| (Some(segment), name))?;
         }
@@ -77,7 +77,7 @@ impl Team {
         let one_copy = endpoint.tuning.one_copy.into();
         setup.extend(bytemuck::bytes_of(&Setup { name, process, pid, one_copy, thresholds }));
         Some(Self {
-            board: None,
+            segment: None,
             running: None,
             access: Access::None,
             thresholds,
@@ -99,14 +99,15 @@ impl Team {
         let own = endpoint.services.own();
         let place = self.members.iter().position(|member| *member == own).ok_or("this rank is not in the team")?;
         if let Some(stranger) =
-            self.members.iter().find(|peer| **peer != own && endpoint.outbox.links.get(**peer).is_none())
+            self.members.iter().find(|peer| **peer != own && endpoint.outbox.connections.get(**peer).is_none())
         {
             return Err(format!("{stranger} is in a team, but is not connected").into());
         }
-        let map = || endpoint.map_segment(self.members[0], setups[0].name, Board::bytes(size)).ok().flatten();
-        let Some(segment) = self.made.take().or_else(map) else { return Ok(Outcome::Refused) };
+        let map =
+            || endpoint.map_segment(self.members[0], setups[0].name, CollectiveSegment::bytes(size)).ok().flatten();
+        let Some(memory) = self.made.take().or_else(map) else { return Ok(Outcome::Refused) };
         // SAFETY: the first member made the segment for this team, in which each member has another place.
-        self.board = Some(unsafe { Board::new(segment, place, size, &endpoint.tuning) });
+        self.segment = Some(unsafe { CollectiveSegment::new(memory, place, size, &endpoint.tuning) });
         self.thresholds = setups[0].thresholds;
         if setups.iter().all(|setup| setup.one_copy != 0) {
             let together = setups.iter().all(|setup| (setup.process, setup.pid) == (setups[0].process, setups[0].pid));
@@ -120,19 +121,21 @@ impl Team {
     /// # Safety
     /// As for [`weft_backend::Backend::team_start`].
     #[inline(always)]
-    unsafe fn start_brief(&mut self, endpoint: &Endpoint, call: &Collective) -> Option<Outcome> {
+    unsafe fn start_short(&mut self, endpoint: &Endpoint, call: &Collective) -> Option<Outcome> {
         let length = if call.operation == COLLECTIVE_BARRIER { 0 } else { call.bytes };
-        match &mut self.board {
-            Some(board)
-                if Plan::is_brief(call.operation, length, board.size) && board.is_clear() && self.broken.is_none() =>
+        match &mut self.segment {
+            Some(segment)
+                if Plan::is_short(call.operation, length, segment.size)
+                    && segment.is_clear()
+                    && self.broken.is_none() =>
             {
-                board.begin_collective(call.check);
-                board.enter_step();
-                let wake = |board: &Board| wake(board, &self.members, endpoint);
+                segment.begin_collective(call.check);
+                segment.enter_step();
+                let wake = |segment: &CollectiveSegment| wake(segment, &self.members, endpoint);
                 // SAFETY: the caller's promise.
-                match unsafe { run::brief(board, call, length, self.thresholds.glances, wake) } {
+                match unsafe { run::short(segment, call, length, self.thresholds.spins, wake) } {
                     Ok(()) => Some(Outcome::Done),
-                    Err(_) => Some(self.continue_brief(endpoint, call, length)),
+                    Err(_) => Some(self.continue_short(endpoint, call, length)),
                 }
             }
             _ => None,
@@ -140,10 +143,10 @@ impl Team {
     }
 
     #[inline(never)]
-    fn continue_brief(&mut self, endpoint: &Endpoint, call: &Collective, bytes: usize) -> Outcome {
+    fn continue_short(&mut self, endpoint: &Endpoint, call: &Collective, bytes: usize) -> Outcome {
         let run = Run::new(
             Collective { bytes, ..*call },
-            Plan { method: Method::Staged, piece: bytes, gauged: false },
+            Plan { method: Method::Staged, piece: bytes, measures_distance: false },
             self.members.len(),
         );
         self.running.insert(run).published = true;
@@ -151,18 +154,19 @@ impl Team {
     }
 
     /// # Safety
-    /// As for `start_brief`.
+    /// As for `start_short`.
     #[inline(always)]
     unsafe fn start(&mut self, endpoint: &Endpoint, call: &Collective, now: u64) -> Result<Outcome> {
-        let board = self.board.as_mut().ok_or("a collective on a team that was not joined")?;
+        let segment = self.segment.as_mut().ok_or("a collective on a team that was not joined")?;
         let call = if call.operation == COLLECTIVE_BARRIER { Collective { bytes: 0, ..*call } } else { *call };
-        let Some(plan) = Plan::choose(&call, board.size, self.access, &self.thresholds) else {
+        let Some(plan) = Plan::choose(&call, segment.size, self.access, &self.thresholds) else {
             return Ok(Outcome::Refused);
         };
-        board.begin_collective(call.check);
-        let run = self.running.insert(Run::new(call, plan, board.size));
+        segment.begin_collective(call.check);
+        let run = self.running.insert(Run::new(call, plan, segment.size));
         if run.uses_buffers {
-            (self.footprint, self.last_use) = (self.footprint.max(Board::footprint(plan.piece, board.size)), now);
+            (self.footprint, self.last_use) =
+                (self.footprint.max(CollectiveSegment::footprint(plan.piece, segment.size)), now);
         }
         Ok(match self.broken {
             Some(side) => self.fail(side),
@@ -171,51 +175,51 @@ impl Team {
     }
 
     pub fn test(&mut self, endpoint: &Endpoint) -> Outcome {
-        let (Some(board), Some(run)) = (&mut self.board, &mut self.running) else { return Outcome::Done };
+        let (Some(segment), Some(run)) = (&mut self.segment, &mut self.running) else { return Outcome::Done };
         let members = &self.members[..];
         loop {
             // SAFETY: `start` was promised that the buffers stay valid. Members whose marks agree were given the same
             // operation and sizes, from which they chose the same plan.
             let mut step = || unsafe {
-                let mut glances = 0;
+                let mut spins = 0;
                 if !run.published {
-                    glances = self.thresholds.glances;
+                    spins = self.thresholds.spins;
                     if run.uses_buffers {
-                        board.hold_buffers()?;
+                        segment.hold_buffers()?;
                     }
-                    board.begin_step()?;
+                    segment.begin_step()?;
                     if run.write(
-                        board,
-                        &mut Direct { members, links: &endpoint.outbox.links, scratch: &mut self.scratch },
+                        segment,
+                        &mut Direct { members, connections: &endpoint.outbox.connections, scratch: &mut self.scratch },
                     ) {
-                        wake(board, members, endpoint);
+                        wake(segment, members, endpoint);
                     }
                 }
-                run.read(board, glances)
+                run.read(segment, spins)
             };
             let differing = match step() {
                 Ok(Next::Step) => continue,
                 Ok(Next::Done) => {
-                    board.set_drowsy(false);
+                    segment.set_sleeping(false);
                     self.running = None;
                     return Outcome::Done;
                 }
                 Ok(Next::Denied) => {
                     endpoint.services.log(Level::Info, "the kernel denied a one-copy transfer; a team does without");
                     self.access = Access::None;
-                    let staged = Plan::choose(&run.call, board.size, self.access, &self.thresholds);
-                    *run = Run::new(run.call, staged.expect("an element that fitted still fits"), board.size);
+                    let staged = Plan::choose(&run.call, segment.size, self.access, &self.thresholds);
+                    *run = Run::new(run.call, staged.expect("an element that fitted still fits"), segment.size);
                     continue;
                 }
-                Err(Halt::Mismatch(member)) => member,
-                Err(Halt::Early) if endpoint.is_armed() && board.set_drowsy(true) => continue,
-                Err(Halt::Early) => {
-                    let broken = board.broken_by(board.step.wrapping_add(u32::from(!run.published)));
+                Err(Blocked::Mismatch(member)) => member,
+                Err(Blocked::Early) if endpoint.is_armed() && segment.set_sleeping(true) => continue,
+                Err(Blocked::Early) => {
+                    let broken = segment.broken_by(segment.step.wrapping_add(u32::from(!run.published)));
                     return broken.map_or(Outcome::Started, |side| self.fail(side));
                 }
             };
-            let side = board.blame(differing);
-            wake(board, members, endpoint);
+            let side = segment.report_mismatch(differing);
+            wake(segment, members, endpoint);
             return self.fail(side);
         }
     }
@@ -223,7 +227,7 @@ impl Team {
     #[cold]
     fn fail(&mut self, side: Side) -> Outcome {
         self.broken = Some(side);
-        self.board.as_mut().map(|board| board.set_drowsy(false));
+        self.segment.as_mut().map(|segment| segment.set_sleeping(false));
         if let Some(run) = self.running.take().filter(|run| !run.call.mismatch.is_null()) {
             // SAFETY: `start` was promised that this stays valid until the collective ends, which is now.
             unsafe { run.call.mismatch.write(side) };
@@ -238,25 +242,25 @@ impl Team {
     /// Lets the pages of the buffers go, once the other members do too. No collective is running.
     fn release_buffers(&mut self, endpoint: &Endpoint) {
         (self.footprint, self.scratch) = (0, Vec::new());
-        if let Some(board) = &mut self.board
-            && board.release_buffers()
+        if let Some(segment) = &mut self.segment
+            && segment.release_buffers()
         {
-            wake(board, &self.members, endpoint);
+            wake(segment, &self.members, endpoint);
         }
     }
 
     /// Before this rank sleeps: has the other members wake it when they publish.
     pub fn arm(&mut self) {
-        if let (Some(board), Some(_)) = (&mut self.board, &self.running) {
-            board.set_drowsy(true);
+        if let (Some(segment), Some(_)) = (&mut self.segment, &self.running) {
+            segment.set_sleeping(true);
         }
     }
 
     /// Reports a mismatch that no collective has, if the members concerned have got that far.
     pub fn destroy(self) -> Result<()> {
-        let Some(mut board) = self.board else { return Ok(()) };
-        board.set_drowsy(false);
-        match board.others().filter(|_| self.broken.is_none()).find(|member| board.difference(*member).is_some()) {
+        let Some(mut segment) = self.segment else { return Ok(()) };
+        segment.set_sleeping(false);
+        match segment.others().filter(|_| self.broken.is_none()).find(|member| segment.difference(*member).is_some()) {
             Some(member) => Err(format!(
                 "mismatched collectives: this rank and {} differed in the operation, root or size of one of the last \
                  on a communicator",

@@ -4,7 +4,7 @@ use bytemuck::{Pod, Zeroable};
 use weft_backend::Collective;
 use weft_backend::table::*;
 
-use super::board::{IN_CELL, ROOM, parcel_room};
+use super::segment::{IN_CELL, ROOM, pairwise_bytes};
 
 /// Up to this many members, everyone reads everyone.
 const FLAT: usize = 16;
@@ -24,9 +24,9 @@ pub struct Thresholds {
     pub kernel_from: usize,
     /// From this size on, a staged broadcast to far cores bypasses the caches.
     pub bypass_from: usize,
-    /// How often a member that has just published looks for the others before it returns. 0 where a wait costs a change
-    /// of process; steps should then also be few.
-    pub glances: usize,
+    /// How many times a member that has just published polls for the others before it returns. It is 0 on an
+    /// oversubscribed node, where each wait costs a context switch, and plans then use as few steps as they can.
+    pub spins: usize,
 }
 
 /// How members can touch each other's buffers.
@@ -39,7 +39,7 @@ pub enum Access {
 
 #[derive(Clone, Copy, PartialEq, Eq)]
 pub enum Method {
-    /// One step for each piece: writers copy it to the board, and readers copy or combine it from there.
+    /// One step for each piece: writers copy it to the collective segment, and readers copy or combine it from there.
     Staged,
     /// A barrier or a small allreduce of many. Leaders gather the vectors of groups of this size, and then all combine
     /// what the leaders have. Partial sums would be less to read, but would not round as sums in member order do.
@@ -55,8 +55,9 @@ pub struct Plan {
     pub method: Method,
     /// The bytes of the vector, or of each block, that one round moves.
     pub piece: usize,
-    /// Whether a broadcast's root finds out how far its readers are, to choose how it writes.
-    pub gauged: bool,
+    /// Whether a broadcast's root measures the distance to its readers, to choose between normal and non-temporal
+    /// stores.
+    pub measures_distance: bool,
 }
 
 /// Slices are cut at whole elements, and at whole lines if possible.
@@ -67,21 +68,25 @@ pub fn slicing_unit(element: usize) -> usize {
 impl Plan {
     /// Whether this is a barrier or an allreduce that is staged in the cells of one step.
     #[inline(always)]
-    pub fn is_brief(operation: u32, bytes: usize, size: usize) -> bool {
+    pub fn is_short(operation: u32, bytes: usize, size: usize) -> bool {
         matches!(operation, COLLECTIVE_BARRIER | COLLECTIVE_ALLREDUCE) && size <= FLAT && bytes <= IN_CELL
     }
 
     /// `None` if one element is more than a step can hold.
     #[inline]
     pub fn choose(call: &Collective, size: usize, access: Access, limits: &Thresholds) -> Option<Self> {
-        let (bytes, crowded) = (call.bytes, limits.glances == 0);
+        let (bytes, oversubscribed) = (call.bytes, limits.spins == 0);
         let everyone_combines = matches!(call.operation, COLLECTIVE_BARRIER | COLLECTIVE_ALLREDUCE);
         let reduces = matches!(call.operation, COLLECTIVE_REDUCE | COLLECTIVE_ALLREDUCE);
-        let whole = |method| Some(Self { method, piece: bytes, gauged: false });
-        if Self::is_brief(call.operation, bytes, size) {
+        let whole = |method| Some(Self { method, piece: bytes, measures_distance: false });
+        if Self::is_short(call.operation, bytes, size) {
             return whole(Method::Staged);
         }
-        if everyone_combines && size > FLAT && !crowded && bytes.saturating_mul(size) <= limits.slice_from.min(ROOM) {
+        if everyone_combines
+            && size > FLAT
+            && !oversubscribed
+            && bytes.saturating_mul(size) <= limits.slice_from.min(ROOM)
+        {
             return whole(Method::Grouped((size - 1).isqrt() + 1));
         }
         let element = if reduces { call.element.max(1) } else { 1 };
@@ -99,20 +104,20 @@ impl Plan {
             return whole(Method::Direct);
         }
         let sliced = reduces && size > 2 && bytes.saturating_mul(size) >= limits.slice_from.max(1);
-        let (parcel, unit) = (parcel_room(size), slicing_unit(element));
+        let (pairwise_buffer, unit) = (pairwise_bytes(size), slicing_unit(element));
         let one_way = matches!(call.operation, COLLECTIVE_BROADCAST | COLLECTIVE_REDUCE);
         let piece = match call.operation {
-            COLLECTIVE_ALLTOALL if crowded => parcel,
-            COLLECTIVE_ALLTOALL => parcel.min(limits.most_piece),
-            COLLECTIVE_BROADCAST if crowded => ROOM * size.min(4),
-            _ if sliced && unit > parcel => return None,
-            _ if sliced => (parcel / unit * unit * size).min(ROOM),
-            _ if crowded => ROOM,
+            COLLECTIVE_ALLTOALL if oversubscribed => pairwise_buffer,
+            COLLECTIVE_ALLTOALL => pairwise_buffer.min(limits.most_piece),
+            COLLECTIVE_BROADCAST if oversubscribed => ROOM * size.min(4),
+            _ if sliced && unit > pairwise_buffer => return None,
+            _ if sliced => (pairwise_buffer / unit * unit * size).min(ROOM),
+            _ if oversubscribed => ROOM,
             _ if one_way => (bytes / 8).max(limits.least_piece).min(limits.most_piece).next_multiple_of(64).min(ROOM),
             _ => limits.most_piece.min(ROOM),
         };
         let piece = if bytes <= piece { bytes } else { (piece / element).max(1) * element };
-        let gauged = call.operation == COLLECTIVE_BROADCAST && bytes >= limits.bypass_from;
-        Some(Self { method: if sliced { Method::Sliced } else { Method::Staged }, piece, gauged })
+        let measures_distance = call.operation == COLLECTIVE_BROADCAST && bytes >= limits.bypass_from;
+        Some(Self { method: if sliced { Method::Sliced } else { Method::Staged }, piece, measures_distance })
     }
 }

@@ -1,7 +1,7 @@
 //! A rank's teams, and the bound on the memory that their buffers keep.
 //!
-//! A team's buffers get pages as collectives touch them. Once those of all teams exceed a budget, the rank lets go of the
-//! buffers that it used longest ago. Their pages go back to the system when every member has done so.
+//! A team's buffers get pages as collectives touch them. Once those of all teams exceed a budget, the rank lets go of
+//! the buffers that it used longest ago. Their pages go back to the system when every member has done so.
 
 use slab::Slab;
 use weft_backend::{Collective, Outcome, Result};
@@ -42,7 +42,7 @@ impl Teams {
     pub unsafe fn start(&mut self, number: u64, endpoint: &Endpoint, call: &Collective) -> Result<Outcome> {
         // SAFETY: the caller's promise.
         unsafe {
-            match self.get(number)?.start_brief(endpoint, call) {
+            match self.get(number)?.start_short(endpoint, call) {
                 Some(outcome) => Ok(outcome),
                 None => self.start_in_general(number, endpoint, call),
             }

@@ -9,9 +9,9 @@ use weft_backend::Collective;
 use weft_backend::machine::{FEW, copy_data, copy_few, copy_past_caches};
 use weft_backend::table::*;
 
-use super::board::{Board, Halt, IN_CELL};
 use super::direct::Direct;
 use super::plan::{Method, Plan, slicing_unit};
+use super::segment::{Blocked, CollectiveSegment, IN_CELL};
 
 pub struct Run {
     pub call: Collective,
@@ -71,42 +71,44 @@ pub unsafe fn copy(from: *const u8, to: *mut u8, bytes: usize) {
     }
 }
 
-/// The fast path of a brief collective, in a step that has begun: the same as a staged run's, without its state.
+/// The fast path of a short collective, in a step that has begun: the same as a staged run's, without its state.
 /// Unless it ends, that run takes over. `wake` follows the publishing if any member may be asleep.
 ///
 /// # Safety
 /// The call's buffers have `length` bytes, which fit a cell.
 #[inline(always)]
-pub unsafe fn brief(
-    board: &mut Board,
+pub unsafe fn short(
+    segment: &mut CollectiveSegment,
     call: &Collective,
     length: usize,
-    glances: usize,
-    wake: impl FnOnce(&Board),
-) -> Result<(), Halt> {
+    spins: usize,
+    wake: impl FnOnce(&CollectiveSegment),
+) -> Result<(), Blocked> {
     // SAFETY: the caller's promise; the cell is this member's until it publishes.
     unsafe {
-        let room = board.cell_room(board.own, board.step);
+        let room = segment.cell_room(segment.own, segment.step);
         if length <= FEW { copy_few(call.send, room, length) } else { room.copy_from_nonoverlapping(call.send, length) }
     }
     // The others' cells are fetched while this member's store is on its way.
-    board.post();
-    let arrived = match board.size {
-        2 => board.has_arrived(board.own ^ 1, glances),
-        _ => board.others().try_for_each(|member| board.has_arrived(member, glances)),
+    segment.post();
+    let arrived = match segment.size {
+        2 => segment.has_arrived(segment.own ^ 1, spins),
+        _ => segment.others().try_for_each(|member| segment.has_arrived(member, spins)),
     };
-    if board.has_sleepers() {
-        wake(board);
+    if segment.has_sleepers() {
+        wake(segment);
     }
     arrived?;
-    board.all_have_arrived();
+    segment.all_have_arrived();
     // SAFETY: every member has published `length` bytes in its cell.
     unsafe {
         fold(
             call,
-            board.size,
+            segment.size,
             #[inline(always)]
-            |member| if member == board.own && member < 2 { call.send } else { board.cell_room(member, board.step) },
+            |member| {
+                if member == segment.own && member < 2 { call.send } else { segment.cell_room(member, segment.step) }
+            },
             call.receive,
             length,
         )
@@ -114,13 +116,13 @@ pub unsafe fn brief(
     Ok(())
 }
 
-/// Writes a piece of a gauged broadcast to its room, and in the cell whether it has bypassed the caches.
+/// Writes a piece of a long broadcast to its room, and in the cell whether it has bypassed the caches.
 ///
 /// # Safety
 /// The step has begun, and `from` and this member's `room` have `length` bytes, which is more than the cell holds.
 #[inline(never)]
-unsafe fn write_gauged(board: &mut Board, from: *const u8, room: *mut u8, length: usize) {
-    let far = board.is_far_flung();
+unsafe fn write_by_distance(segment: &mut CollectiveSegment, from: *const u8, room: *mut u8, length: usize) {
+    let far = segment.spans_far_cores();
     // SAFETY: the caller's promise; the room and the cell are this member's until it publishes.
     unsafe {
         if far {
@@ -128,7 +130,7 @@ unsafe fn write_gauged(board: &mut Board, from: *const u8, room: *mut u8, length
         } else {
             copy(from, room, length)
         }
-        board.cell_room(board.own, board.step).write(far.into());
+        segment.cell_room(segment.own, segment.step).write(far.into());
     }
 }
 
@@ -152,46 +154,46 @@ impl Run {
         (self.plan.piece.min(bytes - self.offset), send.wrapping_add(self.offset), receive.wrapping_add(self.offset))
     }
 
-    fn receives(&self, board: &Board) -> bool {
-        self.call.operation != COLLECTIVE_REDUCE || self.call.root as usize == board.own
+    fn receives(&self, segment: &CollectiveSegment) -> bool {
+        self.call.operation != COLLECTIVE_REDUCE || self.call.root as usize == segment.own
     }
 
     /// Whether this member's input would be overwritten before `fold` reads it.
-    fn is_in_the_way(&self, board: &Board) -> bool {
-        self.call.send == self.call.receive && board.own >= 2
+    fn is_in_the_way(&self, segment: &CollectiveSegment) -> bool {
+        self.call.send == self.call.receive && segment.own >= 2
     }
 
     #[inline(always)]
-    fn is_gauged(&self, length: usize) -> bool {
-        self.plan.gauged && length > IN_CELL
+    fn measures_distance(&self, length: usize) -> bool {
+        self.plan.measures_distance && length > IN_CELL
     }
 
     /// Whether each byte of this step has one reader, and they do not fit the cell.
     #[inline(always)]
-    fn has_parcels(&self, board: &Board, length: usize) -> bool {
+    fn is_pairwise(&self, segment: &CollectiveSegment, length: usize) -> bool {
         match (self.plan.method, self.call.operation) {
             (Method::Sliced, _) => !self.second,
-            (Method::Staged, COLLECTIVE_ALLTOALL) => length * (board.size - 1) > IN_CELL,
-            (Method::Staged, COLLECTIVE_ALLREDUCE | COLLECTIVE_ALLGATHER) => board.size == 2 && length > IN_CELL,
+            (Method::Staged, COLLECTIVE_ALLTOALL) => length * (segment.size - 1) > IN_CELL,
+            (Method::Staged, COLLECTIVE_ALLREDUCE | COLLECTIVE_ALLGATHER) => segment.size == 2 && length > IN_CELL,
             _ => false,
         }
     }
 
     /// Where a member has this step's `length` bytes for all others.
     #[inline(always)]
-    fn room(&self, board: &Board, member: usize, length: usize) -> *mut u8 {
-        match board.size {
-            2 if self.has_parcels(board, length) => board.parcel(member, member ^ 1),
-            _ => board.room(member, board.step, length),
+    fn room(&self, segment: &CollectiveSegment, member: usize, length: usize) -> *mut u8 {
+        match segment.size {
+            2 if self.is_pairwise(segment, length) => segment.pairwise_buffer(member, member ^ 1),
+            _ => segment.room(member, segment.step, length),
         }
     }
 
     /// Where this step of an all-to-all has the `length` bytes from one member to another.
     #[inline(always)]
-    fn block(&self, board: &Board, from: usize, to: usize, length: usize) -> *mut u8 {
-        match self.has_parcels(board, length) {
-            true => board.parcel(from, to),
-            false => board.cell_room(from, board.step).wrapping_add((to - usize::from(to > from)) * length),
+    fn block(&self, segment: &CollectiveSegment, from: usize, to: usize, length: usize) -> *mut u8 {
+        match self.is_pairwise(segment, length) {
+            true => segment.pairwise_buffer(from, to),
+            false => segment.cell_room(from, segment.step).wrapping_add((to - usize::from(to > from)) * length),
         }
     }
 
@@ -200,58 +202,59 @@ impl Run {
     /// # Safety
     /// The call's buffers are valid, and every member that has the same mark runs the same plan.
     #[inline(always)]
-    pub unsafe fn write(&mut self, board: &mut Board, direct: &mut Direct<'_>) -> bool {
+    pub unsafe fn write(&mut self, segment: &mut CollectiveSegment, direct: &mut Direct<'_>) -> bool {
         let (length, send, receive) = self.piece();
         self.published = true;
-        if self.has_parcels(board, length) {
-            board.swap_parcels();
+        if self.is_pairwise(segment, length) {
+            segment.swap_pairwise_buffers();
         }
-        let (call, own, size, step) = (&self.call, board.own, board.size, board.step);
-        let (room, is_root) = (self.room(board, own, length), call.root as usize == own);
-        let previous = |member| board.room(member, step.wrapping_sub(1), length).cast_const();
+        let (call, own, size, step) = (&self.call, segment.own, segment.size, segment.step);
+        let (room, is_root) = (self.room(segment, own, length), call.root as usize == own);
+        let previous = |member| segment.room(member, step.wrapping_sub(1), length).cast_const();
         // SAFETY: the piece lies in the buffers and fits the room, which is this member's until it publishes. What is
         // read of the previous step was awaited in that step.
         unsafe {
             match (self.plan.method, self.second, call.operation) {
-                (Method::Staged, _, COLLECTIVE_BROADCAST) if is_root && self.is_gauged(length) => {
-                    write_gauged(board, receive, room, length);
+                (Method::Staged, _, COLLECTIVE_BROADCAST) if is_root && self.measures_distance(length) => {
+                    write_by_distance(segment, receive, room, length);
                 }
                 (Method::Staged, _, COLLECTIVE_BROADCAST) if is_root => copy(receive, room, length),
                 (Method::Staged, _, COLLECTIVE_BROADCAST) => {}
-                (Method::Staged, _, COLLECTIVE_REDUCE) if is_root && !self.is_in_the_way(board) => {}
+                (Method::Staged, _, COLLECTIVE_REDUCE) if is_root && !self.is_in_the_way(segment) => {}
                 (Method::Staged, _, COLLECTIVE_ALLTOALL) => {
-                    for to in board.others() {
-                        copy(send.wrapping_add(to * call.bytes), self.block(board, own, to, length), length);
+                    for to in segment.others() {
+                        copy(send.wrapping_add(to * call.bytes), self.block(segment, own, to, length), length);
                     }
                 }
                 (Method::Staged, ..) | (Method::Grouped(_), false, _) => copy(send, room, length),
                 (Method::Grouped(group), true, _) if own.is_multiple_of(group) => {
-                    let gathered = board.room(own, step, group * length);
+                    let gathered = segment.room(own, step, group * length);
                     for place in 0..group.min(size - own) {
                         copy(previous(own + place), gathered.add(place * length), length);
                     }
                 }
                 (Method::Grouped(_), true, _) => {}
-                (Method::Sliced, false, _) => board.others().for_each(|to| {
+                (Method::Sliced, false, _) => segment.others().for_each(|to| {
                     let part = slice(length, call.element, to, size);
-                    copy(send.add(part.start), board.parcel(own, to), part.len());
+                    copy(send.add(part.start), segment.pairwise_buffer(own, to), part.len());
                 }),
                 (Method::Sliced, true, _) => {
                     let part = slice(length, call.element, own, size);
-                    let input = |from| if from == own { send.add(part.start) } else { board.parcel(from, own) };
+                    let input =
+                        |from| if from == own { send.add(part.start) } else { segment.pairwise_buffer(from, own) };
                     fold(call, size, input, room.add(part.start), part.len());
                 }
-                (Method::Direct, false, _) => Direct::publish_addresses(board, call),
-                (Method::Direct, true, _) => direct.copy(board, call),
+                (Method::Direct, false, _) => Direct::publish_addresses(segment, call),
+                (Method::Direct, true, _) => direct.copy(segment, call),
             }
         }
-        board.publish()
+        segment.publish()
     }
 
     /// Whether all whom this member needs in this step have published it.
     #[inline(always)]
-    fn have_arrived(&mut self, board: &mut Board, glances: usize) -> Result<(), Halt> {
-        let (own, size, root) = (board.own, board.size, self.call.root as usize);
+    fn have_arrived(&mut self, segment: &mut CollectiveSegment, spins: usize) -> Result<(), Blocked> {
+        let (own, size, root) = (segment.own, segment.size, self.call.root as usize);
         let (first, stride, count) = match (self.plan.method, self.second, self.call.operation) {
             (Method::Staged, _, COLLECTIVE_BROADCAST) => (root, 1, usize::from(own != root)),
             (Method::Staged, _, COLLECTIVE_REDUCE) | (Method::Sliced, true, COLLECTIVE_REDUCE) if own != root => {
@@ -263,13 +266,13 @@ impl Run {
             _ => (0, 1, size),
         };
         while self.seen < count {
-            board.has_arrived(first + self.seen * stride, glances)?;
+            segment.has_arrived(first + self.seen * stride, spins)?;
             self.seen += 1;
         }
         if count == size {
-            board.all_have_arrived();
+            segment.all_have_arrived();
         } else if stride > 1 {
-            board.all_have_arrived_before();
+            segment.all_have_arrived_before();
         }
         Ok(())
     }
@@ -279,46 +282,46 @@ impl Run {
     /// # Safety
     /// As for `write`.
     #[inline(always)]
-    pub unsafe fn read(&mut self, board: &mut Board, glances: usize) -> Result<Next, Halt> {
+    pub unsafe fn read(&mut self, segment: &mut CollectiveSegment, spins: usize) -> Result<Next, Blocked> {
         let (length, send, receive) = self.piece();
-        self.have_arrived(board, glances)?;
-        let (call, own, size) = (&self.call, board.own, board.size);
-        let room = |member| self.room(board, member, length).cast_const();
+        self.have_arrived(segment, spins)?;
+        let (call, own, size) = (&self.call, segment.own, segment.size);
+        let room = |member| self.room(segment, member, length).cast_const();
         let block = |member| receive.wrapping_add(member * call.bytes);
         // SAFETY: the piece lies in the buffers, and each room that is read has been published with it.
         unsafe {
             match (self.plan.method, self.second, call.operation) {
-                _ if !self.receives(board) && self.plan.method != Method::Direct => {}
+                _ if !self.receives(segment) && self.plan.method != Method::Direct => {}
                 (Method::Staged, _, COLLECTIVE_BROADCAST) if call.root as usize == own => {}
                 (Method::Staged, _, COLLECTIVE_BROADCAST) => {
-                    let (root, gauged) = (call.root as usize, self.is_gauged(length));
-                    if gauged {
-                        board.signal();
+                    let (root, measures_distance) = (call.root as usize, self.measures_distance(length));
+                    if measures_distance {
+                        segment.touch_probe_line();
                     }
                     copy(room(root), receive, length);
-                    if size == 2 && !(gauged && board.cell_room(root, board.step).read() != 0) {
-                        board.claim_rooms(length);
+                    if size == 2 && !(measures_distance && segment.cell_room(root, segment.step).read() != 0) {
+                        segment.claim_rooms(length);
                     }
                 }
                 (Method::Staged, _, COLLECTIVE_ALLGATHER) => {
                     copy(send, block(own), length);
-                    board.others().for_each(|from| copy(room(from), block(from), length));
+                    segment.others().for_each(|from| copy(room(from), block(from), length));
                 }
                 (Method::Staged, _, COLLECTIVE_ALLTOALL) => {
                     copy(send.wrapping_add(own * call.bytes), block(own), length);
-                    board.others().for_each(|from| copy(self.block(board, from, own, length), block(from), length));
+                    segment.others().for_each(|from| copy(self.block(segment, from, own, length), block(from), length));
                 }
                 (Method::Staged, ..) => {
-                    let own_input = if self.is_in_the_way(board) { room(own) } else { send };
+                    let own_input = if self.is_in_the_way(segment) { room(own) } else { send };
                     fold(call, size, |member| if member == own { own_input } else { room(member) }, receive, length);
                     if call.operation == COLLECTIVE_REDUCE {
-                        board.claim_rooms(length);
+                        segment.claim_rooms(length);
                     }
                 }
                 (Method::Grouped(group), true, _) => {
                     let input = |member: usize| {
                         let place = (member as u32 % group as u32) as usize;
-                        board.room(member - place, board.step, group * length).add(place * length).cast_const()
+                        segment.room(member - place, segment.step, group * length).add(place * length).cast_const()
                     };
                     fold(call, size, input, receive, length);
                 }
@@ -326,7 +329,7 @@ impl Run {
                     let part = slice(length, call.element, from, size);
                     copy(room(from).add(part.start), receive.add(part.start), part.len());
                 }),
-                (Method::Direct, true, _) if Direct::was_denied(board) => return Ok(Next::Denied),
+                (Method::Direct, true, _) if Direct::was_denied(segment) => return Ok(Next::Denied),
                 _ => {}
             }
         }

@@ -44,7 +44,7 @@ impl Listener for Seen {
 }
 
 /// Among the variables, it tells the backend that ranks outnumber cores.
-pub const CROWDED: (&str, &str) = ("crowded", "");
+pub const OVERSUBSCRIBED: (&str, &str) = ("oversubscribed", "");
 
 pub struct Rank {
     pub backend: Instance,
@@ -53,10 +53,12 @@ pub struct Rank {
 
 impl Rank {
     pub fn open(own: Peer, size: usize, variables: Variables) -> Self {
-        let settings = Arc::new(Settings::new(variables.iter().copied().filter(|pair| *pair != CROWDED)).unwrap());
+        let settings =
+            Arc::new(Settings::new(variables.iter().copied().filter(|pair| *pair != OVERSUBSCRIBED)).unwrap());
         assert!(settings.warnings().is_empty());
         let (job_size, node_size) = (size as u32, size as u32);
-        let identity = Identity { own, job_size, node_size, key: KEY, crowded: variables.contains(&CROWDED), settings };
+        let identity =
+            Identity { own, job_size, node_size, key: KEY, crowded: variables.contains(&OVERSUBSCRIBED), settings };
         Self { backend: Instance::open(&Plugin::of::<weft_shm::Shm>(), identity).unwrap(), seen: Seen::default() }
     }
 

@@ -175,7 +175,7 @@ fn every_method_matches_the_model() {
 fn vectors_longer_than_a_step_match_the_model() {
     let staged = ("WEFT_SHM_ONE_COPY", "off");
     for (size, variables) in
-        [(2, &[staged][..]), (3, &[staged]), (3, &[]), (2, &[staged, CROWDED]), (5, &[staged, CROWDED])]
+        [(2, &[staged][..]), (3, &[staged]), (3, &[]), (2, &[staged, OVERSUBSCRIBED]), (5, &[staged, OVERSUBSCRIBED])]
     {
         matches_the_model(size, variables, &[140_002, 100, 600_002], 36);
     }

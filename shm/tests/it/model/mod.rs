@@ -1,17 +1,17 @@
 //! The very source of the rings and the wake-up, built on `loom`'s atomics and run in every order that they allow.
 #![allow(dead_code, clippy::modulo_one)]
 
-#[path = "../../../src/attention.rs"]
-mod attention;
 #[path = "../../../src/ring/mod.rs"]
 mod ring;
+#[path = "../../../src/sleep_flags.rs"]
+mod sleep_flags;
 
 mod machine {
     pub use loom::sync::atomic::{AtomicU32, AtomicU64, fence};
 
     pub const SLOTS: usize = 2;
     pub const DATA: usize = 512;
-    pub const TRAYS: usize = 1;
+    pub const BOUNCE_BUFFERS: usize = 1;
     pub const WAITERS: usize = 2;
 
     std::thread_local! {
@@ -40,16 +40,16 @@ use std::collections::HashMap;
 use std::rc::Rc;
 use std::sync::atomic::Ordering::SeqCst;
 
-use attention::Attention;
 use loom::cell::UnsafeCell;
 use loom::thread::{spawn, yield_now};
 use machine::fence;
-use ring::{Apart, Entry, Loan, Reader, Ring, Slot, Tray, Trays, Writer};
+use ring::{BounceBuffer, BounceBuffers, CachePadded, Entry, Loan, Reader, Ring, Slot, Writer};
+use sleep_flags::SleepFlags;
 
 /// `loom` runs its threads on one real thread, one at a time, which makes `Rc` and `RefCell` sound here.
 struct World {
     rings: [Ring; 2],
-    attention: Attention,
+    sleep_flags: SleepFlags,
     /// A tracked stand-in for each line of payload, so that `loom` reports a race on it.
     lines: RefCell<HashMap<usize, UnsafeCell<()>>>,
     rung: RefCell<Vec<u64>>,
@@ -58,18 +58,18 @@ struct World {
 impl World {
     fn new() -> Rc<Self> {
         let ring = |_| Ring {
-            consumed: Apart([0.into(), 0.into()]),
-            claimed: Apart(0.into()),
+            consumed: CachePadded([0.into(), 0.into()]),
+            claimed: CachePadded(0.into()),
             slots: from_fn(|_| Slot { word: 0.into(), body: [0; _].into() }),
             data: [0; machine::DATA].into(),
-            trays: from_fn(|_| Tray([0; _].into())),
+            bounce_buffers: from_fn(|_| BounceBuffer([0; _].into())),
         };
-        let attention = Attention { word: Apart(0.into()), waiters: from_fn(|_| 0.into()) };
+        let sleep_flags = SleepFlags { word: CachePadded(0.into()), waiters: from_fn(|_| 0.into()) };
         let world =
-            Rc::new(Self { rings: from_fn(ring), attention, lines: RefCell::default(), rung: RefCell::default() });
-        world.attention.start();
+            Rc::new(Self { rings: from_fn(ring), sleep_flags, lines: RefCell::default(), rung: RefCell::default() });
+        world.sleep_flags.start();
         if machine::RELAXED.get() {
-            world.attention.relax();
+            world.sleep_flags.relax();
         }
         world
     }
@@ -97,14 +97,14 @@ impl World {
         bytes.len()
     }
 
-    fn reader(&self, ring: usize, trays: &mut Trays) -> Reader {
+    fn reader(&self, ring: usize, bounce_buffers: &mut BounceBuffers) -> Reader {
         // SAFETY: each test makes one reader for a ring, and keeps the world.
-        unsafe { Reader::private(&self.rings[ring], true, trays) }
+        unsafe { Reader::private(&self.rings[ring], true, bounce_buffers) }
     }
 
-    fn writer(&self, ring: usize, trays: &mut Trays) -> Writer {
+    fn writer(&self, ring: usize, bounce_buffers: &mut BounceBuffers) -> Writer {
         // SAFETY: each test makes one writer for a ring, and keeps the world.
-        unsafe { Writer::new(&self.rings[ring], trays) }
+        unsafe { Writer::new(&self.rings[ring], bounce_buffers) }
     }
 }
 
@@ -133,29 +133,29 @@ fn a_private_ring_reuses_slots_and_lines_without_a_race() {
     check(2, |world| {
         let there = world.clone();
         spawn(move || {
-            let trays = &mut Trays::default();
-            let mut writer = there.writer(0, trays);
+            let bounce_buffers = &mut BounceBuffers::default();
+            let mut writer = there.writer(0, bounce_buffers);
             for length in LENGTHS {
                 there.send(
-                    eventually(|| writer.reserve_short(length).or_else(|| writer.reserve(length, trays))),
+                    eventually(|| writer.reserve_short(length).or_else(|| writer.reserve(length, bounce_buffers))),
                     length,
                 );
             }
         });
-        let trays = &mut Trays::default();
-        let mut reader = world.reader(0, trays);
-        assert_eq!(LENGTHS.map(|_| eventually(|| reader.read(trays, |bytes| world.take(bytes)))), LENGTHS);
+        let bounce_buffers = &mut BounceBuffers::default();
+        let mut reader = world.reader(0, bounce_buffers);
+        assert_eq!(LENGTHS.map(|_| eventually(|| reader.read(bounce_buffers, |bytes| world.take(bytes)))), LENGTHS);
     });
 }
 
 #[test]
-fn two_ranks_pass_trays_back_and_forth_without_a_race() {
+fn two_ranks_pass_bounce_buffers_back_and_forth_without_a_race() {
     fn exchange(world: &World, own: usize) {
-        let trays = &mut Trays::default();
-        let (mut writer, mut reader) = (world.writer(own, trays), world.reader(1 - own, trays));
+        let bounce_buffers = &mut BounceBuffers::default();
+        let (mut writer, mut reader) = (world.writer(own, bounce_buffers), world.reader(1 - own, bounce_buffers));
         for length in [150, 152, 154] {
-            world.send(eventually(|| writer.reserve(length + own, trays)), length + own);
-            assert_eq!(eventually(|| reader.read(trays, |bytes| world.take(bytes))), length + 1 - own);
+            world.send(eventually(|| writer.reserve(length + own, bounce_buffers)), length + own);
+            assert_eq!(eventually(|| reader.read(bounce_buffers, |bytes| world.take(bytes))), length + 1 - own);
         }
     }
     check(2, |world| {
@@ -174,22 +174,22 @@ fn two_writers_share_a_ring_and_one_moves_to_its_own_without_losing_its_order() 
             lent.inspect(|lent| first.send(*lent, 150)).is_some()
         });
         spawn(move || {
-            let trays = &mut Trays::default();
+            let bounce_buffers = &mut BounceBuffers::default();
             second.send(second.rings[0].reserve_shared(2, 8).unwrap(), 8);
             let (notice, _) = eventually(|| second.rings[0].reserve_shared(2, 1));
             // SAFETY: the loan is fresh.
             unsafe { Writer::announce(notice, 1) };
-            second.send(second.writer(1, trays).reserve(9, trays).unwrap(), 9);
+            second.send(second.writer(1, bounce_buffers).reserve(9, bounce_buffers).unwrap(), 9);
         });
-        let trays = &mut Trays::default();
-        let (mut shared, mut seen) = (world.reader(0, trays), Vec::new());
+        let bounce_buffers = &mut BounceBuffers::default();
+        let (mut shared, mut seen) = (world.reader(0, bounce_buffers), Vec::new());
         let mut next = || {
             eventually(|| {
                 shared.read_shared(|writer, entry| match entry {
                     Entry::Message(bytes) => (writer, world.take(bytes)),
                     Entry::Moved(ring) => {
-                        let mut private = world.reader(ring, trays);
-                        (writer, eventually(|| private.read(trays, |bytes| world.take(bytes))))
+                        let mut private = world.reader(ring, bounce_buffers);
+                        (writer, eventually(|| private.read(bounce_buffers, |bytes| world.take(bytes))))
                     }
                 })
             })
@@ -213,16 +213,16 @@ fn a_receiver_either_sees_the_message_or_is_rung() {
     check_fenced_and_relaxed(|world| {
         let there = world.clone();
         let sender = spawn(move || {
-            let trays = &mut Trays::default();
-            there.send(there.writer(0, trays).reserve(8, trays).unwrap(), 8);
-            !there.attention.is_calm(0) && {
+            let bounce_buffers = &mut BounceBuffers::default();
+            there.send(there.writer(0, bounce_buffers).reserve(8, bounce_buffers).unwrap(), 8);
+            !there.sleep_flags.can_skip_wake(0) && {
                 fence(SeqCst);
-                there.attention.claim_wake()
+                there.sleep_flags.claim_wake()
             }
         });
-        assert!(world.attention.fall_asleep());
-        let trays = &mut Trays::default();
-        let seen = world.reader(0, trays).is_ready();
+        assert!(world.sleep_flags.fall_asleep());
+        let bounce_buffers = &mut BounceBuffers::default();
+        let seen = world.reader(0, bounce_buffers).is_ready();
         assert!(sender.join().unwrap() || seen);
     });
 }
@@ -230,18 +230,18 @@ fn a_receiver_either_sees_the_message_or_is_rung() {
 #[test]
 fn a_blocked_sender_either_sees_the_room_or_is_rung() {
     check_fenced_and_relaxed(|world| {
-        let trays = &mut Trays::default();
-        let mut writer = world.writer(0, trays);
-        (0..2).for_each(|_| world.send(writer.reserve(8, trays).unwrap(), 8));
+        let bounce_buffers = &mut BounceBuffers::default();
+        let mut writer = world.writer(0, bounce_buffers);
+        (0..2).for_each(|_| world.send(writer.reserve(8, bounce_buffers).unwrap(), 8));
         let there = world.clone();
         let receiver = spawn(move || {
-            let trays = &mut Trays::default();
-            there.reader(0, trays).read(trays, |bytes| there.take(bytes)).unwrap();
-            if !there.attention.is_calm(0) {
-                there.attention.release_waiters(|bell| there.rung.borrow_mut().push(bell));
+            let bounce_buffers = &mut BounceBuffers::default();
+            there.reader(0, bounce_buffers).read(bounce_buffers, |bytes| there.take(bytes)).unwrap();
+            if !there.sleep_flags.can_skip_wake(0) {
+                there.sleep_flags.release_waiters(|doorbell| there.rung.borrow_mut().push(doorbell));
             }
         });
-        assert!(world.attention.await_room(7));
+        assert!(world.sleep_flags.await_room(7));
         let seen = writer.has_room(8);
         receiver.join().unwrap();
         assert!(seen || *world.rung.borrow() == [7]);

@@ -14,7 +14,7 @@ use rustix::net::{
 };
 use weft_backend::Key;
 
-pub struct Bell {
+pub struct Doorbell {
     socket: OwnedFd,
     number: u64,
     key: Key,
@@ -35,16 +35,16 @@ pub fn random() -> io::Result<u64> {
     Ok(u64::from_ne_bytes(bytes) | 1 << 63)
 }
 
-/// Whether the rank with this bell has closed it, or died.
+/// Whether the rank with this doorbell has closed it, or died.
 pub fn is_gone(number: u64) -> bool {
     socket().and_then(|probe| net::connect(probe, &address(number)?)) == Err(Errno::CONNREFUSED)
 }
 
-impl Bell {
+impl Doorbell {
     pub fn new(key: Key) -> io::Result<Self> {
-        let bell = Self { socket: socket()?, number: random()?, key };
-        net::bind(&bell.socket, &address(bell.number)?)?;
-        Ok(bell)
+        let doorbell = Self { socket: socket()?, number: random()?, key };
+        net::bind(&doorbell.socket, &address(doorbell.number)?)?;
+        Ok(doorbell)
     }
 
     pub fn number(&self) -> u64 {
@@ -59,7 +59,7 @@ impl Bell {
     #[cold]
     pub fn ring(&self, number: u64) {
         let ring = |from: &OwnedFd| net::sendto(from, &[0], SendFlags::NOSIGNAL, &address(number)?);
-        // "Again" means that the peer has plenty to read, or that too many of this socket's rings are still unread.
+        // "Again" means that the peer has plenty to read, or that too many datagrams from this socket are still unread.
         if ring(&self.socket) == Err(Errno::AGAIN) {
             let _ = socket().and_then(|fresh| ring(&fresh));
         }

@@ -6,25 +6,26 @@ use std::sync::atomic::AtomicU32;
 use std::sync::atomic::Ordering::Relaxed;
 use std::time::{Duration, Instant};
 
-/// The evidence is capped, so that about half this many samples overturn it. A single one may have met an interrupt.
+/// The limit of a saturating counter of slow samples. It takes about half as many to change the answer, since a single
+/// one may have met an interrupt.
 const SURE: u8 = 5;
 
 #[derive(Clone, Copy, Default)]
-pub struct Gauge {
+pub struct DistanceProbe {
     far: Duration,
     last_seen: u32,
     evidence: u8,
 }
 
-impl Gauge {
+impl DistanceProbe {
     pub fn new(far: Duration) -> Self {
         Self { far, ..Self::default() }
     }
 
-    /// Whether loads from `beacon`, which the other member changes now and then, take at least `far`.
-    pub fn is_far(&mut self, beacon: &AtomicU32) -> bool {
+    /// Whether loads from `probe_line`, which the other member changes now and then, take at least `far`.
+    pub fn is_far(&mut self, probe_line: &AtomicU32) -> bool {
         let (earlier, before) = (Instant::now(), Instant::now());
-        let seen = beacon.load(Relaxed);
+        let seen = probe_line.load(Relaxed);
         let taken = before.elapsed().saturating_sub(before - earlier);
         self.weigh(seen, taken >= self.far)
     }
@@ -44,8 +45,8 @@ mod tests {
 
     #[test]
     fn it_follows_a_run_of_new_samples_and_ignores_strays_and_repeats() {
-        let mut gauge = Gauge::default();
-        let mut weigh = |samples: &[(u32, bool)]| Vec::from_iter(samples.iter().map(|s| gauge.weigh(s.0, s.1)));
+        let mut distance = DistanceProbe::default();
+        let mut weigh = |samples: &[(u32, bool)]| Vec::from_iter(samples.iter().map(|s| distance.weigh(s.0, s.1)));
         assert_eq!(weigh(&[(1, true), (2, true), (3, true), (4, true), (5, true)]), [false, false, true, true, true]);
         assert_eq!(weigh(&[(5, false), (5, false), (5, false), (6, false), (7, true), (8, true)]), [true; 6]);
         assert_eq!(weigh(&[(9, false), (10, false), (11, false)]), [true, true, false]);

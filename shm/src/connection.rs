@@ -7,10 +7,10 @@ use bytemuck::{Pod, Zeroable};
 use weft_backend::{Key, Peer};
 
 use crate::arena::{FileId, Segment, SegmentName};
-use crate::bell::Bell;
-use crate::copy::Reach;
+use crate::copy::OneCopy;
+use crate::doorbell::Doorbell;
 use crate::inbox::Inbox;
-use crate::ring::{Loan, Trays, Writer};
+use crate::ring::{BounceBuffers, Loan, Writer};
 
 /// Changes whenever the layout of anything shared does, so that two releases never misread each other's memory.
 pub const LAYOUT: u64 = u64::from_le_bytes(*b"weftshm2");
@@ -19,10 +19,10 @@ pub const LAYOUT: u64 = u64::from_le_bytes(*b"weftshm2");
 #[repr(C)]
 pub struct Address {
     pub layout: u64,
-    pub bell: u64,
+    pub doorbell: u64,
     /// Random, and equal for the ranks of one process.
     pub process: u64,
-    /// The network namespace, beyond which a bell is not heard.
+    /// The network namespace. A doorbell can be rung only from within it.
     pub network: u64,
     pub arena: FileId,
     pub pid: i32,
@@ -34,7 +34,7 @@ pub struct Address {
 enum Route {
     /// Its arena has been asked for, with this key.
     Asked(Key),
-    /// Through its shared ring. After this many more messages, a private one is tried for.
+    /// Through its shared ring. After this many more messages, this rank tries to get a private one.
     Shared(u32),
     /// Through its shared ring, until there is room there to announce this private one.
     Moving(usize),
@@ -43,33 +43,43 @@ enum Route {
     Gone,
 }
 
-pub struct Link {
+pub struct Connection {
     /// Absent unless the route is private.
     pub writer: Writer,
     route: Route,
     /// Present on every route but the first and the last.
     pub inbox: Option<Inbox>,
     pub address: Address,
-    pub reach: Reach,
+    pub one_copy: OneCopy,
     /// The peer's arena, if it can be had only by asking.
     granted: Option<OwnedFd>,
-    /// The length that was last answered with "busy", while this peer is listed as blocked.
+    /// The length of the message for which `reserve` last answered "busy". Set while the peer is in the outbox's
+    /// `blocked`.
     pub refused: Option<usize>,
-    /// How many messages go through the shared ring before a private one is tried for.
-    patience: u32,
+    /// How many messages go through the shared ring before this rank tries to get a private one.
+    promote_after: u32,
 }
 
-impl Link {
-    pub fn new(address: Address, key: Key, patience: u32) -> Self {
+impl Connection {
+    pub fn new(address: Address, key: Key, promote_after: u32) -> Self {
         let route = Route::Asked(key);
-        let reach = Reach::None;
-        Self { writer: Writer::ABSENT, route, inbox: None, address, reach, granted: None, refused: None, patience }
+        let one_copy = OneCopy::None;
+        Self {
+            writer: Writer::ABSENT,
+            route,
+            inbox: None,
+            address,
+            one_copy,
+            granted: None,
+            refused: None,
+            promote_after,
+        }
     }
 
     /// Maps the peer's inbox.
     pub fn attach(&mut self, arena: BorrowedFd<'_>) -> io::Result<()> {
         self.inbox = Some(Inbox::map(arena, self.address.rings as usize)?);
-        self.route = Route::Shared(self.patience);
+        self.route = Route::Shared(self.promote_after);
         Ok(())
     }
 
@@ -81,15 +91,15 @@ impl Link {
     }
 
     /// Asks the peer for its arena, if that is still awaited.
-    pub fn ask(&self, bell: &Bell) {
+    pub fn ask(&self, doorbell: &Doorbell) {
         if let Route::Asked(key) = self.route {
-            bell.ask_for_arena(self.address.bell, key);
+            doorbell.ask_for_arena(self.address.doorbell, key);
         }
     }
 
     /// Forgets a peer that has ended. Returns whether it had closed in good order.
-    pub fn sever(&mut self) -> bool {
-        (self.writer, self.route, self.reach, self.granted) = (Writer::ABSENT, Route::Gone, Reach::None, None);
+    pub fn disconnect(&mut self) -> bool {
+        (self.writer, self.route, self.one_copy, self.granted) = (Writer::ABSENT, Route::Gone, OneCopy::None, None);
         self.inbox.take().is_some_and(|inbox| inbox.is_closed())
     }
 
@@ -104,29 +114,38 @@ impl Link {
 
     /// Takes room for a message from `own`. `None` is "busy", or a peer that is gone.
     #[inline(always)]
-    pub fn reserve(&mut self, own: Peer, length: usize, trays: &mut Trays) -> Option<(Loan, *mut u8)> {
-        if self.is_private() { self.writer.reserve(length, trays) } else { self.reserve_shared(own, length, trays) }
+    pub fn reserve(&mut self, own: Peer, length: usize, bounce_buffers: &mut BounceBuffers) -> Option<(Loan, *mut u8)> {
+        if self.is_private() {
+            self.writer.reserve(length, bounce_buffers)
+        } else {
+            self.reserve_shared(own, length, bounce_buffers)
+        }
     }
 
     #[inline(never)]
-    fn reserve_shared(&mut self, own: Peer, length: usize, trays: &mut Trays) -> Option<(Loan, *mut u8)> {
+    fn reserve_shared(
+        &mut self,
+        own: Peer,
+        length: usize,
+        bounce_buffers: &mut BounceBuffers,
+    ) -> Option<(Loan, *mut u8)> {
         let inbox = self.inbox.as_ref()?;
         if let Route::Shared(0) = self.route {
             self.route = inbox.take_ring().map_or(Route::Shared(u32::MAX), Route::Moving);
         }
         if let Route::Moving(number) = self.route {
             let (notice, _) = inbox.shared.reserve_shared(own.0, 1)?;
-            // SAFETY: the loan is fresh. The ring was given to this link alone, which holds its mapping until `sever`.
-            // A new ring has room, so a commit follows, which wakes the peer for both.
+            // SAFETY: the loan is fresh. The ring was given to this connection alone, which holds its mapping until
+            // `disconnect`. A new ring has room, so a commit follows, which wakes the peer for both.
             unsafe {
                 Writer::announce(notice, number);
-                self.writer = Writer::new(inbox.ring(number), trays);
+                self.writer = Writer::new(inbox.ring(number), bounce_buffers);
             }
             self.route = Route::Private;
         }
         match &mut self.route {
             Route::Shared(left) => inbox.shared.reserve_shared(own.0, length).inspect(|_| *left -= 1),
-            _ => self.writer.reserve(length, trays),
+            _ => self.writer.reserve(length, bounce_buffers),
         }
     }
 

@@ -1,7 +1,7 @@
-//! Notices the death of peers, and joins that with the bell in one descriptor to sleep on.
+//! Notices the death of peers, and joins that with the doorbell in one descriptor to sleep on.
 //!
-//! A process descriptor tells of a death at once. Only a part of the descriptor limit is spent on them; the bells of
-//! the remaining peers are probed once a second.
+//! A process descriptor tells of a death at once. Only a part of the descriptor limit is spent on them; the doorbells
+//! of the remaining peers are probed once a second.
 
 use std::io;
 use std::mem::MaybeUninit;
@@ -12,34 +12,34 @@ use rustix::process::{Pid, PidfdFlags, Resource, getrlimit, pidfd_open};
 use rustix::time::{self, Itimerspec, TimerfdClockId, TimerfdFlags, TimerfdTimerFlags, Timespec};
 use weft_backend::Peer;
 
-use crate::bell;
+use crate::doorbell;
 
-const BELL: u64 = u64::MAX;
+const DOORBELL: u64 = u64::MAX;
 const TIMER: u64 = u64::MAX - 1;
 
 #[derive(Default)]
-pub struct Watch {
+pub struct Liveness {
     /// Made for the first peer in another process.
     epoll: Option<OwnedFd>,
     /// An event's data is its place here.
     processes: slab::Slab<(Peer, OwnedFd)>,
-    /// Peers without a process descriptor, and their bells.
+    /// Peers without a process descriptor, and their doorbells.
     probed: Vec<(Peer, u64)>,
     timer: Option<OwnedFd>,
 }
 
-impl Watch {
-    /// What becomes readable when `own_bell` does, or when a peer may have died.
-    pub fn descriptor(&self, own_bell: BorrowedFd<'_>) -> RawFd {
-        self.epoll.as_ref().map_or(own_bell.as_raw_fd(), AsRawFd::as_raw_fd)
+impl Liveness {
+    /// What becomes readable when `own_doorbell` does, or when a peer may have died.
+    pub fn descriptor(&self, own_doorbell: BorrowedFd<'_>) -> RawFd {
+        self.epoll.as_ref().map_or(own_doorbell.as_raw_fd(), AsRawFd::as_raw_fd)
     }
 
-    pub fn add(&mut self, peer: Peer, pid: Option<i32>, bell: u64, own_bell: BorrowedFd<'_>) -> io::Result<()> {
+    pub fn add(&mut self, peer: Peer, pid: Option<i32>, doorbell: u64, own_doorbell: BorrowedFd<'_>) -> io::Result<()> {
         let epoll = match &mut self.epoll {
             Some(epoll) => &*epoll,
             absent => {
                 let epoll = epoll::create(CreateFlags::CLOEXEC)?;
-                epoll::add(&epoll, own_bell, EventData::new_u64(BELL), EventFlags::IN)?;
+                epoll::add(&epoll, own_doorbell, EventData::new_u64(DOORBELL), EventFlags::IN)?;
                 absent.insert(epoll)
             }
         };
@@ -61,11 +61,11 @@ impl Watch {
             epoll::add(epoll, &timer, EventData::new_u64(TIMER), EventFlags::IN)?;
             self.timer = Some(timer);
         }
-        self.probed.push((peer, bell));
+        self.probed.push((peer, doorbell));
         Ok(())
     }
 
-    /// Appends the peers that have ended, each once. Returns whether this rank's bell may have something to read.
+    /// Appends the peers that have ended, each once. Returns whether this rank's doorbell may have something to read.
     pub fn check(&mut self, ended: &mut Vec<Peer>) -> bool {
         let Some(epoll) = &self.epoll else { return true };
         let mut room = [MaybeUninit::uninit(); 32];
@@ -73,10 +73,12 @@ impl Watch {
         let mut rung = false;
         for event in events {
             match event.data.u64() {
-                BELL => rung = true,
+                DOORBELL => rung = true,
                 TIMER => {
                     let _ = self.timer.as_ref().map(|timer| rustix::io::read(timer, &mut [0; 8]));
-                    ended.extend(self.probed.extract_if(.., |(_, bell)| bell::is_gone(*bell)).map(|(peer, _)| peer));
+                    ended.extend(
+                        self.probed.extract_if(.., |(_, doorbell)| doorbell::is_gone(*doorbell)).map(|(peer, _)| peer),
+                    );
                 }
                 place => {
                     let (peer, process) = self.processes.remove(place as usize);

@@ -3,11 +3,11 @@
 //! In each step every member publishes one cell, and may then read others' cells of that step and the one before. Cells
 //! rotate, so a member that needs nothing from the others can run ahead of them by nearly `DEPTH` steps.
 //!
-//! What only one member reads goes in a parcel. Any two members share two parcels, and swap them each time, so each writes
-//! to lines that it has just read, and that nobody else can still need.
+//! What only one member reads goes in a pairwise buffer. Any two members share two pairwise buffers, and swap them each
+//! time, so each writes to lines that it has just read, and that nobody else can still need.
 //!
-//! Rooms and parcels together are the buffers. A member holds them from its first use until it releases them, and the last
-//! to release gives their pages back, unless some member has yet to read what another has left there.
+//! Rooms and pairwise buffers together are the buffers. A member holds them from its first use until it releases them,
+//! and the last to release gives their pages back, unless some member has yet to read what another has left there.
 //!
 //! A cell's mark is the step's number and a digest of every check word so far. One comparison thus says both that the
 //! data is there and that the two members have called the same collectives, even those in which neither read the other.
@@ -17,10 +17,10 @@ use std::ptr::NonNull;
 use std::sync::atomic::Ordering::{Acquire, Relaxed, Release, SeqCst};
 use std::sync::atomic::{AtomicBool, AtomicU32, AtomicU64, fence};
 
-use super::gauge::Gauge;
+use super::distance::DistanceProbe;
 use crate::arena::Segment;
 use crate::machine::claim_lines;
-use crate::ring::Apart;
+use crate::ring::CachePadded;
 use crate::tuning::Tuning;
 
 /// The cells of one member.
@@ -29,8 +29,8 @@ const DEPTH: usize = 8;
 pub const ROOM: usize = 128 << 10;
 /// Up to this many lie in the cell itself.
 pub const IN_CELL: usize = 48;
-/// The bytes of all parcels that a member can send in one step.
-const PARCELS: usize = 512 << 10;
+/// The bytes of all pairwise buffers that a member can send in one step.
+const PAIRWISE_BYTES: usize = 512 << 10;
 /// The gap after each area, so that their starts do not compete for one set of the cache.
 const SKEW: usize = 512;
 const STRIDE: usize = ROOM + SKEW;
@@ -44,19 +44,19 @@ struct Cell {
 }
 
 #[repr(C)]
-struct Desk {
+struct RankSlots {
     cells: [Cell; DEPTH],
     /// The member may be asleep in a collective of this team.
-    drowsy: Apart<AtomicBool>,
-    /// The last step that the member has read of a gauged broadcast. Only the time to load it matters.
-    beacon: Apart<AtomicU32>,
+    sleeping: CachePadded<AtomicBool>,
+    /// Rewritten in each step of a long broadcast, so that the root can time a cache miss on it.
+    probe_line: CachePadded<AtomicU32>,
     /// The member's `buffered_until` when it last released the buffers.
     released_at: AtomicU32,
 }
 
 #[repr(C, align(128))]
 struct Header {
-    /// How many members are drowsy.
+    /// How many members may be asleep.
     sleepers: AtomicU32,
     /// Taken by the first member to find a mismatch, who then fills in `sides` and `broken`.
     blamed: AtomicBool,
@@ -70,21 +70,21 @@ struct Header {
 /// A member is giving the buffers' pages back, and no other may use them meanwhile.
 const DISCARDING: u32 = u32::MAX;
 
-/// A member's place in the team, and its check word.
+/// One side of a mismatch: a member's rank in the team, and the check word of the collective that it called.
 pub type Side = [u64; 2];
 
 /// Why a member cannot go on.
 #[derive(Clone, Copy)]
-pub enum Halt {
+pub enum Blocked {
     /// Another has not got far enough.
     Early,
     /// This other one has called a different collective.
     Mismatch(usize),
 }
 
-pub struct Board {
+pub struct CollectiveSegment {
     header: NonNull<Header>,
-    desks: NonNull<Desk>,
+    rank_slots: NonNull<RankSlots>,
     areas: *mut u8,
     pub own: usize,
     pub size: usize,
@@ -96,16 +96,16 @@ pub struct Board {
     check: u64,
     /// This member's latest marks, by cell.
     marks: [u64; DEPTH],
-    parcel_room: usize,
-    /// Whether the steps with parcels have been odd in number.
+    pairwise_bytes: usize,
+    /// Whether the steps with pairwise buffers have been odd in number.
     swapped: bool,
-    drowsy: bool,
+    sleeping: bool,
     claims_lines: bool,
-    gauge: Gauge,
+    distance: DistanceProbe,
     holds_buffers: bool,
     /// The last step that has used the buffers.
     buffered_until: u32,
-    segment: Segment,
+    memory: Segment,
 }
 
 #[inline(always)]
@@ -114,33 +114,34 @@ fn is_before(step: u32, other: u32) -> bool {
 }
 
 /// The bytes that a member can send to each other one in one step.
-pub fn parcel_room(size: usize) -> usize {
-    PARCELS / (size - 1).max(1) / 64 * 64
+pub fn pairwise_bytes(size: usize) -> usize {
+    PAIRWISE_BYTES / (size - 1).max(1) / 64 * 64
 }
 
-impl Board {
+impl CollectiveSegment {
     pub fn bytes(size: usize) -> usize {
-        size_of::<Header>() + size * (size_of::<Desk>() + DEPTH * STRIDE + PARCELS + SKEW)
+        size_of::<Header>() + size * (size_of::<RankSlots>() + DEPTH * STRIDE + PAIRWISE_BYTES + SKEW)
     }
 
     /// The most bytes of the buffers that one member gives pages to, in steps of `piece` bytes.
     #[inline]
     pub fn footprint(piece: usize, size: usize) -> usize {
         let pages = piece.next_multiple_of(4 << 10);
-        DEPTH * pages.min(ROOM) + (pages * (size - 1)).min(PARCELS)
+        DEPTH * pages.min(ROOM) + (pages * (size - 1)).min(PAIRWISE_BYTES)
     }
 
     /// # Safety
     /// The segment is new, has `bytes(size)` bytes, and every other member has another place in it.
-    pub unsafe fn new(segment: Segment, own: usize, size: usize, tuning: &Tuning) -> Self {
-        let header = segment.base().cast::<Header>();
+    pub unsafe fn new(memory: Segment, own: usize, size: usize, tuning: &Tuning) -> Self {
+        let header = memory.base().cast::<Header>();
         // SAFETY: the caller's promise.
-        let (desks, areas) = unsafe { (header.add(1).cast::<Desk>(), header.add(1).cast::<Desk>().add(size)) };
+        let (rank_slots, areas) =
+            unsafe { (header.add(1).cast::<RankSlots>(), header.add(1).cast::<RankSlots>().add(size)) };
         let (areas, free_until, marks) = (areas.as_ptr().cast(), DEPTH as u32, [0; DEPTH]);
-        let (step, digest, check, drowsy) = (0, 0, 0, false);
+        let (step, digest, check, sleeping) = (0, 0, 0, false);
         Self {
             header,
-            desks,
+            rank_slots,
             areas,
             own,
             size,
@@ -149,14 +150,14 @@ impl Board {
             digest,
             check,
             marks,
-            parcel_room: parcel_room(size),
+            pairwise_bytes: pairwise_bytes(size),
             swapped: false,
-            drowsy,
+            sleeping,
             claims_lines: tuning.zen,
-            gauge: Gauge::new(tuning.far),
+            distance: DistanceProbe::new(tuning.far),
             holds_buffers: false,
             buffered_until: 0,
-            segment,
+            memory,
         }
     }
 
@@ -167,15 +168,15 @@ impl Board {
     }
 
     #[inline(always)]
-    fn desk(&self, member: usize) -> &Desk {
+    fn slots_of(&self, member: usize) -> &RankSlots {
         assert!(member < self.size);
-        // SAFETY: the segment has a desk for each member.
-        unsafe { self.desks.add(member).as_ref() }
+        // SAFETY: the segment has slots for each member.
+        unsafe { self.rank_slots.add(member).as_ref() }
     }
 
     #[inline(always)]
     fn cell(&self, member: usize, step: u32) -> &Cell {
-        &self.desk(member).cells[step as usize % DEPTH]
+        &self.slots_of(member).cells[step as usize % DEPTH]
     }
 
     /// Where a member has its `length` bytes of `step`. It may write them between `begin_step` and `publish`. A step's
@@ -194,21 +195,23 @@ impl Board {
         self.cell(member, step).bytes.get().cast()
     }
 
-    /// Begins a step's use of parcels. This member has read all that the last such step brought it.
+    /// Begins a step's use of pairwise buffers. This member has read all that the last such step brought it.
     #[inline(always)]
-    pub fn swap_parcels(&mut self) {
+    pub fn swap_pairwise_buffers(&mut self) {
         self.swapped ^= true;
     }
 
     /// Where one member has its bytes for another, in the last step that has swapped.
     #[inline(always)]
-    pub fn parcel(&self, from: usize, to: usize) -> *mut u8 {
+    pub fn pairwise_buffer(&self, from: usize, to: usize) -> *mut u8 {
         let (area, other) = if self.swapped { (to, from) } else { (from, to) };
         let place = other - usize::from(other > area);
-        self.areas.wrapping_add(self.size * DEPTH * STRIDE + area * (PARCELS + SKEW) + place * self.parcel_room)
+        self.areas
+            .wrapping_add(self.size * DEPTH * STRIDE + area * (PAIRWISE_BYTES + SKEW) + place * self.pairwise_bytes)
     }
 
-    /// Readies the other members' rooms of this step for their next use, where the processor gains by that.
+    /// On Zen, writes to the lines of the others' rooms that this member has read, so that their owners get them back
+    /// faster.
     ///
     /// # Safety
     /// All have published `length` bytes in this step. This member has read them, and no other does.
@@ -220,25 +223,25 @@ impl Board {
         }
     }
 
-    /// Gives those who gauge their distance from this member a line to time.
-    pub fn signal(&self) {
-        self.desk(self.own).beacon.0.store(self.step, Relaxed);
+    /// Rewrites the line by which others measure their distance from this member.
+    pub fn touch_probe_line(&self) {
+        self.slots_of(self.own).probe_line.0.store(self.step, Relaxed);
     }
 
-    /// Whether the member halfway round the team is on a far core, as its signals suggest.
-    pub fn is_far_flung(&mut self) -> bool {
-        let mut gauge = self.gauge;
-        let far = gauge.is_far(&self.desk((self.own + self.size / 2) % self.size).beacon.0);
-        self.gauge = gauge;
+    /// Whether the member halfway round the team is on a far core, by the time that its probe line takes to load.
+    pub fn spans_far_cores(&mut self) -> bool {
+        let mut distance = self.distance;
+        let far = distance.is_far(&self.slots_of((self.own + self.size / 2) % self.size).probe_line.0);
+        self.distance = distance;
         far
     }
 
     /// Comes before `begin_step`, if the step uses the buffers.
     #[inline(always)]
-    pub fn hold_buffers(&mut self) -> Result<(), Halt> {
+    pub fn hold_buffers(&mut self) -> Result<(), Blocked> {
         if !self.holds_buffers {
             let count_in = |holders| (holders != DISCARDING).then(|| holders + 1);
-            self.header().holders.fetch_update(SeqCst, SeqCst, count_in).map_err(|_| Halt::Early)?;
+            self.header().holders.fetch_update(SeqCst, SeqCst, count_in).map_err(|_| Blocked::Early)?;
             self.holds_buffers = true;
         }
         self.buffered_until = self.step.wrapping_add(1);
@@ -250,17 +253,18 @@ impl Board {
         if !std::mem::take(&mut self.holds_buffers) {
             return false;
         }
-        self.desk(self.own).released_at.store(self.buffered_until, Relaxed);
+        self.slots_of(self.own).released_at.store(self.buffered_until, Relaxed);
         let holders = &self.header().holders;
         if holders.fetch_update(SeqCst, SeqCst, |holders| Some(if holders == 1 { DISCARDING } else { holders - 1 }))
             != Ok(1)
         {
             return false;
         }
-        // A member that lags has yet to read what the others have left. It will hold the buffers, and release them later.
-        if self.others().all(|member| self.desk(member).released_at.load(Relaxed) == self.buffered_until) {
+        // A member that lags has yet to read what the others have left. It will hold the buffers, and release them
+        // later.
+        if self.others().all(|member| self.slots_of(member).released_at.load(Relaxed) == self.buffered_until) {
             // SAFETY: every member has finished the last step that used the buffers, and none can begin another.
-            unsafe { self.segment.discard_from(self.areas.addr() - self.segment.base().addr().get()) };
+            unsafe { self.memory.discard_from(self.areas.addr() - self.memory.base().addr().get()) };
         }
         holders.store(0, SeqCst);
         self.has_sleepers()
@@ -275,7 +279,7 @@ impl Board {
 
     /// Enters the next step, once everyone has left the one whose cell it reuses.
     #[inline(always)]
-    pub fn begin_step(&mut self) -> Result<(), Halt> {
+    pub fn begin_step(&mut self) -> Result<(), Blocked> {
         if !self.is_clear() {
             self.reclaim()?;
         }
@@ -297,7 +301,7 @@ impl Board {
     }
 
     #[inline(never)]
-    fn reclaim(&mut self) -> Result<(), Halt> {
+    fn reclaim(&mut self) -> Result<(), Blocked> {
         let mut reached_by_all = |back: usize| {
             let step = self.step.wrapping_sub(back as u32);
             self.others().try_for_each(|member| self.has_reached(member, step))?;
@@ -335,26 +339,26 @@ impl Board {
 
     /// Whether a member has published `step`, which is one of this member's last `DEPTH`.
     #[inline(always)]
-    pub fn has_reached(&self, member: usize, step: u32) -> Result<(), Halt> {
+    pub fn has_reached(&self, member: usize, step: u32) -> Result<(), Blocked> {
         let mark = self.cell(member, step).mark.load(Acquire);
         match mark as u32 {
             _ if mark == self.marks[step as usize % DEPTH] => Ok(()),
-            published if published == step => Err(Halt::Mismatch(member)),
-            published if is_before(published, step) => Err(Halt::Early),
+            published if published == step => Err(Blocked::Mismatch(member)),
+            published if is_before(published, step) => Err(Blocked::Early),
             _ => Ok(()),
         }
     }
 
     /// Whether a member has published this step, or does so within so many further looks.
     #[inline(always)]
-    pub fn has_arrived(&self, member: usize, mut glances: usize) -> Result<(), Halt> {
+    pub fn has_arrived(&self, member: usize, mut spins: usize) -> Result<(), Blocked> {
         loop {
             match self.has_reached(member, self.step) {
                 // Looking too often would take the line away from its writer.
-                Err(Halt::Early) if glances > 0 => std::hint::spin_loop(),
+                Err(Blocked::Early) if spins > 0 => std::hint::spin_loop(),
                 answer => return answer,
             }
-            glances -= 1;
+            spins -= 1;
         }
     }
 
@@ -371,30 +375,30 @@ impl Board {
 
     /// Says whether this member may fall asleep in the current collective. Returns whether that is news.
     #[inline(always)]
-    pub fn set_drowsy(&mut self, drowsy: bool) -> bool {
-        let changed = std::mem::replace(&mut self.drowsy, drowsy) != drowsy;
+    pub fn set_sleeping(&mut self, sleeping: bool) -> bool {
+        let changed = std::mem::replace(&mut self.sleeping, sleeping) != sleeping;
         if changed {
-            self.desk(self.own).drowsy.0.store(drowsy, SeqCst);
-            self.header().sleepers.fetch_add(if drowsy { 1 } else { u32::MAX }, SeqCst);
+            self.slots_of(self.own).sleeping.0.store(sleeping, SeqCst);
+            self.header().sleepers.fetch_add(if sleeping { 1 } else { u32::MAX }, SeqCst);
             fence(SeqCst);
         }
         changed
     }
 
-    pub fn is_drowsy(&self, member: usize) -> bool {
-        self.desk(member).drowsy.0.load(SeqCst)
+    pub fn is_sleeping(&self, member: usize) -> bool {
+        self.slots_of(member).sleeping.0.load(SeqCst)
     }
 
     /// This member's and the other's side of the oldest step in view in which their marks differ.
     pub fn difference(&self, member: usize) -> Option<[Side; 2]> {
         let mut steps = (0..DEPTH as u32).rev().map(|back| self.step.wrapping_sub(back));
-        let step = steps.find(|step| matches!(self.has_reached(member, *step), Err(Halt::Mismatch(_))))?;
+        let step = steps.find(|step| matches!(self.has_reached(member, *step), Err(Blocked::Mismatch(_))))?;
         Some([self.own, member].map(|side| [side as u64, self.cell(side, step).check.load(Relaxed)]))
     }
 
     /// Breaks the team for good, as its members no longer count steps alike. Returns the other's side.
     #[cold]
-    pub fn blame(&self, member: usize) -> Side {
+    pub fn report_mismatch(&self, member: usize) -> Side {
         let sides = self.difference(member).unwrap_or([[self.own as u64, self.check], [member as u64, !self.check]]);
         let header = self.header();
         if !header.blamed.swap(true, Relaxed) {
