@@ -3,6 +3,8 @@
 //!
 //! Usage: `mpiexec -n 4 halo CHECKPOINT STEPS`, or `halo threads CHECKPOINT STEPS`.
 
+#![allow(clippy::reversed_empty_ranges, reason = "in `s!`, a negative index counts from the end")]
+
 use ndarray::{Array2, Zip, s};
 use weft::{Comm, ErrorKind, Grid, Result};
 

@@ -344,12 +344,14 @@ impl Comm {
     pub(crate) fn receive_into(
         &self,
         call: &'static str,
-        mut room: Room,
+        room: Room,
         receive: impl FnOnce(&Buffer) -> weft_core::Result<weft_core::Status>,
     ) -> Result<Status> {
-        let status = self.call(call, || Status::new(receive(&room.buffer)?, room.element))?;
-        room.check.limit(status.len);
-        room.check.finish().map(|()| status).map_err(|error| self.job.failed(call, error))
+        // Taken apart, so that the compiler sees through the check although the buffer's address goes to the core.
+        let Room { buffer, mut check, element } = room;
+        let status = self.call(call, || Status::new(receive(&buffer)?, element))?;
+        check.limit(status.len);
+        check.finish().map(|()| status).map_err(|error| self.job.failed(call, error))
     }
 
     pub(crate) fn receive_vec_as<T: Data<K>, K>(

@@ -55,7 +55,8 @@ collectives! { comm, element;
     fn reduce_scatterv / start_reduce_scatterv([data] share, counts: &[usize], how: impl Reduction<T>)
     example(["vec![1, 2, 3]"] "vec![0; 1 + world.rank()]", ", &[1, 2], weft::Sum" => "[vec![2], vec![4, 6]]") {
         let shares = Some(shares(&data, counts, comm.size(), element)?);
-        Ok(Collective::ReduceScatter { reduction: Operands { send: Some(data), receive: share, reducer: how.bind(comm)? }, shares })
+        let reduction = Operands { send: Some(data), receive: share, reducer: how.bind(comm)? };
+        Ok(Collective::ReduceScatter { reduction, shares })
     }
 
     /// Combines the `data` of this rank and all before it.

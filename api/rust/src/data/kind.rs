@@ -1,4 +1,4 @@
-//! Why [`Data`] has a parameter, and why methods do not show it. Programs never name anything in here.
+//! Why [`Data`] has a parameter, and why methods do not show it. Programs need not name anything in here.
 //!
 //! Every `Pod` type is `Data`, and so are `bool` and tuples. Rust refuses those two implementations of one trait, since
 //! bytemuck might one day make a tuple `Pod`. So they implement different traits, `Data<Plain>` and `Data<Described>`, and
@@ -30,17 +30,37 @@ use super::Data;
 pub use super::layout::Layout;
 
 /// The kind of `Pod` types.
+///
+/// ```
+/// fn is_plain<T: weft::Data<weft::kind::Plain>>() {}
+/// is_plain::<[f64; 3]>();
+/// ```
 pub struct Plain;
 
 /// The kind of all other [`Data`]. `K` holds the kinds of generic fields.
+///
+/// ```
+/// fn is_described<T: weft::Data<weft::kind::Described<K>>, K>() {}
+/// is_described::<(bool, f64), _>();
+/// ```
 pub struct Described<K = ()>(PhantomData<K>);
 
 /// `K: KindOf<T>` means `T: Data<K>`.
+///
+/// ```
+/// fn is_kind_of<T, K: weft::kind::KindOf<T>>() {}
+/// is_kind_of::<f64, weft::kind::Plain>();
+/// ```
 pub trait KindOf<T>: Sized + sealed::Names<T, Type = T> + sealed::Names<T, Type: Data<Self>> {}
 
 impl<T: Data<K>, K> KindOf<T> for K {}
 
 /// Just `S`, where `T: Data<K>`.
+///
+/// ```
+/// let text: weft::kind::With<&str, f64, _> = "just text";
+/// assert_eq!(text.len(), 9);
+/// ```
 pub type With<S, T, K> = <() as sealed::Given<S, T, K>>::Type;
 
 mod sealed {

@@ -19,8 +19,11 @@ pub(crate) struct Bridge {
     comm: Mutex<Option<Handle>>,
     /// What this rank has put since the last fence: keys and values, each behind its length.
     outgoing: Mutex<Vec<u8>>,
-    values: Mutex<HashMap<(u32, Vec<u8>), Vec<u8>>>,
+    values: Mutex<HashMap<Key, Vec<u8>>>,
 }
+
+/// A rank, and the key under which it put a value.
+type Key = (u32, Vec<u8>);
 
 impl Bridge {
     /// Collective over `comm`.

@@ -38,7 +38,8 @@ macro_rules! library {
             fn in_scope(scope: *mut c_void) -> Option<Self> {
                 Some(Self {
                     $($name: {
-                        let function = symbol(scope, CStr::from_bytes_with_nul(concat!(stringify!($name), "\0").as_bytes()).ok()?)?;
+                        let name = CStr::from_bytes_with_nul(concat!(stringify!($name), "\0").as_bytes()).ok()?;
+                        let function = symbol(scope, name)?;
                         // SAFETY: this is the function's type in every ABI.
                         unsafe { std::mem::transmute::<*mut c_void, unsafe extern "C" fn($($type),*) -> c_int>(function) }
                     },)*

@@ -35,8 +35,17 @@ use library::Library;
 /// ```
 pub trait Handle: Copy {
     /// The handle as a word.
+    ///
+    /// ```
+    /// assert_eq!(weft::ffi::Handle::to_bits(-1i32), 0xffff_ffff);
+    /// ```
     fn to_bits(self) -> usize;
+
     /// Undoes [`to_bits`](Self::to_bits).
+    ///
+    /// ```
+    /// assert_eq!(<*mut () as weft::ffi::Handle>::from_bits(0x101).addr(), 0x101);
+    /// ```
     fn from_bits(bits: usize) -> Self;
 }
 

@@ -50,6 +50,11 @@ impl Driver {
         Ok(())
     }
 
+    /// Whether the thread is making progress.
+    pub fn is_busy(&self) -> bool {
+        !lock(&self.watched).wakers.is_empty()
+    }
+
     /// Ends the thread. The rank is finalized, so any wait of the thread's has failed.
     pub fn stop(&self) {
         let mut watched = lock(&self.watched);

@@ -34,7 +34,10 @@ impl Flight {
     /// Like [`wait`](Self::wait), for a task.
     pub fn poll(&mut self, job: &Job, context: &Context<'_>) -> Poll<Result<Status>> {
         let _span = job.process.observe("poll", Some(0));
-        let tested = match job.process.test(self.id).transpose() {
+        // Progress may cost time for each operation under way, so of many tasks only the first to wait makes any itself.
+        let is_driven = job.shared.driver.is_busy() && !job.process.is_broken();
+        let tested = if is_driven { job.process.take(self.id) } else { job.process.test(self.id) };
+        let tested = match tested.transpose() {
             Some(tested) => tested,
             None if job.shared.driver.watch(job, self.id, context.waker()).is_ok() => return Poll::Pending,
             // With no thread to wait in, the executor has to ask again.

@@ -116,7 +116,8 @@ fn a_request_that_outlives_its_job_gives_an_error() {
 #[test]
 fn a_dropped_collective_still_takes_part() {
     let sums = weft::threads(2, |world| {
-        let request = world.start_allreduce(vec![1u32; 100_000], vec![0; 100_000], Sum)?;
+        // Its communicator is dropped even before it is.
+        let request = world.duplicate()?.start_allreduce(vec![1u32; 100_000], vec![0; 100_000], Sum)?;
         if world.rank() == 0 { Ok(0) } else { Ok(request.wait()?.0.iter().sum()) }
     });
     assert_eq!(sums.unwrap(), [0, 200_000]);

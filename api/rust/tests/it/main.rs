@@ -8,6 +8,7 @@ mod failures;
 mod files;
 mod futures;
 mod groups;
+mod late_writes;
 mod messages;
 mod objects;
 mod windows;
