@@ -1,8 +1,8 @@
-CRATES += weft-cli
+CRATES += weft-mpi-cli
 PACKAGES += libhwloc-dev libudev-dev
 INSTALL_STEPS += install-cli
-HWLOC := $(shell pkg-config --exists hwloc libudev && echo weft-cli/hwloc)
-FEATURES += weft-cli/plugins-only $(HWLOC)
+HWLOC := $(shell pkg-config --exists hwloc libudev && echo weft-mpi-cli/hwloc)
+FEATURES += weft-mpi-cli/plugins-only $(HWLOC)
 
 install-cli:
 	$(if $(HWLOC),,@echo "Binding to sockets, NUMA nodes and caches is left out: install libhwloc-dev and libudev-dev for it.")
