@@ -1,4 +1,4 @@
-//! `weft info`: each backend that can be found, opened as a job would open it, and every setting.
+//! `weft info`: each backend that can be found, opened as a job would open it, and every setting; or just those named.
 
 use std::fmt::Write;
 use std::sync::Arc;
@@ -18,23 +18,6 @@ const FEATURES: &[(u32, &str)] = &[
     (table::FEATURE_DEATH_NOTICE, "death_notice"),
     (table::FEATURE_FAST_PUT, "fast_put"),
 ];
-const ATOMICS: [(u32, &str); 7] = [
-    (table::ATOMIC_READ, "read"),
-    (table::ATOMIC_SWAP, "swap"),
-    (table::ATOMIC_ADD, "add"),
-    (table::ATOMIC_AND, "and"),
-    (table::ATOMIC_OR, "or"),
-    (table::ATOMIC_XOR, "xor"),
-    (table::ATOMIC_COMPARE_AND_SWAP, "compare_and_swap"),
-];
-const COLLECTIVES: &[(u32, &str)] = &[
-    (table::COLLECTIVE_BARRIER, "barrier"),
-    (table::COLLECTIVE_BROADCAST, "broadcast"),
-    (table::COLLECTIVE_REDUCE, "reduce"),
-    (table::COLLECTIVE_ALLREDUCE, "allreduce"),
-    (table::COLLECTIVE_ALLGATHER, "allgather"),
-    (table::COLLECTIVE_ALLTOALL, "alltoall"),
-];
 
 #[derive(Serialize)]
 struct Info {
@@ -49,6 +32,7 @@ struct Backend {
     /// `None` if it is linked in or did not load.
     path: Option<String>,
     version: Option<String>,
+    priority: Option<i32>,
     usable: bool,
     error: Option<String>,
     provider: Option<String>,
@@ -59,7 +43,11 @@ struct Backend {
 struct Capabilities {
     max_message: usize,
     eager_limit: usize,
+    piece: usize,
     pack_limit: usize,
+    max_transfer: usize,
+    max_key: usize,
+    remote_from: usize,
     features: Vec<&'static str>,
     atomics: Vec<&'static str>,
     collectives: Vec<&'static str>,
@@ -75,19 +63,24 @@ struct Setting {
     help: &'static str,
 }
 
-pub fn report(json: bool) -> Result<String> {
+pub fn report(named: &[String], json: bool) -> Result<String> {
     let settings = Arc::new(Settings::from_environment()?);
     settings.warnings().iter().for_each(|warning| eprintln!("weft: warning: {warning}"));
     let registry = Registry::new(&settings);
     let mut names = registry.names();
-    for named in settings.text(&settings::NETMOD).unwrap_or_default().split(',').map(str::trim) {
+    for chosen in settings.text(&settings::NETMOD).unwrap_or_default().split(',').map(str::trim) {
         if !["", "auto", "none"]
             .into_iter()
             .chain(names.iter().map(String::as_str))
-            .any(|known| named.eq_ignore_ascii_case(known))
+            .any(|known| chosen.eq_ignore_ascii_case(known))
         {
-            names.push(named.into());
+            names.push(chosen.into());
         }
+    }
+    if !named.is_empty() {
+        names = named.into();
+        // To be asked about a file that is no plugin is an error.
+        names.iter().try_for_each(|name| registry.find(name).map(drop))?;
     }
     let setting = |setting: &settings::Setting| Setting {
         name: setting.name,
@@ -99,7 +92,7 @@ pub fn report(json: bool) -> Result<String> {
     let info = Info {
         version: env!("CARGO_PKG_VERSION"),
         backends: names.into_iter().map(|name| examine(&registry, name, &settings)).collect(),
-        settings: settings::ALL.iter().map(setting).collect(),
+        settings: settings::ALL.iter().filter(|_| named.is_empty()).map(setting).collect(),
     };
     Ok(if json { serde_json::to_string_pretty(&info)? + "\n" } else { as_text(&info)? })
 }
@@ -111,6 +104,7 @@ fn examine(registry: &Registry, name: String, settings: &Arc<Settings>) -> Backe
         backend.name = plugin.name();
         backend.path = plugin.path().map(|path| path.display().to_string());
         backend.version = Some(plugin.release());
+        backend.priority = Some(plugin.table().priority);
         let mut key = weft_backend::Key { bytes: [0; 16] };
         rustix::rand::getrandom(&mut key.bytes, rustix::rand::GetRandomFlags::empty())?;
         let identity =
@@ -118,16 +112,20 @@ fn examine(registry: &Registry, name: String, settings: &Arc<Settings>) -> Backe
         let instance = Instance::open(&plugin, identity).map_err(|failure| anyhow::anyhow!("{}", failure.cause()))?;
         let can = instance.capabilities();
         backend.provider = Some(can.provider());
-        let numbered = |bits: u32, names: &[(u32, &'static str)]| {
-            names.iter().filter(|(number, _)| bits >> number & 1 == 1).map(|(_, name)| *name).collect()
+        let numbered = |bits: u32, names: &[&'static str]| {
+            (0..).zip(names).filter(|(number, _)| bits >> number & 1 == 1).map(|(_, name)| *name).collect()
         };
         backend.capabilities = Some(Capabilities {
             max_message: can.max_message,
             eager_limit: can.eager_limit,
+            piece: can.piece,
             pack_limit: can.pack_limit,
+            max_transfer: can.max_transfer,
+            max_key: can.max_key,
+            remote_from: can.remote_from,
             features: FEATURES.iter().filter(|(bit, _)| can.features & bit != 0).map(|(_, name)| *name).collect(),
-            atomics: numbered(can.atomics, &ATOMICS),
-            collectives: numbered(can.collectives, COLLECTIVES),
+            atomics: numbered(can.atomics, &table::ATOMIC_NAMES),
+            collectives: numbered(can.collectives, &table::COLLECTIVE_NAMES),
         });
         Ok(())
     };
@@ -144,11 +142,16 @@ fn as_text(info: &Info) -> Result<String, std::fmt::Error> {
         }
         text.push('\n');
         let mut rows = vec![("cannot be used", backend.error.clone()), ("provider", backend.provider.clone())];
-        if let Some(Capabilities { max_message, eager_limit, pack_limit, features, atomics, collectives }) =
-            &backend.capabilities
+        rows.push(("priority", backend.priority.map(|priority| priority.to_string())));
+        if let Some(
+            can @ Capabilities { max_message, eager_limit, piece, pack_limit, features, atomics, collectives, .. },
+        ) = &backend.capabilities
         {
             let sizes = format!("up to {max_message} bytes; eager up to {eager_limit}; packed up to {pack_limit}");
-            rows.push(("messages", Some(sizes)));
+            rows.push(("messages", Some(format!("{sizes}; in pieces of {piece}"))));
+            let Capabilities { max_transfer, max_key, remote_from, .. } = can;
+            let transfers = format!("up to {max_transfer} bytes; used from {remote_from}; keys of up to {max_key}");
+            rows.push(("transfers", features.contains(&"remote_memory").then_some(transfers)));
             let lists = [("features", features), ("atomics", atomics), ("collectives", collectives)];
             rows.extend(lists.map(|(title, names)| (title, Some(names.join(", ")))));
         }
@@ -158,7 +161,9 @@ fn as_text(info: &Info) -> Result<String, std::fmt::Error> {
             }
         }
     }
-    text.push_str("\nSettings\n");
+    if !info.settings.is_empty() {
+        text.push_str("\nSettings\n");
+    }
     for Setting { name, value, default, takes, help } in &info.settings {
         let default = if default.is_empty() { String::new() } else { format!("; default {default}") };
         writeln!(text, "  {name}={} ({takes}{default})\n      {help}", value.as_deref().unwrap_or_default())?;

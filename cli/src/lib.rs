@@ -1,9 +1,11 @@
 //! Weft's commands. The binaries `weft` and `mpiexec` call in here; nothing else should.
 
+mod bench;
 mod conform;
 mod info;
 pub mod mpiexec;
 mod new_backend;
+mod progress;
 mod topology;
 pub mod weft;
 mod wrapper;

@@ -11,7 +11,7 @@ use clap_complete::Shell;
 #[cfg(not(feature = "plugins-only"))]
 use weft_shm as _;
 
-use crate::{conform, info, mpiexec, new_backend, topology, wrapper};
+use crate::{bench, conform, info, mpiexec, new_backend, topology, wrapper};
 
 /// Inspect and test an installation of Weft, an MPI library
 #[derive(Parser)]
@@ -19,6 +19,9 @@ use crate::{conform, info, mpiexec, new_backend, topology, wrapper};
 enum Weft {
     /// List the backends, with their capabilities or why they cannot be used, and the settings
     Info {
+        /// Describe only these backends or plugins
+        #[arg(value_name = "NAME|PATH")]
+        backends: Vec<String>,
         /// Write JSON
         #[arg(long)]
         json: bool,
@@ -27,10 +30,15 @@ enum Weft {
     Conform(conform::Options),
     /// Run one rank on Weft under another launcher, whichever MPI its program was built for
     Exec(mpiexec::foreign::Exec),
-    /// Write a crate for a new backend, which builds and conforms as it stands
+    /// Measure backends side by side, bare and under MPI, and find the sizes that suit each
+    Bench(bench::Options),
+    /// Write a new backend, which builds and conforms as it stands
     NewBackend {
         /// The backend's name, which is also that of the new folder
         name: String,
+        /// Write it in C, and not as a Rust crate
+        #[arg(long)]
+        c: bool,
     },
     /// List the processors in each part of this machine, one part a line
     Topology {
@@ -61,10 +69,11 @@ pub fn main() -> ExitCode {
 
 fn run(command: Weft) -> Result<ExitCode> {
     match command {
-        Weft::Info { json } => std::io::stdout().write_all(info::report(json)?.as_bytes())?,
+        Weft::Info { backends, json } => std::io::stdout().write_all(info::report(&backends, json)?.as_bytes())?,
         Weft::Exec(exec) => return exec.run(),
         Weft::Conform(options) => return conform::run(&options),
-        Weft::NewBackend { name } => new_backend::create(&name)?,
+        Weft::Bench(options) => bench::run(&options)?,
+        Weft::NewBackend { name, c } => new_backend::create(&name, c)?,
         Weft::Topology { level } => topology::print(level)?,
         Weft::Manuals { share } => {
             write_manuals(&share).with_context(|| format!("cannot write {}", share.display()))?

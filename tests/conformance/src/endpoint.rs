@@ -1,40 +1,66 @@
-//! An open backend under test. It numbers the messages of each pair, and checks all that `poll` reports.
+//! An open instance under test. It numbers the messages of each pair, and checks all that `poll` reports.
+//!
+//! The instances of a case that can reach each other are numbered by their places in one list of cards. Where each
+//! process has one instance, its place is its rank.
 
 use std::collections::{BTreeMap, BTreeSet, VecDeque};
-use std::fmt::Display;
 use std::mem::ManuallyDrop;
-use std::time::Duration;
+use std::sync::Arc;
 
+use serde::de::DeserializeOwned;
+use serde::{Deserialize, Serialize};
 use weft_backend::instance::{Identity, Instance, Listener};
-use weft_backend::{Capabilities, Key, Outcome, Peer, Sleep};
+use weft_backend::table::HEAD;
+use weft_backend::{Capabilities, Key, Peer};
 
 use crate::case::{Verdict, ensure};
-use crate::data::{pattern, same};
+use crate::data::{difference, fill, same, scramble, spoil};
 use crate::stage::Stage;
+use crate::wait::{self, Wait, Waiter};
 use crate::{Rule, Violation};
 
-/// How long a rank watches for something that must not happen.
-pub const A_WHILE: Duration = Duration::from_millis(50);
-/// Polls without an event, after which a rank pauses for longer.
-const EAGERNESS: u32 = 20;
-
-/// What is needed to connect to a rank.
-#[derive(Clone)]
+/// What is needed to connect to an instance.
+#[derive(Clone, Serialize, Deserialize)]
 pub struct Card {
-    pub peer: Peer,
-    pub key: Key,
+    pub peer: u64,
+    pub key: [u8; 16],
     pub address: Vec<u8>,
+}
+
+#[derive(Default)]
+pub struct Directory {
+    pub cards: Vec<Card>,
+    /// Of two cards with one identity, the first.
+    places: BTreeMap<Peer, u32>,
+}
+
+impl Directory {
+    pub fn new(cards: Vec<Card>) -> Arc<Self> {
+        let places = cards.iter().enumerate().rev().map(|(place, card)| (Peer(card.peer), place as u32)).collect();
+        Arc::new(Self { cards, places })
+    }
+}
+
+/// This instance's dealings with one other.
+#[derive(Default)]
+struct Link {
+    connected: bool,
+    sent: u32,
+    received: u32,
+    unread: VecDeque<Vec<u8>>,
 }
 
 /// What `poll` has reported, and has yet to.
 #[derive(Default)]
 pub struct Heard {
-    pub messages: BTreeMap<Peer, VecDeque<Vec<u8>>>,
     pub undrained: BTreeSet<Peer>,
     pub in_flight: BTreeSet<u64>,
     pub lost: BTreeMap<Peer, String>,
     /// Each message asks `poll` to return.
     pub impatient: bool,
+    directory: Arc<Directory>,
+    links: BTreeMap<u32, Link>,
+    stranger: Option<Peer>,
     stray_token: Option<u64>,
     events: u64,
 }
@@ -42,13 +68,15 @@ pub struct Heard {
 impl Listener for Heard {
     fn message(&mut self, from: Peer, bytes: &[u8]) -> bool {
         self.events += 1;
-        self.messages.entry(from).or_default().push_back(bytes.into());
+        match self.directory.places.get(&from) {
+            Some(place) => self.links.entry(*place).or_default().unread.push_back(bytes.into()),
+            None => self.stranger = Some(from),
+        }
         !self.impatient
     }
 
     fn drained(&mut self, peer: Peer) {
-        self.events += 1;
-        self.undrained.remove(&peer);
+        self.events += u64::from(self.undrained.remove(&peer));
     }
 
     fn completed(&mut self, token: u64) {
@@ -59,17 +87,45 @@ impl Listener for Heard {
     }
 
     fn lost(&mut self, peer: Peer, cause: &str) {
-        self.events += 1;
-        self.lost.insert(peer, cause.into());
+        self.events += u64::from(self.lost.insert(peer, cause.into()).is_none());
     }
 }
 
-/// How a rank waits.
-#[derive(Clone, Copy, PartialEq, Eq)]
-pub enum Wait {
-    Polling,
-    /// Polls only when the backend says so.
-    Sleeping,
+/// What messages hold.
+#[derive(Clone, Copy)]
+pub enum Content {
+    /// Their number in their pair, as far as that fits, and then bytes that depend on it, the pair and this salt.
+    Numbered(u64),
+    /// One byte throughout.
+    Plain(u8),
+}
+
+impl Content {
+    fn label(salt: u64, from: u32, to: u32, number: u32) -> u64 {
+        scramble(salt << 48 | u64::from(from) << 24 | u64::from(to)) ^ u64::from(number)
+    }
+
+    fn write(self, from: u32, to: u32, number: u32, bytes: &mut [u8]) {
+        match self {
+            Self::Plain(byte) => bytes.fill(byte),
+            Self::Numbered(salt) => {
+                let (head, rest) = bytes.split_at_mut(bytes.len().min(4));
+                head.copy_from_slice(&number.to_le_bytes()[..head.len()]);
+                fill(Self::label(salt, from, to, number), rest);
+            }
+        }
+    }
+
+    fn is(self, from: u32, to: u32, number: u32, bytes: &[u8]) -> bool {
+        let (head, rest) = bytes.split_at(bytes.len().min(4));
+        match self {
+            Self::Plain(byte) => bytes.iter().all(|it| *it == byte),
+            Self::Numbered(salt) => {
+                number.to_le_bytes().starts_with(head)
+                    && difference(Self::label(salt, from, to, number), rest).is_none()
+            }
+        }
+    }
 }
 
 pub struct Endpoint<'a> {
@@ -77,23 +133,16 @@ pub struct Endpoint<'a> {
     /// Only [`Endpoint::close`] closes it. If a failing rank did, its peers could report that before the true cause.
     pub backend: ManuallyDrop<Instance>,
     pub can: Capabilities,
-    pub cards: Vec<Card>,
+    pub card: Card,
+    pub place: u32,
     pub heard: Heard,
     pub wait: Wait,
+    pub content: Content,
     /// Peers may have closed or died by now.
     pub peers_may_leave: bool,
-    own: u32,
-    connected: Vec<bool>,
-    sent: Vec<u32>,
-    received: Vec<u32>,
-    fruitless_polls: u32,
-}
-
-/// The message with this number among those of one pair. It begins with the number, as far as that fits.
-fn message(from: u32, to: u32, number: u32, length: usize) -> Vec<u8> {
-    let mut bytes = pattern(u64::from(number) << 16 | u64::from(from << 8 | to), length);
-    bytes.iter_mut().zip(number.to_le_bytes()).for_each(|(byte, digit)| *byte = digit);
-    bytes
+    pub(crate) waiter: Waiter,
+    /// Holds a message that goes by the table's `send`.
+    scratch: Vec<u8>,
 }
 
 impl Stage<'_> {
@@ -103,141 +152,160 @@ impl Stage<'_> {
     }
 
     pub fn join_as(&self, identity: Identity) -> Verdict<Endpoint<'_>> {
-        let (mut end, Card { peer, key, address }) = self.open(identity)?;
-        for note in self.exchange(&[&peer.0.to_le_bytes()[..], &key.bytes, &address].concat(), || self.meet_idly())? {
-            let (peer, bytes) = (Peer(u64::from_le_bytes(note[..8].try_into()?)), note[8..24].try_into()?);
-            end.cards.push(Card { peer, key: Key { bytes }, address: note[24..].into() });
-        }
+        let mut end = self.open(identity)?;
+        self.introduce(std::slice::from_mut(&mut end))?;
         Ok(end)
     }
 
+    /// Opens an instance for each identity, all of which can reach those of the other ranks.
+    pub fn join_many(&self, identities: impl IntoIterator<Item = Identity>) -> Verdict<Vec<Endpoint<'_>>> {
+        let mut ends = identities.into_iter().map(|identity| self.open(identity)).collect::<Verdict<Vec<_>>>()?;
+        self.introduce(&mut ends)?;
+        Ok(ends)
+    }
+
+    /// Gives these instances their places, in the order of the ranks, and the cards of all.
+    pub fn introduce(&self, ends: &mut [Endpoint<'_>]) -> Verdict {
+        let cards = self.exchange_idly(&ends.iter().map(|end| end.card.clone()).collect::<Vec<_>>())?;
+        let first = cards[..self.rank as usize].iter().map(Vec::len).sum::<usize>() as u32;
+        let directory = Directory::new(cards.concat());
+        (first..).zip(ends).for_each(|(place, end)| end.learn(place, &directory));
+        Ok(())
+    }
+
     /// Opens the backend here alone. The endpoint knows no cards.
-    pub fn open(&self, identity: Identity) -> Verdict<(Endpoint<'_>, Card)> {
-        let (peer, key, size) = (identity.own, identity.key, self.size as usize);
+    pub fn open(&self, identity: Identity) -> Verdict<Endpoint<'_>> {
+        let (peer, key) = (identity.own.0, identity.key.bytes);
         let opened = Instance::open(&self.plugin, identity).and_then(|mut backend| Ok((backend.address()?, backend)));
-        let (address, backend) =
-            opened.map_err(|cause| Violation { rule: Some(Rule::Open), seen: cause.to_string() })?;
-        let end = Endpoint {
+        let (address, backend) = opened.map_err(|cause| Violation::from(cause).or_rule(Rule::Open))?;
+        self.venue.advance();
+        Ok(Endpoint {
             stage: self,
             can: *backend.capabilities(),
             backend: ManuallyDrop::new(backend),
-            cards: Vec::new(),
+            card: Card { peer, key, address },
+            place: 0,
             heard: Heard::default(),
             wait: Wait::Polling,
+            content: Content::Numbered(0),
             peers_may_leave: false,
-            own: peer.index(),
-            connected: vec![false; size],
-            sent: vec![0; size],
-            received: vec![0; size],
-            fruitless_polls: 0,
-        };
-        Ok((end, Card { peer, key, address }))
+            waiter: Waiter::default(),
+            scratch: Vec::new(),
+        })
     }
 }
 
 impl Endpoint<'_> {
-    /// The peer of that rank, which is connected on first use.
-    pub fn peer(&mut self, rank: u32) -> Verdict<Peer> {
-        let Card { peer, key, address } = &self.cards[rank as usize];
-        if rank != self.own && !std::mem::replace(&mut self.connected[rank as usize], true) {
-            self.backend.connect(*peer, address, *key)?;
-        }
-        Ok(*peer)
+    pub fn learn(&mut self, place: u32, directory: &Arc<Directory>) {
+        (self.place, self.heard.directory) = (place, directory.clone());
     }
 
-    pub fn poll(&mut self) -> Verdict {
-        let before = self.heard.events;
+    pub fn cards(&self) -> &[Card] {
+        &self.heard.directory.cards
+    }
+
+    /// How many instances there are.
+    pub fn places(&self) -> u32 {
+        self.cards().len() as u32
+    }
+
+    /// The peer at that place, which is connected on first use.
+    pub fn peer(&mut self, place: u32) -> Verdict<Peer> {
+        let card = &self.heard.directory.cards[place as usize];
+        if place != self.place && !self.heard.links.get(&place).is_some_and(|link| link.connected) {
+            self.connect(place, card.key)?;
+        }
+        Ok(Peer(self.cards()[place as usize].peer))
+    }
+
+    /// Connects with this key, be it the right one or not.
+    pub fn connect(&mut self, place: u32, key: [u8; 16]) -> Verdict {
+        let Card { peer, mut address, .. } = self.cards()[place as usize].clone();
+        self.heard.links.entry(place).or_default().connected = true;
+        self.backend.connect(Peer(peer), &address, Key { bytes: key })?;
+        spoil(&mut address);
+        Ok(())
+    }
+
+    /// True if it reported anything.
+    pub fn poll(&mut self) -> Verdict<bool> {
+        let (events, in_flight) = (self.heard.events, self.heard.in_flight.len());
         self.backend.poll(&mut self.heard)?;
-        self.fruitless_polls = if self.heard.events == before { self.fruitless_polls + 1 } else { 0 };
-        let Heard { stray_token, lost, messages, .. } = &self.heard;
-        let token = stray_token.unwrap_or(0);
+        let Heard { stray_token, stranger, lost, .. } = &self.heard;
+        let (token, Peer(from)) = (stray_token.unwrap_or(0), stranger.unwrap_or(Peer(0)));
         ensure!(Rule::Tokens => stray_token.is_none(), "the token {token:#x} was completed, and was not in flight");
+        ensure!(Rule::Peers => stranger.is_none(), "a message came from {from:#x}, which is no rank's identity");
         if let Some((peer, cause)) = lost.first_key_value() {
             ensure!(Rule::Death => self.peers_may_leave, "{peer} is alive, and was reported lost: {cause}");
         }
-        for from in messages.keys() {
-            let known = self.cards.iter().any(|card| card.peer == *from);
-            ensure!(Rule::Peers => known, "a message came from {:#x}, which is no rank's identity", from.0);
+        if self.heard.in_flight.len() < in_flight {
+            self.stage.venue.advance();
         }
-        Ok(())
+        Ok(self.heard.events != events)
     }
 
-    fn poll_politely(&mut self) -> Verdict {
-        if self.fruitless_polls > 0 {
-            self.stage.venue.pause(self.fruitless_polls > EAGERNESS);
-        }
-        self.poll()
-    }
-
-    /// Waits until `ready`, and fails if the patience runs out.
-    pub fn until(&mut self, what: impl Display, mut ready: impl FnMut(&mut Self) -> Verdict<bool>) -> Verdict {
-        let venue = self.stage.venue;
-        let (began, patience) = (venue.now(), venue.patience());
-        while !ready(self)? {
-            ensure!(venue.now() - began < patience, "{what} was awaited in vain for {patience:?}");
-            self.poll_politely()?;
-            if self.wait == Wait::Sleeping {
-                if ready(self)? {
-                    break;
-                }
-                if let Sleep::On(descriptor) = self.backend.arm()? {
-                    if ready(self)? {
-                        break;
-                    }
-                    // A sleeper gives up before the ranks that wait for it, so that the failure names the cause.
-                    let limit = patience * 3 / 4;
-                    let woken = venue.sleep_on(descriptor, limit);
-                    ensure!(woken, "the descriptor stayed unreadable for {limit:?} while {what} was awaited");
-                    self.fruitless_polls = 0;
-                    self.poll()?;
-                }
-            }
-        }
-        Ok(())
-    }
-
-    pub fn poll_for(&mut self, time: Duration) -> Verdict {
-        let end = self.stage.venue.now() + time;
-        while self.stage.venue.now() < end {
-            self.poll_politely()?;
-        }
-        Ok(())
-    }
-
-    /// Waits for all ranks, and polls meanwhile.
-    pub fn meet(&mut self) -> Verdict {
-        self.stage.venue.enter_fence();
-        self.finish_meeting()
-    }
-
-    /// The rest of [`Endpoint::meet`], for a rank that has entered the fence.
-    pub fn finish_meeting(&mut self) -> Verdict {
-        while !self.stage.venue.has_passed_fence() {
-            self.poll_politely()?;
-        }
-        Ok(())
-    }
-
-    /// Gives each rank every rank's note, and polls meanwhile.
-    pub fn exchange(&mut self, note: &[u8]) -> Verdict<Vec<Vec<u8>>> {
+    /// Gives each rank every rank's note, and serves the backend meanwhile.
+    pub fn exchange<T: Serialize + DeserializeOwned>(&mut self, note: &T) -> Verdict<Vec<T>> {
         self.stage.exchange(note, || self.meet())
+    }
+
+    /// Writes the next message to that place, for a caller that sends it and then calls [`Endpoint::count_sent`].
+    pub fn composer(&self, to: u32) -> impl Fn(&mut [u8]) + Send + use<> {
+        let (content, from, number) = (self.content, self.place, self.sent(to));
+        move |bytes| content.write(from, to, number, bytes)
+    }
+
+    pub fn count_sent(&mut self, to: u32, is_done: bool) {
+        self.heard.links.entry(to).or_default().sent += 1;
+        if !is_done {
+            self.heard.undrained.insert(Peer(self.cards()[to as usize].peer));
+        }
+        self.stage.venue.advance();
+    }
+
+    /// How many messages have gone to that place.
+    pub fn sent(&self, to: u32) -> u32 {
+        self.heard.links.get(&to).map_or(0, |link| link.sent)
+    }
+
+    /// How many messages from that place have been taken.
+    pub fn received(&self, from: u32) -> u32 {
+        self.heard.links.get(&from).map_or(0, |link| link.received)
     }
 
     /// Sends the next message in a loan of `reserved` bytes, unless the backend is busy.
     pub fn try_send_within(&mut self, to: u32, length: usize, reserved: usize) -> Verdict<bool> {
-        let peer = self.peer(to)?;
+        let (peer, compose) = (self.peer(to)?, self.composer(to));
         let Some(room) = self.backend.reserve(peer, reserved)? else { return Ok(false) };
-        room[..length].copy_from_slice(&message(self.own, to, self.sent[to as usize], length));
+        compose(&mut room[..length]);
         room[length..].fill(0xee);
-        self.sent[to as usize] += 1;
-        if !self.backend.commit(peer, length)? {
-            self.heard.undrained.insert(peer);
-        }
+        let is_done = self.backend.commit(peer, length)?;
+        self.count_sent(to, is_done);
         Ok(true)
     }
 
+    /// Sends the next message by the table's `send`, unless the backend is busy.
+    pub fn try_send_at_once(&mut self, to: u32, length: usize) -> Verdict<bool> {
+        let (peer, compose) = (self.peer(to)?, self.composer(to));
+        // The head is moved away from the body, which lies at an odd address.
+        self.scratch.resize(self.scratch.len().max(length + 1), 0);
+        let (message, mut head) = (&mut self.scratch[1..=length], [0; HEAD]);
+        compose(message);
+        head.swap_with_slice(&mut message[..HEAD]);
+        // SAFETY: the instance is borrowed mutably, and both parts have their lengths.
+        let status =
+            unsafe { self.backend.sender().send(peer, head.as_ptr(), message[HEAD..].as_ptr(), length - HEAD) };
+        spoil(&mut head);
+        spoil(message);
+        Ok(self.backend.sent(status)?.map(|is_done| self.count_sent(to, is_done)).is_some())
+    }
+
+    /// Sends the next message, unless the backend is busy. As in the core, short ones often go by `send`.
     pub fn try_send(&mut self, to: u32, length: usize) -> Verdict<bool> {
-        self.try_send_within(to, length, length)
+        match (HEAD..4096).contains(&length) && scramble(self.sent(to).into()) >> 63 == 1 {
+            true => self.try_send_at_once(to, length),
+            false => self.try_send_within(to, length, length),
+        }
     }
 
     pub fn send(&mut self, to: u32, length: usize) -> Verdict {
@@ -245,22 +313,33 @@ impl Endpoint<'_> {
     }
 
     pub fn has_message(&self, from: u32) -> bool {
-        self.heard.messages.get(&self.cards[from as usize].peer).is_some_and(|queue| !queue.is_empty())
+        self.heard.links.get(&from).is_some_and(|link| !link.unread.is_empty())
     }
 
-    /// Takes the next message from that rank, which must be the one that it sent next, of this length.
-    pub fn expect(&mut self, from: u32, length: usize) -> Verdict {
-        let number = self.received[from as usize];
-        self.received[from as usize] += 1;
+    /// Takes the next message from that place, if it has come. It must be the one that was sent next, of this length.
+    pub fn take(&mut self, from: u32, length: usize) -> Verdict<bool> {
+        let Some(link) = self.heard.links.get_mut(&from) else { return Ok(false) };
+        let Some(came) = link.unread.pop_front() else { return Ok(false) };
+        let (number, content, to) = (link.received, self.content, self.place);
+        link.received += 1;
+        self.stage.venue.advance();
+        if came.len() == length && content.is(from, to, number, &came) {
+            return Ok(true);
+        }
         let what = format_args!("message {number} from rank {from}");
-        self.until(what, |end| Ok(end.has_message(from)))?;
-        let queue = self.heard.messages.entry(self.cards[from as usize].peer).or_default();
-        let came = queue.pop_front().unwrap_or_default();
-        if let Some(other) = came.first_chunk().map(|digits| u32::from_le_bytes(*digits)) {
-            let is_other = other != number && came.len() > 4 && came == message(from, self.own, other, came.len());
+        if let (Some(digits), Content::Numbered(_), 5..) = (came.first_chunk(), content, came.len()) {
+            let other = u32::from_le_bytes(*digits);
+            let is_other = other != number && content.is(from, to, other, &came);
             ensure!(!is_other, "{what} was due, and message {other} came");
         }
-        same(what, &came, &message(from, self.own, number, length))
+        let mut due = vec![0; length];
+        content.write(from, to, number, &mut due);
+        same(what, &came, &due).map(|()| true)
+    }
+
+    pub fn expect(&mut self, from: u32, length: usize) -> Verdict {
+        let number = self.received(from);
+        self.until(format_args!("message {number} from rank {from}"), |end| end.take(from, length))
     }
 
     /// Waits until all that was committed will arrive without further calls.
@@ -275,48 +354,26 @@ impl Endpoint<'_> {
         self.drain()
     }
 
-    /// Repeats a put, get, atomic or flush while it is busy. False if it was refused.
-    pub fn try_start(
-        &mut self,
-        what: &str,
-        token: u64,
-        mut call: impl FnMut(&mut Instance) -> Verdict<Outcome>,
-    ) -> Verdict<bool> {
-        let mut outcome = Outcome::Busy;
-        self.until(format_args!("the end of \"busy\" for {what}"), |end| {
-            outcome = call(&mut end.backend)?;
-            if outcome == Outcome::Started {
-                end.heard.in_flight.insert(token);
-            }
-            Ok(outcome != Outcome::Busy)
-        })?;
-        Ok(outcome != Outcome::Refused)
-    }
-
-    /// Like [`Endpoint::try_start`], but a refusal skips the case.
-    pub fn start(&mut self, what: &str, token: u64, call: impl FnMut(&mut Instance) -> Verdict<Outcome>) -> Verdict {
-        if self.try_start(what, token, call)? { Ok(()) } else { Err(self.stage.refused(what)) }
-    }
-
-    /// Waits until all that [`Endpoint::start`] began is complete.
-    pub fn complete(&mut self, what: &str) -> Verdict {
-        self.until(format_args!("the completion of {what}"), |end| Ok(end.heard.in_flight.is_empty()))
-    }
-
     pub fn close(self) {
         drop(ManuallyDrop::into_inner(self.backend));
+        self.stage.venue.advance();
     }
 
-    /// Ends a case on every rank. Nothing may have come that was not sent.
-    pub fn finish(mut self) -> Verdict {
-        self.drain()?;
-        self.meet()?;
-        self.peers_may_leave = true;
-        self.meet()?;
-        for (from, queue) in &self.heard.messages {
-            ensure!(Rule::Order => queue.is_empty(), "{} more messages came from {from} than it sent", queue.len());
-        }
-        self.close();
-        Ok(())
+    /// Ends a case on every rank.
+    pub fn finish(self) -> Verdict {
+        finish(self.stage, vec![self])
     }
+}
+
+/// Ends a case on every rank. Nothing may have come that was not sent.
+pub fn finish(stage: &Stage<'_>, mut ends: Vec<Endpoint<'_>>) -> Verdict {
+    wait::until_each(&mut ends, "`drained`", |_, end| Ok(end.heard.undrained.is_empty()))?;
+    wait::meet(stage, &mut ends)?;
+    ends.iter_mut().for_each(|end| end.peers_may_leave = true);
+    wait::meet(stage, &mut ends)?;
+    for (from, Link { unread, .. }) in ends.iter().flat_map(|end| &end.heard.links) {
+        ensure!(Rule::Order => unread.is_empty(), "{} more messages came from rank {from} than it sent", unread.len());
+    }
+    ends.into_iter().for_each(Endpoint::close);
+    Ok(())
 }

@@ -1,20 +1,31 @@
-//! The suite behind `weft conform`. It has two levels: the [`contract`], which drives a backend through its C table,
-//! and [`mpi`] over that backend alone. A case runs on each rank of a job of its own, at some [`Venue`].
+//! The suite behind `weft conform`, and the measurements behind `weft bench`.
+//!
+//! The suite has two levels: the [`contract`], which drives a backend through its C table, and [`mpi`] over that backend
+//! alone. A case runs on each rank of a job of its own, at some [`Venue`].
 //!
 //! This crate is not a stable interface.
 
+mod access;
+mod batch;
+pub mod bench;
 mod case;
 mod contract;
+mod crowd;
 mod data;
 mod endpoint;
 mod mpi;
+mod pages;
 mod processes;
 mod report;
 mod rules;
 mod stage;
+mod team;
+mod traffic;
+mod usage;
+mod wait;
 
 pub use case::{Case, Violation, cases};
-pub use processes::{Suite, serve};
+pub use processes::{Runners, Suite, serve};
 pub use report::{Ending, Report};
 pub use rules::Rule;
-pub use stage::Venue;
+pub use stage::{Effort, Venue};

@@ -9,14 +9,14 @@ use crate::{Case, Rule};
 pub enum Ending {
     Passed,
     Skipped(String),
-    Failed { rule: Rule, seen: String, output: String },
+    Failed { rule: Rule, seen: String },
 }
 
 struct Entry {
     name: &'static str,
     time: Duration,
     ending: Ending,
-    /// Of a failure: the rule, what was seen, and the command that repeats it.
+    /// The ranks' output; of a failure also the rule, what was seen, and the command that repeats it.
     details: String,
 }
 
@@ -24,20 +24,21 @@ struct Entry {
 pub struct Report(Vec<Entry>);
 
 impl Report {
-    /// Records a case, and returns the rest of its line, and the lines below it.
-    pub fn add(&mut self, case: &Case, ending: Ending, time: Duration, repeat: &str) -> String {
-        let mut details = String::new();
-        if let Ending::Failed { rule, seen, output } = &ending {
-            let rule = format!("{}: {}", rule.name(), rule.text());
-            for (label, text) in [("rule", &*rule), ("seen", seen), ("output", output), ("repeat", repeat)] {
-                if !text.is_empty() {
-                    details += &format!("    {label:<7} {}\n", text.replace('\n', "\n            "));
-                }
+    /// Records a case, and returns the rest of its line, and the lines below it. The output holds a backend's warnings.
+    pub fn add(&mut self, case: &Case, (ending, output): (Ending, String), time: Duration, repeat: &str) -> String {
+        let rows = match &ending {
+            Ending::Failed { rule, seen } => {
+                let rule = format!("{}: {}", rule.name(), rule.text());
+                vec![("rule", rule), ("seen", seen.clone()), ("output", output), ("repeat", repeat.into())]
             }
-        }
+            _ => vec![("output", output)],
+        };
+        let shown = rows.into_iter().filter(|(_, text)| !text.is_empty());
+        let details: String =
+            shown.map(|(label, text)| format!("    {label:<7} {}\n", text.replace('\n', "\n            "))).collect();
         let text = match &ending {
-            Ending::Passed => format!("ok ({:.2} s)\n", time.as_secs_f64()),
-            Ending::Skipped(why) => format!("skipped: {why}\n"),
+            Ending::Passed => format!("ok ({:.2} s)\n{details}", time.as_secs_f64()),
+            Ending::Skipped(why) => format!("skipped: {why}\n{details}"),
             Ending::Failed { .. } => format!("FAILED\n{details}"),
         };
         self.0.push(Entry { name: case.name, time, ending, details });
@@ -68,7 +69,8 @@ impl Report {
         for Entry { name, time, ending, details } in &self.0 {
             let (topic, name) = name.rsplit_once('/').unwrap_or_default();
             let body = match ending {
-                Ending::Passed => String::new(),
+                Ending::Passed if details.is_empty() => String::new(),
+                Ending::Passed => format!("<system-out>{}</system-out>", escape(details)),
                 Ending::Skipped(why) => format!("<skipped message=\"{}\"/>", escape(why)),
                 Ending::Failed { rule, seen, .. } => {
                     format!(

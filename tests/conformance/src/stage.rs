@@ -1,11 +1,14 @@
 //! What a rank has in a case of the contract besides the backend: other ways to reach its peers, and a clock.
 
-use std::cell::Cell;
 use std::os::fd::RawFd;
 use std::sync::Arc;
+use std::sync::atomic::AtomicU32;
+use std::sync::atomic::Ordering::Relaxed;
 use std::time::Duration;
 
 use fastrand::Rng;
+use serde::de::DeserializeOwned;
+use serde::{Deserialize, Serialize};
 use weft_backend::instance::Identity;
 use weft_backend::registry::Plugin;
 use weft_backend::settings::Settings;
@@ -14,19 +17,36 @@ use weft_core::launch::Launcher;
 
 use crate::case::{Verdict, Violation};
 
+/// How far the cases go.
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize)]
+pub enum Effort {
+    /// Every case, but with small counts and sizes.
+    Quick,
+    Full,
+}
+
 /// Where ranks run: as processes, or in a simulation.
-pub trait Venue {
+pub trait Venue: Sync {
     /// The time since the rank began.
     fn now(&self) -> Duration;
 
-    /// How long a rank waits for something that must happen.
+    /// How long a rank waits for something that must happen, while no rank makes progress.
     fn patience(&self) -> Duration;
 
-    /// Lets other ranks run. `idle` says that this one expects nothing soon.
-    fn pause(&self, idle: bool);
+    /// Says that this rank has made progress.
+    fn advance(&self);
 
-    /// Waits for at most `limit`. True if the descriptor is readable.
-    fn sleep_on(&self, descriptor: RawFd, limit: Duration) -> bool;
+    /// A number that changes whenever any rank makes progress.
+    fn progress(&self) -> u64;
+
+    /// Tells the runner what this rank has long been waiting for, or that it no longer is.
+    fn confide(&self, _wait: Option<&str>) {}
+
+    /// Lets other ranks run, for about this long.
+    fn pause(&self, time: Duration);
+
+    /// Waits for at most `limit`, and says of each descriptor whether it is readable.
+    fn sleep_on(&self, descriptors: &[RawFd], limit: Duration) -> Vec<bool>;
 
     /// The two halves of the launcher's fence.
     fn enter_fence(&self);
@@ -35,8 +55,10 @@ pub trait Venue {
     /// Runs `work` on another thread, where there can be one.
     fn on_another_thread(&self, work: &mut (dyn FnMut() + Send));
 
-    /// The backend has refused a peer, as it may, so the case is skipped unless it has already failed. This rank leaves
-    /// next, and what the others make of that does not count.
+    /// Ends the case with this failure at once, for a rank that cannot return yet.
+    fn testify(&self, _violation: &Violation) {}
+
+    /// The backend has refused a peer, as it may, so the case is skipped unless it has already failed.
     fn skip(&self, why: &str);
 
     /// Ends this rank as `SIGKILL` does. If it returns, nothing that the rank does has any effect.
@@ -51,7 +73,8 @@ pub struct Stage<'a> {
     pub venue: &'a dyn Venue,
     launcher: &'a dyn Launcher,
     seed: u64,
-    notes: Cell<u32>,
+    effort: Effort,
+    notes: AtomicU32,
 }
 
 impl<'a> Stage<'a> {
@@ -60,24 +83,26 @@ impl<'a> Stage<'a> {
         launcher: &'a dyn Launcher,
         settings: Settings,
         venue: &'a dyn Venue,
-        seed: u64,
+        (seed, effort): (u64, Effort),
     ) -> Verdict<Self> {
-        let (rank, size) = (launcher.rank(), launcher.size());
+        let (rank, size, nodes) = (launcher.rank(), launcher.size(), launcher.nodes()?);
         // Not from the seed: two runs at once must not share a job's number, nor anyone know its key.
         let mut secret = [0; 24];
         rustix::rand::getrandom(&mut secret, rustix::rand::GetRandomFlags::empty())?;
         launcher.put("job", &secret)?;
         launcher.fence()?;
         let secret = launcher.get(0, "job")?;
+        let node_size = nodes.iter().filter(|node| **node == nodes[rank as usize]).count() as u32;
         let identity = Identity {
             own: Peer(u64::from_le_bytes(secret[..8].try_into()?)).sibling(rank),
             job_size: size,
-            node_size: size,
+            node_size,
             key: Key { bytes: secret[8..].try_into()? },
-            crowded: true,
+            // It is only a hint, and a backend may take other paths for each value.
+            crowded: node_size > 2,
             settings: Arc::new(settings),
         };
-        Ok(Self { rank, size, plugin, identity, venue, launcher, seed, notes: Cell::new(0) })
+        Ok(Self { rank, size, plugin, identity, venue, launcher, seed, effort, notes: AtomicU32::new(0) })
     }
 
     /// The same numbers on every rank.
@@ -85,16 +110,45 @@ impl<'a> Stage<'a> {
         Rng::with_seed(self.seed)
     }
 
+    /// The value for this run's effort.
+    pub fn scaled<T>(&self, quick: T, full: T) -> T {
+        if self.effort == Effort::Quick { quick } else { full }
+    }
+
     pub fn others(&self) -> impl Iterator<Item = u32> + use<> {
         let rank = self.rank;
         (0..self.size).filter(move |other| *other != rank)
     }
 
+    /// The identity of that rank in a job of that size, which has this job's number, key and machines.
+    pub fn identity_of(&self, rank: u32, job_size: u32) -> Identity {
+        let node_size = (u64::from(job_size) * u64::from(self.identity.node_size) / u64::from(self.size)).max(1) as u32;
+        Identity { own: self.identity.own.sibling(rank), job_size, node_size, crowded: true, ..self.identity.clone() }
+    }
+
     /// Ends a case that cannot go on, because the backend refused `what` for a peer.
     pub fn refused(&self, what: &str) -> Violation {
-        let why = format!("the backend refused {what} between two ranks of this machine");
+        self.skip(format!("the backend refused {what} between two ranks"))
+    }
+
+    pub fn skip(&self, why: String) -> Violation {
         self.venue.skip(&why);
         why.into()
+    }
+
+    /// Says where a full run had to stop short. The runner shows it with the case's result.
+    pub fn remark(&self, text: std::fmt::Arguments<'_>) {
+        if self.effort == Effort::Full {
+            eprintln!("{text}");
+        }
+    }
+
+    /// Lets this much time pass, and calls no backend.
+    pub fn idle_for(&self, time: Duration) {
+        let end = self.venue.now() + time;
+        while let Some(left) = end.checked_sub(self.venue.now()).filter(|left| !left.is_zero()) {
+            self.venue.pause(left);
+        }
     }
 
     /// Waits for all ranks, and calls no backend meanwhile.
@@ -103,10 +157,17 @@ impl<'a> Stage<'a> {
     }
 
     /// Gives each rank every rank's note, with `meet` as the wait.
-    pub fn exchange(&self, note: &[u8], meet: impl FnOnce() -> Verdict) -> Verdict<Vec<Vec<u8>>> {
-        let key = format!("note{}", self.notes.replace(self.notes.get() + 1));
-        self.launcher.put(&key, note)?;
+    pub fn exchange<T>(&self, note: &T, meet: impl FnOnce() -> Verdict) -> Verdict<Vec<T>>
+    where
+        T: Serialize + DeserializeOwned,
+    {
+        let key = format!("note{}", self.notes.fetch_add(1, Relaxed));
+        self.launcher.put(&key, &postcard::to_stdvec(note)?)?;
         meet()?;
-        (0..self.size).map(|rank| Ok(self.launcher.get(rank, &key)?)).collect()
+        (0..self.size).map(|rank| Ok(postcard::from_bytes(&self.launcher.get(rank, &key)?)?)).collect()
+    }
+
+    pub fn exchange_idly<T: Serialize + DeserializeOwned>(&self, note: &T) -> Verdict<Vec<T>> {
+        self.exchange(note, || self.meet_idly())
     }
 }

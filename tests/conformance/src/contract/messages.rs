@@ -1,44 +1,83 @@
-//! Messages: their sizes, their order and their senders.
+//! Messages between two ranks: their sizes, their contents and their order.
 
-use weft_backend::instance::Identity;
-use weft_backend::{Key, Peer};
+use weft_backend::table::HEAD;
 
-use crate::case::{Verdict, ensure};
+use crate::case::Verdict;
 use crate::data::lengths;
-use crate::endpoint::{A_WHILE, Endpoint};
+use crate::endpoint::{Content, Endpoint};
 use crate::stage::Stage;
+use crate::usage::spare_memory;
 use crate::{Case, Rule};
 
 pub const CASES: &[Case] = &[
     Case::contract("contract/messages/every-size", Rule::Whole, 2, every_size),
+    Case::contract("contract/messages/by-send", Rule::Whole, 2, by_send),
+    Case::contract("contract/messages/plain-bytes", Rule::Whole, 2, plain_bytes),
     Case::contract("contract/messages/order-both-ways", Rule::Order, 2, order),
     Case::contract("contract/messages/short-commits", Rule::Loan, 2, short_commits),
-    Case::contract("contract/messages/many-peers", Rule::Peers, 8, many_peers),
-    Case::contract("contract/messages/other-jobs", Rule::OtherJobs, 2, other_jobs),
-    Case::contract("contract/messages/wrong-key", Rule::Key, 3, wrong_key),
 ];
 
-/// A larger `max_message` is tested only up to here.
-const LONGEST: usize = 64 << 20;
-
-/// Odd lengths also leave the next loan unaligned, in a backend that packs them.
-fn every_size(stage: &Stage<'_>) -> Verdict {
-    let mut end = stage.join()?;
-    let (can, other) = (end.can, 1 - stage.rank);
-    let most = can.max_message.min(LONGEST);
-    let near_the_end = (0..64).map(|less| most - less);
-    let all: Vec<usize> =
-        lengths(300, &[can.piece, can.pack_limit, can.eager_limit], most).into_iter().chain(near_the_end).collect();
-    // Few round trips keep the case quick on a busy machine.
-    for burst in all.chunks((LONGEST / most).min(32)) {
-        let send = |end: &mut Endpoint<'_>| burst.iter().try_for_each(|length| end.send(other, *length));
-        if stage.rank == 0 {
-            send(&mut end)?;
+/// Rank 0 sends each of these, and rank 1 sends as much back. Few round trips keep it quick on a busy machine.
+fn echo(
+    end: &mut Endpoint<'_>,
+    lengths: &[usize],
+    send: fn(&mut Endpoint<'_>, u32, usize) -> Verdict<bool>,
+) -> Verdict {
+    let (rank, other) = (end.place, 1 - end.place);
+    let send_all = |end: &mut Endpoint<'_>, burst: &[usize]| {
+        burst
+            .iter()
+            .try_for_each(|length| end.until(format_args!("room for {length} bytes"), |end| send(end, other, *length)))
+    };
+    let longest = lengths.iter().copied().max().unwrap_or(1);
+    for burst in lengths.chunks(((64 << 20) / longest).clamp(1, 32)) {
+        if rank == 0 {
+            send_all(end, burst)?;
         }
         burst.iter().try_for_each(|length| end.expect(other, *length))?;
-        if stage.rank == 1 {
-            send(&mut end)?;
+        if rank == 1 {
+            send_all(end, burst)?;
         }
+    }
+    Ok(())
+}
+
+/// Odd lengths also leave the next loan unaligned, in a backend that packs them. Every length up to a jumbo frame's
+/// finds the edges of a transport's own packets.
+fn every_size(stage: &Stage<'_>) -> Verdict {
+    let mut end = stage.join()?;
+    let can = end.can;
+    let affordable = end.exchange(&(spare_memory() / 16).min(stage.scaled(64 << 20, 1 << 30)))?.into_iter().min();
+    let most = can.max_message.min(affordable.unwrap_or_default());
+    if most < can.max_message && stage.rank == 0 {
+        stage.remark(format_args!("messages were tried up to {most} of {} bytes", can.max_message));
+    }
+    let mut all = lengths(stage.scaled(300, 18_500), &[can.piece, can.pack_limit, can.eager_limit], most);
+    all.extend((0..if most > 1 << 20 { 4 } else { 100 }).map(|less| most - less));
+    echo(&mut end, &all, |end, to, length| end.try_send_within(to, length, length))?;
+    let mut rng = stage.rng();
+    let drawn: Vec<usize> = (0..stage.scaled(20, 2000)).map(|_| rng.usize(1..=most.min(1 << 20))).collect();
+    echo(&mut end, &drawn, |end, to, length| end.try_send(to, length))?;
+    end.finish()
+}
+
+fn by_send(stage: &Stage<'_>) -> Verdict {
+    let mut end = stage.join()?;
+    let can = end.can;
+    let mut all = lengths(stage.scaled(200, 2100), &[can.piece, can.pack_limit], can.max_message.min(1 << 20));
+    all.retain(|length| *length >= HEAD);
+    echo(&mut end, &all, |end, to, length| end.try_send_at_once(to, length))?;
+    end.finish()
+}
+
+/// Runs of equal messages, whose bytes may look like an empty slot, a flag or a separator.
+fn plain_bytes(stage: &Stage<'_>) -> Verdict {
+    let mut end = stage.join()?;
+    let most = end.can.max_message.min(40_000);
+    let sizes = [1, 1, 2, 4, 8, 8, 8, 16, 24, 32, 64, 64, most / 3, most, most, 1];
+    for byte in (0..=u8::MAX).rev().filter(|byte| stage.scaled([0, 1, b'\n', 0xff].contains(byte), true)) {
+        end.content = Content::Plain(byte);
+        echo(&mut end, &sizes, |end, to, length| end.try_send(to, length))?;
     }
     end.finish()
 }
@@ -48,7 +87,7 @@ fn order(stage: &Stage<'_>) -> Verdict {
     let (mut end, mut rng, other) = (stage.join()?, stage.rng(), 1 - stage.rank);
     let most = end.can.max_message.min(128 << 10);
     end.heard.impatient = stage.rank == 0;
-    for _ in 0..20 {
+    for _ in 0..stage.scaled(20, 300) {
         let mut draw = |_| if rng.u8(..8) == 0 { rng.usize(8..=most) } else { rng.usize(8..100) };
         let burst: Vec<usize> = (0..100).map(&mut draw).collect();
         burst.iter().try_for_each(|length| end.send(other, *length))?;
@@ -60,7 +99,7 @@ fn order(stage: &Stage<'_>) -> Verdict {
 fn short_commits(stage: &Stage<'_>) -> Verdict {
     let (mut end, mut rng) = (stage.join()?, stage.rng());
     let most = end.can.max_message.min(128 << 10);
-    for _ in 0..300 {
+    for _ in 0..stage.scaled(300, 20_000) {
         let reserved = if rng.bool() { most } else { rng.usize(1..=most) };
         let length = if rng.bool() { rng.usize(1..=reserved) } else { rng.usize(1..=reserved.min(40)) };
         match stage.rank {
@@ -69,60 +108,4 @@ fn short_commits(stage: &Stage<'_>) -> Verdict {
         }
     }
     end.finish()
-}
-
-/// First all send to rank 0, which has connected to no one; then all send to all.
-fn many_peers(stage: &Stage<'_>) -> Verdict {
-    let mut end = stage.join()?;
-    let length = |round: usize| 8 + round * 37 % 120;
-    for round in 0..50 {
-        match stage.rank {
-            0 => stage.others().try_for_each(|other| end.expect(other, length(round)))?,
-            _ => end.send(0, length(round))?,
-        }
-    }
-    end.meet()?;
-    (0..10).try_for_each(|round| stage.others().try_for_each(|other| end.send(other, length(round))))?;
-    (0..10).try_for_each(|round| stage.others().try_for_each(|other| end.expect(other, length(round))))?;
-    end.finish()
-}
-
-/// The last rank belongs to a job of its own, with another key.
-fn last_is_foreign(stage: &Stage<'_>) -> Identity {
-    let identity = stage.identity.clone();
-    if stage.rank + 1 < stage.size {
-        return identity;
-    }
-    let (own, key) = (Peer(identity.own.0 ^ 0x5a5a << 32), Key { bytes: identity.key.bytes.map(|byte| !byte) });
-    Identity { own, key, ..identity }
-}
-
-fn other_jobs(stage: &Stage<'_>) -> Verdict {
-    let mut end = stage.join_as(last_is_foreign(stage))?;
-    (0..10).try_for_each(|_| end.greet(1 - stage.rank))?;
-    end.finish()
-}
-
-/// Rank 2 has rank 0's address, and a key that is wrong in one bit. Any of its calls may fail.
-fn wrong_key(stage: &Stage<'_>) -> Verdict {
-    let mut end = stage.join_as(last_is_foreign(stage))?;
-    end.peers_may_leave = true;
-    if stage.rank == 2 {
-        end.cards[0].key.bytes[stage.rng().usize(..16)] ^= 1;
-        let (mut sent, deadline) = (0, stage.venue.now() + 2 * A_WHILE);
-        while stage.venue.now() < deadline && end.heard.lost.is_empty() && end.poll().is_ok() {
-            match if sent < 3 { end.try_send(0, 64) } else { Ok(false) } {
-                Ok(taken) => sent += u32::from(taken),
-                Err(_) => break,
-            }
-            stage.venue.pause(true);
-        }
-        stage.meet_idly()?;
-        return stage.meet_idly();
-    }
-    end.meet()?;
-    end.greet(1 - stage.rank)?;
-    end.meet()?;
-    ensure!(!end.has_message(2), "a message was delivered from rank 2, whose key is wrong");
-    Ok(())
 }

@@ -140,6 +140,7 @@ impl Backend for Flawed {
         match self.commits == 1234 {
             true if has("drops") => {}
             false if has("drops-one-early") && self.commits == 200 => {}
+            false if has("reorders-rarely") && self.commits == 50_000 => self.overtaken = Some(bytes),
             true if has("duplicates") => queue.extend([bytes.clone(), bytes]),
             true if has("reorders") => self.overtaken = Some(bytes),
             true if has("crashes") => std::process::abort(),
@@ -172,6 +173,12 @@ impl Backend for Flawed {
         let emptied = self.undrained.iter().any(|peer| self.queues[peer].is_empty());
         if has("never-rests") || emptied || !self.completions.is_empty() {
             return Ok(Sleep::Pending);
+        }
+        if has("has-a-window-in-arm") && self.shm.arm()? != Sleep::Pending {
+            // A message that comes between the look for work and the raising of the flag wakes nobody.
+            std::thread::sleep(Duration::from_nanos(1));
+            let sleep = self.shm.arm()?;
+            return Ok(if sleep == Sleep::Pending { Sleep::On(self.silent.as_raw_fd()) } else { sleep });
         }
         let deaf = has("sleeps-through-messages") || has("sleeps-through-room") && !self.undrained.is_empty();
         Ok(if deaf { Sleep::On(self.silent.as_raw_fd()) } else { self.shm.arm()? })
@@ -207,6 +214,7 @@ impl Backend for Flawed {
             return Ok(Outcome::Done);
         }
         let length = if has("puts-whole-words") { transfer.length.next_multiple_of(8) } else { transfer.length };
+        let length = if has("cuts-lengths") { length & 0xff_ffff } else { length };
         // SAFETY: the caller's promise is the same, and the case has a margin for the flaw.
         let outcome = unsafe { self.shm.put(&Transfer { length, ..*transfer }) }?;
         Ok(self.report_later(outcome, transfer.token))
@@ -252,6 +260,9 @@ impl Backend for Flawed {
     }
 
     unsafe fn unmap_segment(&mut self, base: NonNull<u8>, length: usize) -> Result<()> {
+        if has("never-unmaps") {
+            return Ok(());
+        }
         // SAFETY: the caller's promise is the same.
         Ok(unsafe { self.shm.unmap_segment(base, length) }?)
     }

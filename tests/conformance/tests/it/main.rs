@@ -1,4 +1,6 @@
 mod broken;
 mod flawed;
 mod generated;
+mod harness;
+mod mutants;
 mod simulated;

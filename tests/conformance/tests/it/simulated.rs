@@ -1,16 +1,21 @@
 //! The suite on the simulator, which proves both: the simulator keeps the contract, and the suite asks for no more.
 
 use std::os::fd::RawFd;
+use std::sync::atomic::AtomicU64;
+use std::sync::atomic::Ordering::Relaxed;
 use std::time::Duration;
 
 use fastrand::Rng;
 use weft_backend::table::FEATURE_MAPPED_MEMORY;
-use weft_conformance::{Case, Venue, cases};
+use weft_conformance::{Case, Effort, Venue};
 use weft_core::launch::Scheduler;
 use weft_core::{Config, error};
 use weft_sim::{End, Fabric, Job, rank, seeds};
 
-struct Simulation;
+#[derive(Default)]
+struct Simulation {
+    progress: AtomicU64,
+}
 
 impl Venue for Simulation {
     fn now(&self) -> Duration {
@@ -21,16 +26,24 @@ impl Venue for Simulation {
         Duration::from_secs(5)
     }
 
-    fn pause(&self, _: bool) {
+    fn advance(&self) {
+        self.progress.fetch_add(1, Relaxed);
+    }
+
+    fn progress(&self) -> u64 {
+        self.progress.load(Relaxed)
+    }
+
+    fn pause(&self, _: Duration) {
         rank::pause();
     }
 
-    fn sleep_on(&self, _: RawFd, limit: Duration) -> bool {
+    fn sleep_on(&self, _: &[RawFd], limit: Duration) -> Vec<bool> {
         let end = self.now() + limit;
         while !rank::is_woken() && self.now() < end {
             rank::pause();
         }
-        rank::is_woken()
+        vec![rank::is_woken()]
     }
 
     fn enter_fence(&self) {
@@ -54,14 +67,19 @@ impl Venue for Simulation {
     }
 }
 
+fn cases() -> Vec<Case> {
+    weft_conformance::cases().into_iter().filter(|case| !case.needs_processes).collect()
+}
+
 fn run(case: &Case, seed: u64, fabric: Fabric) {
     let features = fabric.can.features;
     let (near, far) = if features & FEATURE_MAPPED_MEMORY != 0 { (Some(fabric), None) } else { (None, Some(fabric)) };
     let job = Job { near, far, ..Job::plain(seed, vec![0; case.ranks as usize]) };
     let job = case.settings.iter().fold(job, |job, (name, value)| job.set(name, value));
+    let venue = Simulation::default();
     let run = job.launch(|Config { launcher, settings, backends }| {
         let plugin = backends.and_then(|backends| backends.near.or(backends.far)).unwrap();
-        case.run((plugin, features), launcher, settings, &Simulation, seed)
+        case.run((plugin, features), launcher, settings, &venue, (seed, Effort::Quick))
             .map_err(|broken| error!(Other, "{broken:?}"))
     });
     let passed = run.failure.is_none() && run.ends.iter().all(|end| matches!(end, End::Returned(()) | End::Killed));

@@ -2,8 +2,13 @@
 
 use weft_e2e::{Ending, Job, installed, source, transports};
 
-/// Builds the C example from the installed tree.
-const BUILD_UNIX: &str = r#"cc -shared -fPIC -O2 -Wall -Wextra -Werror -I "$TREE/include" -o libweft_unix.so"#;
+/// Builds a plugin in C, given the folder of its header, the plugin and its source.
+const BUILD: &str = "cc -shared -fPIC -O2 -Wall -Wextra -Werror";
+/// Enough for a machine that is busy with other tests.
+const CONFORM: &str = "weft conform --quick --seed 1 --timeout 60";
+/// What depends most on the provider. Each of libfabric's processes takes long to start, so only one provider gets all.
+const SAMPLE: &str = "open/limits every-size order-both busy-and others-go-on stops-calling idle-is message-wakes \
+    room-wakes with-traffic keeps-what is-reported unaligned in-flight flush- atomics/each sizes-both puts-and-gets";
 
 fn script(text: &str) -> Job {
     Job::script(&format!("set -e\n{text}")).env("TREE", &installed("")).seconds(600)
@@ -19,8 +24,10 @@ fn totals(ending: &Ending) -> Vec<usize> {
 #[test]
 fn every_transport_conforms() {
     for transport in transports() {
-        let ending = script("weft conform ${WEFT_NETMOD:-shm} --seed 1 --timeout 60").over(&transport).succeeds();
-        assert!(matches!(totals(&ending)[..], [(25..), 0, _]), "{ending}");
+        let (filters, least) =
+            if ["ofi-sockets", "ofi-udp"].contains(&transport.name) { (SAMPLE, 20) } else { ("", 65) };
+        let ending = script(&format!("{CONFORM} ${{WEFT_NETMOD:-shm}} {filters}")).over(&transport).succeeds();
+        assert!(matches!(totals(&ending)[..], [passed, 0, _] if passed >= least), "{ending}");
         assert!(!ending.stdout.contains("refused") || ending.stdout.contains("cases on shm"), "{ending}");
     }
 }
@@ -28,40 +35,99 @@ fn every_transport_conforms() {
 #[test]
 fn shm_conforms_as_it_is_tuned_for_each_kind_of_core() {
     for cores in ["zen", "other"] {
-        let ending = script("weft conform shm --seed 2 --timeout 60").env("WEFT_SHM_CORES", cores).succeeds();
-        assert!(matches!(totals(&ending)[..], [(25..), 0, _]), "{ending}");
+        let ending =
+            script(&format!("{CONFORM} shm messages/ memory/ teams/ mpi/")).env("WEFT_SHM_CORES", cores).succeeds();
+        assert!(matches!(totals(&ending)[..], [(35..), 0, _]), "{ending}");
     }
 }
 
 #[test]
 fn shm_without_one_copy_reads_reports_the_refusal_and_conforms() {
-    let ending = script("WEFT_SHM_ONE_COPY=off weft conform shm contract/memory rendezvous --seed 1").succeeds();
-    ending.prints("skipped: the backend refused a get").prints("2 passed, 0 failed, 5 skipped");
+    let ending = script(&format!("WEFT_SHM_ONE_COPY=off {CONFORM} shm contract/memory rendezvous")).succeeds();
+    ending.prints("skipped: the backend refused a get").prints("2 passed, 0 failed, 10 skipped");
 }
 
+/// Both C examples are built against the header of the first release, and not against today's.
 #[test]
-fn the_c_example_conforms_and_skips_only_what_it_does_not_claim() {
-    let run = "weft conform ./libweft_unix.so --seed 1 --timeout 60";
-    let ending = script(&format!("{BUILD_UNIX} \"$TREE/share/weft/examples/unix.c\"\n{run}")).succeeds();
-    assert!(matches!(totals(&ending)[..], [(25..), 0, (1..)]), "{ending}");
-    for line in ending.stdout.lines().filter(|line| line.contains("skipped: ")) {
-        assert!(["memory", "atomics", "collectives"].iter().any(|group| line.ends_with(group)), "{line}");
+fn the_c_examples_conform_with_the_released_header_and_skip_only_what_they_do_not_claim() {
+    for (example, unclaimed) in
+        [("unix", &["memory", "atomics", "collectives"]), ("udp", &["mapped memory", "deaths", "collectives"])]
+    {
+        let steps =
+            format!("{BUILD} -I \"$HEADER\" -o it.so \"$TREE/share/weft/examples/{example}.c\"\n{CONFORM} ./it.so");
+        let ending = script(&steps).env("HEADER", &source("tests/conformance/released")).succeeds();
+        assert!(matches!(totals(&ending)[..], [(65..), 0, (1..)]), "{ending}");
+        for line in ending.stdout.lines().filter(|line| line.contains("skipped: ")) {
+            assert!(unclaimed.iter().any(|group| line.ends_with(group)), "{line}");
+        }
     }
 }
 
-#[test]
-fn a_new_backend_builds_conforms_and_runs_the_solver() {
-    let steps = r#"
+/// The commands of the guide's sections with these headings, made quick, on a solver as `./program`.
+fn follow_the_guide(headings: &[&str]) -> Ending {
+    let guide = std::fs::read_to_string(installed("share/doc/weft/writing-a-netmod.md")).unwrap();
+    let commands = |heading: &&str| {
+        let section = guide.split_once(&format!("\n## {heading}\n")).expect(heading).1;
+        section.split_once("```sh\n").unwrap().1.split_once("```").unwrap().0
+    };
+    let quick = r#"
         unset CARGO_TARGET_DIR
-        weft new-backend mynet
-        cd mynet
-        cargo build --release
-        weft conform target/release/libweft_mynet.so --timeout 60
-        mpicc -o jacobi "$SOLVER" -lm
-        WEFT_LOG=info WEFT_NETMOD=$PWD/target/release/libweft_mynet.so WEFT_SHM=off mpiexec -n 4 ./jacobi 30 60"#;
-    let ending = script(steps).env("SOLVER", &source("examples/jacobi.c")).succeeds();
+        weft() {
+            case $1 in
+                conform) command weft "$@" --quick --timeout 60 open/ messages/ mpi/ ;;
+                bench) command weft "$@" --time 1 --max-size 4K ;;
+                new-backend) command weft "$@" && mpicc -o "${@: -1}/program" "$SOLVER" -lm ;;
+                *) command weft "$@" ;;
+            esac
+        }
+        mpiexec() { WEFT_LOG=info command mpiexec "$@" 30 60; }
+        "#;
+    let steps: String = [quick].into_iter().chain(headings.iter().map(commands)).collect();
+    script(&steps).env("SOLVER", &source("examples/jacobi.c")).succeeds()
+}
+
+#[test]
+fn the_guide_leads_from_a_new_backend_to_its_measurement() {
+    let ending = follow_the_guide(&["Start from one that works", "Check it under a real program", "Measure it"]);
     assert!(!ending.stderr.contains("warning: unused") && !ending.stderr.contains("generated"), "{ending}");
-    ending.prints(" 0 failed").prints("equals one rank's").says(&["mynet (127.0.0.1) serves 3 peers"]);
+    let ending = ending.prints(" 0 failed").prints("equals one rank's").says(&["mynet (127.0.0.1) serves 3 peers"]);
+    ending
+        .prints("priority: 0")
+        .prints("mynet bare")
+        .prints("shm MPI")
+        .prints("export 'WEFT_TUNING=mynet:eager_limit=");
+}
+
+#[test]
+fn the_guide_starts_a_backend_in_c() {
+    let ending = follow_the_guide(&["In C"]);
+    assert!(!ending.stderr.contains("warning"), "{ending}");
+    ending.prints("Its code is in cnet/cnet.c").prints(" 0 failed");
+}
+
+#[test]
+fn under_a_launcher_the_suite_runs_across_its_hosts_and_reports_once() {
+    let steps = format!(
+        r#"printf 'shift; exec sh -c "$*"' > ssh
+        across() {{ mpiexec --launcher 'sh ssh' --hosts a,b "$@"; }}
+        export WEFT_X_TCP_NETWORK=127.0.0.1 WEFT_X_UDP_NETWORK=127.0.0.1
+        across {CONFORM} "$TREE/lib/weft/examples/libweft_tcp.so" many-peers is-reported senders-sleep by-messages
+        sed 's/put->local, put->length);/put->local, put->length + 1);/' "$TREE/share/weft/examples/udp.c" > long.c
+        {BUILD} -I "$TREE/include" -o long.so long.c
+        across {CONFORM} ./long.so exact-fit gets-unaligned || echo "status $?"
+        across weft bench ./long.so --only latency,barrier --time 1 --max-size 8"#
+    );
+    let ending = script(&steps).succeeds().prints("across 2 machines").prints("4 passed, 0 failed").prints("status 1");
+    assert_eq!(ending.stdout.matches("rank 0 was killed by SIGSEGV in `put(peer: rank 1, ").count(), 1, "{ending}");
+    ending.prints("1 passed, 1 failed").prints("On 2 machines");
+}
+
+#[test]
+fn a_soak_goes_on_with_new_seeds_and_a_terminal_shows_progress() {
+    let ending = script(&format!("{CONFORM} shm limits-agree --soak 3")).succeeds().prints("with seed 2\n");
+    assert!(totals(&ending)[0] >= 2 && ending.stderr.is_empty(), "{ending}");
+    let on_terminal = r#"python3 -c 'import pty, sys; pty.spawn(sys.argv[1:])' weft conform shm --quick limits-agree"#;
+    script(on_terminal).succeeds().prints("case 1 of 1, 0 failed: contract/open/limits-agree");
 }
 
 #[test]
@@ -75,9 +141,8 @@ fn a_failure_gives_its_rule_what_was_seen_a_command_that_repeats_it_and_valid_xm
     let steps = format!(
         r#"sed 's/rank->arrived, length)) return/rank->arrived, length - (length == 200))) return/' \
             "$TREE/share/weft/examples/unix.c" > short.c
-        {BUILD_UNIX} short.c
-        mv libweft_unix.so 'a <short> & odd.so'
-        weft conform './a <short> & odd.so' Every-Size limits-agree memory/gets --junit out.xml > first || echo "status $?"
+        {BUILD} -I "$TREE/include" -o 'a <short> & odd.so' short.c
+        weft conform './a <short> & odd.so' --quick Every-Size limits-agree memory/gets --junit out.xml > first || echo "status $?"
         python3 -c 'import xml.etree.ElementTree as t; r = t.parse("out.xml"); print(r.find("*").attrib, r.find(".//failure").get("type"))'
         cat first
         eval "$(sed -n 's/^ *repeat *//p' first)""#
@@ -94,6 +159,7 @@ fn bad_arguments_are_explained() {
     script("weft conform ./missing.so").fails(&["missing.so: no such file"]);
     script("weft conform shm nonesuch").fails(&["no case has \"nonesuch\" in its name"]);
     script("weft conform shm --junit no/such.xml").fails(&["cannot write no/such.xml"]);
+    script("weft info ./missing.so").fails(&["missing.so: no such file"]);
     script("weft new-backend ../up").fails(&["cannot name a backend"]);
     script("weft new-backend Auto").fails(&["the name auto is taken"]);
     let ending = script("mkdir mine; echo kept > mine/file; weft new-backend mine || cat mine/file").succeeds();

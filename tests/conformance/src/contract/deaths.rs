@@ -1,0 +1,100 @@
+//! Peers that die, and peers that only seem to.
+
+use std::time::Duration;
+
+use weft_backend::table::FEATURE_DEATH_NOTICE;
+
+use super::pressure::{fill, flood, flood_length};
+use super::sleep::settle;
+use crate::case::{Verdict, ensure};
+use crate::endpoint::Endpoint;
+use crate::stage::Stage;
+use crate::wait::{A_WHILE, Wait};
+use crate::{Case, Rule};
+
+pub const CASES: &[Case] = &[
+    Case::contract("contract/death/is-reported", Rule::Death, 3, is_reported).needing(FEATURE_DEATH_NOTICE),
+    Case::contract("contract/death/of-several-unheard", Rule::Death, 4, several_unheard).needing(FEATURE_DEATH_NOTICE),
+    Case::contract("contract/death/not-of-a-slow-peer", Rule::Death, 3, slow_peer).slow(),
+];
+
+fn await_death(end: &mut Endpoint<'_>, rank: u32) -> Verdict {
+    let dead = end.peer(rank)?;
+    end.until(format_args!("the report that rank {rank} is dead"), |end| Ok(end.heard.lost.contains_key(&dead)))?;
+    ensure!(!end.heard.lost[&dead].is_empty(), "rank {rank} was reported lost without a cause");
+    Ok(())
+}
+
+/// Rank 2 dies, while rank 0 sleeps and rank 1 is stuck sending to it.
+fn is_reported(stage: &Stage<'_>) -> Verdict {
+    let mut end = stage.join()?;
+    stage.others().try_for_each(|other| end.greet(other))?;
+    end.meet()?;
+    stage.meet_idly()?;
+    if stage.rank == 1 {
+        flood(&mut end, 2)?;
+    }
+    end.peers_may_leave = true;
+    stage.meet_idly()?;
+    if stage.rank == 2 {
+        stage.venue.die();
+        return Ok(());
+    }
+    let (other, other_peer) = (1 - stage.rank, end.peer(1 - stage.rank)?);
+    end.wait = if stage.rank == 0 { Wait::Sleeping } else { Wait::Polling };
+    await_death(&mut end, 2)?;
+    ensure!(!end.heard.lost.contains_key(&other_peer), "rank {other} is alive, and was reported lost with rank 2");
+    // The survivors still reach each other. Whichever is done first may close.
+    end.send(other, 8)?;
+    end.expect(other, 8)?;
+    end.until("`drained`", |end| Ok(!end.heard.undrained.contains(&other_peer) || end.heard.lost.len() > 1))?;
+    end.close();
+    Ok(())
+}
+
+/// Three ranks die at once. Rank 0 has sent to the first, heard from the second, and only connected to the third.
+fn several_unheard(stage: &Stage<'_>) -> Verdict {
+    let mut end = stage.join()?;
+    match stage.rank {
+        0 => {
+            stage.others().try_for_each(|other| end.peer(other).map(drop))?;
+            end.send(1, 8)?;
+            end.expect(2, 8)?;
+        }
+        1 => end.expect(0, 8)?,
+        2 => end.send(0, 8)?,
+        _ => {}
+    }
+    end.drain()?;
+    end.meet()?;
+    end.peers_may_leave = true;
+    stage.meet_idly()?;
+    if stage.rank != 0 {
+        stage.venue.die();
+        return Ok(());
+    }
+    end.wait = Wait::Sleeping;
+    stage.others().try_for_each(|other| await_death(&mut end, other))?;
+    end.wait = Wait::Polling;
+    settle(&mut end).map_err(|violation| violation.or_rule(Rule::Quiet)).map(|()| end.close())
+}
+
+/// Rank 1 computes for longer than the usual time limits of a transport. Rank 0 has a full queue to it, and polls. Rank 2
+/// is connected to it, and sleeps.
+fn slow_peer(stage: &Stage<'_>) -> Verdict {
+    let mut end = stage.join()?;
+    stage.others().try_for_each(|other| end.greet(other))?;
+    let (count, length) = (fill(&mut end)?, flood_length(&end));
+    if stage.rank == 1 {
+        let deadline = stage.venue.now() + stage.scaled(2 * A_WHILE, Duration::from_secs(11));
+        while stage.venue.now() < deadline {
+            stage.idle_for(A_WHILE);
+            stage.venue.advance();
+        }
+        (0..count).try_for_each(|_| end.expect(0, length))?;
+    }
+    end.wait = if stage.rank == 2 { Wait::Sleeping } else { Wait::Polling };
+    end.meet()?;
+    stage.others().try_for_each(|other| end.greet(other))?;
+    end.finish()
+}
