@@ -1,6 +1,7 @@
 //! What a rank needs from whatever started it: its place in the job, and a way to exchange addresses.
 
 mod crash;
+pub mod fuse;
 mod in_process;
 mod pmi;
 mod pmix;

@@ -84,6 +84,9 @@ impl Client {
         client.mapping = field(&hello, "weft_mapping").map(str::to_owned);
         let is_wefts = client.mapping.is_some();
         client.watcher = is_wefts.then(sockets::watch).flatten();
+        if is_wefts && client.life == 0 {
+            super::fuse::arm_for_this_process();
+        }
         super::crash::watch(rank, is_wefts.then(|| client.socket.as_raw_fd()));
         let ask = |request: &str, key: &str| match client.mapping {
             Some(_) => required(&hello, key),

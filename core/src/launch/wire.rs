@@ -22,8 +22,8 @@ pub const FREE_SLOTS: &str = "WEFT_JOB_FREE_SLOTS";
 /// The first argument of an `mpiexec` that a rank has started by `MPI_Comm_spawn`. Its standard input is then a socket
 /// to that rank: a byte there says that the jobs have disconnected, and an end before that byte ends the spawned job.
 pub const SPAWNED_FLAG: &str = "--spawned";
-/// The variable that tells a rank how to ask for its sockets again. Its words are `address`, `secret`, `rank`, and
-/// `inodeN` for the socket at each descriptor N.
+/// The variable that tells a rank how to ask for its sockets again. Its words are `address`, `secret`, `rank`,
+/// `inodeN` for the socket at each descriptor N, and `fuse` for the descriptor and the inode of that pipe.
 pub const REJOIN: &str = "WEFT_JOB_REJOIN";
 /// The codes of an abort over a lost peer: `MPI_ERR_PROC_ABORTED`, in the standard ABI and in MPICH's.
 pub const LOSS_CODES: [i32; 2] = [58, 76];

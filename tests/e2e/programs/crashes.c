@@ -18,6 +18,11 @@ static void rank_2_crashes(void) {
     MPI_Barrier(WORLD);
 }
 
+static void all_crash(void) {
+    MPI_Barrier(WORLD);
+    store();
+}
+
 static void calls_nothing(void) { no_function(); } /* @calls_nothing */
 
 APART static int recurse(int depth) {
@@ -93,6 +98,7 @@ static void runs_itself(void) { expect(system("\"$SELF\" print_universe") != 0, 
 
 static const Case CASES[] = {
     CASE(rank_2_crashes, .ranks = 4),
+    CASE(all_crash, .ranks = 3),
     CASE(calls_nothing, .ranks = 1),
     CASE(overflows, .ranks = 1),
     CASE(smash, .ranks = 1),

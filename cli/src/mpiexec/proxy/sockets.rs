@@ -2,7 +2,7 @@
 //! file of its record. A rank whose sockets were closed on the way to it gets new ones at the [`Door`].
 
 use std::collections::HashMap;
-use std::io::{self, BufRead, BufReader, IoSliceMut, Read, Write};
+use std::io::{self, BufRead, BufReader, IoSliceMut, PipeReader, Read, Write};
 use std::mem::MaybeUninit;
 use std::os::fd::{AsRawFd, OwnedFd};
 use std::os::linux::net::SocketAddrExt;
@@ -179,13 +179,13 @@ impl Door {
         })
     }
 
-    /// The value of `wire::REJOIN` for a rank that inherits these sockets.
-    pub fn directions(&self, rank: u32, inherited: [&UnixStream; 2]) -> io::Result<String> {
+    /// The value of `wire::REJOIN` for a rank that inherits these sockets and this fuse.
+    pub fn directions(&self, rank: u32, inherited: [&UnixStream; 2], fuse: &PipeReader) -> io::Result<String> {
         let mut text = format!("address={} secret={} rank={rank}", self.address, self.secret);
         for socket in inherited {
             text += &format!(" inode{}={}", socket.as_raw_fd(), rustix::fs::fstat(socket)?.st_ino);
         }
-        Ok(text)
+        Ok(format!("{text} fuse={}:{}", fuse.as_raw_fd(), rustix::fs::fstat(fuse)?.st_ino))
     }
 
     fn serve(self, sockets: &Sockets) {

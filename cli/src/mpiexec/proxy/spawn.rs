@@ -2,7 +2,7 @@
 
 use std::fmt;
 use std::io::{self, PipeReader, PipeWriter};
-use std::os::fd::{AsRawFd, BorrowedFd};
+use std::os::fd::{AsFd, AsRawFd, BorrowedFd};
 use std::os::unix::net::UnixStream;
 use std::os::unix::process::CommandExt;
 use std::path::PathBuf;
@@ -11,6 +11,7 @@ use std::process::{Command, Stdio};
 use anyhow::{Context, Result, ensure};
 use rustix::process::{Pid, Resource, Signal};
 use rustix::thread::CpuSet;
+use weft_core::launch::fuse;
 use weft_core::launch::wire::{LAUNCHER_PID, REJOIN, WATCH_FD};
 
 use super::sockets::Door;
@@ -28,7 +29,7 @@ pub struct Child {
 }
 
 /// The process group of a batch. It is killed when this value goes, even with the proxy by SIGKILL: the ranks inherit
-/// the reading end of a pipe that is set to send their group SIGKILL when its writing end closes.
+/// the reading end of a `fuse`.
 pub struct Group {
     pub leader: Option<Pid>,
     _held: PipeWriter,
@@ -105,7 +106,7 @@ impl Group {
         }
         command.env(
             REJOIN,
-            door.map(|door| door.directions(rank, [&far_pmi, &far_watch])).transpose()?.unwrap_or_default(),
+            door.map(|door| door.directions(rank, [&far_pmi, &far_watch], &self.fuse)).transpose()?.unwrap_or_default(),
         );
 
         let inherited = [far_pmi.as_raw_fd(), far_watch.as_raw_fd(), self.fuse.as_raw_fd()];
@@ -129,22 +130,11 @@ impl Group {
         let pid = Pid::from_child(&command.spawn().map_err(|cause| Unrunnable(path, cause))?);
         if self.leader.is_none() {
             self.leader = Some(pid);
-            self.arm(pid);
+            fuse::arm(self.fuse.as_fd(), -pid.as_raw_pid());
         }
         let (sockets, pipes) =
             ([(Channel::Pmi, pmi), (Channel::Watch, watch)], [(Stream::Out, out), (Stream::Err, err)]);
         Ok(Child { pid, sockets, pipes, input })
-    }
-
-    fn arm(&self, leader: Pid) {
-        const F_SETSIG: libc::c_int = 10;
-        let fuse = self.fuse.as_raw_fd();
-        // SAFETY: the descriptor is open, and these commands take integers.
-        unsafe {
-            libc::fcntl(fuse, libc::F_SETOWN, -leader.as_raw_pid());
-            libc::fcntl(fuse, F_SETSIG, libc::SIGKILL);
-            libc::fcntl(fuse, libc::F_SETFL, libc::O_ASYNC);
-        }
     }
 }
 

@@ -1,7 +1,7 @@
 //! Ranks that end early, and jobs under pressure: each works, or ends with the rank and the cause.
 
 use rustix::process::Signal;
-use weft_e2e::{Ending, Job, OFI, SHM, UCX, case, eventually, mpiexec, pass_checks, program, transports};
+use weft_e2e::{Ending, Job, OFI, SHM, UCX, case, mpiexec, pass_checks, program, transports};
 
 #[test]
 fn a_rank_that_is_killed_exits_or_aborts_is_named_on_every_transport() {
@@ -31,14 +31,15 @@ fn a_failure_after_finalize_lets_the_other_ranks_finish() {
 }
 
 #[test]
-fn ranks_that_left_the_group_end_with_a_killed_mpiexec() {
-    let rank = format!("setsid {} ring 2>>log & wait", program("deadlocks.c"));
-    let running = mpiexec(["-n", "6", "sh", "-c", &rank]).env("WEFT_DEADLOCK", "off").start();
-    running.await_output("waiting", 6);
-    running.signal(Signal::KILL);
-    let log = running.folder().join("log");
-    assert!(eventually(|| std::fs::read_to_string(&log).unwrap().contains("the launcher is gone")));
-    running.wait().exits(137);
+fn ranks_that_left_the_group_end_with_a_killed_mpiexec_even_if_they_compute() {
+    let apart = "import subprocess, sys; subprocess.run(sys.argv[1:], start_new_session=True)";
+    for wrapper in [&["timeout", "600"][..], &["python3", "-c", apart]] {
+        let running =
+            mpiexec(["-n", "4"]).args(wrapper.iter().copied()).args([&program("crashes.c"), "never_ends"]).start();
+        running.await_output("running", 4);
+        running.signal(Signal::KILL);
+        running.wait().exits(137);
+    }
 }
 
 #[test]

@@ -43,6 +43,12 @@ fn a_crash_shows_its_file_and_line_here_and_on_another_host() {
 }
 
 #[test]
+fn ranks_that_crash_alike_share_one_stack() {
+    let job = mpiexec(["--disable-auto-cleanup", "-n", "3", &program("crashes.c"), "all_crash"]);
+    assert_eq!(stack(&job.run().exits(139).stderr, &format!("ranks 0-2 {SEGV}"))[0], at("store", "store"));
+}
+
+#[test]
 fn a_crash_without_a_launcher_shows_its_place_too() {
     let ending = Job::new(&program("crashes.c")).args(["calls_nothing"]).run().exits(139);
     assert_eq!(stack(&ending.stderr, &format!("weft: rank 0 {SEGV}"))[0], at("calls_nothing", "calls_nothing"));
