@@ -4,8 +4,9 @@ use std::ffi::{OsStr, OsString};
 use std::fs::File;
 use std::io::Read;
 use std::os::unix::ffi::OsStrExt;
+use std::os::unix::fs::MetadataExt;
 use std::os::unix::process::CommandExt;
-use std::path::Path;
+use std::path::{Path, PathBuf};
 use std::process::{Command, ExitCode};
 
 use anyhow::{Result, ensure};
@@ -76,7 +77,9 @@ pub fn prepare(abi: Option<Abi>, program: &mut Program) -> Result<()> {
     // The loader splits `LD_AUDIT` at colons.
     let redirect = lib.join(REDIRECT);
     if redirect.exists() && !lib.as_os_str().as_bytes().contains(&b':') && !is_native(program, &lib) {
-        append(program, "LD_AUDIT", redirect.as_ref());
+        append(program, "LD_AUDIT", redirect.as_ref(), b':');
+        // With an auditor, glibc's clean-up for valgrind frees memory that the loader did not allocate, and is reported.
+        append(program, "VALGRIND_OPTS", "--run-libc-freeres=no".as_ref(), b' ');
         program.environment.push(("OMPI_MCA_pml".into(), Some(NO_SUCH_COMPONENT.into())));
     }
     Ok(())
@@ -93,34 +96,42 @@ fn preload(abi: Abi, lib: &Path, program: &mut Program) -> Result<()> {
         lib.display()
     );
     for path in abi.libraries().iter().map(|name| lib.join(name)).filter(|path| path.exists()) {
-        append(program, "LD_PRELOAD", path.as_ref());
+        append(program, "LD_PRELOAD", path.as_ref(), b':');
     }
     // AddressSanitizer refuses to follow a preloaded library, in case that replaces `malloc`. Weft's do not.
-    append(program, "ASAN_OPTIONS", "verify_asan_link_order=0".as_ref());
+    append(program, "ASAN_OPTIONS", "verify_asan_link_order=0".as_ref(), b':');
     Ok(())
 }
 
-/// Adds an item to a variable that is a list with colons, unless it is there.
-fn append(program: &mut Program, name: &str, item: &OsStr) {
+/// Adds an item to a variable that is a list, unless it is there.
+fn append(program: &mut Program, name: &str, item: &OsStr, separator: u8) {
     let earlier = program.variable(name, &[]).filter(|list| !list.is_empty());
-    if !earlier.iter().flat_map(|list| list.as_bytes().split(|byte| *byte == b':')).any(|it| it == item.as_bytes()) {
+    if !earlier.iter().flat_map(|list| list.as_bytes().split(|byte| *byte == separator)).any(|it| it == item.as_bytes())
+    {
         let items: Vec<OsString> = earlier.into_iter().chain([item.into()]).collect();
-        program.environment.push((name.into(), Some(items.join(":".as_ref()))));
+        program.environment.push((name.into(), Some(items.join(OsStr::from_bytes(&[separator])))));
     }
 }
 
-/// Whether this tree's wrappers built the program for the standard ABI, so that it finds its library unaided.
+/// Whether the program, or one that it is given as in `valgrind ./program`, finds this tree's library unaided.
 fn is_native(program: &Program, lib: &Path) -> bool {
+    let arguments = program.command.iter().skip(1).map(|word| program.folder.join(word));
+    let is_program = |file: &PathBuf| file.metadata().is_ok_and(|it| it.is_file() && it.mode() & 0o111 != 0);
+    program.locate(&[]).into_iter().chain(arguments).filter(is_program).any(|file| was_built_here(&file, lib))
+}
+
+/// Whether this tree's wrappers built a file for the standard ABI.
+fn was_built_here(file: &Path, lib: &Path) -> bool {
     /// A linker puts the names of a program's libraries, and its run path, near its start.
     const HEAD: u64 = 1 << 18;
     let mut head = Vec::with_capacity(HEAD as usize);
-    let read = program.locate(&[]).and_then(|file| File::open(file).ok()?.take(HEAD).read_to_end(&mut head).ok());
+    let read = File::open(file).and_then(|file| file.take(HEAD).read_to_end(&mut head));
     let has = |text: &[u8]| {
         let whole = [b"\0", text, b"\0"].concat();
         // SAFETY: both are slices, given with their lengths.
         !unsafe { libc::memmem(head.as_ptr().cast(), head.len(), whole.as_ptr().cast(), whole.len()) }.is_null()
     };
-    read.is_some() && head.starts_with(b"\x7fELF") && has(b"libmpi_abi.so.1") && has(lib.as_os_str().as_bytes())
+    read.is_ok() && head.starts_with(b"\x7fELF") && has(b"libmpi_abi.so.1") && has(lib.as_os_str().as_bytes())
 }
 
 /// Why the job cannot go on, if a PMI request shows a rank to be on another library. Weft's client says who it is.

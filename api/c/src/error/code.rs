@@ -51,7 +51,9 @@ pub(super) fn class_name(class: i32) -> Option<&'static str> {
 
 pub(super) fn class_of(code: i32) -> Result<i32> {
     let low = code % (1 << CLASS_BITS);
-    if code == 0 || code == abi::ERR_LASTCODE || class_name(code).is_some() {
+    // Open MPI has classes of its own too, such as those for fault tolerance.
+    let is_open_mpis = abi::is_open_mpi() && (0..abi::ERR_LASTCODE.get()).contains(&code);
+    if code == 0 || code == abi::ERR_LASTCODE || class_name(code).is_some() || is_open_mpis {
         Ok(code)
     } else if !abi::is_open_mpi() && PLACES.contains(&(code >> CLASS_BITS)) && class_name(low).is_some() {
         Ok(low)
@@ -68,7 +70,7 @@ pub(super) fn message(code: i32) -> Result<String> {
     Ok(match lock(&RECENT).messages.get(&if abi::is_open_mpi() { code } else { code >> CLASS_BITS }) {
         Some((same, message)) if *same == code => message.clone(),
         _ if code == 0 => "no error (MPI_SUCCESS)".into(),
-        _ => format!("an error of class {}", class_name(class).unwrap_or("MPI_ERR_LASTCODE")),
+        _ => format!("an error of class {}", class_name(class).map_or(class.to_string(), String::from)),
     })
 }
 

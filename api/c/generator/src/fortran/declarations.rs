@@ -74,7 +74,7 @@ pub(super) fn constants(abi: Abi, style: Style) -> Vec<String> {
         define(scalar(c_type, style), &name, value);
     }
     for name in ["MPI_SUBARRAYS_SUPPORTED", "MPI_ASYNC_PROTECTS_NONBLOCKING"] {
-        define("LOGICAL".into(), name, if style == Style::Include { ".FALSE." } else { ".TRUE." }.into());
+        define("LOGICAL".into(), name, if style == Style::F08 { ".TRUE." } else { ".FALSE." }.into());
     }
     let statuses = match style {
         Style::F08 => ["TYPE(MPI_Status) MPI_STATUS_IGNORE", "TYPE(MPI_Status) MPI_STATUSES_IGNORE(1)"],

@@ -1,7 +1,7 @@
 //! The C functions that take buffers as descriptors of arrays. Each turns those into addresses, by api/c/fortran/section.h,
 //! and passes all else on. They are the same in every ABI.
 
-use super::{functions, needs_the_original, plain_symbol};
+use super::{functions, is_bound_to_c, plain_symbol};
 use crate::function::Function;
 
 pub fn descriptor_source() -> String {
@@ -9,7 +9,7 @@ pub fn descriptor_source() -> String {
     for function in functions().iter().filter(|function| function.takes("choice")) {
         text += &format!("void {}({});\n", plain_symbol(function), parameters(function).join(", "));
         text += &wrapper(function, &format!("p{}_f08ts_", function.name.to_lowercase()), "from_gfortran");
-        if needs_the_original(function) {
+        if is_bound_to_c(function) {
             text += &wrapper(function, &format!("P{}_f08ts", function.name), "from_c_descriptor");
         }
     }

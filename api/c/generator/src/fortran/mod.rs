@@ -34,11 +34,17 @@ fn has_error_code(function: &Function) -> bool {
 }
 
 /// Whether it needs the program's own memory, because it uses that after it returns or takes its address. A copy, which
-/// a compiler makes of an array section unless it can pass a C descriptor, would not do.
+/// a compiler makes of an array section unless it can pass a descriptor, would not do.
 fn needs_the_original(function: &Function) -> bool {
     let starts = function.parameters.iter().any(|it| it.base == "MPI_Request" && it.direction == Direction::Out);
     let keeps = ["_begin", "_end", "attach", "Get_address"].iter().any(|word| function.stem.contains(word));
     function.takes("choice") && (starts || keeps || function.takes("MPI_Win"))
+}
+
+/// Whether `mpi_f08` binds it to C. Only then does gfortran pass a section such as `particles%x` without a copy. But it
+/// then crashes on a buffer of `CLASS(t)`, which programs often give to `MPI_Get_address`, and in `use mpi`.
+fn is_bound_to_c(function: &Function) -> bool {
+    needs_the_original(function) && function.stem != "MPI_Get_address"
 }
 
 /// Whether it detaches a buffer, whose address only `mpi_f08` gets back.

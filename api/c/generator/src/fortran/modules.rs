@@ -1,8 +1,8 @@
 //! The modules `mpi_f08` and `mpi`. A handle is a type with one integer and a status has C's layout, so their procedures
 //! differ only in their declarations.
 
-use super::declarations::{Style, constants, interface, signature};
-use super::{functions, needs_the_original, sized_types};
+use super::declarations::{Style, constants, interface, numbers, signature};
+use super::{functions, is_bound_to_c, needs_the_original, sized_types};
 use crate::{
     Abi,
     function::{self, Function, HANDLES},
@@ -10,13 +10,26 @@ use crate::{
 
 pub fn modules(abi: Abi) -> String {
     let types: Vec<_> = HANDLES.iter().map(|(handle, _)| *handle).chain(["MPI_Status"]).collect();
+    let mut uses = format!("use mpi_f08, only: operator(==), operator(/=), &\n{}\n", types.join(", &\n"));
+    let constants = constants(abi, Style::Module).join("\n");
+    // The procedures with specific names come from a module of their own, to be renamed. A generic name would refuse an
+    // array of another rank, which older programs pass.
+    let mut specifics = format!("module weft_specifics\nimplicit none\n{}\ninterface\n", status_size(abi));
+    for function in functions().iter().filter(|function| needs_the_original(function) && !function.is_large()) {
+        for name in [function.name.clone(), format!("P{}", function.name)] {
+            specifics += &interface(function, &format!("{name}_fts"), None, Style::Module);
+            uses += &format!("use weft_specifics, only: &\n{name} => {name}_fts\n");
+        }
+    }
+    let (f08, interfaces) = (f08_module(abi), interfaces(Style::Module));
     format!(
-        "{}module mpi\nuse mpi_f08, only: operator(==), operator(/=), &\n{}\nimplicit none\n{}\n{}end module\n",
-        f08_module(abi),
-        types.join(", &\n"),
-        constants(abi, Style::Module).join("\n"),
-        interfaces(Style::Module)
+        "{f08}{specifics}end interface\nend module\nmodule mpi\n{uses}implicit none\n{constants}\n{interfaces}end module\n"
     )
+}
+
+fn status_size(abi: Abi) -> String {
+    let sizes = numbers(abi).into_iter().filter(|(_, name, _)| name == "MPI_STATUS_SIZE");
+    sizes.map(|(_, name, size)| format!("integer, parameter :: {name} = {size}")).collect()
 }
 
 /// The types of handles and statuses.
@@ -60,18 +73,13 @@ fn interfaces(style: Style) -> String {
     let (mut text, all) = (String::new(), functions());
     for (function, prefix) in all.iter().flat_map(|function| [(function, ""), (function, "P")]) {
         let name = format!("{prefix}{}", function.name);
-        let suffix = match style {
-            Style::F08 if function.takes("choice") => "_f08ts",
-            Style::F08 => "_f08",
-            _ => "_fts",
-        };
-        let specific = format!("{name}{suffix}");
-        let label = needs_the_original(function).then_some(&*specific);
         if style == Style::F08 {
+            let specific = format!("{name}{}", if function.takes("choice") { "_f08ts" } else { "_f08" });
+            let label = is_bound_to_c(function).then_some(&*specific);
             let Some(generic) = generic_name(function, &all) else { continue };
             text += &format!("interface {prefix}{generic}\n{}", interface(function, &specific, label, style));
-        } else if !function.is_large() {
-            text += &format!("interface\n{}", interface(function, &name, label, style));
+        } else if !function.is_large() && !needs_the_original(function) {
+            text += &format!("interface\n{}", interface(function, &name, None, style));
         } else {
             continue;
         }

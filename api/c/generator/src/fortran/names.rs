@@ -2,7 +2,10 @@
 
 use std::collections::BTreeMap;
 
-use super::{foreign, functions, needs_the_original, plain_symbol, returns_address, sized_types, wrappers::by_hand};
+use super::{
+    foreign, functions, is_bound_to_c, needs_the_original, plain_symbol, returns_address, sized_types,
+    wrappers::by_hand,
+};
 use crate::{Abi, linker};
 
 /// Each name, and the function that it stands for.
@@ -56,8 +59,11 @@ pub fn aliases(abi: Abi) -> String {
                 }
             }
         }
-        for suffix in ["_f08ts", "_fts"].iter().filter(|_| needs_the_original(&function)) {
-            names.add_both(&format!("{name}{suffix}"), &format!("P{name}_f08ts"));
+        if is_bound_to_c(&function) {
+            names.add_both(&format!("{name}_f08ts"), &format!("P{name}_f08ts"));
+        }
+        if needs_the_original(&function) && !function.is_large() {
+            names.add_both(&format!("{lower}_fts_"), &format!("p{lower}_f08ts_"));
         }
     }
     for suffix in ["_f08_", "_f08ts_"] {

@@ -66,15 +66,16 @@ fn a_program_of_any_family_runs_on_weft_with_no_flag() {
 }
 
 #[test]
-fn sanitizers_and_much_thread_local_storage_are_no_obstacle() {
-    let script = "build checked -fsanitize=address; export ASAN_OPTIONS=detect_leaks=0
+fn checkers_of_memory_and_much_thread_local_storage_are_no_obstacle() {
+    let script = "build checked -fsanitize=address
         mpiexec -n 2 ./checked
         mpiexec --abi OpenMPI -n 2 ./checked
         echo '__thread char room[99999]; char *get(void) { return room; }' |
             cc -shared -fPIC -ftls-model=initial-exec -xc - -o old/libbig.so
         build big -Wl,--no-as-needed -Lold -lbig
-        mpiexec -n 2 ./big";
-    jobs_on_weft(on_a_stranger("libmpi.so.40", "openmpi", script).succeeds(), 3);
+        mpiexec -n 2 ./big
+        build plain; mpiexec -n 1 valgrind -q ./plain";
+    jobs_on_weft(on_a_stranger("libmpi.so.40", "openmpi", script).seconds(180).succeeds().prints("1 ranks on Weft"), 3);
 }
 
 #[test]
