@@ -30,13 +30,16 @@ settings! {
         "Replaces a backend's `eager_limit`, `piece`, `pack_limit` or `remote_from`. `weft bench` finds the best, and prints this.";
     LOG: Kind::Keyword(&["off", "warn", "info", "debug"]), "warn",
         "What is written to standard error. `info` says which backend serves which peers, and why each other one lost.";
-    PROGRESS: Kind::Keyword(&["caller", "thread"]), "caller",
-        "`thread` also moves messages while the program computes, on a thread of Weft's own.";
+    PROGRESS: Kind::Keyword(&["auto", "caller", "thread"]), "auto",
+        "Who serves peers while the program computes. `auto` starts a thread once a peer may need one. `caller`: nobody. \
+         `thread`: a thread from the start, which also runs the program's own reductions.";
+    VCIS: Kind::Number, "9",
+        "How many VCIs a rank may open, up to 9. Under `MPI_THREAD_MULTIPLE` communicators are spread over them.";
     SPIN_MICROSECONDS: Kind::Number, "2000",
         "How long a wait keeps its core before it sleeps. It does not spin where ranks outnumber cores.";
     EAGER_LIMIT: Kind::Size, "", "The longest message that leaves before its receive is posted. Each backend has its own default.";
     EAGER_MEMORY: Kind::Size, "32M",
-        "The memory that a rank spends on messages whose receives are not posted, shared out among its peers.";
+        "The memory that a rank spends on messages whose receives are not posted. Peers borrow it as they need it.";
     NAME_FOLDER: Kind::Text, "", "Where `MPI_Publish_name` keeps its names. The default is `~/.cache/weft/names`.";
     CONNECT_TIMEOUT: Kind::Number, "180",
         "The seconds that `MPI_Comm_connect` waits to be accepted, unless its hint `timeout` says otherwise. 0: no limit.";

@@ -35,6 +35,8 @@ impl Context {
     pub const ALONE: Self = Self(2 * Self::LANES);
     /// Carries what belongs to no communicator: creation from a group, and the end of the job.
     pub const RESERVED: Self = Self(3 * Self::LANES);
+    /// The lane of it that carries the last barrier.
+    pub const FAREWELL: Self = Self::RESERVED.lane(15);
 
     /// Lane 0 carries users' messages, lanes 1 to 7 collectives, and the rest the making of communicators and windows.
     #[inline]
@@ -60,7 +62,7 @@ pub struct Envelope {
     pub context: Context,
     pub source: Rank,
     pub tag: Tag,
-    /// Rides along without taking part in matching. Collectives compare it.
+    /// Immediate data, which rides along without taking part in matching. Each lane has its own use for it.
     pub check: u64,
 }
 

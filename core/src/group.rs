@@ -16,6 +16,8 @@ pub struct Group {
     first: u64,
     step: u64,
     list: Option<Arc<List>>,
+    /// The session that it was derived from, or 0.
+    session: u32,
 }
 
 #[derive(Debug)]
@@ -36,15 +38,28 @@ pub enum Likeness {
 }
 
 impl Group {
-    pub const EMPTY: Self = Self { size: 0, spaced: 0, first: 0, step: 1, list: None };
+    pub const EMPTY: Self = Self { size: 0, spaced: 0, first: 0, step: 1, list: None, session: 0 };
 
     pub(crate) fn of_job(member: Peer, size: u32) -> Self {
-        Self { size, spaced: size, first: member.sibling(0).0, step: 1, list: None }
+        Self { size, spaced: size, first: member.sibling(0).0, step: 1, list: None, session: 0 }
     }
 
     #[inline]
     pub fn size(&self) -> u32 {
         self.size
+    }
+
+    pub fn session(&self) -> u32 {
+        self.session
+    }
+
+    /// The same members, as a group of this session.
+    pub fn in_session(self, session: u32) -> Self {
+        Self { session, ..self }
+    }
+
+    fn derive(&self, peers: impl Iterator<Item = Peer>) -> Self {
+        Self::from_iter(peers).in_session(self.session)
     }
 
     /// The process of a rank that is known to exist.
@@ -106,15 +121,16 @@ impl Group {
     }
 
     pub fn union(&self, other: &Self) -> Self {
-        self.peers().chain(other.peers().filter(|peer| !self.contains(*peer))).collect()
+        let peers = self.peers().chain(other.peers().filter(|peer| !self.contains(*peer)));
+        self.derive(peers).in_session(self.session.max(other.session))
     }
 
     pub fn intersection(&self, other: &Self) -> Self {
-        self.peers().filter(|peer| other.contains(*peer)).collect()
+        self.derive(self.peers().filter(|peer| other.contains(*peer)))
     }
 
     pub fn difference(&self, other: &Self) -> Self {
-        self.peers().filter(|peer| !other.contains(*peer)).collect()
+        self.derive(self.peers().filter(|peer| !other.contains(*peer)))
     }
 
     /// The given ranks, in the given order.
@@ -128,7 +144,7 @@ impl Group {
                 Ok(self.peer(Rank(rank as u32)))
             }
         };
-        ranks.into_iter().map(member).collect()
+        Ok(ranks.into_iter().map(member).collect::<Result<Self>>()?.in_session(self.session))
     }
 
     pub fn exclude(&self, ranks: impl IntoIterator<Item = i64>) -> Result<Self> {
@@ -157,12 +173,23 @@ impl FromIterator<Peer> for Group {
             [only] => (only, 1),
             [first, second, ..] => (first, second.0.wrapping_sub(first.0)),
         };
-        let spaced = Self { size: peers.len() as u32, spaced: peers.len() as u32, first: first.0, step, list: None };
+        let spaced =
+            Self { size: peers.len() as u32, spaced: peers.len() as u32, first: first.0, step, list: None, session: 0 };
         if spaced.peers().eq(peers.iter().copied()) && peers.iter().all(|peer| peer.is_sibling_of(first)) {
             return spaced;
         }
         Self { spaced: 0, list: Some(Arc::new(List { peers, ranks: OnceLock::new() })), ..spaced }
     }
+}
+
+/// Names ascending ranks in few words: `rank 3`, or `ranks 0-2, 5`.
+pub fn name_ranks(ranks: impl IntoIterator<Item = u32>) -> String {
+    let ranks: Vec<u32> = ranks.into_iter().collect();
+    let runs = ranks.chunk_by(|a, b| a + 1 == *b).map(|run| match run {
+        [first, .., last] => format!("{first}-{last}"),
+        _ => run[0].to_string(),
+    });
+    format!("rank{} {}", if ranks.len() == 1 { "" } else { "s" }, runs.collect::<Vec<_>>().join(", "))
 }
 
 #[cfg(test)]

@@ -1,34 +1,76 @@
 //! MPI's semantics, over any backend. Weft's two APIs are built on this crate; it is not itself a stable interface.
+//!
+//! The modules are layers. Each imports only those that are declared before it, which `tests/it/layers.rs` checks.
+
+// What needs no rank.
+mod error;
+
+mod envelope;
+
+mod sync;
+
+pub mod system;
+
+mod group;
+
+pub mod datatype;
+
+pub mod reduction;
+
+mod matching;
+
+pub mod deadlock;
+
+pub mod launch;
+
+mod op;
+
+// What a rank's VCIs share.
+pub mod recording;
+
+mod job;
+
+// One VCI.
+mod net;
+
+mod pt2pt;
+
+mod rma;
+
+mod vci;
+
+// One rank.
+mod progress;
+
+mod process;
+
+pub mod memory;
+
+mod profiling;
+
+// MPI's objects.
+pub mod communicator;
 
 pub mod collective;
-pub mod communicator;
-pub mod datatype;
-pub mod deadlock;
-pub mod dynamic;
-mod envelope;
-mod error;
-pub mod file;
-mod group;
-pub mod launch;
-mod matching;
-pub mod memory;
-mod process;
-mod profiling;
-mod progress;
-mod protocol;
-pub mod recording;
-pub mod reduction;
-mod request;
-mod transport;
+
+pub mod constructor;
+
 pub mod window;
+
+pub mod file;
+
+pub mod dynamic;
+
+mod lifecycle;
 
 pub use communicator::Comm;
 pub use envelope::{Context, Envelope, Mode, Pattern, Rank, Source, Tag};
 pub use error::{Class, Error, Result};
 pub use group::{Group, Likeness};
-pub use process::{Config, Crew, Process};
-pub use protocol::{Begun, Counts, Express};
+pub use lifecycle::{Config, Crew};
+pub use net::Backends;
+pub use op::{Completion, Link, Request, State, Status};
+pub use process::{Counts, Process};
+pub use progress::Pending;
 pub use recording::Span;
-pub use request::{Completion, Pending, Request, State, Status};
-pub use transport::{Backends, Link};
 pub use weft_backend::{Level, Peer};

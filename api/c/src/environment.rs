@@ -2,7 +2,7 @@
 
 use std::ffi::CStr;
 
-use weft_core::communicator::Hardware;
+use weft_core::constructor::Hardware;
 
 use crate::{Address, Info, Out, Place, Result, Text, abi};
 

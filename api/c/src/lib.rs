@@ -15,7 +15,6 @@ pub mod datatype;
 pub mod dynamic;
 pub mod environment;
 pub mod error;
-pub mod express;
 pub mod file;
 pub mod group;
 mod handle;

@@ -1,5 +1,7 @@
 //! Sessions. All of them, and `MPI_Init`, share one rank; its process sets are the world and itself.
 
+use std::sync::atomic::{AtomicU32, Ordering::Relaxed};
+
 use weft_core::Comm;
 
 use crate::{Errhandler, Group, Handle, Handler, Info, Kind, Object, Out, Place, Result, Text, error, rank};
@@ -10,6 +12,8 @@ const THREAD_LEVELS: [&str; 4] =
 
 pub struct Session {
     pub handler: Handler,
+    /// What the core knows it by. The groups and communicators that come from it carry this number.
+    pub number: u32,
     thread_level: &'static str,
 }
 
@@ -35,11 +39,13 @@ pub fn MPI_Session_init(info: Option<&Info>, errhandler: Handle<Errhandler>, ses
     // Only its own thread knows a rank that is a thread.
     let thread_level = THREAD_LEVELS[if rank::thread_rank().is_some() { level.min(1) } else { level }];
     let handler = Handler::new(errhandler, Kind::Session)?;
-    rank::enter()?;
-    session.create(Session { handler, thread_level })
+    static OPENED: AtomicU32 = AtomicU32::new(0);
+    rank::enter(false)?;
+    session.create(Session { handler, number: OPENED.fetch_add(1, Relaxed) + 1, thread_level })
 }
 
 pub fn MPI_Session_finalize(session: Place<Session>) -> Result {
+    rank::process()?.end_session(session.handle().get()?.number)?;
     session.free()?;
     rank::leave()
 }
@@ -63,6 +69,6 @@ pub fn MPI_Session_get_pset_info(_session: &Session, pset_name: String, info: Pl
     info.create([("mpi_size", members(&pset_name)?.size().to_string())].into_iter().collect())
 }
 
-pub fn MPI_Group_from_session_pset(_session: &Session, pset_name: String, newgroup: Place<Group>) -> Result {
-    newgroup.hold(members(&pset_name)?.group().clone())
+pub fn MPI_Group_from_session_pset(session: &Session, pset_name: String, newgroup: Place<Group>) -> Result {
+    newgroup.hold(members(&pset_name)?.group().clone().in_session(session.number))
 }

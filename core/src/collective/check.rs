@@ -52,6 +52,13 @@ operations! {
     Finalize "MPI_Finalize",
 }
 
+impl Operation {
+    /// What a report of a deadlock says of a rank that waits in this call.
+    pub(crate) fn purpose(self, comm: &Comm) -> Purpose {
+        Check::new(self, None, None, 0).purpose(comm)
+    }
+}
+
 const _: () = assert!(NAMES.len() <= 1 << REDUCER);
 
 /// Where each field begins. The operation is lowest; a root or a size that is too large keeps its low bits.
@@ -92,7 +99,7 @@ impl Check {
     /// What a report of a deadlock says of a rank that waits in this call.
     #[inline]
     pub fn purpose(self, comm: &Comm) -> Purpose {
-        Purpose::Collective(self, comm.context())
+        Purpose::Collective { word: self.0, describe: |word| Self(word).to_string(), context: comm.context() }
     }
 
     pub fn is(self, operation: Operation) -> bool {

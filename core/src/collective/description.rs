@@ -13,6 +13,11 @@ use crate::datatype::Buffer;
 use crate::reduction::Reducer;
 use crate::{Comm, Error, Rank, Result, error};
 
+/// The longest input that a nonblocking call copies.
+const SHORT_INPUT: usize = 4096;
+/// An allgather of unequal blocks suits a team if padding them all to the longest makes no more than this.
+const PADDED: usize = 8192;
+
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub enum Root {
     /// On an intercommunicator, a rank of the other group.
@@ -173,6 +178,40 @@ impl Reduction {
 }
 
 impl Collective {
+    pub(super) fn reduction(&self) -> Option<&Reduction> {
+        match self {
+            Self::Reduce { reduction, .. }
+            | Self::ReduceScatter { reduction, .. }
+            | Self::Allreduce(reduction)
+            | Self::Scan(reduction)
+            | Self::Exscan(reduction) => Some(reduction),
+            _ => None,
+        }
+    }
+
+    /// Has a nonblocking call read a short input from a copy, which is returned and must outlive it. Other libraries
+    /// read such an input at the call, and programs pass variables whose scope ends before the wait.
+    #[inline]
+    pub(super) fn copy_short_input(&mut self) -> Vec<u8> {
+        let input = match self {
+            Self::Reduce { reduction, .. }
+            | Self::ReduceScatter { reduction, .. }
+            | Self::Allreduce(reduction)
+            | Self::Scan(reduction)
+            | Self::Exscan(reduction) => reduction.send.as_mut(),
+            Self::Gather { send, .. } | Self::Allgather { send, .. } => send.as_mut(),
+            Self::Alltoall { send: Some(Blocks::Even(send)), .. } => Some(send),
+            _ => None,
+        };
+        let Some(input) = input.filter(|input| input.len() <= SHORT_INPUT && input.contiguous().is_some()) else {
+            return Vec::new();
+        };
+        let mut copy = input.to_vec();
+        // SAFETY: the caller keeps the vector, and moving it does not move its bytes.
+        *input = unsafe { Buffer::over(&mut copy) };
+        copy
+    }
+
     /// For a profile: the bytes that this rank puts in; for a broadcast or a scatter, those that it ends with.
     pub(super) fn own_bytes(&self, comm: &Comm) -> usize {
         let all = |blocks: &Blocks| blocks.buffers().iter().map(Buffer::len).sum();
@@ -272,6 +311,7 @@ impl Collective {
         match self {
             Self::Barrier | Self::Broadcast { .. } => true,
             Self::Reduce { reduction, .. } | Self::Allreduce(reduction) => reduction.reducer.is_builtin(),
+            Self::Allgather { receive: Blocks::Listed(blocks), .. } => padded_length(blocks).is_some(),
             Self::Allgather { receive, .. } | Self::Alltoall { receive, .. } => matches!(receive, Blocks::Even(_)),
             _ => false,
         }
@@ -286,8 +326,11 @@ impl Collective {
             Self::Broadcast { data, root } => Some(Work::broadcast(View::contiguous(data)?, place(root))),
             Self::Allreduce(reduction) => reduction.as_work(entry::COLLECTIVE_ALLREDUCE, 0),
             Self::Reduce { reduction, root } => reduction.as_work(entry::COLLECTIVE_REDUCE, place(root)),
-            Self::Allgather { send, receive: Blocks::Even(all) } => {
-                let all = View::contiguous(all)?;
+            Self::Allgather { send, receive } => {
+                let all = match receive {
+                    Blocks::Even(all) => View::contiguous(all)?,
+                    Blocks::Listed(blocks) => View::adjoining(blocks)?,
+                };
                 let in_place = || Some(Parts::even(all, comm.size() as usize).get(comm.rank().0 as usize));
                 let own = send.as_ref().map_or_else(in_place, View::contiguous)?;
                 Some(Work::blocks(entry::COLLECTIVE_ALLGATHER, own, all, own.len()))
@@ -304,6 +347,13 @@ impl Collective {
             _ => None,
         }
     }
+}
+
+/// The length at which a team would gather these blocks. Every rank has the same lengths, and so the same answer.
+pub(super) fn padded_length(blocks: &[Buffer]) -> Option<usize> {
+    let longest = blocks.iter().map(Buffer::len).max()?;
+    (longest.saturating_mul(blocks.len()) <= PADDED || blocks.iter().all(|block| block.len() == longest))
+        .then_some(longest)
 }
 
 /// A gather or a scatter, with the operations of its even and its listed form.

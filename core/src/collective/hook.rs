@@ -13,7 +13,7 @@ use super::description::Collective;
 use super::party::Party;
 use super::team::Team;
 use super::{by_node, table};
-use crate::{Comm, Process, Result};
+use crate::{Comm, Result};
 
 /// The bytes that count as much towards the threshold as one more call.
 const BYTES_PER_USE: usize = 64 << 10;
@@ -42,7 +42,7 @@ pub struct Turn(u32);
 /// A turn that has come. Dropping it lets the next call in.
 pub struct Held<'a> {
     hook: &'a Hook,
-    process: &'a Process,
+    comm: &'a Comm,
 }
 
 impl Teams {
@@ -72,6 +72,11 @@ impl Hook {
         self.teams.get()?.whole.as_ref().filter(|_| self.is_idle())
     }
 
+    /// For a call that `idle_team` has given one.
+    pub fn whole_team(&self) -> &Team {
+        self.teams.get().and_then(|teams| teams.whole.as_ref()).expect("the call was offloaded to it")
+    }
+
     #[inline(always)]
     fn is_idle(&self) -> bool {
         self.taken.load(Relaxed) == self.served.load(Acquire)
@@ -79,7 +84,7 @@ impl Hook {
 
     /// Whether backends have been asked, and have offered none.
     #[inline]
-    pub fn has_no_teams(&self) -> bool {
+    fn has_no_teams(&self) -> bool {
         self.teams.get().is_some_and(|teams| teams.iter().next().is_none())
     }
 
@@ -94,15 +99,15 @@ impl Hook {
         (uses >= comm.layout().teams_from?).then(|| Turn(self.taken.fetch_add(1, SeqCst)))
     }
 
-    pub async fn wait_for<'a>(&'a self, Turn(turn): Turn, process: &'a Process) -> Held<'a> {
+    pub async fn wait_for<'a>(&'a self, Turn(turn): Turn, comm: &'a Comm) -> Held<'a> {
         std::future::poll_fn(|_| if self.served.load(SeqCst) == turn { Poll::Ready(()) } else { Poll::Pending }).await;
-        Held { hook: self, process }
+        Held { hook: self, comm }
     }
 
     /// Releases the teams now, unless a nonblocking call still needs them.
     pub fn release(&self) -> Result<()> {
         let teams = self.teams.get().filter(|_| self.is_idle());
-        teams.map_or(Ok(()), |teams| teams.iter().try_for_each(Team::release))
+        teams.map_or(Ok(()), |teams| teams.iter().try_for_each(Team::release_if_idle))
     }
 
     /// What has replaced the table, as the end of a sentence that names it.
@@ -129,7 +134,7 @@ impl<'a> Held<'a> {
 impl Drop for Held<'_> {
     fn drop(&mut self) {
         if self.hook.served.fetch_add(1, SeqCst).wrapping_add(1) != self.hook.taken.load(SeqCst) {
-            self.process.notify();
+            self.comm.vci().lock().notify();
         }
     }
 }

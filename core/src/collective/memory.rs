@@ -40,6 +40,16 @@ impl<'a> View<'a> {
         Some(Self { start: buffer.contiguous()?, len: buffer.len(), scattered: None })
     }
 
+    /// Blocks of one length that lie end to end, together.
+    #[inline]
+    pub fn adjoining(blocks: &'a [Buffer]) -> Option<Self> {
+        let Self { start, len, .. } = Self::contiguous(blocks.first()?)?;
+        let is_in_place = |(index, block): (usize, &Buffer)| {
+            block.len() == len && block.contiguous() == Some(start.wrapping_add(index * len))
+        };
+        blocks.iter().enumerate().all(is_in_place).then_some(Self { start, len: len * blocks.len(), scattered: None })
+    }
+
     pub fn of_bytes(bytes: &'a mut [u8]) -> Self {
         Self { start: bytes.as_mut_ptr(), len: bytes.len(), scattered: None }
     }

@@ -1,14 +1,15 @@
 //! Collective operations.
 //!
 //! A [`Collective`] describes one call. [`Comm::run`], [`Comm::start`] and [`Comm::persistent`] are its three forms,
-//! and all run the same schedule:
+//! and all take the same steps:
 //!
 //! | Step | Module |
 //! |---|---|
 //! | the arguments are checked, and summed up in a check word | `description` |
 //! | the call takes a sequence number, which is the tag of its messages | `sequence` |
-//! | scattered data is staged, and the work is split by node or by group | `perform`, `by_node`, `inter` |
-//! | a backend's team does it, if it has replaced that entry of the table | `hook`, `team` |
+//! | if a backend's team is idle and can take the buffers as they are, it starts at once, and may be done | here, `team` |
+//! | otherwise a schedule stages noncontiguous data, and splits the work by node or by group | `perform`, `by_node`, `inter` |
+//! | a team does each part, if it has replaced that entry of the table | `hook`, `team` |
 //! | or else the table chooses an algorithm | `table`, `algorithm` |
 //!
 //! Every choice depends only on what all ranks of a correct program see alike.
@@ -17,6 +18,7 @@ mod algorithm;
 mod by_node;
 mod check;
 mod description;
+mod exchange;
 mod hook;
 mod inter;
 mod layout;
@@ -29,150 +31,180 @@ mod table;
 mod team;
 
 use std::pin::{Pin, pin};
+use std::sync::atomic::AtomicBool;
 use std::sync::{Arc, OnceLock};
-
-use weft_backend::table::COLLECTIVE_ALLREDUCE;
 
 pub use check::{Check, Operation};
 pub use description::{Blocks, Collective, Reduction, Root};
+pub(crate) use exchange::Exchange;
 pub(crate) use sequence::unreceived;
 
-use crate::datatype::Buffer;
-use crate::reduction::Reducer;
-use crate::{Comm, Rank, Request, Result};
+use crate::net::Offloaded;
+use crate::vci::{Locked, Runner};
+use crate::{Comm, Request, Result};
 use hook::{Hook, Turn};
 use layout::Layout;
-use memory::{Parts, View};
 use party::Party;
 use sequence::{Form, Sequence, Ticket, Unfinished};
-use team::Work;
+
+/// A nonblocking collective of this many bytes goes on while the program computes.
+const OVERLAPS_FROM: usize = 64 << 10;
 
 /// A collective that has its place in line, and runs as it is polled.
 pub type Schedule = Pin<Box<dyn Future<Output = Result<()>> + Send>>;
 
-/// A communicator's part in collectives. It allocates nothing until the first one.
+/// A communicator's part in collectives.
 #[derive(Default)]
-pub struct State {
+struct State {
     /// One for each [`Form`].
     sequences: [Sequence; 3],
+    /// A thread is in a blocking collective. It is set under the VCI's lock.
+    in_call: AtomicBool,
     layout: OnceLock<Box<Layout>>,
     blocking: Hook,
     nonblocking: Hook,
 }
 
-/// A persistent collective. Ranks may start theirs in any order, so each keeps its tag and has teams of its own.
-struct Standing {
+/// A persistent collective, checked once. Ranks may start theirs in any order, so each keeps its tag and has teams of
+/// its own.
+struct Persistent {
     comm: Comm,
     collective: Collective,
-    ticket: Ticket,
     hook: Hook,
+}
+
+/// What is left of a collective that has started.
+enum Rest {
+    /// The whole communicator's team has it, as this operation.
+    Offloaded(Request),
+    /// All of it, after this turn at the teams if it has one.
+    Scheduled(Option<Turn>),
 }
 
 impl Comm {
     /// The blocking form.
+    #[inline(always)]
     pub fn run(&self, collective: &Collective) -> Result<()> {
-        let check = collective.check(self)?;
-        if let Some(team) = self.collectives().blocking.idle_team()
-            && let Some(work) = collective.as_work(self)
-            && team.run_now(self, &work, check)?
-        {
-            return Ok(());
-        }
-        self.run_schedule(collective, check)
+        self.run_checked(collective, collective.check(self)?)
     }
 
-    /// [`Comm::run`] for a barrier, in fewer instructions.
-    #[inline(always)]
     pub fn barrier(&self) -> Result<()> {
         self.barrier_in(Operation::Barrier)
     }
 
     /// A barrier that is part of another call, and is reported under that call's name.
-    #[inline(always)]
     pub(crate) fn barrier_in(&self, operation: Operation) -> Result<()> {
-        let check = Check::new(operation, None, None, 0);
-        match self.collectives().blocking.idle_team() {
-            Some(team) if team.run_now(self, &Work::BARRIER, check)? => Ok(()),
-            _ => self.run_schedule(&Collective::Barrier, check),
-        }
+        self.run_checked(&Collective::Barrier, Check::new(operation, None, None, 0))
     }
 
-    /// Does a plain allreduce in fewer instructions. False leaves the whole call, its errors
-    /// included, to [`Comm::run`].
     #[inline(always)]
-    pub fn try_allreduce(&self, input: &Buffer, output: &Buffer, in_place: bool, reducer: &Reducer) -> Result<bool> {
-        let (Some(send), Some(receive)) = (View::contiguous(input), View::contiguous(output)) else { return Ok(false) };
-        let is_valid = if in_place {
-            send.is(receive)
-        } else {
-            send.pointer().addr().abs_diff(receive.pointer().addr()) >= send.len()
-        };
-        if !is_valid || send.len() != receive.len() || !reducer.is_builtin() {
-            return Ok(false);
+    fn run_checked(&self, collective: &Collective, check: Check) -> Result<()> {
+        #[inline(never)]
+        fn finish(comm: &Comm, collective: &Collective, ticket: Ticket, rest: Rest) -> Result<()> {
+            let _in_call = sequence::InCall(comm.collectives());
+            let (hook, purpose) = (&comm.collectives().blocking, ticket.check.purpose(comm));
+            match rest {
+                // Most end within one spin, and then need no future.
+                Rest::Offloaded(request) if comm.vci().lock().wait(request)?.is_some() => {
+                    hook.whole_team().verdict(comm, ticket).and_then(|()| ticket.inspect_after(comm))
+                }
+                rest => comm.block_in(&purpose, comm.carry_out(collective, ticket, hook, rest)),
+            }
         }
-        let check = Check::new(Operation::Allreduce, None, Some(reducer), send.len());
-        match self.collectives().blocking.idle_team() {
-            Some(team) => team.run_now(self, &Work::reduction(COLLECTIVE_ALLREDUCE, send, receive, reducer, 0), check),
-            None => self.allreduce_flat(send, receive, reducer, check),
-        }
-    }
-
-    /// Goes straight to the algorithm, where there is nothing to stage or split and no team is to come.
-    #[inline(never)]
-    fn allreduce_flat(&self, send: View<'_>, receive: View<'_>, reducer: &Reducer, check: Check) -> Result<bool> {
-        let layout = self.layout();
-        let is_flat = layout.nodes.is_none() && self.remote_group().is_none();
-        let is_teamless = layout.teams_from.is_none() || self.collectives().blocking.has_no_teams();
-        if !is_flat || !is_teamless || self.process().is_recorded() {
-            return Ok(false);
-        }
-        let ticket = Ticket::take(self, Form::Blocking, check);
-        let party = Party::new(self, ticket, layout);
-        let work = pin!(algorithm::allreduce::allreduce(&party, send, receive, reducer));
-        self.process().block_in(&check.purpose(self), ticket.watch(self, work)).map(|()| true)
-    }
-
-    #[inline(never)]
-    fn run_schedule(&self, collective: &Collective, check: Check) -> Result<()> {
-        let hook = &self.collectives().blocking;
-        let (ticket, turn) = (Ticket::take(self, Form::Blocking, check), hook.enter(self, collective, check));
-        self.process().block_in(&check.purpose(self), self.carry_out(collective, ticket, hook, turn))
+        let state = self.collectives();
+        let begun = self.call(
+            #[inline(always)]
+            |vci| {
+                state.check_not_in_call()?;
+                let ticket = Ticket::take(state, Form::Blocking, check);
+                let rest = self.begin(vci, &state.blocking, collective, check)?;
+                Ok(rest.map(|rest| (ticket, rest)).inspect(|_| state.enter_call()))
+            },
+        );
+        begun.and_then(|begun| begun.map_or(Ok(()), |(ticket, rest)| finish(self, collective, ticket, rest)))
     }
 
     /// The nonblocking form.
+    #[inline]
     pub fn start(&self, collective: Collective) -> Result<Request> {
-        self.process().spawn(self.context(), self.schedule(collective)?)
+        let (runner, overlaps) = (collective.runner(), collective.own_bytes(self) >= OVERLAPS_FROM);
+        self.begin_nonblocking(collective)?.map_or(Ok(Request::DONE), |rest| self.spawn_on(runner, overlaps, rest))
     }
 
     /// The nonblocking form, as a step of a larger schedule. It must be polled to its end.
     pub fn schedule(&self, collective: Collective) -> Result<Schedule> {
-        let check = collective.check(self)?;
-        let (comm, ticket) = Unfinished::take(self, Form::Nonblocking, check);
-        let turn = self.collectives().nonblocking.enter(self, &collective, check);
-        Ok(Box::pin(async move { comm.carry_out(&collective, ticket, &comm.collectives().nonblocking, turn).await }))
+        Ok(match self.begin_nonblocking(collective)? {
+            Some(rest) => Box::pin(rest),
+            None => Box::pin(std::future::ready(Ok(()))),
+        })
+    }
+
+    #[inline(always)]
+    fn begin_nonblocking(
+        &self,
+        mut collective: Collective,
+    ) -> Result<Option<impl Future<Output = Result<()>> + Send + use<>>> {
+        let (state, check) = (self.collectives(), collective.check(self)?);
+        let input = collective.copy_short_input();
+        let begun = self.call(|vci| {
+            let ticket = Ticket::take(state, Form::Nonblocking, check);
+            let rest = self.begin(vci, &state.nonblocking, &collective, check);
+            rest.map(|rest| rest.map(|rest| (Unfinished::new(self, Form::Nonblocking), ticket, rest)))
+        })?;
+        Ok(begun.map(|(comm, ticket, rest)| async move {
+            let _read_by_the_collective = input;
+            let hook = &comm.collectives().nonblocking;
+            comm.carry_out(&collective, ticket, hook, rest).await
+        }))
     }
 
     /// The persistent form.
     pub fn persistent(&self, collective: Collective) -> Result<Request> {
-        let ticket = Ticket::take(self, Form::Persistent, collective.check(self)?);
-        let standing = Arc::new(Standing { comm: self.clone(), collective, ticket, hook: Hook::default() });
-        let starter = move || {
-            let round = standing.clone();
-            let schedule: Schedule = Box::pin(async move {
-                let Standing { comm, collective, ticket, hook } = &*round;
-                let turn = hook.enter(comm, collective, ticket.check);
-                comm.carry_out(collective, *ticket, hook, turn).await
-            });
-            standing.comm.process().spawn(standing.comm.context(), schedule)
-        };
-        self.process().persistent(self.context(), Box::new(starter))
+        let check = collective.check(self)?;
+        let ticket = self.call(|_| Ticket::take(self.collectives(), Form::Persistent, check));
+        let (runner, overlaps) = (collective.runner(), collective.own_bytes(self) >= OVERLAPS_FROM);
+        let plan = Arc::new(Persistent { comm: self.clone(), collective, hook: Hook::default() });
+        self.plan_call(Box::new(move || {
+            let Persistent { comm, collective, hook, .. } = &*plan;
+            let Some(rest) = comm.call(|vci| comm.begin(vci, hook, collective, check))? else {
+                return Ok(Request::DONE);
+            };
+            let plan = plan.clone();
+            comm.spawn_on(runner, overlaps, async move {
+                plan.comm.carry_out(&plan.collective, ticket, &plan.hook, rest).await
+            })
+        }))
     }
 
-    async fn carry_out(&self, collective: &Collective, ticket: Ticket, hook: &Hook, turn: Option<Turn>) -> Result<()> {
-        self.process().recorder().inspect(|recorder| recorder.collective(collective.own_bytes(self)));
+    /// Starts a collective of any form that has its sequence number. `None` if that was all that it took.
+    #[inline(always)]
+    fn begin(&self, vci: &mut Locked<'_>, hook: &Hook, collective: &Collective, check: Check) -> Result<Option<Rest>> {
+        if let Some(recorder) = &vci.net().recorder {
+            recorder.collective(collective.own_bytes(self));
+        }
+        if let Some(team) = hook.idle_team()
+            && let Some(work) = collective.as_work(self).filter(|work| team.takes(work))
+        {
+            match team.start(vci, self.context(), &work, check)? {
+                Offloaded::Done if !team.has_mismatch() && !vci.view().0.holds_messages() => return Ok(None),
+                Offloaded::Done => return Ok(Some(Rest::Offloaded(Request::DONE))),
+                Offloaded::Started(request) => return Ok(Some(Rest::Offloaded(request))),
+                Offloaded::Busy | Offloaded::Refused => {}
+            }
+        }
+        Ok(Some(Rest::Scheduled(hook.enter(self, collective, check))))
+    }
+
+    async fn carry_out(&self, collective: &Collective, ticket: Ticket, hook: &Hook, rest: Rest) -> Result<()> {
+        let turn = match rest {
+            Rest::Offloaded(request) => {
+                return ticket.watch(self, pin!(hook.whole_team().finish(self, ticket, request))).await;
+            }
+            Rest::Scheduled(turn) => turn,
+        };
         let party = Party::new(self, ticket, self.layout());
         let held = match turn {
-            Some(turn) => Some(hook.wait_for(turn, self.process()).await),
+            Some(turn) => Some(hook.wait_for(turn, self).await),
             None => None,
         };
         let work = pin!(async {
@@ -185,6 +217,11 @@ impl Comm {
         ticket.watch(self, work).await
     }
 
+    #[inline(always)]
+    fn collectives(&self) -> &State {
+        self.collective_state()
+    }
+
     fn layout(&self) -> &Layout {
         self.collectives().layout.get_or_init(|| Box::new(Layout::of(self)))
     }
@@ -192,46 +229,6 @@ impl Comm {
     /// The table of collectives that blocking calls use now, in words: `node`, or `node, replaced by shm`.
     pub fn collective_table(&self) -> String {
         format!("{}{}", self.layout().table.name, self.collectives().blocking.replacements())
-    }
-
-    /// The blocking form of [`Comm::broadcast_bytes`], in place.
-    pub(crate) fn broadcast_now(&self, operation: Operation, root: Rank, bytes: &mut [u8]) -> Result<()> {
-        let ticket = Ticket::take(self, Form::Blocking, Check::new(operation, Some(root), None, bytes.len()));
-        let party = Party::new(self, ticket, &layout::PLAIN);
-        let sharing = pin!(algorithm::broadcast::binomial(&party, View::of_bytes(bytes), root.0 as usize));
-        self.process().block_in(&ticket.check.purpose(self), ticket.watch(self, sharing))
-    }
-
-    /// Gives the local group the root's bytes; all pass as many. It uses messages alone, and takes its place in line
-    /// when it is called.
-    pub(crate) fn broadcast_bytes(
-        &self,
-        operation: Operation,
-        root: Rank,
-        mut bytes: Vec<u8>,
-    ) -> impl Future<Output = Result<Vec<u8>>> + Send + use<> {
-        let (comm, ticket) =
-            Unfinished::take(self, Form::of(operation), Check::new(operation, Some(root), None, bytes.len()));
-        async move {
-            let party = Party::new(&comm, ticket, &layout::PLAIN);
-            let sharing = algorithm::broadcast::binomial(&party, View::of_bytes(&mut bytes), root.0 as usize);
-            ticket.watch(&comm, pin!(sharing)).await?;
-            Ok(bytes)
-        }
-    }
-
-    /// Gives the local group all its members' bytes, end to end. Otherwise like [`Comm::broadcast_bytes`].
-    pub(crate) fn allgather_bytes(
-        &self,
-        operation: Operation,
-        bytes: Vec<u8>,
-    ) -> impl Future<Output = Result<Vec<u8>>> + Send + use<> {
-        let (comm, ticket) =
-            Unfinished::take(self, Form::of(operation), Check::new(operation, None, None, bytes.len()));
-        async move {
-            let party = Party::new(&comm, ticket, &layout::PLAIN);
-            ticket.watch(&comm, pin!(share(&party, &bytes))).await
-        }
     }
 
     /// For the call that frees a communicator: reports a collective that this rank did not match, and releases teams.
@@ -246,14 +243,14 @@ impl Comm {
         operation: Operation,
         wait: impl Future<Output = Result<()>>,
     ) -> Result<()> {
-        let ticket = Ticket::take(self, Form::Blocking, Check::new(operation, None, None, 0));
+        let (_in_call, ticket) = Unfinished::take(self, Form::Blocking, Check::new(operation, None, None, 0))?;
         ticket.watch(self, pin!(wait)).await
     }
 }
 
-/// All members' bytes, end to end.
-async fn share(party: &Party<'_>, own: &[u8]) -> Result<Vec<u8>> {
-    let mut all = own.repeat(party.size);
-    algorithm::allgather::bruck(party, &Parts::even(View::of_bytes(&mut all), party.size)).await?;
-    Ok(all)
+impl Collective {
+    /// Only the program's threads may call its operations.
+    fn runner(&self) -> Runner {
+        if self.reduction().is_none_or(|it| it.reducer.is_builtin()) { Runner::Background } else { Runner::Program }
+    }
 }

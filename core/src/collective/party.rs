@@ -9,10 +9,9 @@ use super::memory::View;
 use super::sequence::{Form, Ticket};
 use super::table::{Algorithm, Family, Shape, Table};
 use super::team::{Team, Work};
+use crate::pt2pt::Received;
 use crate::reduction::Reducer;
-use crate::{
-    Comm, Completion, Context, Envelope, Error, Express, Pattern, Pending, Rank, Request, Result, Status, error,
-};
+use crate::{Comm, Completion, Context, Envelope, Error, Pattern, Pending, Rank, Request, Result, Status, error};
 
 /// The local group, some of it, or the remote group, for the length of one call.
 #[derive(Clone, Copy)]
@@ -106,16 +105,9 @@ impl<'a> Party<'a> {
         let (context, check) = self.address(data.len());
         let peer = if self.remote { self.comm.targets() } else { self.comm.group() }.peer(self.member(to));
         let envelope = Envelope { context, source: self.comm.rank(), tag: self.ticket.tag, check: check.0 };
-        let process = self.comm.process();
-        let started = process.engine().send(peer, &envelope, &data.buffer(), false, false);
+        let started = self.comm.vci().lock().send(peer, envelope, &data.buffer(), false);
         let is_done = matches!(started, Ok(Request::DONE));
-        Transfer { pending: (!is_done).then(|| process.pending(started)), expected: None, hurries: self.blocks() }
-    }
-
-    /// Whether the caller has nothing else to do while a transfer is awaited.
-    #[inline]
-    fn blocks(&self) -> bool {
-        self.ticket.form == Form::Blocking
+        Transfer { pending: (!is_done).then(|| self.comm.process().pending(started)), expected: None }
     }
 
     #[inline]
@@ -125,24 +117,26 @@ impl<'a> Party<'a> {
 
     pub fn receive<'t>(&'t self, from: usize, data: View<'t>) -> Transfer<'t> {
         let source = self.member(from);
-        let pending = self.comm.process().post_receive(self.pattern(source), &data.buffer());
-        Transfer { pending: Some(pending), expected: Some((self, source, data.len())), hurries: self.blocks() }
+        let pending = self.comm.pending(|vci| vci.post(self.pattern(source), &data.buffer()));
+        Transfer { pending: Some(pending), expected: Some((self, source, data.len())) }
     }
 
-    /// Like `receive`, where nothing else has to be started first: it may wait a little, and then needs no request.
+    /// Like `receive`, where nothing else has to be started first. In a blocking call it is a blocking receive's spin.
     pub fn take<'t>(&'t self, from: usize, data: View<'t>) -> Transfer<'t> {
-        let (process, source) = (self.comm.process(), self.member(from));
-        let engine = if self.blocks() { process.idle_engine() } else { None };
-        let request = match engine.and_then(|mut engine| engine.receive_directly(self.pattern(source), &data.buffer()))
-        {
-            None => return self.receive(from, data),
-            Some(Express::Done(status)) if self.expects(&status, data.len()) => {
-                return Transfer { pending: None, expected: None, hurries: false };
+        if self.ticket.form != Form::Blocking {
+            return self.receive(from, data);
+        }
+        let source = self.member(from);
+        let received = self.comm.vci().lock().receive(self.pattern(source), &data.buffer());
+        let request = match received {
+            Ok(Received::Done(status)) if self.expects(&status, data.len()) => {
+                return Transfer { pending: None, expected: None };
             }
-            Some(Express::Done(status)) => Err(self.complain(source, data.len(), status.into())),
-            Some(Express::Begun(begun)) => begun.request,
+            Ok(Received::Done(status)) => Err(self.complain(source, data.len(), status.into())),
+            Ok(Received::Pending(request)) => Ok(request),
+            Err(error) => Err(error),
         };
-        Transfer { pending: Some(process.pending(request)), expected: Some((self, source, data.len())), hurries: true }
+        Transfer { pending: Some(self.comm.process().pending(request)), expected: Some((self, source, data.len())) }
     }
 
     #[inline]
@@ -180,18 +174,14 @@ pub struct Transfer<'a> {
     /// `None` if it was complete at once.
     pending: Option<Pending<'a>>,
     expected: Option<(&'a Party<'a>, Rank, usize)>,
-    /// The first poll may wait a little.
-    hurries: bool,
 }
 
 impl Future for Transfer<'_> {
     type Output = Result<()>;
 
     fn poll(mut self: Pin<&mut Self>, context: &mut task::Context<'_>) -> Poll<Result<()>> {
-        let hurries = std::mem::take(&mut self.hurries);
         let Some(pending) = &mut self.pending else { return Poll::Ready(Ok(())) };
-        let soon = if hurries { pending.hurry() } else { None };
-        soon.map_or_else(|| Pin::new(pending).poll(context), Poll::Ready).map(|completion| match self.expected {
+        Pin::new(pending).poll(context).map(|completion| match self.expected {
             Some((party, source, bytes)) if completion.error.is_some() || !party.expects(&completion.status, bytes) => {
                 Err(party.complain(source, bytes, completion))
             }

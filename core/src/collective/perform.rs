@@ -4,7 +4,7 @@ use super::algorithm::{
     allgather, allreduce, alltoall, barrier, broadcast, gather, neighbour, reduce, reduce_scatter, scan,
 };
 use super::by_node::Levels;
-use super::description::{Blocks, Collective, Reduction, Root};
+use super::description::{Blocks, Collective, Reduction, Root, padded_length};
 use super::hook::Teams;
 use super::inter;
 use super::memory::{self, Parts, Stage, View};
@@ -83,7 +83,7 @@ async fn perform_other(party: &Party<'_>, teams: &Teams, collective: &Collective
             match (receive, Levels::for_call(party, teams, Family::Allgather, None)) {
                 (Blocks::Even(whole), Some(levels)) => levels.allgather(own, View::of(whole)).await,
                 (Blocks::Even(whole), None) => allgather::allgather(party, own, View::of(whole)).await,
-                (Blocks::Listed(_), _) => allgather::by_messages(party, own, &all).await,
+                (Blocks::Listed(blocks), _) => allgather::varying(party, own, &all, padded_length(blocks)).await,
             }
         }
         Collective::Alltoall { send: None, receive: Blocks::Even(whole) } => {

@@ -11,8 +11,8 @@ use std::ops::Deref;
 use std::pin::Pin;
 use std::sync::atomic::Ordering::{Acquire, Relaxed, Release};
 use std::sync::atomic::{AtomicU32, AtomicU64};
-use std::task::Poll;
 
+use super::State;
 use super::check::{Check, Operation, Other};
 use crate::datatype::Buffer;
 use crate::{Comm, Context, Envelope, Error, Pattern, Process, Result, Tag, error};
@@ -22,7 +22,7 @@ const REMEMBERED: usize = 4;
 /// How many of the oldest unexpected messages a collective looks at. Strays stay, so they come to be among them.
 const INSPECTED: usize = 16;
 
-/// The standard has one thread at a time call a communicator's collectives, so counting needs no atomic update.
+/// Numbers are taken under the VCI's lock.
 #[derive(Default)]
 pub struct Sequence {
     next: AtomicU32,
@@ -91,7 +91,7 @@ impl Sequence {
 /// Whether it is plain, without a search, that there is no stray.
 #[inline(always)]
 fn is_quiet(comm: &Comm) -> bool {
-    comm.process().own_engine().is_some_and(|engine| engine.mail.matching.is_empty())
+    !comm.vci().lock().view().0.holds_messages()
 }
 
 /// Fails if a message has come for a collective that this rank will not call, or has finished.
@@ -106,9 +106,10 @@ pub fn conclude(comm: &Comm, operation: Operation) -> Result<()> {
 }
 
 impl Ticket {
-    #[inline]
-    pub fn take(comm: &Comm, form: Form, check: Check) -> Self {
-        let sequence = form.sequence(comm);
+    /// The VCI is locked.
+    #[inline(always)]
+    pub fn take(state: &State, form: Form, check: Check) -> Self {
+        let sequence = &state.sequences[form as usize];
         let tag = sequence.next_tag();
         sequence.recent[tag.0 as usize % REMEMBERED].store(check.0, Relaxed);
         sequence.next.store(tag.0 as u32 + 1, Relaxed);
@@ -121,22 +122,27 @@ impl Ticket {
     }
 
     /// Runs the call's work, and fails as soon as a stray shows that the ranks disagree.
-    pub fn watch<'a, T, F: Future<Output = Result<T>>>(
+    pub async fn watch<T>(self, comm: &Comm, work: Pin<&mut impl Future<Output = Result<T>>>) -> Result<T> {
+        let output = self.watch_round(comm, work).await?;
+        self.inspect_after(comm).map(|()| output)
+    }
+
+    /// The same for one round of the call, after which more of its messages may come.
+    pub fn watch_round<'a, T, F: Future<Output = Result<T>>>(
         self,
         comm: &'a Comm,
         mut work: Pin<&'a mut F>,
     ) -> impl Future<Output = Result<T>> + use<'a, T, F> {
         let mut seen = None;
-        std::future::poll_fn(move |context| match work.as_mut().poll(context) {
-            Poll::Ready(Ok(output)) => Poll::Ready(self.inspect(comm, true, INSPECTED).map(|()| output)),
-            Poll::Pending => {
-                let arrived = Some(comm.process().counts().unexpected);
+        std::future::poll_fn(move |context| {
+            let polled = work.as_mut().poll(context);
+            if polled.is_pending() {
+                let arrived = Some(comm.vci().lock().view().0.unexpected());
                 if std::mem::replace(&mut seen, arrived) != arrived {
                     self.inspect(comm, false, INSPECTED)?;
                 }
-                Poll::Pending
             }
-            failed => failed,
+            polled
         })
     }
 
@@ -152,8 +158,7 @@ impl Ticket {
 
     #[inline(never)]
     fn search(self, comm: &Comm, ended: bool, most: usize) -> Result<()> {
-        let mut engine = comm.process().engine();
-        if self.form == Form::Persistent || engine.mail.matching.is_idle(comm.context()) {
+        if self.form == Form::Persistent {
             return Ok(());
         }
         // A nonblocking call is itself among the unfinished ones.
@@ -167,16 +172,12 @@ impl Ticket {
             Some((Form::Nonblocking, _)) => all_ended && age(envelope.tag, nonblocking.next_tag()) > 0,
             _ => false,
         };
-        let found =
-            engine.mail.matching.messages_in(comm.context()).take(most).find(|(envelope, _)| is_stray(envelope));
-        let Some((stray, length)) = found.map(|(envelope, message)| (*envelope, message.length())) else {
-            return Ok(());
-        };
-        drop(engine);
+        let found = comm.vci().lock().messages().0.messages_in(comm.context()).take(most).find(|it| is_stray(&it.0));
+        let Some((stray, length)) = found else { return Ok(()) };
         let form = Form::in_lane(stray.context).map_or(self.form, |(form, _)| form);
         let is_this_call = (form, stray.tag) == (self.form, self.tag);
         let ours = if is_this_call { Some(self.check) } else { form.sequence(comm).recall(stray.tag) };
-        discard(comm.process(), &stray)?;
+        discard(comm, &stray)?;
         Err(match ours {
             Some(ours) if differs(ours, &stray) => ours.mismatch(comm.rank(), sender(&stray), Check(stray.check)),
             _ => never_received(&stray, length, &format!("rank {}", comm.rank())),
@@ -196,10 +197,10 @@ fn sender(envelope: &Envelope) -> Other {
 }
 
 /// Takes a stray out of its queue, so that it is reported once and its sender goes on.
-fn discard(process: &Process, stray: &Envelope) -> Result<()> {
+fn discard(comm: &Comm, stray: &Envelope) -> Result<()> {
     let pattern = Pattern { context: stray.context, source: Some(stray.source), tag: Some(stray.tag) };
-    let receive = process.engine().receive(&pattern, &Buffer::empty())?;
-    process.wait(receive).map(drop)
+    let receive = comm.vci().lock().post(pattern, &Buffer::empty())?;
+    comm.process().wait(receive).map(drop)
 }
 
 fn never_received(stray: &Envelope, length: usize, own: &str) -> Error {
@@ -216,13 +217,54 @@ pub fn unreceived(process: &Process) -> Result<()> {
     stray.map_or(Ok(()), |(stray, length)| Err(never_received(&stray, length, "this rank")))
 }
 
+impl State {
+    /// Under the VCI's lock: fails if another thread is in a blocking collective. Their messages and their team could
+    /// not be told apart.
+    #[inline(always)]
+    pub(super) fn check_not_in_call(&self) -> Result<()> {
+        #[cold]
+        fn two_threads() -> Error {
+            error!(Other, "another thread is in a collective of this communicator; give each thread a duplicate of it")
+        }
+        if self.in_call.load(Acquire) { Err(two_threads()) } else { Ok(()) }
+    }
+
+    /// Under the same hold of the lock. An [`InCall`] must follow.
+    #[inline(always)]
+    pub(super) fn enter_call(&self) {
+        self.in_call.store(true, Relaxed);
+    }
+}
+
+/// Ends a blocking collective when it is dropped.
+pub struct InCall<'a>(pub(super) &'a State);
+
+impl Drop for InCall<'_> {
+    fn drop(&mut self) {
+        self.0.in_call.store(false, Release);
+    }
+}
+
 /// The communicator of a call, which counts as unfinished for as long as this lives.
 pub struct Unfinished(Comm, Form);
 
 impl Unfinished {
-    pub fn take(comm: &Comm, form: Form, check: Check) -> (Self, Ticket) {
-        form.sequence(comm).unfinished.fetch_add(1, Relaxed);
-        (Self(comm.clone(), form), Ticket::take(comm, form, check))
+    /// The VCI is locked.
+    pub fn new(comm: &Comm, form: Form) -> Self {
+        match form {
+            Form::Blocking => comm.collectives().enter_call(),
+            _ => _ = form.sequence(comm).unfinished.fetch_add(1, Relaxed),
+        }
+        Self(comm.clone(), form)
+    }
+
+    pub fn take(comm: &Comm, form: Form, check: Check) -> Result<(Self, Ticket)> {
+        comm.call(|_| {
+            if form == Form::Blocking {
+                comm.collectives().check_not_in_call()?;
+            }
+            Ok((Self::new(comm, form), Ticket::take(comm.collectives(), form, check)))
+        })
     }
 }
 
@@ -236,6 +278,9 @@ impl Deref for Unfinished {
 
 impl Drop for Unfinished {
     fn drop(&mut self) {
-        self.1.sequence(&self.0).unfinished.fetch_sub(1, Release);
+        match self.1 {
+            Form::Blocking => drop(InCall(self.0.collectives())),
+            form => _ = form.sequence(&self.0).unfinished.fetch_sub(1, Release),
+        }
     }
 }

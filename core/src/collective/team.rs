@@ -1,40 +1,42 @@
 //! A backend's team: the entries of one communicator's table that the backend has replaced.
 
-use std::cell::Cell;
 use std::ffi::c_void;
-use std::pin::pin;
-use std::sync::atomic::AtomicBool;
+use std::sync::Arc;
 use std::sync::atomic::Ordering::Relaxed;
+use std::sync::atomic::{AtomicBool, AtomicU64};
 use std::task::Poll;
 
 use weft_backend::table::{self as entry, FEATURE_COLLECTIVES};
-use weft_backend::{Level, Outcome, Peer};
+use weft_backend::{Level, Peer};
 
 use super::check::{Check, Operation, Other};
+use super::exchange::share;
 use super::memory::View;
 use super::party::Party;
-use super::sequence::{Form, Ticket};
-use super::share;
+use super::sequence::Ticket;
 use super::table::Table;
-use crate::protocol::Engine;
-use crate::reduction::Reducer;
-use crate::{Comm, Error, Link, Process, Rank, Result, error};
+use crate::net::{Offloaded, TeamId};
+use crate::reduction::{Kernel, Reducer};
+use crate::vci::{Locked, Vci};
+use crate::{Comm, Context, Error, Rank, Request, Result, error};
 
 /// No member has this place.
-const NO_MISMATCH: [u64; 2] = [u64::MAX, 0];
+const NO_MISMATCH: u64 = u64::MAX;
 
 pub struct Team {
     pub backend: String,
-    process: Process,
-    link: Link,
-    number: u64,
+    vci: Arc<Vci>,
+    id: TeamId,
     /// A bit for each `COLLECTIVE_` operation that it does.
     operations: u32,
     /// Whether it may reduce floating-point numbers.
     takes_floating: bool,
     /// The communicator's rank for each place.
     members: Vec<Rank>,
+    /// It changes under the VCI's lock.
     released: AtomicBool,
+    /// Where the backend reports another member's place and check word. A team is of no use after that, so it stays.
+    mismatch: Box<[AtomicU64; 2]>,
 }
 
 /// One collective on contiguous bytes, as [`weft_backend::Collective`] describes it.
@@ -64,55 +66,22 @@ impl<'a> Work<'a> {
     pub fn reduction(operation: u32, send: View<'a>, receive: View<'a>, reducer: &'a Reducer, root: usize) -> Self {
         Self { operation, root, send, receive, bytes: send.len(), reducer: Some(reducer) }
     }
-
-    #[inline(always)]
-    fn for_backend(&self, check: Check, mismatch: &Mismatch) -> Call {
-        unsafe extern "C" fn combine(reducer: *const c_void, a: *const u8, b: *const u8, out: *mut u8, bytes: usize) {
-            // SAFETY: the context is the work's reducer, and the backend promises what `combine` asks for.
-            unsafe { (*reducer.cast::<Reducer>()).combine(a, b, out, bytes) }
-        }
-        Call(weft_backend::Collective {
-            operation: self.operation,
-            root: self.root as u32,
-            send: self.send.pointer(),
-            receive: self.receive.pointer(),
-            bytes: self.bytes,
-            element: self.reducer.map_or(1, Reducer::element_size),
-            combine: self.reducer.map(|_| combine as entry::Combine),
-            combine_context: self.reducer.map_or(std::ptr::null(), |reducer| std::ptr::from_ref(reducer).cast()),
-            check: check.0,
-            mismatch: mismatch.0.as_ptr(),
-        })
-    }
 }
 
-struct Call(weft_backend::Collective);
-
-// SAFETY: it points only at memory of the schedule that holds it.
-unsafe impl Send for Call {}
-// SAFETY: as above.
-unsafe impl Sync for Call {}
-
-/// Where the backend reports another member's place and check word.
-struct Mismatch(Cell<[u64; 2]>);
-
-// SAFETY: it is written and read only by the thread that is polling the one schedule which owns it.
-unsafe impl Sync for Mismatch {}
-
-impl Mismatch {
-    #[inline(always)]
-    fn is_found(&self) -> bool {
-        self.0.get()[0] != NO_MISMATCH[0]
-    }
+/// Combines with a built-in kernel, which is the context, so that a collective points to nothing but its buffers.
+unsafe extern "C" fn combine(kernel: *const c_void, earlier: *const u8, later: *const u8, out: *mut u8, bytes: usize) {
+    // SAFETY: `Team::start` has made the context from a kernel, and the backend promises what that asks for.
+    unsafe { std::mem::transmute::<*const c_void, Kernel>(kernel)(earlier, later, out, bytes) }
 }
 
 /// Releases a team whose collective is given up half way, so that the backend forgets its buffers.
-struct Running<'a>(&'a Team);
+struct Running<'a>(&'a Team, Request);
 
 impl Drop for Running<'_> {
     fn drop(&mut self) {
         // The error that ended the collective is the one to report.
         let _ = self.0.release();
+        let _ = self.0.vci.lock().net().ops.abandon(self.1);
     }
 }
 
@@ -136,8 +105,11 @@ impl Team {
             return Ok(None);
         };
         let setups = share(party, &setup).await?;
-        let joined = process.with_backend(team.link, |backend| backend.team_join(team.number, &setups));
-        let joined = joined.inspect_err(passed_over).is_ok_and(|outcome| outcome == Outcome::Done);
+        let joined = {
+            let mut vci = team.vci.lock();
+            let (net, transport) = vci.network();
+            net.join_team(transport, team.id, &setups).inspect_err(passed_over).unwrap_or(false)
+        };
         if share(party, &[joined.into()]).await?.contains(&0) {
             return Ok(None);
         }
@@ -149,32 +121,31 @@ impl Team {
     }
 
     fn create(party: &Party<'_>, table: &Table, setup: &mut Vec<u8>) -> Result<Option<Self>> {
-        let process = party.comm.process();
         let members: Vec<Rank> = (0..party.size).map(|place| party.member(place)).collect();
-        let peers: Vec<Peer> = members.iter().map(|rank| party.comm.group().peer(*rank)).collect();
-        let link = process.link_to(peers[party.after(1)])?;
-        let (backend, can) = process
-            .with_backend(link, |backend| Ok::<_, Error>((backend.name().to_owned(), *backend.capabilities())))?;
+        let peers: Box<[Peer]> = members.iter().map(|rank| party.comm.group().peer(*rank)).collect();
+        let mut locked = party.comm.vci().lock();
+        let (net, transport) = locked.network();
+        net.check()?;
+        let link = net.connected(peers[party.after(1)], transport)?.route.link;
+        let (backend, can) = (transport.backend(link).name().to_owned(), *transport.backend(link).capabilities());
         let operations = can.collectives & party.layout.free_operations();
         if !can.has(FEATURE_COLLECTIVES) || operations == 0 {
             return Ok(None);
         }
-        for peer in peers.iter().filter(|peer| **peer != process.own()) {
-            if process.link_to(*peer)? != link {
+        for peer in peers.iter().filter(|peer| **peer != party.comm.process().own()) {
+            if net.connected(*peer, transport)?.route.link != link {
                 return Ok(None);
             }
         }
-        let number = process.with_backend(link, |backend| backend.team_create(&peers, setup))?;
-        let (takes_floating, released) = (table.reduces_like_a_team(), AtomicBool::new(false));
-        Ok(number.map(|number| Self {
+        Ok(net.create_team(transport, link, peers, setup)?.map(|id| Self {
             backend,
-            process: process.clone(),
-            link,
-            number,
+            vci: party.comm.shared_vci(),
+            id,
             operations,
-            takes_floating,
+            takes_floating: table.reduces_like_a_team(),
             members,
-            released,
+            released: AtomicBool::new(false),
+            mismatch: Box::new([NO_MISMATCH.into(), 0.into()]),
         }))
     }
 
@@ -188,116 +159,68 @@ impl Team {
         self.replaces(work.operation) && (self.takes_floating || !work.reducer.is_some_and(Reducer::is_floating))
     }
 
-    /// Does a blocking call whole, without a schedule. False if it has not taken its place in line, and is still to do.
+    /// Offers the backend a collective, whose reduction is a built-in one. If it starts, [`Team::finish`] must follow
+    /// before its buffers go.
     #[inline(always)]
-    pub fn run_now(&self, comm: &Comm, work: &Work<'_>, check: Check) -> Result<bool> {
-        if !self.takes(work) || self.released.load(Relaxed) {
-            return Ok(false);
+    pub fn start(&self, vci: &mut Locked<'_>, context: Context, work: &Work<'_>, check: Check) -> Result<Offloaded> {
+        #[cold]
+        fn released() -> Error {
+            error!(Other, "the communicator cannot be used for this: an earlier collective on it failed")
         }
-        let mismatch = Mismatch(Cell::new(NO_MISMATCH));
-        let call = work.for_backend(check, &mismatch);
-        let started = match self.process.own_engine() {
-            Some(mut engine) if !engine.mail.has_work() => {
-                // SAFETY: the work's views have the sizes that it implies. It ends below, or the team is released.
-                let started = unsafe { engine.transport.backend(self.link).team_start(self.number, &call.0) };
-                if matches!(started, Ok(Outcome::Done)) && engine.mail.matching.is_empty() && !mismatch.is_found() {
-                    Ticket::take(comm, Form::Blocking, check);
-                    return Ok(true);
-                }
-                Some(started?)
-            }
-            _ => None,
+        if self.released.load(Relaxed) {
+            return Err(released());
+        }
+        let kernel = work.reducer.and_then(Reducer::kernel);
+        let call = weft_backend::Collective {
+            operation: work.operation,
+            root: work.root as u32,
+            send: work.send.pointer(),
+            receive: work.receive.pointer(),
+            bytes: work.bytes,
+            element: work.reducer.map_or(1, Reducer::element_size),
+            combine: kernel.map(|_| combine as entry::Combine),
+            combine_context: kernel.map_or(std::ptr::null(), |kernel| kernel as *const c_void),
+            check: check.0,
+            mismatch: self.mismatch.as_ptr().cast_mut().cast(),
         };
-        self.go_on(comm, check, &call, started, &mismatch)
-    }
-
-    /// The rest of `run_now`, which may have `started` the call.
-    #[inline(never)]
-    fn go_on(
-        &self,
-        comm: &Comm,
-        check: Check,
-        call: &Call,
-        started: Option<Outcome>,
-        mismatch: &Mismatch,
-    ) -> Result<bool> {
-        let outcome = match started {
-            Some(outcome) => outcome,
-            None if self.process.is_recorded() => return Ok(false),
-            None => {
-                let mut engine = self.process.engine();
-                engine.answer()?;
-                // SAFETY: as in `run_now`.
-                unsafe { engine.transport.backend(self.link).team_start(self.number, &call.0) }?
-            }
-        };
-        if matches!(outcome, Outcome::Refused | Outcome::Busy) {
-            return Ok(false);
-        }
-        let ticket = Ticket::take(comm, Form::Blocking, check);
-        if outcome != Outcome::Done {
-            let running = Running(self);
-            if self.process.spin_while_busy(|engine| self.test(engine))?.is_none() {
-                let finishing = pin!(self.finish(running, comm, ticket, mismatch));
-                return self.process.block_in(&check.purpose(comm), ticket.watch(comm, finishing)).map(|()| true);
-            }
-            std::mem::forget(running);
-        }
-        self.verdict(comm, ticket, mismatch).and_then(|()| ticket.inspect_after(comm)).map(|()| true)
+        vci.flush();
+        let (net, transport) = vci.network();
+        // SAFETY: the work's views have the sizes that it implies, and `finish` ends it or releases the team.
+        unsafe { net.offload(transport, self.id, context, &call) }
     }
 
     /// False if the backend declines, which it does on every member alike.
     pub async fn run(&self, comm: &Comm, work: &Work<'_>, ticket: Ticket) -> Result<bool> {
-        if self.released.load(Relaxed) {
-            return Err(error!(Other, "the communicator cannot be used for this: an earlier collective on it failed"));
-        }
-        let mismatch = Mismatch(Cell::new(NO_MISMATCH));
-        let call = work.for_backend(ticket.check, &mismatch);
-        let started = std::future::poll_fn(|_| {
-            let call = &call;
-            // SAFETY: the work's views have the sizes that it implies. It ends below, or the team is released.
-            match self.process.with_backend(self.link, |backend| unsafe { backend.team_start(self.number, &call.0) }) {
-                Ok(Outcome::Busy) => Poll::Pending,
+        let started =
+            std::future::poll_fn(|_| match self.start(&mut self.vci.lock(), comm.context(), work, ticket.check) {
+                Ok(Offloaded::Busy) => Poll::Pending,
                 started => Poll::Ready(started),
-            }
-        });
+            });
         match started.await? {
-            Outcome::Refused => return Ok(false),
-            Outcome::Done => self.verdict(comm, ticket, &mismatch)?,
-            _ => self.finish(Running(self), comm, ticket, &mismatch).await?,
+            Offloaded::Started(request) => self.finish(comm, ticket, request).await?,
+            Offloaded::Done => self.verdict(comm, ticket)?,
+            Offloaded::Refused | Offloaded::Busy => return Ok(false),
         }
         Ok(true)
     }
 
-    async fn finish(&self, running: Running<'_>, comm: &Comm, ticket: Ticket, mismatch: &Mismatch) -> Result<()> {
-        let mut seen = None;
-        let mut look = || {
-            let mut engine = self.process.engine();
-            engine.mail.broken.clone().map_or(Ok(()), Err)?;
-            let (ended, activity) = (self.test(&mut engine)?, engine.activity());
-            drop(engine);
-            // Others have work for this rank, such as their accesses to its windows, and a spin answers soonest.
-            let is_busy = seen.replace(activity).is_some_and(|before| before != activity);
-            match ended {
-                None if is_busy && ticket.form == Form::Blocking => {
-                    self.process.spin_while_busy(|engine| self.test(engine))
-                }
-                _ => Ok(ended),
-            }
-        };
-        std::future::poll_fn(|_| look().transpose().map_or(Poll::Pending, Poll::Ready)).await?;
+    /// Awaits a collective that has started.
+    pub async fn finish(&self, comm: &Comm, ticket: Ticket, request: Request) -> Result<()> {
+        let running = Running(self, request);
+        comm.process().vcis().completion_of(request).await.into_result()?;
         std::mem::forget(running);
-        self.verdict(comm, ticket, mismatch)
+        self.verdict(comm, ticket)
     }
 
     #[inline(always)]
-    fn test(&self, engine: &mut Engine) -> Result<Option<()>> {
-        Ok((engine.transport.backend(self.link).team_test(self.number)? == Outcome::Done).then_some(()))
+    pub fn has_mismatch(&self) -> bool {
+        self.mismatch[0].load(Relaxed) != NO_MISMATCH
     }
 
+    /// For a collective that has ended: fails if the members were found to differ.
     #[inline]
-    fn verdict(&self, comm: &Comm, ticket: Ticket, mismatch: &Mismatch) -> Result<()> {
-        let [place, theirs] = mismatch.0.get();
+    pub fn verdict(&self, comm: &Comm, ticket: Ticket) -> Result<()> {
+        let [place, theirs] = [0, 1].map(|word| self.mismatch[word].load(Relaxed));
         let Some(&rank) = self.members.get(place as usize) else { return Ok(()) };
         let error = ticket.check.mismatch(comm.rank(), Other { rank, remote: false }, Check(theirs));
         // A member can leave these two before it has heard from the others, so the difference may lie that far back.
@@ -311,23 +234,26 @@ impl Team {
     }
 
     /// Gives the team back to its backend, which fails if it knows of a mismatch that no call has reported.
-    pub fn release(&self) -> Result<()> {
-        let mut engine = self.process.engine();
-        if self.released.swap(true, Relaxed) || engine.mail.broken.is_some() {
+    fn release(&self) -> Result<()> {
+        let mut vci = self.vci.lock();
+        let (net, transport) = vci.network();
+        if self.released.swap(true, Relaxed) {
             return Ok(());
         }
-        engine
-            .transport
-            .backend(self.link)
-            .team_destroy(self.number)
-            .map_err(|failure| error!(NotSame, "{}", failure.cause()))
+        net.destroy_team(transport, self.id).map_err(|cause| error!(NotSame, "{cause}"))
+    }
+
+    /// The same, unless a nonblocking call still needs it.
+    pub fn release_if_idle(&self) -> Result<()> {
+        let is_idle = !self.released.load(Relaxed) && self.vci.lock().net().is_team_idle(self.id);
+        if is_idle { self.release() } else { Ok(()) }
     }
 }
 
 impl Drop for Team {
     fn drop(&mut self) {
         if let Err(error) = self.release() {
-            self.process.log(Level::Warn, format_args!("{error}"));
+            self.vci.lock().net().job().log(Level::Warn, format_args!("{error}"));
         }
     }
 }

@@ -5,9 +5,13 @@ use std::sync::atomic::Ordering::Relaxed;
 use std::sync::{Arc, Mutex};
 use std::task::Poll;
 
+use hashbrown::HashMap;
+use weft_backend::Peer;
+
+use super::Comm;
 use crate::datatype::Buffer;
-use crate::process::lock;
-use crate::{Result, error};
+use crate::sync::lock;
+use crate::{Envelope, Process, Result, error};
 
 /// Where a process, a communicator or a session keeps its attached buffer.
 #[derive(Default)]
@@ -24,9 +28,51 @@ struct Attached {
 }
 
 /// A message's copy, which gives its share of the budget back when it is dropped.
-pub(super) struct Copy {
+struct Copy {
     bytes: Vec<u8>,
     used: Arc<AtomicUsize>,
+}
+
+/// The buffers of the process, under 0, and of its sessions.
+#[derive(Default)]
+struct Attachments(Mutex<HashMap<u32, Arc<Attachment>>>);
+
+impl Process {
+    /// The buffer of `MPI_Buffer_attach`.
+    pub fn attachment(&self) -> Arc<Attachment> {
+        self.session_attachment(0)
+    }
+
+    /// The buffer of `MPI_Session_attach_buffer`.
+    pub fn session_attachment(&self, session: u32) -> Arc<Attachment> {
+        lock(&self.extension::<Attachments>().0).entry(session).or_default().clone()
+    }
+
+    /// Forgets a session's buffer, once the messages in it have left.
+    pub fn end_session(&self, session: u32) -> Result<()> {
+        let attachment = lock(&self.extension::<Attachments>().0).remove(&session);
+        attachment.map_or(Ok(()), |attachment| self.block_on(attachment.flush()))
+    }
+}
+
+impl Comm {
+    /// A buffered send uses the communicator's buffer, or else its session's, or else the process's.
+    #[cold]
+    pub(super) fn send_copy(&self, peer: Peer, envelope: Envelope, buffer: &Buffer) -> Result<()> {
+        let process = self.process();
+        let of_session = lock(&process.extension::<Attachments>().0).get(&self.group().session()).cloned();
+        let shared = of_session.filter(|it| it.is_attached()).unwrap_or_else(|| process.attachment());
+        // Progress may free room, and it moves earlier copies on in a program that only sends.
+        process.vcis().progress(self.vci())?;
+        let mut copy =
+            Box::new(if self.attachment().is_attached() { self.attachment() } else { &shared }.copy(buffer)?);
+        self.call(|vci| {
+            // SAFETY: the operation owns the copy until the send is complete; moving it does not move its bytes.
+            let send = vci.start_send(peer, envelope, &unsafe { Buffer::over(&mut copy.bytes) }, false)?;
+            vci.net().ops.get(send).into_iter().zip([copy]).for_each(|(op, copy)| op.own(copy));
+            vci.net().ops.abandon(send).map(drop)
+        })
+    }
 }
 
 impl Attachment {
@@ -53,11 +99,11 @@ impl Attachment {
         std::future::poll_fn(move |_| if used.load(Relaxed) == 0 { Poll::Ready(Ok(())) } else { Poll::Pending })
     }
 
-    pub(super) fn is_attached(&self) -> bool {
+    fn is_attached(&self) -> bool {
         lock(&self.0).is_some()
     }
 
-    pub(super) fn copy(&self, buffer: &Buffer) -> Result<Copy> {
+    fn copy(&self, buffer: &Buffer) -> Result<Copy> {
         let (attached, length) = (lock(&self.0), buffer.len());
         let Some(Attached { size, used, .. }) = &*attached else {
             return Err(error!(Buffer, "a buffered send needs a buffer, and none is attached"));
@@ -71,15 +117,6 @@ impl Attachment {
         }
         used.fetch_add(length, Relaxed);
         Ok(Copy { bytes: buffer.to_vec(), used: used.clone() })
-    }
-}
-
-impl Copy {
-    /// # Safety
-    /// The copy must outlive every use of the buffer, which only reads it.
-    pub(super) unsafe fn buffer(&self) -> Buffer {
-        // SAFETY: the caller's promise; moving the copy does not move its bytes.
-        unsafe { Buffer::from_raw(self.bytes.as_ptr().cast_mut(), self.bytes.len()) }
     }
 }
 

@@ -14,12 +14,13 @@ use weft_backend::Peer;
 
 use super::{Comm, lane};
 use crate::datatype::Buffer;
-use crate::process::lock;
+use crate::sync::lock;
+use crate::vci::Runner;
 use crate::{Envelope, Pattern, Process, Rank, Request, Result, Source, State, Status, Tag, error};
 
 /// A rank's partitioned requests.
 #[derive(Default)]
-pub struct Partitioned {
+struct Partitioned {
     sides: Mutex<HashMap<Request, Weak<Side>>>,
     streams: AtomicU32,
 }
@@ -53,12 +54,12 @@ impl Comm {
         let (process, count) = (self.process(), u32::try_from(partitions));
         let count =
             count.map_err(|_| error!(Arg, "{partitions} partitions are too many: the limit is {}", u32::MAX))?;
-        let stream = process.partitioned().streams.fetch_add(1, Relaxed) & i32::MAX as u32;
+        let stream = process.extension::<Partitioned>().streams.fetch_add(1, Relaxed) & i32::MAX as u32;
         let address = self.address(to, tag)?;
         if let Some((peer, envelope)) = address {
             let check = u64::from(stream) << 32 | u64::from(count);
             let greeting = Envelope { context: self.context().lane(lane::GREETINGS), check, ..envelope };
-            let send = process.engine().send(peer, &greeting, &Buffer::empty(), false, false)?;
+            let send = self.call(|vci| vci.start_send(peer, greeting, &Buffer::empty(), false))?;
             process.free(send)?;
         }
         let (context, tag) = (self.context().lane(lane::PARTITIONS), Tag(stream as i32));
@@ -85,7 +86,7 @@ impl Comm {
             Some(Pattern { tag: None, .. }) => return Err(error!(Tag, "a partitioned receive takes no MPI_ANY_TAG")),
             Some(pattern) => {
                 let pattern = Pattern { context: self.context().lane(lane::GREETINGS), ..pattern };
-                self.process().engine().receive(&pattern, &Buffer::empty())?
+                self.call(|vci| vci.post(pattern, &Buffer::empty()))?
             }
         };
         self.partition(buffer, partitions, Role::Receiver { greeting, greeted: OnceLock::new() })
@@ -95,8 +96,9 @@ impl Comm {
         let side =
             Arc::new(Side { comm: self.clone(), buffer: buffer.clone(), partitions, role, round: Mutex::default() });
         let found = Arc::downgrade(&side);
-        let request = self.process().persistent(self.context(), Box::new(move || side.clone().start()))?;
-        let mut sides = lock(&self.process().partitioned().sides);
+        let request = self.plan_call(Box::new(move || side.clone().start()))?;
+        let partitioned = self.process().extension::<Partitioned>();
+        let mut sides = lock(&partitioned.sides);
         if sides.len() == sides.capacity() {
             sides.retain(|_, side| side.strong_count() > 0);
         }
@@ -121,11 +123,16 @@ impl Process {
             let (buffer, mut copy) = unsafe { side.part(&bytes) };
             side.buffer.pack(bytes.start, &mut copy);
             let send = address.map_or(Ok(Request::DONE), |(peer, envelope)| {
-                self.engine().send(peer, &Envelope { check: partition as u64, ..envelope }, &buffer, false, false)
+                side.comm.vci().lock().start_send(
+                    peer,
+                    Envelope { check: partition as u64, ..envelope },
+                    &buffer,
+                    false,
+                )
             });
             round.sends.push((send?, copy));
         }
-        self.notify();
+        side.comm.call(|vci| vci.notify());
         Ok(())
     }
 
@@ -142,11 +149,14 @@ impl Process {
             let each = side.buffer.len().checked_div(marked.len()).filter(|each| *each > 0)?;
             marked.get(wanted.start / each..wanted.end.div_ceil(each))?.iter().all(|arrived| *arrived).then_some(())
         };
-        Ok(self.test_for(|| Ok(if self.state(request)? == State::Pending { arrived() } else { Some(()) }))?.is_some())
+        Ok(side
+            .comm
+            .test_for(|| Ok(if self.state(request)? == State::Pending { arrived() } else { Some(()) }))?
+            .is_some())
     }
 
     fn side(&self, request: Request) -> Result<Arc<Side>> {
-        let side = lock(&self.partitioned().sides).get(&request).and_then(Weak::upgrade);
+        let side = lock(&self.extension::<Partitioned>().sides).get(&request).and_then(Weak::upgrade);
         side.ok_or_else(|| error!(Request, "the request is not a partitioned one"))
     }
 }
@@ -174,10 +184,12 @@ impl Side {
     }
 
     fn start(self: Arc<Self>) -> Result<Request> {
-        let (process, context) = (self.comm.process().clone(), self.comm.context());
-        let sends = matches!(self.role, Role::Sender(_));
+        let (comm, sends) = (self.comm.clone(), matches!(self.role, Role::Sender(_)));
         lock(&self.round).marked = vec![false; if sends { self.partitions } else { 0 }];
-        process.spawn(context, async move { if sends { self.sending().await } else { self.receiving().await } })
+        let overlaps = !sends;
+        comm.spawn_on(Runner::Background, overlaps, async move {
+            if sends { self.sending().await } else { self.receiving().await }
+        })
     }
 
     async fn sending(&self) -> Result<Status> {
@@ -206,7 +218,7 @@ impl Side {
         let mut sent = 0;
         for _ in 0..partitions {
             let next = |_: &mut std::task::Context<'_>| {
-                process.engine().probe_matched(&pattern).transpose().map_or(Poll::Pending, Poll::Ready)
+                self.comm.vci().lock().probe_matched(&pattern).transpose().map_or(Poll::Pending, Poll::Ready)
             };
             let (message, status) = std::future::poll_fn(next).await?;
             let partition = status.check as usize % partitions;

@@ -66,7 +66,7 @@ impl Detector {
     }
 
     /// True if that completes the round.
-    pub(super) fn record(&mut self, rank: u32, line: &str) -> bool {
+    pub(crate) fn record(&mut self, rank: u32, line: &str) -> bool {
         if !self.asked.get_mut(rank as usize).is_some_and(std::mem::take) {
             return false;
         }
@@ -75,11 +75,11 @@ impl Detector {
         self.missing == 0
     }
 
-    pub(super) fn answers(&mut self) -> impl Iterator<Item = &mut Snapshot> {
+    pub(crate) fn answers(&mut self) -> impl Iterator<Item = &mut Snapshot> {
         self.answers.iter_mut().flatten()
     }
 
-    pub(super) fn judge(&mut self, now: Instant) -> Option<Finding> {
+    pub(crate) fn judge(&mut self, now: Instant) -> Option<Finding> {
         let stuck =
             |answer: &Option<Snapshot>| answer.as_ref().is_some_and(|it| it.stuck && it.other_threads.is_empty());
         let in_flight =

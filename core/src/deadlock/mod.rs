@@ -7,13 +7,11 @@
 //! stopped does not answer, so no passing of time is ever taken as evidence.
 
 mod detector;
-mod dormancy;
+pub(crate) mod dormancy;
 mod picture;
+mod purpose;
 mod snapshot;
-pub(crate) mod threads;
-mod witness;
 
 pub use detector::{Detector, Finding, QUESTION};
-use snapshot::{Snapshot, Wait};
-pub use witness::Purpose;
-pub(crate) use witness::Witness;
+pub use purpose::Purpose;
+pub(crate) use snapshot::{PEER, Snapshot, Wait};

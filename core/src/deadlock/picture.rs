@@ -4,7 +4,7 @@ use std::collections::BTreeMap;
 
 use super::Snapshot;
 use super::snapshot::PEER;
-use crate::launch::name_ranks;
+use crate::group::name_ranks;
 
 const MOST_GROUPS: usize = 24;
 const MOST_NEAR_MISSES: usize = 8;

@@ -33,14 +33,15 @@ impl Comm {
 
     /// Whether another communicator of this rank has a member in `job`.
     fn is_joined_elsewhere_to(&self, job: Peer) -> bool {
-        let engine = self.process().engine();
-        let mut others = engine.mail.matching.roster.iter().filter(|(context, _)| *context != self.context());
+        // Only the first VCI has communicators of several jobs.
+        let first = self.process().first_vci();
+        let mut others = first.view().0.communicators().filter(|(context, _)| *context != self.context());
         others.any(|(_, group)| group.peers().any(|peer| peer.is_sibling_of(job)))
     }
 
     /// Those of `jobs` that no member of this rank's job still uses, and none of whose members still uses this one.
     fn agree_on_parted(&self, jobs: &[Peer], still_used: Vec<u8>) -> Result<Vec<Peer>> {
-        let all = self.process().block_on(self.allgather_bytes(Operation::CommFree, still_used))?;
+        let all = self.allgather_bytes(Operation::CommFree, &still_used)?;
         let uses = |user: Peer, used: Peer| {
             let column = jobs.iter().position(|job| job.is_sibling_of(used)).expect("it is the job of a member");
             self.group()
@@ -55,16 +56,16 @@ impl Comm {
     /// Tells each leader of `jobs` that this rank watches no more, and waits until it says the same or is gone.
     fn stop_watching(&self, jobs: &[Peer]) -> Result<()> {
         let (process, nothing) = (self.process(), Buffer::empty());
-        let watched: Vec<Peer> = process.engine().mail.neighbours.watched().copied().collect();
+        let watched: Vec<Peer> = process.first_vci().net().leaders.watched().copied().collect();
         let parted = watched.into_iter().filter(|leader| jobs.contains(&leader.sibling(0)));
         let leaders: Vec<_> = parted.filter_map(|leader| Some((leader, self.group().rank_of(leader)?))).collect();
         for &(leader, rank) in &leaders {
-            process.engine().mail.neighbours.ignore(leader);
+            process.first_vci().net().leaders.ignore(leader);
             // It fails only if that leader has died, which no longer matters.
             let _ = self.send(&nothing, Some(rank), Tag(0), Mode::Standard);
         }
         for (leader, rank) in leaders {
-            let is_gone = || !process.engine().mail.neighbours.contains(leader);
+            let is_gone = || !process.first_vci().net().leaders.contains(leader);
             let has_answered = process.wait_for(|| {
                 let answered = self.try_probe(Source::Rank(rank), Some(Tag(0)))?.is_some();
                 Ok((answered || is_gone()).then_some(answered))
@@ -72,7 +73,7 @@ impl Comm {
             if has_answered {
                 self.receive(&nothing, Source::Rank(rank), Some(Tag(0))).into_result()?;
             }
-            process.engine().mail.neighbours.remove(leader);
+            process.first_vci().net().leaders.remove(leader);
         }
         Ok(())
     }

@@ -5,7 +5,7 @@ use std::os::fd::OwnedFd;
 use rustix::io::Errno;
 use rustix::net::{RecvFlags, SendFlags, recv, send};
 
-use crate::communicator::Talk;
+use crate::constructor::Talk;
 use crate::deadlock::Purpose;
 use crate::{Process, Result, error};
 

@@ -20,7 +20,7 @@ use port::Port;
 use spawn::Spawned;
 pub use spawn::{Program, Spawn};
 
-use crate::process::lock;
+use crate::sync::lock;
 use crate::{Class, Comm, Process, Rank, Result, error};
 
 /// What a rank has opened towards other jobs.
@@ -32,6 +32,10 @@ pub(crate) struct Relations {
 }
 
 impl Process {
+    fn relations(&self) -> Arc<Relations> {
+        self.extension()
+    }
+
     /// Returns the port's name. Whoever knows it can connect.
     pub fn open_port(&self) -> Result<String> {
         let port = Port::open(self)?;

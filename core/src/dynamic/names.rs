@@ -12,7 +12,7 @@ use std::path::{Path, PathBuf};
 
 use weft_backend::settings::NAME_FOLDER;
 
-use crate::process::lock;
+use crate::sync::lock;
 use crate::{Process, Result, error};
 
 /// A file's name holds the service's in hexadecimal, and has at most 255 bytes.

@@ -15,7 +15,7 @@ use weft_backend::settings::CONNECT_TIMEOUT;
 
 use super::line::Line;
 use crate::deadlock::Purpose;
-use crate::process::lock;
+use crate::sync::lock;
 use crate::{Process, Result, error};
 
 /// In hexadecimal digits.
@@ -38,7 +38,7 @@ pub struct Port {
 
 impl Port {
     pub fn open(process: &Process) -> Result<Self> {
-        let networked = process.engine().transport.has_netmod();
+        let networked = process.first_vci().view().2.links()[1].is_some();
         Self::listen(networked).map_err(|cause| error!(Port, "cannot open a port: {cause}"))
     }
 

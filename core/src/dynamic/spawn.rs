@@ -18,7 +18,7 @@ use weft_backend::registry::installed_program;
 use super::Relations;
 use super::port::Port;
 use crate::launch::wire::{LAUNCHER_PID, PARENT, SPAWNED_FLAG, send_line};
-use crate::process::lock;
+use crate::sync::lock;
 use crate::{Class, Comm, Peer, Process, Rank, Result, error};
 
 /// One program of a job to spawn.
@@ -73,7 +73,8 @@ impl Comm {
         if let Some((launcher, socket)) = started {
             // After a failure the socket closes here, which ends whatever did start.
             let connection = children.as_ref().ok().map(|children| (children.targets().peer(Rank(0)), socket));
-            let mut spawned = lock(&process.relations().spawned);
+            let relations = process.relations();
+            let mut spawned = lock(&relations.spawned);
             spawned.retain_mut(|earlier| !earlier.is_over());
             spawned.push(Spawned { launcher, connection });
         }
@@ -133,7 +134,8 @@ fn await_at_exit(launcher: Child) {
 impl Process {
     /// Connects to the job that spawned this one, if one did. Every rank calls it once, right after it has started.
     pub fn meet_parent(&self) -> Result<Option<Comm>> {
-        let meet = |port| self.world().connect(Rank(0), || Ok((port, Some(Duration::MAX))));
+        let meet =
+            |port| self.await_job().and_then(|()| self.world().connect(Rank(0), || Ok((port, Some(Duration::MAX)))));
         std::env::var(PARENT).ok().map(meet).transpose()
     }
 }

@@ -52,7 +52,7 @@ impl File {
     /// The nonblocking form of [`File::access`]. The request is complete when this returns.
     pub fn start(&self, direction: Direction, position: Position, data: Data) -> Result<Request> {
         let status = Status { bytes: self.access(direction, position, data)?, ..Status::EMPTY };
-        self.comm().process().spawn(self.comm().context(), async move { status })
+        self.comm().spawn_task(async move { status })
     }
 
     /// The collective form of [`File::access`].
@@ -65,7 +65,7 @@ impl File {
     pub fn start_all(&self, direction: Direction, position: Position, data: Data) -> Result<Request> {
         let access = self.begin_all(self.access_channel(direction, position)?, direction, position, data)?;
         let status = async { access.await.map(|bytes| Status { bytes, ..Status::EMPTY }) };
-        self.comm().process().spawn(self.comm().context(), status)
+        self.comm().spawn_task(status)
     }
 
     /// The first half of a split collective access. It does all the work.

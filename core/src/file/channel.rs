@@ -176,7 +176,7 @@ impl Channel {
     }
 
     pub fn block_on<T>(&self, work: impl Future<Output = Result<T>>) -> Result<T> {
-        self.comm.process().block_in(&Purpose::Call(self.name, self.comm.context()), work)
+        self.comm.block_in(&Purpose::Call(self.name, self.comm.context()), work)
     }
 
     /// Fails on all ranks unless all have the same value.

@@ -12,7 +12,7 @@ use std::sync::MutexGuard;
 
 use super::storage::Storage;
 use super::system;
-use crate::process::lock;
+use crate::sync::lock;
 use crate::{Result, error};
 
 /// What a file's accesses lock. Only collective calls change it, so it is the same on every rank.

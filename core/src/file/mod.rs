@@ -30,7 +30,7 @@ pub use open::delete;
 pub use representation::{Converter, Data, Representation};
 pub use view::View;
 
-use crate::process::lock;
+use crate::sync::lock;
 use crate::{Comm, Result, error};
 use channel::Channel;
 use hints::Hints;

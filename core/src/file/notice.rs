@@ -18,7 +18,7 @@ use rustix::process::{Resource, getrlimit};
 
 use super::lock::{control, is_unlocked};
 use super::storage::Storage;
-use crate::process::lock;
+use crate::sync::lock;
 
 /// A notice costs about as much as the locks of this many writes.
 const LOCKED_WRITES: u32 = 4;

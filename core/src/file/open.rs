@@ -25,7 +25,7 @@ pub fn delete(name: &Path) -> Result<()> {
 /// A communicator of the same ranks. Ranks that are not in `MPI_File_open` with this one find that out here.
 fn private_copy(comm: &Comm) -> Result<Comm> {
     let (process, purpose) = (comm.process(), Purpose::Call("MPI_File_open", comm.context()));
-    let context = process.block_in(&purpose, comm.agree_on_context(Operation::FileOpen))?;
+    let context = comm.block_in(&purpose, comm.agree_on_context(Operation::FileOpen))?;
     Ok(Comm::new(process, context, comm.group().clone(), None, None))
 }
 

@@ -13,7 +13,7 @@ use rustix::fs::{MemfdFlags, memfd_create};
 use super::channel::Channel;
 use super::lock::Claim;
 use super::storage::{Storage, failure};
-use crate::process::lock;
+use crate::sync::lock;
 use crate::{Result, error};
 
 /// What rank 0 tells the others, so that they find the pointer.

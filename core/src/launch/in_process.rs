@@ -5,9 +5,10 @@ use std::net::Shutdown;
 use std::os::unix::net::UnixStream;
 use std::sync::{Arc, Condvar, Mutex, MutexGuard, PoisonError};
 
-use super::Launcher;
-use crate::deadlock::threads::{self, Elders};
-use crate::process::lock;
+use super::threads::{self, Elders};
+use super::{Launcher, Watcher};
+use crate::sync::lock;
+use crate::system::{Linux, System};
 use crate::{Result, error};
 
 /// One launcher for each rank of a new job. `nodes[rank]` is the machine that the rank is said to be on.
@@ -99,7 +100,7 @@ impl Launcher for Member {
     }
 
     fn fence(&self) -> Result<()> {
-        lock(&self.job.elders).retain(|&elder| elder != threads::own());
+        lock(&self.job.elders).retain(|&elder| elder != Linux.thread());
         let mut state = self.state();
         let fence = state.fences;
         state.arrived += 1;
@@ -122,8 +123,8 @@ impl Launcher for Member {
         value.ok_or_else(|| error!(Other, "rank {rank} has published no `{key}`"))
     }
 
-    fn watcher(&self) -> Option<&UnixStream> {
-        self.watcher.as_ref()
+    fn watcher(&self) -> Option<&dyn Watcher> {
+        Some(self.watcher.as_ref()?)
     }
 
     fn finalize(&self) -> Result<()> {

@@ -6,23 +6,26 @@ mod in_process;
 mod pmi;
 mod pmix;
 mod process_mapping;
-mod scheduler;
 mod sockets;
 pub mod stack;
+mod threads;
+mod watcher;
 pub mod wire;
 
 use std::collections::HashMap;
 use std::env;
 use std::hash::{BuildHasher, RandomState};
 use std::os::fd::{BorrowedFd, RawFd};
-use std::os::unix::net::UnixStream;
+use std::sync::Arc;
 use std::sync::atomic::AtomicU32;
 use std::sync::atomic::Ordering::Relaxed;
 
+pub use crate::group::name_ranks;
 pub use crash::show_failing_call;
 pub use in_process::in_process;
-pub use scheduler::{Scheduler, Waking};
+pub use watcher::{Heard, Watcher};
 
+use crate::system::{Linux, System};
 use crate::{Result, error};
 
 /// Connects to the launcher that started this process. Without one, the process is a job of one rank.
@@ -118,16 +121,6 @@ fn number<T: std::str::FromStr>(name: &str) -> Result<Option<T>> {
     parsed.map(Some).ok_or_else(|| error!(Other, "the launcher set {name} to {text:?}, which is not a valid number"))
 }
 
-/// Names ascending ranks in few words: `rank 3`, or `ranks 0-2, 5`.
-pub fn name_ranks(ranks: impl IntoIterator<Item = u32>) -> String {
-    let ranks: Vec<u32> = ranks.into_iter().collect();
-    let runs = ranks.chunk_by(|a, b| a + 1 == *b).map(|run| match run {
-        [first, .., last] => format!("{first}-{last}"),
-        _ => run[0].to_string(),
-    });
-    format!("rank{} {}", if ranks.len() == 1 { "" } else { "s" }, runs.collect::<Vec<_>>().join(", "))
-}
-
 /// The exit status for an abort with `code`. Only eight bits survive, and a failure must not read as success.
 pub fn exit_status(code: i32) -> u8 {
     if code != 0 && code as u8 == 0 { 1 } else { code as u8 }
@@ -184,8 +177,8 @@ pub trait Launcher: Send + Sync {
         None
     }
 
-    /// The socket on which the launcher asks what this rank waits for, if it does.
-    fn watcher(&self) -> Option<&UnixStream> {
+    /// The line on which the launcher asks what this rank waits for, if it does.
+    fn watcher(&self) -> Option<&dyn Watcher> {
         None
     }
 
@@ -204,9 +197,9 @@ pub trait Launcher: Send + Sync {
         false
     }
 
-    /// Present if the job is simulated.
-    fn scheduler(&self) -> Option<&dyn Scheduler> {
-        None
+    /// The operating system that the rank runs on.
+    fn system(&self) -> Arc<dyn System> {
+        Arc::new(Linux)
     }
 
     /// Tells the launcher that this rank has finished with MPI.

@@ -6,7 +6,6 @@
 use std::io::{BufRead, BufReader, IoSlice, Read};
 use std::mem::MaybeUninit;
 use std::os::fd::{AsRawFd, BorrowedFd, RawFd};
-use std::os::unix::net::UnixStream;
 use std::sync::{Mutex, OnceLock};
 
 use rustix::event::{PollFd, PollFlags, Timespec, poll};
@@ -16,7 +15,7 @@ use super::process_mapping::parse_mapping;
 use super::sockets::{self, Socket};
 use super::wire::{LAUNCHER_PID, LINE_LIMIT, field, send_line};
 use super::{Launcher, number};
-use crate::process::lock;
+use crate::sync::lock;
 use crate::{Error, Result, error};
 
 /// Bytes in one value. In hexadecimal and with its mark, that is within the 1,024 characters of a whole line.
@@ -215,8 +214,8 @@ impl Launcher for Client {
         Some(self.socket.as_raw_fd())
     }
 
-    fn watcher(&self) -> Option<&UnixStream> {
-        self.watcher.as_deref()
+    fn watcher(&self) -> Option<&dyn super::Watcher> {
+        Some(self.watcher.as_deref()?)
     }
 
     fn salvages_records(&self) -> bool {
@@ -269,7 +268,7 @@ mod tests {
     /// As Hydra does when the map would be too long.
     #[test]
     fn without_a_map_the_ranks_compare_the_names_of_their_hosts() {
-        let (socket, server) = UnixStream::pair().unwrap();
+        let (socket, server) = std::os::unix::net::UnixStream::pair().unwrap();
         let other = |name: &[u8]| format!("{LAST}{}", hex::encode(name));
         let own_host = other(rustix::system::uname().nodename().to_bytes());
         let mut values =

@@ -32,14 +32,22 @@ pub struct Matching<R, M> {
     places: HashMap<Context, usize>,
     /// The communicator used last, and its place; no communicator has context 0.
     recent: (Context, usize),
-    /// Entries in all queues together.
-    waiting: usize,
+    /// Entries in all posted queues together, and in all unexpected ones.
+    receives: usize,
+    messages: usize,
 }
 
 impl<R, M> Default for Matching<R, M> {
     fn default() -> Self {
         let recent = (Context(0), usize::MAX);
-        Self { roster: Roster::default(), queues: Slab::new(), places: HashMap::new(), recent, waiting: 0 }
+        Self {
+            roster: Roster::default(),
+            queues: Slab::new(),
+            places: HashMap::new(),
+            recent,
+            receives: 0,
+            messages: 0,
+        }
     }
 }
 
@@ -59,7 +67,7 @@ impl<R, M> Matching<R, M> {
         Some(())
     }
 
-    #[inline]
+    #[inline(always)]
     fn find_or_add(&mut self, context: Context) -> &mut Queues<R, M> {
         if self.find(context).is_none() {
             self.add(context.communicator());
@@ -80,7 +88,7 @@ impl<R, M> Matching<R, M> {
     pub fn open(&mut self, context: Context, targets: Group) -> usize {
         self.roster.open(context, targets);
         // An early queue is never empty.
-        let Some(queues) = (if self.is_empty() { None } else { self.find(context) }) else { return 0 };
+        let Some(queues) = (if self.messages == 0 { None } else { self.find(context) }) else { return 0 };
         queues.stage = Stage::Open;
         queues.unexpected.iter().count()
     }
@@ -92,7 +100,7 @@ impl<R, M> Matching<R, M> {
         let Some(queues) = self.find(context) else { return Vec::new() };
         queues.stage = Stage::Freed;
         let left: Vec<_> = std::iter::from_fn(|| queues.unexpected.pop()).collect();
-        self.waiting -= left.len();
+        self.messages -= left.len();
         self.release(context);
         left
     }
@@ -108,99 +116,61 @@ impl<R, M> Matching<R, M> {
         }
     }
 
-    #[inline]
-    fn removed(&mut self, context: Context, stage: Stage) {
-        self.waiting -= 1;
-        if stage != Stage::Open {
-            self.release(context);
-        }
-    }
-
     pub fn stage(&mut self, context: Context) -> Stage {
         let known = self.find(context).map(|queues| queues.stage);
         known.unwrap_or_else(|| self.roster.stage(context))
     }
 
-    /// Whether nothing waits in any communicator.
+    /// Whether a message waits in any communicator.
     #[inline(always)]
-    pub fn is_empty(&self) -> bool {
-        self.waiting == 0
-    }
-
-    #[inline]
-    pub fn has_receives(&mut self, context: Context) -> bool {
-        self.find(context).is_some_and(|queues| !queues.posted.is_empty())
-    }
-
-    /// Whether nothing at all waits in this communicator, so that a new receive is first in line.
-    #[inline]
-    pub fn is_idle(&mut self, context: Context) -> bool {
-        self.waiting == 0
-            || self.find(context).is_none_or(|queues| queues.posted.is_empty() && queues.unexpected.is_empty())
+    pub fn holds_messages(&self) -> bool {
+        self.messages != 0
     }
 
     /// Queues a receive that [`Matching::take_message`] found nothing for.
-    #[inline]
-    pub fn post(&mut self, pattern: &Pattern, receive: R) -> Place {
-        self.waiting += 1;
-        self.find_or_add(pattern.context).posted.push(Key::of_receive(pattern), receive)
-    }
-
-    /// Like `post`, but it makes no call: only in the communicator that was used last, if no message waits there.
     #[inline(always)]
-    pub fn post_unless_awaited(&mut self, pattern: &Pattern, receive: R) -> Option<Place> {
-        let queues = self.recent_queues(pattern.context)?;
-        if !queues.unexpected.is_empty() {
-            return None;
-        }
-        let place = queues.posted.push_in_place(Key::of_receive(pattern), receive)?;
-        self.waiting += 1;
-        Some(place)
-    }
-
-    pub fn has_one_receive(&mut self, context: Context) -> bool {
-        self.find(context).is_some_and(|queues| queues.posted.iter().take(2).count() == 1)
+    pub fn post(&mut self, pattern: &Pattern, receive: R) -> Place {
+        self.receives += 1;
+        self.find_or_add(pattern.context).posted.push(Key::of_receive(pattern), receive)
     }
 
     /// Takes back a receive that is still posted.
     pub fn unpost(&mut self, context: Context, place: Place) -> R {
         let queues = self.find_or_add(context);
         let (receive, stage) = (queues.posted.remove(place), queues.stage);
-        self.removed(context, stage);
+        self.receives -= 1;
+        if stage != Stage::Open {
+            self.release(context);
+        }
         receive
+    }
+
+    /// Takes back every posted receive of a communicator that `is_it` picks.
+    pub fn unpost_all(&mut self, context: Context, is_it: impl Fn(&R) -> bool) {
+        let posted = self.find(context).into_iter().flat_map(|queues| queues.posted.iter());
+        let places: Vec<Place> = posted.filter(|(_, receive)| is_it(receive)).map(|(place, _)| place).collect();
+        places.into_iter().for_each(|place| drop(self.unpost(context, place)));
     }
 
     /// Takes the receive that this message goes to.
     #[inline(always)]
     pub fn take_receive(&mut self, envelope: &Envelope) -> Option<R> {
+        if self.receives == 0 {
+            return None;
+        }
         let queues = self.find(envelope.context)?;
         let place = queues.posted.oldest_accepting(Key::of_message(envelope))?;
         let (receive, stage) = (queues.posted.remove(place), queues.stage);
-        self.removed(envelope.context, stage);
-        Some(receive)
-    }
-
-    /// The fast path of `take_receive`, which makes no call: the receive is the oldest of the communicator that was used
-    /// last, and names this very source and tag. It stays posted unless `is_suitable` says yes.
-    #[inline(always)]
-    pub fn take_oldest_receive(&mut self, envelope: &Envelope, is_suitable: impl FnOnce(&R) -> bool) -> Option<R> {
-        let queues = self.recent_queues(envelope.context)?;
-        if queues.stage != Stage::Open {
-            return None;
+        self.receives -= 1;
+        if stage != Stage::Open {
+            self.release(envelope.context);
         }
-        let receive = queues.posted.pop_if(Key::of_message(envelope), is_suitable)?;
-        self.waiting -= 1;
         Some(receive)
-    }
-
-    #[inline(always)]
-    fn recent_queues(&mut self, context: Context) -> Option<&mut Queues<R, M>> {
-        if self.recent.0 == context.communicator() { self.queues.get_mut(self.recent.1) } else { None }
     }
 
     /// Queues a message that [`Matching::take_receive`] found nothing for.
     pub fn keep(&mut self, envelope: Envelope, message: M) {
-        self.waiting += 1;
+        self.messages += 1;
         self.find_or_add(envelope.context).unexpected.push(Key::of_message(&envelope), (envelope, message));
     }
 
@@ -228,7 +198,10 @@ impl<R, M> Matching<R, M> {
     fn remove_message(&mut self, context: Context, place: Place) -> (Envelope, M) {
         let queues = self.find_or_add(context);
         let (message, stage) = (queues.unexpected.remove(place), queues.stage);
-        self.removed(context, stage);
+        self.messages -= 1;
+        if stage != Stage::Open {
+            self.release(context);
+        }
         message
     }
 

@@ -100,20 +100,19 @@ impl<T> Queue<T> {
         self.nodes.get(at as usize)
     }
 
-    #[inline]
-    pub fn push(&mut self, key: Key, value: T) -> Place {
-        if self.vacant == NONE {
-            self.vacant = self.nodes.len() as u32;
-            self.nodes.push(Node { key, earlier: NONE, later: NONE, before: NONE, after: NONE, age: 0, value: None });
-        }
-        self.push_in_place(key, value).expect("a node is vacant")
+    #[cold]
+    fn grow(&mut self, key: Key) {
+        self.vacant = self.nodes.len() as u32;
+        self.nodes.push(Node { key, earlier: NONE, later: NONE, before: NONE, after: NONE, age: 0, value: None });
     }
 
-    /// Like `push`, unless that would allocate.
     #[inline(always)]
-    pub fn push_in_place(&mut self, key: Key, value: T) -> Option<Place> {
+    pub fn push(&mut self, key: Key, value: T) -> Place {
+        if self.vacant == NONE {
+            self.grow(key);
+        }
         let (at, earlier) = (self.vacant, self.last);
-        let node = self.nodes.get_mut(at as usize)?;
+        let node = &mut self.nodes[at as usize];
         self.vacant = node.later;
         (node.key, node.earlier, node.later, node.after) = (key, earlier, NONE, NONE);
         // A vacant node has nothing to drop.
@@ -126,7 +125,7 @@ impl<T> Queue<T> {
             self.first_unindexed = at;
         }
         self.last = at;
-        Some(Place(at))
+        Place(at)
     }
 
     #[inline]
@@ -205,27 +204,6 @@ impl<T> Queue<T> {
 
     pub fn pop(&mut self) -> Option<T> {
         (!self.is_empty()).then(|| self.remove(Place(self.first)))
-    }
-
-    /// Takes the oldest entry, if it has this key, is not indexed, and is wanted.
-    #[inline(always)]
-    pub fn pop_if(&mut self, key: Key, is_wanted: impl FnOnce(&T) -> bool) -> Option<T> {
-        let at = self.first;
-        let node = self.nodes.get_mut(at as usize)?;
-        if node.key != key || node.after != NONE {
-            return None;
-        }
-        if !is_wanted(node.value.as_ref()?) {
-            return None;
-        }
-        let value = node.value.take();
-        let later = std::mem::replace(&mut node.later, self.vacant);
-        (self.vacant, self.first, self.first_unindexed) = (at, later, later);
-        match self.nodes.get_mut(later as usize) {
-            Some(later) => later.earlier = NONE,
-            None => self.last = NONE,
-        }
-        value
     }
 
     fn walk(&self, from: u32) -> impl Iterator<Item = (Place, &Node<T>)> {

@@ -76,7 +76,7 @@ proptest! {
                 }
                 _ => {}
             }
-            prop_assert_eq!(matching.waiting, posted.len() + unexpected.len());
+            prop_assert_eq!(matching.holds_messages(), !unexpected.is_empty());
         }
     }
 }

@@ -29,13 +29,13 @@ impl Block {
 
     /// A new segment, whose name is appended. `None` if no backend can make one.
     pub fn segment(process: &Process, length: usize, name: &mut Vec<u8>) -> Option<Self> {
-        let link = process.engine().transport.mapping_link().filter(|_| length < isize::MAX as usize)?;
+        let link = process.first_vci().view().2.mapping_link().filter(|_| length < isize::MAX as usize)?;
         Self::of(process, link, length, process.with_backend(link, |backend| backend.create_segment(length, name)))
     }
 
     /// A neighbour's segment. `None` if it cannot be mapped.
     pub fn map(process: &Process, peer: Peer, name: &[u8], length: usize) -> Option<Self> {
-        let link = process.engine().transport.mapping_link()?;
+        let link = process.first_vci().view().2.mapping_link()?;
         process.link_to(peer).ok().filter(|serving| *serving == link)?;
         Self::of(process, link, length, process.with_backend(link, |backend| backend.map_segment(peer, name, length)))
     }
@@ -80,7 +80,8 @@ impl Block {
             return unsafe { _ = libc::munmap(self.base().cast(), self.length) };
         };
         // A job that has failed gives its memory back too, for its process may go on to run others.
-        let transport = &mut process.engine().transport;
+        let mut first = process.first_vci();
+        let transport = first.network().1;
         if transport.links().contains(&Some(link)) {
             // SAFETY: as above. If the backend declines, the memory merely stays.
             drop(unsafe { transport.backend(link).unmap_segment(self.base, self.length) });

@@ -13,7 +13,7 @@ use rustix::mm::{self, MprotectFlags, MremapFlags};
 use rustix::param::page_size;
 
 use super::Block;
-use crate::process::lock;
+use crate::sync::lock;
 
 /// The length of each range to copy, by address.
 type Ranges = BTreeMap<usize, usize>;

@@ -17,7 +17,8 @@ pub use kind::Kind;
 use rustix::param::page_size;
 use space::Space;
 
-use crate::process::lock;
+use crate::rma::Shareable;
+use crate::sync::lock;
 use crate::{Level, Process, Result, error};
 
 /// Every allocation begins a cache line and has its last one to itself.
@@ -28,16 +29,8 @@ const LARGEST_STEP: usize = 4 << 30;
 /// Freed memory keeps its pages for the next allocations until there is this much of it. Then all go back to the system.
 const MOST_RETAINED: usize = 32 << 20;
 
-/// How a neighbour finds memory of this rank's.
-#[derive(Clone)]
-pub(crate) struct Shareable {
-    pub segment: Box<[u8]>,
-    pub segment_length: usize,
-    pub offset: usize,
-}
-
 #[derive(Default)]
-pub(crate) struct Heap(Mutex<Books>);
+struct Heap(Mutex<Books>);
 
 #[derive(Default)]
 struct Books {
@@ -109,18 +102,17 @@ impl Arena {
     }
 }
 
-impl Heap {
+impl Process {
     /// Where these bytes are, if they lie in an arena that neighbours can map.
-    pub fn shareable(&self, base: *const u8, length: usize) -> Option<Shareable> {
-        let books = lock(&self.0);
+    pub(crate) fn shareable(&self, base: *const u8, length: usize) -> Option<Shareable> {
+        let heap = self.extension::<Heap>();
+        let books = lock(&heap.0);
         let (start, arena) = books.arenas.range(..=base.addr()).next_back()?;
         let (offset, segment_length) = (base.addr() - start, arena.block.len());
         segment_length.checked_sub(offset)?.checked_sub(length)?;
         Some(Shareable { segment: arena.name.clone()?, segment_length, offset })
     }
-}
 
-impl Process {
     /// `MPI_Alloc_mem`. `alignment` is a power of two. Even no bytes have an address of their own.
     pub fn allocate(&self, size: usize, alignment: usize, kind: Option<Kind>) -> Result<*mut u8> {
         let refused = |cause: &dyn std::fmt::Display| error!(NoMem, "cannot allocate {size} bytes: {cause}");
@@ -130,7 +122,8 @@ impl Process {
             Some((length, least.checked_next_multiple_of(page_size())?))
         });
         let (length, least) = sizes.ok_or_else(|| refused(&"the address space is smaller"))?;
-        let books = &mut *lock(&self.heap().0);
+        let heap = self.extension::<Heap>();
+        let books = &mut *lock(&heap.0);
         let mut ordinary = books.arenas.values_mut().filter(|arena| !arena.bound && kind.is_none());
         if let Some(memory) = ordinary.find_map(|arena| arena.take(length, alignment, &mut books.retained)) {
             return Ok(memory);
@@ -162,7 +155,8 @@ impl Process {
     /// The memory is no longer used.
     pub unsafe fn deallocate(&self, base: *mut u8) -> Result<()> {
         let foreign = || error!(Base, "{base:p} did not come from MPI_Alloc_mem, or has been freed already");
-        let mut books = lock(&self.heap().0);
+        let heap = self.extension::<Heap>();
+        let mut books = lock(&heap.0);
         let (&start, arena) = books.arenas.range_mut(..=base.addr()).next_back().ok_or_else(foreign)?;
         let length = arena.live.remove(&base.addr()).ok_or_else(foreign)?;
         if arena.bound {
@@ -185,13 +179,13 @@ impl Process {
     /// # Safety
     /// The program does not use the memory any more.
     pub(crate) unsafe fn abandon_block(&self, block: Block) {
-        lock(&self.heap().0).abandoned.push(block);
+        lock(&self.extension::<Heap>().0).abandoned.push(block);
     }
 
     /// For the end of the rank, once it serves no peer and runs no task. Memory that the program never freed stays, for
     /// it may still be read.
     pub(crate) fn release_unused_memory(&self) {
-        let books = std::mem::take(&mut *lock(&self.heap().0));
+        let books = std::mem::take(&mut *lock(&self.extension::<Heap>().0));
         // SAFETY: neither the program nor the rank uses them.
         books.abandoned.into_iter().for_each(|block| unsafe { block.release(self) });
         for mut arena in books.arenas.into_values() {

@@ -1,265 +1,241 @@
-//! A rank, as a value: one process may hold many. It owns the engine behind its lock, and the facts of its job.
+//! A rank, as a value: one operating-system process may hold many. It is a handle to the rank's job and VCIs, through
+//! which a program completes its requests.
 
-mod crew;
-pub(crate) mod shutdown;
-mod startup;
+mod joining;
+mod requests;
 
+use std::any::Any;
 use std::fmt;
-use std::sync::atomic::AtomicU64;
-use std::sync::atomic::Ordering::Relaxed;
-use std::sync::{Arc, Mutex, MutexGuard, PoisonError};
-use std::time::Duration;
+use std::sync::Arc;
 
 use weft_backend::instance::Instance;
-use weft_backend::settings::{self, Settings};
+use weft_backend::settings::Settings;
 use weft_backend::{Level, Peer};
 
-pub use crew::Crew;
-
-use crate::communicator::{Attachment, Partitioned};
-use crate::deadlock::threads;
-use crate::dynamic::Relations;
-use crate::launch::{self, Launcher};
-use crate::memory::Heap;
-use crate::progress::{Biased, Guard, Lock, ProgressThread, Sleepers, Tasks};
-use crate::protocol::{Counts, Engine};
+use crate::datatype::Buffer;
+use crate::deadlock::Purpose;
+use crate::job::Job;
+use crate::launch::Launcher;
+use crate::op::{Link, Stage};
+use crate::progress::{Pending, Progress};
 use crate::recording::Recorder;
-use crate::transport::{Backends, Link, Transport};
-use crate::{Comm, Context, Envelope, Group, Result, error};
-
-/// How a rank is to start.
-pub struct Config {
-    pub launcher: Box<dyn Launcher>,
-    pub settings: Settings,
-    /// `None`: those that the settings name.
-    pub backends: Option<Backends>,
-}
-
-impl Config {
-    pub fn from_environment() -> Result<Self> {
-        let settings = Settings::from_environment().map_err(|cause| error!(Arg, "{cause}"))?;
-        Ok(Self { launcher: launch::from_environment()?, settings, backends: None })
-    }
-}
+use crate::sync::Extensions;
+use crate::vci::{Locked, Runner};
+use crate::{Completion, Context, Envelope, Error, Group, Mode, Pattern, Request, Result};
 
 /// One rank. Any thread may use it, and clones are the same rank.
 #[derive(Clone)]
-pub struct Process(Arc<Shared>);
+pub struct Process {
+    progress: Arc<Progress>,
+    extensions: Arc<Extensions>,
+}
 
-struct Shared {
-    engine: Lock<Engine>,
-    recorder: Option<Arc<Recorder>>,
-    tasks: Tasks,
-    launcher: Arc<dyn Launcher>,
-    settings: Arc<Settings>,
-    own: Peer,
-    nodes: Arc<[u32]>,
-    crowded: bool,
-    patience: Duration,
-    contexts_made: AtomicU64,
-    attachment: Attachment,
-    partitioned: Partitioned,
-    heap: Heap,
-    relations: Relations,
-    /// The world and the rank alone, until the rank is finalized.
-    predefined: Mutex<Option<[Comm; 2]>>,
-    progress_thread: Mutex<Option<ProgressThread>>,
+/// What a rank has counted, over all its VCIs.
+#[derive(Clone, Debug, Default, PartialEq, Eq)]
+pub struct Counts {
+    /// Messages that came before their receive was posted, and before their communicator existed.
+    pub unexpected: u64,
+    pub migrated: u64,
+    /// What waits now.
+    pub posted_receives: u64,
+    pub unexpected_messages: u64,
+    pub unexpected_bytes: u64,
+    pub active_requests: u64,
+    /// How often waits have slept, and for how long.
+    pub sleeps: u64,
+    pub sleep_nanoseconds: u64,
+    /// The bytes that have left in messages, for each backend by its name.
+    pub bytes_sent: Vec<(String, u64)>,
+    /// How many VCIs are open.
+    pub vcis: u64,
 }
 
 impl Process {
-    /// `MPI_Init`. Every rank of the job calls it.
-    pub fn start(Config { launcher, settings, backends }: Config) -> Result<Self> {
-        let (launcher, settings) = (Arc::<dyn Launcher>::from(launcher), Arc::new(settings));
-        let nodes: Arc<[u32]> = launcher.nodes()?.into();
-        let (identity, wishes) = startup::identify(&*launcher, &nodes, settings.clone())?;
-        let (own, crowded) = (identity.own, identity.crowded);
-        if own.index() == 0 {
-            settings.warnings().iter().for_each(|warning| settings.log(Level::Warn, own, format_args!("{warning}")));
-        }
-        // Before the exchange of addresses, so that no rank makes a call before rank 0's recorder has begun.
-        let recorder = Recorder::new(own, wishes, &settings, &*launcher)?;
-        // Threads that appear meanwhile are surely the backends' only if no other thread could have started them.
-        let alone = launcher.watcher().is_some() && threads::all().is_some_and(|all| all.len() == 1);
-        let transport = Transport::open(identity, backends.as_ref(), launcher.clone(), nodes.clone())?;
-        let threaded = settings.is(&settings::PROGRESS, "thread");
-        let mut engine = Engine::new(transport, Sleepers::new()?);
-        engine.open(Context::RESERVED, Group::EMPTY);
-        engine.mail.recorder = recorder.clone();
-        if alone {
-            engine.witness.library_threads = threads::all().unwrap_or_default();
-            engine.witness.library_threads.retain(|thread| *thread != threads::own());
-        }
-        let process = Self(Arc::new(Shared {
-            // The express paths need the bias, and have no hooks for a recorder.
-            engine: Lock::new(engine, !threaded && recorder.is_none()),
-            recorder,
-            tasks: Tasks::default(),
-            patience: Duration::from_micros(settings.number(&settings::SPIN_MICROSECONDS).unwrap_or(0) as u64),
-            launcher,
-            settings,
-            own,
-            nodes,
-            crowded,
-            contexts_made: AtomicU64::new(0),
-            attachment: Attachment::default(),
-            partitioned: Partitioned::default(),
-            heap: Heap::default(),
-            relations: Relations::default(),
-            predefined: Mutex::default(),
-            progress_thread: Mutex::default(),
-        }));
-        let world = Comm::new(&process, Context::WORLD, process.job(), None, None);
-        let alone = Comm::new(&process, Context::ALONE, Group::from_iter([own]), None, None);
-        *lock(&process.0.predefined) = Some([world, alone]);
-        if threaded {
-            *lock(&process.0.progress_thread) = Some(ProgressThread::start(&process)?);
-        }
-        Ok(process)
+    /// A rank that has met no other yet.
+    pub(crate) fn new(job: Job) -> Result<Self> {
+        Ok(Self { progress: Progress::new(Arc::new(job))?, extensions: Arc::default() })
     }
 
-    /// `MPI_COMM_WORLD`. Panics after [`Process::finalize`].
-    pub fn world(&self) -> Comm {
-        lock(&self.0.predefined).as_ref().expect("the rank is not finalized")[0].clone()
+    #[inline(always)]
+    pub(crate) fn vcis(&self) -> &Progress {
+        &self.progress
     }
 
-    /// `MPI_COMM_SELF`. Panics after [`Process::finalize`].
-    pub fn alone(&self) -> Comm {
-        lock(&self.0.predefined).as_ref().expect("the rank is not finalized")[1].clone()
+    /// The first VCI, which has the predefined communicators and all dealings with other jobs.
+    #[inline]
+    pub(crate) fn first_vci(&self) -> Locked<'_> {
+        self.progress.first().lock()
+    }
+
+    /// A higher layer's state for this rank.
+    pub(crate) fn extension<T: Any + Default + Send + Sync>(&self) -> Arc<T> {
+        self.extensions.get()
     }
 
     /// This process.
     #[inline]
     pub fn own(&self) -> Peer {
-        self.0.own
+        self.progress.job().own()
     }
 
     /// The processes that were started with this one.
     pub fn job(&self) -> Group {
-        Group::of_job(self.own(), self.0.nodes.len() as u32)
+        Group::of_job(self.own(), self.progress.job().size())
     }
 
     pub fn launcher(&self) -> &dyn Launcher {
-        &*self.0.launcher
+        &**self.progress.job().launcher()
     }
 
     pub fn settings(&self) -> &Settings {
-        &self.0.settings
+        self.progress.job().settings()
     }
 
     pub fn log(&self, level: Level, text: fmt::Arguments<'_>) {
-        self.0.settings.log(level, self.own(), text);
+        self.progress.job().log(level, text);
     }
 
-    /// Whether the job has failed or ended, so that every wait fails at once.
-    pub fn is_broken(&self) -> bool {
-        self.engine().mail.broken.is_some()
-    }
-
-    /// Whether this machine's ranks outnumber its cores.
-    #[inline]
-    pub fn is_crowded(&self) -> bool {
-        self.0.crowded
-    }
-
-    /// A number that is the same for the processes of one machine. Every member of a group sees the same partition of
-    /// it, provided that all its members are of one job; processes of other jobs each count as alone.
+    /// See [`Job::node_of`].
     pub fn node_of(&self, peer: Peer) -> u64 {
-        if peer.is_sibling_of(self.own()) {
-            self.own().sibling(self.0.nodes[peer.index() as usize] % Peer::MAX_RANKS).0
-        } else {
-            peer.0
-        }
+        self.progress.job().node_of(peer)
     }
 
-    /// The backend that serves a peer, connected.
-    pub fn link_to(&self, peer: Peer) -> Result<Link> {
-        self.engine().link_to(peer)
-    }
-
-    /// Calls a backend under the rank's lock. `call` must not use the rank. A call that gives the backend work for
-    /// `poll`, or that may end another thread's wait, must be followed by [`Process::notify`].
-    #[inline]
-    pub fn with_backend<T, E: Into<crate::Error>>(
-        &self,
-        link: Link,
-        call: impl FnOnce(&mut Instance) -> Result<T, E>,
-    ) -> Result<T> {
-        let mut engine = self.engine();
-        match &engine.mail.broken {
-            None => call(engine.transport.backend(link)).map_err(Into::into),
-            Some(error) => Err(error.clone()),
-        }
-    }
-
-    /// The buffer of `MPI_Buffer_attach`.
-    pub fn attachment(&self) -> &Attachment {
-        &self.0.attachment
-    }
-
-    pub fn counts(&self) -> Counts {
-        self.engine().mail.counts
-    }
-
-    /// The envelopes and lengths of the messages that wait for a receive, in one communicator or in all.
-    pub fn unreceived(&self, context: Option<Context>) -> Vec<(Envelope, usize)> {
-        let matching = &mut self.engine().mail.matching;
-        let brief = |(envelope, message): &(Envelope, crate::protocol::Message)| (*envelope, message.length());
-        match context {
-            Some(context) => matching.messages_in(context).map(brief).collect(),
-            None => matching.messages().map(brief).collect(),
-        }
-    }
-
-    /// A context that no other call, here or on any other process, returns.
-    ///
-    /// Each process counts through its own 2^36 contexts. Those of one job lie end to end from a random start, so two
-    /// jobs collide only if their starts are closer than the number of contexts that one process makes.
-    pub fn new_context(&self) -> Context {
-        let first = (self.own().sibling(0).0.wrapping_mul(0x9e37_79b9_7f4a_7c15) >> 24 | 1 << 35)
-            + (u64::from(self.own().index()) << 36);
-        Context((first + self.0.contexts_made.fetch_add(1, Relaxed)).wrapping_mul(Context::LANES))
-    }
-
-    #[inline(always)]
-    pub(crate) fn engine(&self) -> Guard<'_, Engine> {
-        self.0.engine.lock()
-    }
-
-    /// The engine, if no other thread has ever used this rank.
-    #[inline(always)]
-    pub(crate) fn own_engine(&self) -> Option<Biased<'_, Engine>> {
-        self.0.engine.lock_by_bias()
-    }
-
-    #[inline]
-    pub(crate) fn tasks(&self) -> &Tasks {
-        &self.0.tasks
-    }
-
-    pub(crate) fn heap(&self) -> &Heap {
-        &self.0.heap
-    }
-
-    pub(crate) fn partitioned(&self) -> &Partitioned {
-        &self.0.partitioned
-    }
-
-    pub(crate) fn relations(&self) -> &Relations {
-        &self.0.relations
+    pub(crate) fn new_context(&self) -> Context {
+        self.progress.job().new_context()
     }
 
     #[inline(always)]
     pub(crate) fn recorder(&self) -> Option<&Recorder> {
-        self.0.recorder.as_deref()
+        self.progress.job().membership()?.recorder.as_deref()
     }
 
-    /// How long a wait keeps its core.
-    pub(crate) fn patience(&self) -> Duration {
-        self.0.patience
+    /// Ends the recording of messages.
+    pub(crate) fn take_recorder(&self) -> Option<Arc<Recorder>> {
+        self.progress.vcis().filter_map(|vci| vci.lock().net().recorder.take()).last()
     }
-}
 
-/// Locks a mutex whose contents no panic can leave half changed.
-pub(crate) fn lock<T>(mutex: &Mutex<T>) -> MutexGuard<'_, T> {
-    mutex.lock().unwrap_or_else(PoisonError::into_inner)
+    /// Whether the job has failed or ended, so that every wait fails.
+    pub fn is_broken(&self) -> bool {
+        self.first_vci().net().has_failed()
+    }
+
+    /// Says whether the thread level is below `MPI_THREAD_MULTIPLE`.
+    pub fn set_serial_calls(&self, serial: bool) {
+        self.progress.set_serial(serial);
+    }
+
+    /// The backend that serves a peer on the first VCI, connected.
+    pub fn link_to(&self, peer: Peer) -> Result<Link> {
+        let mut first = self.first_vci();
+        let (net, transport) = first.network();
+        Ok(net.connected(peer, transport)?.route.link)
+    }
+
+    /// Calls a backend of the first VCI under its lock. `call` must not use the rank.
+    pub fn with_backend<T, E: Into<Error>>(
+        &self,
+        link: Link,
+        call: impl FnOnce(&mut Instance) -> Result<T, E>,
+    ) -> Result<T> {
+        let mut first = self.first_vci();
+        first.notify();
+        let (net, transport) = first.network();
+        net.check()?;
+        call(transport.backend(link)).map_err(Into::into)
+    }
+
+    pub fn counts(&self) -> Counts {
+        let (sleeps, sleep_nanoseconds) = self.progress.sleeps();
+        let mut counts = Counts { sleeps, sleep_nanoseconds, ..Counts::default() };
+        for vci in self.progress.vcis() {
+            let mut vci = vci.lock();
+            let (pt2pt, net, _) = vci.view();
+            let is_posted = |stage| matches!(stage, Stage::Posted { .. } | Stage::Counting { .. });
+            counts.vcis += 1;
+            counts.unexpected += pt2pt.unexpected();
+            counts.migrated += pt2pt.migrated();
+            counts.posted_receives += net.ops.pending().filter(|op| is_posted(op.stage)).count() as u64;
+            counts.active_requests += net.ops.pending().count() as u64;
+            counts.unexpected_messages += pt2pt.messages().count() as u64;
+            counts.unexpected_bytes += pt2pt.messages().map(|(_, length)| length as u64).sum::<u64>();
+            let (net, transport) = vci.network();
+            for (_, link, bytes) in net.connected_peers() {
+                let name = transport.backend(link).name();
+                match counts.bytes_sent.iter_mut().find(|(known, _)| known == name) {
+                    Some((_, sum)) => *sum += bytes,
+                    None => counts.bytes_sent.push((name.into(), bytes)),
+                }
+            }
+        }
+        counts
+    }
+
+    /// The envelopes and lengths of the messages that wait for a receive, in one communicator or in all.
+    pub fn unreceived(&self, context: Option<Context>) -> Vec<(Envelope, usize)> {
+        let is_wanted = |(it, _): &(Envelope, usize)| context.is_none_or(|wanted| wanted == it.context.communicator());
+        self.progress
+            .vcis()
+            .flat_map(|vci| vci.lock().view().0.messages().filter(is_wanted).collect::<Vec<_>>())
+            .collect()
+    }
+
+    /// Makes progress once, without waiting. True if anything happened.
+    pub fn progress(&self) -> Result<bool> {
+        self.progress.progress(self.progress.first())
+    }
+
+    /// Ends the sleep of [`Process::wait_for`] in other threads, after a change that no VCI can see.
+    pub fn notify(&self) {
+        self.first_vci().notify();
+    }
+
+    /// Asks `ready`, and once more after progress if need be.
+    pub fn test_for<T>(&self, ready: impl FnMut() -> Result<Option<T>>) -> Result<Option<T>> {
+        self.progress.test(self.progress.first(), ready)
+    }
+
+    /// Makes progress until `ready` has an answer. What it looks at must change only through a request, with
+    /// [`Process::notify`], or with a backend's `wake`.
+    pub fn wait_for<T>(&self, ready: impl FnMut() -> Result<Option<T>>) -> Result<T> {
+        self.wait_in(&Purpose::Condition, ready)
+    }
+
+    /// Like [`Process::wait_for`], with the words for a report of deadlock.
+    pub fn wait_in<T>(&self, purpose: &Purpose, ready: impl FnMut() -> Result<Option<T>>) -> Result<T> {
+        self.progress.call(self.progress.first(), |_| ());
+        self.progress.wait(self.progress.first(), purpose, ready)
+    }
+
+    /// Runs a future to its end on the caller's stack.
+    pub fn block_on<T>(&self, future: impl Future<Output = Result<T>>) -> Result<T> {
+        self.progress.call(self.progress.first(), |_| ());
+        self.progress.block_on(self.progress.first(), &Purpose::Condition, future)
+    }
+
+    /// Starts a task, which progress takes to its end. Its errors belong to the communicator of `context`.
+    pub fn spawn<T: Into<Completion>>(
+        &self,
+        context: Context,
+        future: impl Future<Output = T> + Send + 'static,
+    ) -> Result<Request> {
+        let task = Box::pin(async { future.await.into() });
+        self.progress.spawn(self.progress.first(), context, task, Runner::Program, false)
+    }
+
+    /// Takes charge of any request, as a future.
+    #[inline]
+    pub fn pending(&self, request: Result<Request>) -> Pending<'_> {
+        self.progress.pending(request)
+    }
+
+    /// Starts a send of the library's own on the first VCI, to any process.
+    pub(crate) fn post_send(&self, peer: Peer, envelope: Envelope, buffer: &Buffer, mode: Mode) -> Pending<'_> {
+        let request = self.first_vci().send(peer, envelope, buffer, mode == Mode::Synchronous);
+        self.pending(request)
+    }
+
+    pub(crate) fn post_receive(&self, pattern: Pattern, buffer: &Buffer) -> Pending<'_> {
+        let request = self.first_vci().post(pattern, buffer);
+        self.pending(request)
+    }
 }

@@ -5,9 +5,8 @@ use std::io::{self, Write};
 use weft_backend::Level;
 
 use crate::datatype::Buffer;
-use crate::process::shutdown::FAREWELL;
 use crate::recording::{Record, Report, Summary, name_sites, now};
-use crate::{Envelope, Mode, Pattern, Process, Rank, Result, Tag, error};
+use crate::{Context, Envelope, Mode, Pattern, Process, Rank, Result, Tag, error};
 
 /// Round trips to compare the clock of another machine with rank 0's. The quickest one counts.
 const CLOCK_TRIPS: usize = 16;
@@ -15,7 +14,7 @@ const CLOCK_TRIPS: usize = 16;
 impl Process {
     /// Ends the recording, prints the profile and writes the trace. Every rank calls it, after the last barrier.
     pub(crate) fn publish_record(&self) -> Result<()> {
-        let Some(recorder) = self.engine().mail.recorder.take() else { return Ok(()) };
+        let Some(recorder) = self.take_recorder() else { return Ok(()) };
         let (record, trace) = recorder.finish();
         if self.own().index() == 0 {
             self.report(&record, Report::writing_to(&record, |_| trace.ok_or(io::ErrorKind::NotFound.into())))?;
@@ -70,7 +69,7 @@ impl Process {
     }
 
     fn tell(&self, rank: u32, mut bytes: Vec<u8>) -> Result<()> {
-        let envelope = Envelope { context: FAREWELL, source: Rank(self.own().index()), tag: Tag(1), check: 0 };
+        let envelope = Envelope { context: Context::FAREWELL, source: Rank(self.own().index()), tag: Tag(1), check: 0 };
         // SAFETY: the send is over before the bytes are dropped.
         let buffer = unsafe { Buffer::from_raw(bytes.as_mut_ptr(), bytes.len()) };
         let send = self.post_send(self.own().sibling(rank), envelope, &buffer, Mode::Standard);
@@ -81,8 +80,8 @@ impl Process {
         let mut bytes = vec![0; room];
         // SAFETY: the receive is over before the bytes are used.
         let buffer = unsafe { Buffer::from_raw(bytes.as_mut_ptr(), room) };
-        let receive =
-            self.post_receive(Pattern { context: FAREWELL, source: Some(Rank(rank)), tag: Some(Tag(1)) }, &buffer);
+        let receive = self
+            .post_receive(Pattern { context: Context::FAREWELL, source: Some(Rank(rank)), tag: Some(Tag(1)) }, &buffer);
         bytes.truncate(self.block_on(async { receive.await.into_result() })?.bytes);
         Ok(bytes)
     }

@@ -1,198 +1,225 @@
-//! Progress and waiting: a wait spins briefly, then yields, then sleeps.
+//! Progress across a rank's VCIs: who serves which, how a thread waits, and what happens when the job fails.
+//!
+//! A thread serves the VCI of the call that it is in, the others that it used last, and any that nobody has served for
+//! a while. It never waits for another thread's lock to do so.
 
-mod lock;
+mod pending;
+mod probe;
+mod report;
+mod settle;
 mod sleep;
-mod tasks;
 mod thread;
-mod threads;
+mod wait;
 
-use std::time::{Duration, Instant};
+use std::sync::atomic::Ordering::{Acquire, Relaxed, Release};
+use std::sync::atomic::{AtomicBool, AtomicU32, AtomicU64};
+use std::sync::{Arc, Mutex, OnceLock, Weak};
+use std::time::Duration;
 
-pub use lock::{Biased, Guard, Lock};
-use sleep::Arming;
-pub use sleep::Sleepers;
-pub use tasks::Tasks;
-pub use thread::ProgressThread;
-pub use threads::this_thread;
+use weft_backend::settings;
 
-use crate::deadlock::Purpose;
-use crate::protocol::Engine;
-use crate::{Process, Result};
+pub use pending::Pending;
 
-/// Turns between looks at the clock, and before the first.
-const SPINS: u32 = 128;
-/// How long a wait spins without offering its core to others.
-const SELFISH: Duration = Duration::from_micros(100);
-/// The first and the longest sleep where a backend cannot wake the rank.
-const NAPS: (Duration, Duration) = (Duration::from_micros(50), Duration::from_millis(5));
+use crate::job::Job;
+use crate::net::Opened;
+use crate::op::MAX_VCIS;
+use crate::sync::{Padded, lock};
+use crate::vci::{Locked, Runner, Sleeper, Task, Vci};
+use crate::{Context, Request, Result};
 
-/// How long one waiter has seen nothing happen.
-struct Idle {
-    stage: Stage,
-    /// The stage to go back to when something happens.
-    fresh: Stage,
-    has_slept: bool,
+/// How often a wait polls before it leaves the lock: with one VCI, and when others need their turns.
+const SPINS: (u32, u32) = (256, 48);
+/// A VCI that nobody has polled for this long is served by whoever notices.
+const NEGLECT: Duration = Duration::from_millis(1);
+
+pub struct Progress {
+    first: Arc<Vci>,
+    job: Arc<Job>,
+    /// Whether any VCI is open but the first.
+    several: AtomicBool,
+    further: [OnceLock<Arc<Vci>>; MAX_VCIS - 1],
+    /// Held while a VCI is opened.
+    opening: Mutex<()>,
+    /// What the users of each VCI last saw of the others.
+    looks: [Padded<Look>; MAX_VCIS],
+    /// How long a wait keeps its core.
+    patience: Duration,
+    spare_sleepers: Mutex<Vec<Arc<Sleeper>>>,
+    thread: thread::ProgressThread,
+    probe: probe::Probe,
+    this: Weak<Self>,
 }
 
-#[derive(Clone, Copy)]
-enum Stage {
-    Spinning {
-        turns: u32,
-        since: Option<Instant>,
-    },
-    Yielding {
-        since: Option<Instant>,
-    },
-    Drowsy {
-        nap: Duration,
-    },
-    /// The waiter has checked its condition since it saw this arming.
-    Armed {
-        nap: Duration,
-        arming: Arming,
-    },
+#[derive(Default)]
+struct Look {
+    /// In nanoseconds.
+    time: AtomicU64,
+    polls: [AtomicU32; MAX_VCIS],
 }
 
-impl Idle {
+impl Progress {
+    pub fn new(job: Arc<Job>) -> Result<Arc<Self>> {
+        let patience = Duration::from_micros(job.settings().number(&settings::SPIN_MICROSECONDS).unwrap_or(0) as u64);
+        // Made now, so that a rank that has run out of descriptors can still sleep.
+        let spare_sleepers = Mutex::new(vec![sleep::new_sleeper(&job)?]);
+        Ok(Arc::new_cyclic(|this| Self {
+            first: Arc::new(Vci::new(&job, 0)),
+            several: AtomicBool::new(false),
+            further: Default::default(),
+            opening: Mutex::default(),
+            looks: Default::default(),
+            patience,
+            spare_sleepers,
+            thread: thread::ProgressThread::new(job.settings()),
+            probe: probe::Probe::default(),
+            this: this.clone(),
+            job,
+        }))
+    }
+
+    #[inline(always)]
+    pub fn job(&self) -> &Job {
+        &self.job
+    }
+
+    #[inline(always)]
+    pub fn first(&self) -> &Arc<Vci> {
+        &self.first
+    }
+
+    #[inline(always)]
+    pub fn vci(&self, number: usize) -> Option<&Arc<Vci>> {
+        if number == 0 { Some(&self.first) } else { self.further.get(number - 1)?.get() }
+    }
+
+    /// The VCI that has a request. The first will refuse one that names a VCI that is not open.
+    #[inline(always)]
+    pub fn vci_of(&self, request: Request) -> &Vci {
+        self.vci(request.vci()).unwrap_or(&self.first)
+    }
+
+    /// The open VCIs, in order.
+    pub fn vcis(&self) -> impl Iterator<Item = &Vci> {
+        let further = if self.has_several() { &self.further[..] } else { &[] };
+        std::iter::once(&*self.first).chain(further.iter().filter_map(|vci| vci.get().map(Arc::as_ref)))
+    }
+
     #[inline]
-    fn new(crowded: bool) -> Self {
-        let fresh = if crowded { Stage::Yielding { since: None } } else { Stage::Spinning { turns: 0, since: None } };
-        Self { stage: fresh, fresh, has_slept: false }
+    fn has_several(&self) -> bool {
+        self.several.load(Acquire)
     }
 
-    fn in_background() -> Self {
-        let fresh = Stage::Drowsy { nap: NAPS.0 };
-        Self { stage: fresh, fresh, has_slept: true }
+    /// Gives the first VCI its backends, once the rank has met its job.
+    pub fn install(&self, opened: Opened) {
+        self.first.lock().install(opened);
+        self.opened(&self.first);
     }
-}
 
-impl Process {
+    /// A VCI, which is opened if need be.
+    pub fn open(&self, number: usize) -> Result<&Arc<Vci>> {
+        let _alone = lock(&self.opening);
+        if let Some(vci) = self.vci(number) {
+            return Ok(vci);
+        }
+        let (vci, mut first) = (Vci::new(&self.job, number), self.first.lock());
+        let (net, transport) = first.network();
+        let opened = net.check().and_then(|()| transport.open_again())?;
+        drop(first);
+        vci.lock().install(opened);
+        let vci = self.further[number - 1].get_or_init(|| Arc::new(vci));
+        self.several.store(true, Release);
+        self.opened(vci);
+        Ok(vci)
+    }
+
+    fn opened(&self, new: &Vci) {
+        let spins = if self.has_several() { SPINS.1 } else { SPINS.0 };
+        for vci in self.vcis() {
+            let mut locked = vci.lock();
+            locked.set_spins(if self.job.is_oversubscribed() { 0 } else { spins });
+            // Whoever sleeps must now watch the new one too.
+            locked.notify();
+        }
+        self.watch_if_always(new);
+    }
+
+    /// Does one call of the program's under a VCI's lock, and then any progress that is due.
+    #[inline(always)]
+    pub fn call<T>(&self, vci: &Vci, body: impl FnOnce(&mut Locked<'_>) -> T) -> T {
+        let mut locked = vci.lock();
+        let result = body(&mut locked);
+        let is_due = locked.is_due();
+        drop(locked);
+        if is_due {
+            self.keep_moving(vci);
+        }
+        result
+    }
+
+    #[cold]
+    #[inline(never)]
+    fn keep_moving(&self, vci: &Vci) {
+        let mut locked = vci.lock();
+        let alert = locked.take_alert();
+        // A failure stays, and is reported by the next wait.
+        drop(self.serve(vci, locked, Locked::progress));
+        if let Some(urgency) = alert {
+            self.alert(urgency);
+        }
+    }
+
     /// Makes progress once, without waiting. True if anything happened.
-    #[inline]
-    pub fn progress(&self) -> Result<bool> {
-        let happened = {
-            let mut engine = self.engine();
-            let before = engine.activity();
-            engine.progress()?;
-            engine.activity() != before
-        };
-        self.run_tasks();
+    pub fn progress(&self, home: &Vci) -> Result<bool> {
+        self.serve(home, home.lock(), Locked::progress).map_err(|error| self.settle(error))
+    }
+
+    /// One turn of a thread that is awake: polls its own VCI, runs that one's tasks, and sees to the others.
+    #[inline(always)]
+    fn serve<'a>(
+        &self,
+        home: &Vci,
+        mut locked: Locked<'a>,
+        poll: impl FnOnce(&mut Locked<'a>) -> Result<bool>,
+    ) -> Result<bool> {
+        let happened = poll(&mut locked)?;
+        locked.publish_usage();
+        let looks_around = locked.has_tasks() || self.has_several();
+        run_tasks(home, locked, Runner::Program);
+        Ok(if looks_around { self.look_around(home)? | happened } else { happened })
+    }
+
+    #[inline(never)]
+    fn look_around(&self, home: &Vci) -> Result<bool> {
+        let (look, now) = (&self.looks[home.number()].0, self.job.system().now().as_nanos() as u64);
+        let is_time = now.wrapping_sub(look.time.load(Relaxed)) >= NEGLECT.as_nanos() as u64;
+        if is_time {
+            look.time.store(now, Relaxed);
+            home.lock().show_tasks_early_messages();
+        }
+        let mut happened = false;
+        for vci in self.vcis().filter(|vci| vci.number() != home.number()) {
+            let is_neglected = || look.polls[vci.number()].swap(vci.polls(), Relaxed) == vci.polls();
+            if (vci.is_mine() || is_time && is_neglected())
+                && let Some(mut locked) = vci.try_lock()
+            {
+                happened |= locked.progress()?;
+                locked.publish_usage();
+                run_tasks(vci, locked, Runner::Program);
+            }
+        }
         Ok(happened)
     }
 
-    /// The engine, if a wait may spin in it: no other thread and no task needs a turn.
-    #[inline(always)]
-    pub(crate) fn idle_engine(&self) -> Option<Biased<'_, Engine>> {
-        if self.tasks().any() { None } else { self.own_engine() }
+    /// Starts a task on a VCI. See [`Vci::spawn`].
+    pub fn spawn(&self, vci: &Vci, context: Context, task: Task, runner: Runner, overlaps: bool) -> Result<Request> {
+        vci.spawn(context, task, runner, overlaps).inspect(|_| self.call(vci, |_| ()))
     }
+}
 
-    /// The start of a wait that others may interrupt with work. `None` once nothing has happened for a while, or
-    /// anything waits in a queue of matching.
-    #[inline(always)]
-    pub(crate) fn spin_while_busy<T>(
-        &self,
-        mut ready: impl FnMut(&mut Engine) -> Result<Option<T>>,
-    ) -> Result<Option<T>> {
-        while let Some(mut engine) = self.idle_engine() {
-            let before = engine.activity();
-            let found = engine.spin_for(&mut ready)?;
-            if found.is_some() || engine.activity() == before || !engine.mail.matching.is_empty() {
-                return Ok(found);
-            }
-        }
-        Ok(None)
-    }
-
-    /// Wakes waiters in other threads, after a change that the engine cannot see.
-    pub fn notify(&self) {
-        self.engine().mail.events += 1;
-    }
-
-    /// Asks `ready`, and once more after progress if need be. A crowded rank that finds nothing gives up its core.
-    #[inline]
-    pub fn test_for<T>(&self, mut ready: impl FnMut() -> Result<Option<T>>) -> Result<Option<T>> {
-        if let Some(found) = ready()? {
-            return Ok(Some(found));
-        }
-        let happened = self.progress()?;
-        let found = ready()?;
-        if found.is_none() && !happened && self.is_crowded() {
-            std::thread::yield_now();
-        }
-        Ok(found)
-    }
-
-    /// Makes progress until `ready` has an answer. It runs outside the lock. What it looks at must change only through
-    /// the engine, with [`Process::notify`], or with a backend's `wake`.
-    #[inline]
-    pub fn wait_for<T>(&self, ready: impl FnMut() -> Result<Option<T>>) -> Result<T> {
-        self.wait_in(&Purpose::Requests, ready)
-    }
-
-    /// Like [`Process::wait_for`], with the words for a report of deadlock.
-    #[inline]
-    pub fn wait_in<T>(&self, purpose: &Purpose, mut ready: impl FnMut() -> Result<Option<T>>) -> Result<T> {
-        let mut idle = Idle::new(self.is_crowded());
-        loop {
-            if let Some(found) = ready()? {
-                return Ok(found);
-            }
-            self.turn(&mut idle, purpose)?;
-        }
-    }
-
-    /// One turn of a wait. The waiter checks its condition between turns.
-    #[inline(never)]
-    fn turn(&self, idle: &mut Idle, purpose: &Purpose) -> Result<()> {
-        match &mut idle.stage {
-            Stage::Spinning { turns, since } => {
-                *turns += 1;
-                if self.progress()? {
-                    idle.stage = idle.fresh;
-                } else if *turns % SPINS == 0
-                    && since.get_or_insert_with(Instant::now).elapsed() >= SELFISH.min(self.patience())
-                {
-                    idle.stage = Stage::Yielding { since: *since };
-                }
-                Ok(())
-            }
-            _ => self.slow_turn(idle, purpose),
-        }
-    }
-
-    #[inline(never)]
-    fn slow_turn(&self, idle: &mut Idle, purpose: &Purpose) -> Result<()> {
-        idle.stage = match idle.stage {
-            Stage::Spinning { .. } => idle.stage,
-            // The first turn does not yield: what the waiter wants may have arrived already.
-            Stage::Yielding { since } => {
-                if since.is_some() {
-                    std::thread::yield_now();
-                }
-                match since {
-                    _ if self.progress()? => idle.fresh,
-                    Some(since) if since.elapsed() >= self.patience() => Stage::Drowsy { nap: NAPS.0 },
-                    _ => Stage::Yielding { since: since.or_else(|| Some(Instant::now())) },
-                }
-            }
-            Stage::Drowsy { nap } => {
-                let mut engine = self.engine();
-                engine.witness.stirrings += u64::from(!std::mem::replace(&mut idle.has_slept, true));
-                let (before, mut arming) = (engine.activity(), engine.arming());
-                if arming.is_none() {
-                    engine.progress()?;
-                    if engine.activity() == before {
-                        arming = engine.arm()?;
-                    }
-                }
-                let happened = engine.activity() != before;
-                drop(engine);
-                self.run_tasks();
-                arming.map_or(if happened { idle.fresh } else { idle.stage }, |arming| Stage::Armed { nap, arming })
-            }
-            Stage::Armed { nap, arming } if self.sleep(arming, nap, purpose) => idle.fresh,
-            Stage::Armed { nap, .. } => Stage::Drowsy { nap: (nap * 2).min(NAPS.1) },
-        };
-        Ok(())
+/// Lets go of a VCI, and polls those of its tasks that are ready.
+#[inline(always)]
+fn run_tasks(vci: &Vci, locked: Locked<'_>, runner: Runner) {
+    if locked.has_tasks_to_run() {
+        vci.run_tasks(locked, runner);
     }
 }

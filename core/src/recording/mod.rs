@@ -26,7 +26,7 @@ use weft_backend::settings::{PROFILE, Settings, TRACE, TRACE_EVENTS};
 
 use crate::launch::Launcher;
 use crate::launch::wire::PARENT;
-use crate::progress::this_thread;
+use crate::sync::this_thread;
 use crate::{Envelope, Peer, Request, Result, error};
 
 /// What can be said of one of the program's point-to-point messages.

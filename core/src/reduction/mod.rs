@@ -14,7 +14,7 @@ use std::sync::Arc;
 
 use crate::datatype::{Basic, Buffer, Datatype, Family};
 use crate::{Result, error};
-use kernel::Kernel;
+pub(crate) use kernel::Kernel;
 
 /// About how much is reduced at a time when the elements have to be copied for it.
 const STAGE_BYTES: usize = 64 * 1024;
@@ -205,6 +205,12 @@ impl Reducer {
     #[inline]
     pub(crate) fn is_builtin(&self) -> bool {
         matches!(self.work, Work::Builtin(_))
+    }
+
+    /// Its kernel, if it is built in.
+    #[inline]
+    pub(crate) fn kernel(&self) -> Option<Kernel> {
+        if let Work::Builtin(kernel) = self.work { Some(kernel) } else { None }
     }
 
     /// A number under 15 for ranks to compare. All of the user's operations share one.

@@ -2,12 +2,11 @@
 
 use std::sync::atomic::Ordering::Relaxed;
 
-use super::control::Control;
-use super::region::Keys;
-use super::update::{self, WIDEST};
 use super::{Flavor, Target, Window};
 use crate::datatype::{Buffer, Datatype, Family, copy};
 use crate::reduction::{Builtin, Op, Reducer};
+use crate::rma::update::{self, WIDEST};
+use crate::rma::{Control, Keys};
 use crate::{Error, Rank, Request, Result, Tag, error};
 
 /// Up to this many bytes an accumulate takes the short path, and holds the target's lock throughout.
@@ -87,7 +86,7 @@ fn mismatch(operand: &Datatype, target: &Datatype) -> Error {
 impl Place<'_> {
     /// Its rank, if it is just so many contiguous bytes from its displacement on.
     #[inline(always)]
-    pub(super) fn holding(&self, bytes: usize) -> Option<Rank> {
+    fn holding(&self, bytes: usize) -> Option<Rank> {
         let plain = self.datatype.is_contiguous() && self.datatype.true_lower_bound() == 0;
         self.rank.filter(|_| plain && self.datatype.size().checked_mul(self.count) == Some(bytes))
     }
@@ -96,7 +95,7 @@ impl Place<'_> {
 impl Window {
     /// A target that may be accessed now, and a displacement in bytes.
     #[inline(always)]
-    pub(super) fn open_target(&self, rank: Rank, displacement: isize) -> Option<(&Target, usize)> {
+    fn open_target(&self, rank: Rank, displacement: isize) -> Option<(&Target, usize)> {
         let target = self.targets.get(rank.0 as usize)?;
         let offset = (displacement as usize).checked_mul(target.unit)?;
         (self.epoch.load(Relaxed) | target.epoch.load(Relaxed) != 0).then_some((target, offset))
@@ -168,17 +167,7 @@ impl Window {
                 Ok(())
             }
             // Passing copies lets the fast path keep everything in registers.
-            None => self.put_in_general(&origin.clone(), Place { ..place }),
-        }
-    }
-
-    #[inline(never)]
-    fn put_in_general(&self, origin: &Buffer, place: Place<'_>) -> Result<()> {
-        let plain = origin.as_bytes().zip(place.holding(origin.len()));
-        // SAFETY: these are the bytes of the buffer.
-        match plain.and_then(|(bytes, rank)| self.put_briefly(unsafe { &*bytes }, rank, place.displacement)) {
-            Some(()) => Ok(()),
-            None => self.access(Action::Put(origin), place, Form::default()).map(drop),
+            None => self.access(Action::Put(&origin.clone()), Place { ..place }, Form::default()).map(drop),
         }
     }
 
@@ -256,7 +245,7 @@ impl Window {
             }
         }
         if let Some(tag) = form.notice {
-            self.notify(rank, tag, 0)?;
+            self.notify(rank, tag)?;
         }
         Ok(request)
     }

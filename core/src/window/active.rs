@@ -1,15 +1,16 @@
 //! Active-target epochs: fences, and post, start, complete and wait.
 //!
-//! "Posted" and "completed" are empty messages on a lane of the window's context. They follow this origin's orders in
-//! the same queue, so the end of an access epoch waits for no answer to those.
+//! "Posted" and "completed" are empty messages on a lane of the window's context. They follow this origin's active
+//! messages in the same queue, so the end of an access epoch waits for no answer to those.
 
 use std::sync::atomic::Ordering::Relaxed;
 
-use super::remote::PUTS;
 use super::{Window, epoch, lane};
 use crate::datatype::Buffer;
 use crate::deadlock::Purpose;
-use crate::process::lock;
+use crate::rma::unconfirmed::{MESSAGES, PUTS};
+use crate::sync::lock;
+use crate::vci::Urgency;
 use crate::{Envelope, Group, Pattern, Rank, Request, Result, Tag, error};
 
 const POSTED: Tag = Tag(0);
@@ -56,6 +57,8 @@ impl Window {
                 requests.push(self.announce(origin, POSTED)?);
             }
         }
+        drop(epochs);
+        self.comm.call(|vci| (!vci.net().is_drained()).then(|| vci.want_progress_thread(Urgency::Soon)));
         Ok(())
     }
 
@@ -82,21 +85,22 @@ impl Window {
         let targets = lock(&self.active).started.take();
         let targets = targets.ok_or_else(|| error!(RmaSync, "no epoch of MPI_Win_start is open"))?;
         targets.iter().for_each(|rank| self.targets[rank.0 as usize].epoch.store(0, Relaxed));
-        // Only on a dynamic window can a target have refused an order, and that must be known before this returns.
-        let confirm = if self.flavor == super::Flavor::Dynamic { PUTS | super::remote::ORDERS } else { PUTS };
-        let finished = self.finish(call, targets.iter().copied(), confirm);
+        // Only on a dynamic window can a target have refused a message, and that must be known before this returns.
+        let confirm = if self.flavor == super::Flavor::Dynamic { PUTS | MESSAGES } else { PUTS };
+        let finished = self.finish(call, &self.with_traffic(targets.iter().copied()), confirm);
         let sends = targets.iter().map(|rank| self.announce(*rank, COMPLETED)).collect::<Result<_>>()?;
         finished.and(self.await_all(call, sends))
     }
 
     /// `MPI_Win_wait`.
     pub fn wait(&self) -> Result<()> {
-        self.process().wait_in(&Purpose::Call("MPI_Win_wait", self.comm.context()), || self.end_exposure())
+        self.comm.keep_moving();
+        self.comm.wait_in(&Purpose::Call("MPI_Win_wait", self.comm.context()), || self.end_exposure())
     }
 
     /// `MPI_Win_test`.
     pub fn test(&self) -> Result<bool> {
-        Ok(self.process().test_for(|| self.end_exposure())?.is_some())
+        Ok(self.comm.test_for(|| self.end_exposure())?.is_some())
     }
 
     fn end_exposure(&self) -> Result<Option<()>> {
@@ -137,12 +141,12 @@ impl Window {
     fn announce(&self, to: Rank, tag: Tag) -> Result<Request> {
         let envelope =
             Envelope { context: self.comm.context().lane(lane::EPOCHS), source: self.comm.rank(), tag, check: 0 };
-        self.process().engine().send(self.targets[to.0 as usize].peer, &envelope, &Buffer::empty(), false, false)
+        self.comm.vci().lock().send(self.targets[to.0 as usize].peer, envelope, &Buffer::empty(), false)
     }
 
     fn expect(&self, from: Rank, tag: Tag) -> Result<Request> {
         let pattern = Pattern { context: self.comm.context().lane(lane::EPOCHS), source: Some(from), tag: Some(tag) };
-        self.process().engine().receive(&pattern, &Buffer::empty())
+        self.comm.vci().lock().post(pattern, &Buffer::empty())
     }
 
     /// Takes out the requests that have ended, and answers once all have.
@@ -156,6 +160,7 @@ impl Window {
     }
 
     fn await_all(&self, call: &'static str, mut requests: Vec<Request>) -> Result<()> {
-        self.process().wait_in(&Purpose::Call(call, self.comm.context()), || self.collect(&mut requests))
+        self.comm.keep_moving();
+        self.comm.wait_in(&Purpose::Call(call, self.comm.context()), || self.collect(&mut requests))
     }
 }

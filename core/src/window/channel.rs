@@ -11,18 +11,16 @@ use std::sync::atomic::{AtomicBool, AtomicU32, AtomicU64};
 use std::task::Poll;
 
 use bytemuck::{Pod, Zeroable, bytes_of, pod_collect_to_vec};
-use weft_backend::Transfer;
-use weft_backend::instance::Instance;
-use weft_backend::machine::{copy_data, prefetch_to_write};
+use weft_backend::machine::prefetch_to_write;
 
-use super::create::exchange;
-use super::rail::{Path, Rail};
-use super::remote::ORDERS;
+use super::path::Path;
 use super::{Placement, Target, Window};
+use crate::collective::Operation;
 use crate::datatype::Buffer;
 use crate::deadlock::Purpose;
-use crate::protocol::{Engine, Order, verb};
-use crate::request::table::Requests;
+use crate::net::Access;
+use crate::rma::opcode;
+use crate::vci::{Runner, Urgency};
 use crate::{Comm, Link, Rank, Request, Result, error};
 
 /// The counters share a cache line: between two ranks that send to each other, one transfer of it brings both.
@@ -51,7 +49,7 @@ struct Ends {
     bytes: usize,
     /// The backend that wakes neighbours whose memory is mapped.
     waker: Option<Link>,
-    rail: Rail,
+    path: Path,
 }
 
 #[repr(C)]
@@ -78,7 +76,7 @@ impl Channel {
         comm.check_intra()?;
         let [to, from] = [destination, source].map(|rank| rank.map_or(NOBODY, |rank| rank.0));
         let wish = Wish { destination: to, source: from, bytes: bytes as u64, names_nic: nic.is_some().into() };
-        let wishes: Vec<Wish> = pod_collect_to_vec(&exchange(comm, bytes_of(&wish).into())?);
+        let wishes: Vec<Wish> = pod_collect_to_vec(&comm.allgather_bytes(Operation::WinCreate, bytes_of(&wish))?);
         check(&wishes)?;
         // An absurd size saturates, and then fails as an allocation does.
         let size = bytes
@@ -86,16 +84,16 @@ impl Channel {
             .map_or(usize::MAX, |room| room.saturating_mul(3).saturating_add(ALIGNMENT));
         let window = Window::allocate(comm, size, 1, Placement::default())?;
         let nic = wishes.iter().any(|wish| wish.names_nic != 0).then_some(nic);
-        let rail = match Rail::new(&window, destination, bytes, nic) {
-            Ok(rail) => rail,
+        let path = match Path::new(&window, destination, bytes, nic) {
+            Ok(path) => path,
             // SAFETY: nothing else knows of the window.
             Err(error) => return unsafe { window.free() }.and(Err(error)),
         };
         for rank in [destination, source].into_iter().flatten().filter(|rank| *rank != comm.rank()) {
-            comm.process().link_to(comm.group().peer(rank))?;
+            window.with_origin(|origin| origin.route(rank))?;
         }
-        let waker = comm.process().engine().transport.mapping_link();
-        let ends = Arc::new(Ends { window, own: comm.rank(), destination, source, bytes, waker, rail });
+        let waker = comm.vci().lock().view().2.mapping_link();
+        let ends = Arc::new(Ends { window, own: comm.rank(), destination, source, bytes, waker, path });
         Ok(Self { ends, step: 0.into(), active: false.into(), writer: Request::DONE.bits().into() })
     }
 
@@ -123,30 +121,34 @@ impl Channel {
         }
         self.step.store(step, Relaxed);
         self.active.store(true, Relaxed);
-        let mut ordered = false;
         // The release goes first, so that the source can prepare its next step while it waits in this one.
         if let Some(rank) = ends.source.filter(|_| step > 1) {
-            ordered = ends.signal(rank, RELEASED, step - 1)?;
+            ends.signal(rank, RELEASED, step - 1)?;
         }
         match ends.destination {
             None => {}
-            Some(rank) if ends.rail.path.is_none() && ends.may_write(step) => ordered |= ends.write(rank, step)?,
+            Some(rank) if ends.path.remote.is_none() && ends.may_write(step) => ends.write(rank, step)?,
             Some(rank) => self.write_later(rank, step)?,
         }
         ends.prepare(step + 1);
-        if ordered { ends.window.process().engine().answer() } else { Ok(()) }
+        ends.send_queued();
+        Ok(())
     }
 
     #[cold]
     fn write_later(&self, rank: Rank, step: u64) -> Result<()> {
         let (ends, window) = (self.ends.clone(), &self.ends.window);
-        let writer = window.process().spawn(window.comm.context(), async move {
+        let writer = window.comm.spawn_on(Runner::Background, ends.path.remote.is_some(), async move {
             poll_fn(|_| if ends.may_write(step) { Poll::Ready(()) } else { Poll::Pending }).await;
-            match &ends.rail.path {
-                Some(path) if ends.put(path, rank, step).await? => ends.signal(rank, ARRIVED, step)?,
-                _ => ends.write(rank, step)?,
-            };
-            ends.window.process().engine().answer()
+            match ends.put(rank, step)? {
+                Some(put) => {
+                    ends.window.process().pending(Ok(put)).await.into_result()?;
+                    ends.signal(rank, ARRIVED, step)?;
+                }
+                None => ends.write(rank, step)?,
+            }
+            ends.window.comm.vci().lock().flush();
+            Ok(())
         })?;
         self.writer.store(writer.bits(), Relaxed);
         Ok(())
@@ -156,12 +158,12 @@ impl Channel {
     #[inline]
     pub fn wait(&self) -> Result<*mut u8> {
         let window = &self.ends.window;
-        window.process().wait_in(&Purpose::Call("MPIX_Channel_wait", window.comm.context()), || self.finished())
+        window.comm.wait_in(&Purpose::Call("MPIX_Channel_wait", window.comm.context()), || self.finished())
     }
 
     /// `MPIX_Channel_test`.
     pub fn test(&self) -> Result<Option<*mut u8>> {
-        self.ends.window.process().test_for(|| self.finished())
+        self.ends.window.comm.test_for(|| self.finished())
     }
 
     /// A step is finished when its data has come, and no neighbour depends on this rank for it any more.
@@ -179,7 +181,10 @@ impl Channel {
             self.writer.store(Request::DONE.bits(), Relaxed);
             completion.into_result()?;
         }
-        if [ends.destination, ends.source].into_iter().flatten().any(|rank| ends.window.pending_at(rank) > 0) {
+        let mut neighbours = [ends.destination, ends.source].into_iter().flatten();
+        if ends.window.has_traffic.load(Relaxed)
+            && ends.window.with_origin(|it| neighbours.any(|rank| it.pending_at(rank) > 0))
+        {
             return Ok(None);
         }
         self.active.store(false, Relaxed);
@@ -204,7 +209,7 @@ impl Channel {
             return Err(error!(Request, "a step of the channel is under way: call MPIX_Channel_wait first"));
         }
         // SAFETY: the caller's promise.
-        unsafe { self.ends.window.free_after(|| self.ends.rail.close(self.ends.window.process())) }
+        unsafe { self.ends.window.free_after(|| self.ends.path.close(&self.ends.window)) }
     }
 }
 
@@ -248,97 +253,63 @@ impl Ends {
         }
     }
 
-    /// Writes a step and says so. True if that has left orders to be sent.
+    /// The send buffer, which the program leaves alone until the step is finished.
     #[inline]
-    fn write(&self, rank: Rank, step: u64) -> Result<bool> {
+    fn data(&self) -> Buffer {
+        // SAFETY: it lies in this rank's part of the window.
+        unsafe { Buffer::from_raw(self.own(ALIGNMENT), self.bytes) }
+    }
+
+    /// Writes a step and says so. That may leave active messages queued.
+    #[inline]
+    fn write(&self, rank: Rank, step: u64) -> Result<()> {
         let (target, offset) = (self.target(rank), self.receive_buffer(step));
         if target.mapped_size > 0 {
-            // SAFETY: both buffers have `bytes` bytes, and the destination has released its own.
-            unsafe { copy_data(self.own(ALIGNMENT), target.mapped.add(offset), self.bytes) };
+            // SAFETY: the buffer lies in the destination's part of the window, and has been released.
+            unsafe { Buffer::from_raw(target.mapped.add(offset), self.bytes) }.copy_from(&self.data());
         } else if self.bytes > 0 {
-            self.order_write(rank, offset)?;
+            self.window.note_traffic(rank);
+            let departure = self.window.with_origin(|origin| {
+                let message = origin.message(opcode::PUT).at(target.base + offset as u64, self.bytes);
+                origin.send(rank, message, (&[], &self.data()), None)
+            });
+            self.window.process().free(departure?)?;
         }
         self.signal(rank, ARRIVED, step)
     }
 
-    fn order(&self, verb: u8, rank: Rank, offset: usize, bytes: usize) -> Order {
-        let mut order = Order { address: self.target(rank).base + offset as u64, ..self.window.order(verb) };
-        order.terms.bytes = bytes as u64;
-        order
-    }
-
-    /// A request that nobody holds, and that `finished` sees in the window's count.
-    fn departure(&self, requests: &mut Requests, rank: Rank) -> Result<Request> {
-        let request = self.window.track(requests, rank, Buffer::empty(), 1)?;
-        requests.abandon(request).map(|_| request)
-    }
-
-    #[inline(never)]
-    fn order_write(&self, rank: Rank, offset: usize) -> Result<()> {
-        // SAFETY: the program leaves the send buffer alone until the step is finished.
-        let (data, order) = (
-            unsafe { Buffer::from_raw(self.own(ALIGNMENT), self.bytes) },
-            self.order(verb::PUT, rank, offset, self.bytes),
-        );
-        let peer = self.target(rank).peer;
-        self.window.process().engine().order(peer, &order, &[], &data, |requests| self.departure(requests, rank))
-    }
-
-    /// Sets a neighbour's counter, after all that was written to it before. True if that has left an order to be sent.
+    /// Sets a neighbour's counter, after all that was written to it before. That may leave an active message queued.
     #[inline]
-    fn signal(&self, rank: Rank, counter: usize, value: u64) -> Result<bool> {
-        let (target, process) = (self.target(rank), self.window.process());
+    fn signal(&self, rank: Rank, counter: usize, value: u64) -> Result<()> {
+        let target = self.target(rank);
         if target.mapped_size == 0 {
-            return self.order_signal(&mut process.engine(), rank, counter, value).map(|()| true);
+            self.window.note_traffic(rank);
+            return self.window.with_origin(|origin| origin.signal(rank, target.base + counter as u64, value));
         }
         // SAFETY: as in `counter`.
         unsafe { AtomicU64::from_ptr(target.mapped.add(counter).cast()) }.store(value, Release);
-        if let Some(link) = self.waker.filter(|_| rank != self.own) {
-            process.with_backend(link, |backend| backend.wake(target.peer))?;
-        }
-        Ok(false)
+        let Some(link) = self.waker.filter(|_| rank != self.own) else { return Ok(()) };
+        let mut vci = self.window.comm.vci().lock();
+        vci.notify();
+        let (net, transport) = vci.network();
+        net.check()?;
+        Ok(transport.backend(link).wake(target.peer)?)
     }
 
-    #[inline(never)]
-    fn order_signal(&self, engine: &mut Engine, rank: Rank, counter: usize, value: u64) -> Result<()> {
-        let (target, departure) = (self.target(rank), self.departure(&mut engine.mail.requests, rank)?);
-        self.window.mark(target, ORDERS);
-        engine.order_word(target.peer, &self.order(verb::SIGNAL, rank, counter, size_of::<u64>()), value, departure);
-        Ok(())
+    #[inline]
+    fn send_queued(&self) {
+        self.window.comm.call(|vci| {
+            vci.flush();
+            (!vci.net().is_drained()).then(|| vci.want_progress_thread(Urgency::Eventually));
+        });
     }
 
-    /// Writes a step with the backend's remote memory, until it is visible. False if the backend refuses.
-    async fn put(&self, path: &Path, rank: Rank, step: u64) -> Result<bool> {
-        let (target, process) = (self.target(rank), self.window.process());
-        let request = self.window.track(&mut process.engine().mail.requests, rank, Buffer::empty(), 1)?;
-        let token = request.bits().into();
-        let call = async |call: &(dyn Fn(&mut Instance) -> super::remote::Called + Sync)| {
-            poll_fn(|_| {
-                self.window.try_backend(path.link, request, call).transpose().map_or(Poll::Pending, Poll::Ready)
-            })
-            .await
-        };
-        let mut accepted = true;
-        for start in (0..self.bytes).step_by(path.longest) {
-            let put = |backend: &mut Instance| {
-                let transfer = Transfer {
-                    peer: target.peer,
-                    local: self.own(ALIGNMENT + start),
-                    local_region: path.region,
-                    remote: target.base + (self.receive_buffer(step) + start) as u64,
-                    key: path.key.as_ptr(),
-                    key_length: path.key.len(),
-                    length: path.longest.min(self.bytes - start),
-                    token,
-                };
-                // SAFETY: both buffers lie in regions that stay registered until the channel is freed.
-                unsafe { backend.put(&transfer) }
-            };
-            accepted = accepted && call(&put).await?;
-        }
-        call(&|backend| backend.flush(target.peer, token)).await?;
-        process.engine().mail.requests.settle(request, 1);
-        process.pending(Ok(request)).await.into_result().map(|_| accepted)
+    /// Starts to write a step with the backend's remote memory, until it is visible. `None` if the path has none.
+    fn put(&self, rank: Rank, step: u64) -> Result<Option<Request>> {
+        let Some((region, key)) = self.path.remote.clone() else { return Ok(None) };
+        let remote = (region.link, self.target(rank).base + self.receive_buffer(step) as u64, key);
+        self.window
+            .send_to(rank, |origin| origin.transfer(rank, Access::PutAndFlush, (&self.data(), Some(region)), remote))
     }
 }
 

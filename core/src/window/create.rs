@@ -11,14 +11,14 @@ use bytemuck::{Pod, Zeroable, bytes_of, pod_collect_to_vec};
 use hashbrown::HashMap;
 use rustix::param::page_size;
 
-use super::control::Control;
-use super::exposure::Exposure;
-use super::region::{Card, Opened, take_word};
-use super::{Flavor, Pointer, Target, Window};
+use super::{Flavor, Target, Window};
 use crate::collective::Operation;
 use crate::datatype::Buffer;
-use crate::memory::{Block, CopyOnFork, Shareable};
-use crate::process::lock;
+use crate::job::encode;
+use crate::memory::{Block, CopyOnFork};
+use crate::rma::{Control, ControlPointer, Exposure, RegionCard, Shareable};
+use crate::sync::lock;
+use crate::vci::Urgency;
 use crate::{Comm, Context, Mode, Peer, Process, Rank, Result, Source, Tag, error};
 
 /// How the memory of an allocated window is laid out.
@@ -148,7 +148,7 @@ impl Window {
     ) -> Result<Self> {
         parent.check_intra()?;
         let (process, own) = (parent.process(), parent.process().own());
-        let maps = process.engine().transport.mapping_link().is_some();
+        let maps = process.first_vci().view().2.mapping_link().is_some();
         let wish = Wish {
             context: process.new_context().0,
             node: if maps { process.node_of(own) } else { !own.0 },
@@ -158,77 +158,64 @@ impl Window {
             flavor: flavor as u32,
             contiguous: placement.contiguous.into(),
         };
-        let wishes: Vec<Wish> = pod_collect_to_vec(&exchange(parent, bytes_of(&wish).into())?);
+        let wishes: Vec<Wish> = pod_collect_to_vec(&parent.allgather_bytes(Operation::WinCreate, bytes_of(&wish))?);
         check(&wishes)?;
-        let comm = Comm::new(process, Context(wishes[0].context), parent.group().clone(), None, None);
+        let comm = Comm::new(process, parent.bequeath(Context(wishes[0].context)), parent.group().clone(), None, None);
         let allocates = matches!(flavor, Flavor::Allocated | Flavor::Shared);
         let (layout, block) = lay_out(&comm, &wishes, flavor, allocates)?;
 
-        let mut card = Vec::new();
-        let (mut own_base, mut copy_on_fork) = (base, None);
-        if let (Some(block), Some(place)) = (&block, layout.place_of(comm.rank())) {
-            let (start, contiguous) =
-                (block.base().wrapping_add(layout.offsets[place]), wishes.iter().any(|wish| wish.contiguous != 0));
-            let skipped = if contiguous { 0 } else { start.align_offset(placement.alignment.max(1)) };
-            if allocates {
-                own_base = start.wrapping_add(skipped);
-            }
-            if flavor == Flavor::Allocated && !contiguous && block.is_shared() {
-                // SAFETY: each rank's part begins a page, and the holdings drop this before they unmap the block.
-                copy_on_fork = Some(unsafe { CopyOnFork::new(start, skipped + size) });
-            }
-            let mut exposure = Exposure::new(
-                comm.context(),
-                comm.group().clone(),
-                comm.rank(),
-                control(block, place),
-                layout.members.clone(),
-            );
-            // SAFETY: the memory is the window's own, or its creator has vouched for it.
-            let region = unsafe { Opened::new(process, own_base, size) };
-            card.extend((skipped as u64).to_ne_bytes());
-            region.card.encode(&mut card);
-            exposure.regions.0.extend((size > 0).then_some((region.card.base, region)));
-            process.engine().mail.windows.open.insert(comm.context(), exposure);
-        }
+        let Some((block, place)) = block.zip(layout.place_of(comm.rank())) else {
+            // The others learn of it from the card that is missing.
+            return read_cards(&comm, &wishes, Vec::new()).and(Err(error!(NoMem, "there is no memory for the window")));
+        };
+        let (start, contiguous) =
+            (block.base().wrapping_add(layout.offsets[place]), wishes.iter().any(|wish| wish.contiguous != 0));
+        let skipped = if contiguous { 0 } else { start.align_offset(placement.alignment.max(1)) };
+        let own_base = if allocates { start.wrapping_add(skipped) } else { base };
+        let is_copied = flavor == Flavor::Allocated && !contiguous && block.is_shared();
+        // SAFETY: each rank's part begins a page, and the holdings drop this before they unmap the block.
+        let copy_on_fork = is_copied.then(|| unsafe { CopyOnFork::new(start, skipped + size) });
+        // SAFETY: the memory is the window's own, or its creator has vouched for it.
+        let (memory, shareable) = (unsafe { Buffer::from_raw(own_base, size) }, process.shareable(own_base, size));
+        let is_mapped = allocates || shareable.is_some() || flavor == Flavor::Created && size == 0;
+        let needs_service = comm.size() > 1 && (layout.members.len() < wishes.len() || !is_mapped);
+        let members = (comm.group().clone(), comm.rank());
+        let exposure =
+            Exposure::new(comm.context(), members, control(&block, place), layout.members.clone(), needs_service);
+        let (id, card) = comm.call(|vci| {
+            needs_service.then(|| vci.want_progress_thread(Urgency::Eventually));
+            let id = vci.windows().0.open(exposure);
+            (id, vci.window(id).attach(&memory, shareable))
+        });
         let mut window = Self {
             comm,
+            id,
             flavor,
             targets: Box::default(),
             epoch: 0.into(),
             locks: 0.into(),
             idle_calls: 0.into(),
             has_traffic: false.into(),
-            pending: wishes.iter().map(|_| 0.into()).collect(),
             active: Mutex::default(),
             catalogues: Mutex::default(),
-            holdings: Mutex::new(Holdings { copy_on_fork, own: block, ..Holdings::default() }),
+            holdings: Mutex::new(Holdings { copy_on_fork, own: Some(block), ..Holdings::default() }),
         };
-        match exchange_any(&window.comm, card).and_then(|cards| window.meet(&wishes, &layout, &cards, own_base)) {
-            Ok(targets) => window.targets = targets,
-            Err(error) => return window.release().and(Err(error)),
-        }
+        let cards = read_cards(&window.comm, &wishes, encode(&(skipped as u64, card)));
+        let targets = cards.and_then(|cards| window.meet(&wishes, &layout, cards, own_base));
+        window.targets = targets.inspect_err(|_| window.release())?;
         Ok(window)
     }
 
-    /// Makes the table of targets from every rank's card. A rank that got no memory sent none.
-    fn meet(&self, wishes: &[Wish], layout: &Layout, cards: &[Vec<u8>], own_base: *mut u8) -> Result<Box<[Target]>> {
-        if let Some(rank) = cards.iter().position(Vec::is_empty) {
-            return Err(error!(NoMem, "rank {rank} cannot allocate its {} bytes of the window", wishes[rank].size));
-        }
-        let shares = |rank: &Rank| {
-            let card = cards[rank.0 as usize].get(size_of::<u64>()..);
-            card.and_then(|mut card| Card::decode(&mut card)).is_some_and(|card| card.shareable.is_some())
-        };
+    /// Makes the table of targets from every rank's card.
+    fn meet(&self, wishes: &[Wish], layout: &Layout, cards: Vec<Card>, own_base: *mut u8) -> Result<Box<[Target]>> {
         if self.flavor == Flavor::Created {
+            let shares = |rank: &Rank| cards[rank.0 as usize].1.shareable.is_some();
             let owners: Vec<Rank> = layout.members.iter().copied().filter(shares).collect();
             handshake(&self.comm, &layout.members, &owners)?;
         }
         let mut holdings = lock(&self.holdings);
-        let target = |((rank, wish), card): ((u32, &Wish), &Vec<u8>)| {
-            let (rank, peer, mut card) = (Rank(rank), self.comm.group().peer(Rank(rank)), &card[..]);
-            let (skipped, card) =
-                (take_word(&mut card)?, Card::decode(&mut card).filter(|card| card.size == wish.size)?);
+        let target = |((rank, wish), (skipped, card)): ((u32, &Wish), Card)| {
+            let (rank, peer) = (Rank(rank), self.comm.group().peer(Rank(rank)));
             let (place, block) = (layout.place_of(rank), holdings.own.as_ref()?);
             let control = place.map(|place| control(block, place));
             let mapped = match (place, self.flavor) {
@@ -248,7 +235,6 @@ impl Window {
                 control,
                 epoch: 0.into(),
                 has_traffic: false.into(),
-                unconfirmed: 0.into(),
                 peer,
                 base: card.base,
                 size: card.size as usize,
@@ -256,7 +242,7 @@ impl Window {
             })
         };
         let targets: Option<_> = (0..).zip(wishes).zip(cards).map(target).collect();
-        targets.ok_or_else(|| error!(Intern, "a rank described its window in a way that makes no sense"))
+        targets.ok_or_else(malformed)
     }
 
     /// `MPI_Win_free`. It fails, and leaves the window as it is, while this rank has an epoch open.
@@ -265,21 +251,22 @@ impl Window {
     /// No other thread is using the window. Once this has succeeded, neither the window nor memory that it gave is used.
     pub unsafe fn free(&self) -> Result<()> {
         // SAFETY: the caller's promise.
-        unsafe { self.free_after(|| Ok(())) }
+        unsafe { self.free_after(|| ()) }
     }
 
     /// `last` runs when no rank uses the memory any more, and before it goes.
     ///
     /// # Safety
     /// As for [`Window::free`].
-    pub(super) unsafe fn free_after(&self, last: impl FnOnce() -> Result<()>) -> Result<()> {
+    pub(super) unsafe fn free_after(&self, last: impl FnOnce()) -> Result<()> {
         self.check_no_epoch()?;
         self.finish_all("MPI_Win_free")?;
         self.comm.barrier_in(Operation::WinFree)?;
-        self.drop_notices()?;
+        self.drop_notifications()?;
         self.comm.conclude(Operation::WinFree)?;
-        last()?;
-        self.release()
+        last();
+        self.release();
+        Ok(())
     }
 
     /// Gives the window up without waiting for any rank. It serves its peers until this rank ends, and then its memory
@@ -293,17 +280,40 @@ impl Window {
         holdings.into_blocks().for_each(|block| unsafe { self.process().abandon_block(block) });
     }
 
-    fn release(&self) -> Result<()> {
-        let exposure = self.process().engine().mail.windows.open.remove(&self.comm.context());
-        let mut regions = exposure.into_iter().flat_map(|exposure| exposure.regions.0.into_values());
-        regions.try_for_each(|region| region.close(self.process()))?;
+    fn release(&self) {
+        let mut vci = self.comm.vci().lock();
+        let (rma, net) = vci.windows();
+        rma.close(net, self.id);
+        vci.flush();
+        drop(vci);
         std::mem::take(&mut *lock(&self.holdings)).release(self.process());
-        Ok(())
     }
 }
 
-fn control(block: &Block, place: usize) -> Pointer<Control> {
-    Pointer(NonNull::new(block.base().cast::<Control>().wrapping_add(place)).expect("a block is not at address 0"))
+/// The bytes that a rank has skipped to align its memory, and that memory.
+type Card = (u64, RegionCard);
+
+/// Exchanges the ranks' cards. A rank that got no memory sends none.
+fn read_cards(comm: &Comm, wishes: &[Wish], own: Vec<u8>) -> Result<Vec<Card>> {
+    let cards = comm.allgather_any(Operation::WinCreate, own)?;
+    if let Some(rank) = cards.iter().position(Vec::is_empty) {
+        return Err(error!(NoMem, "rank {rank} cannot allocate its {} bytes of the window", wishes[rank].size));
+    }
+    let read = |(bytes, wish): (&Vec<u8>, &Wish)| {
+        postcard::from_bytes::<Card>(bytes).ok().filter(|(_, card)| card.is_sound() && card.size == wish.size)
+    };
+    cards.iter().zip(wishes).map(read).collect::<Option<_>>().ok_or_else(malformed)
+}
+
+fn malformed() -> crate::Error {
+    error!(Intern, "a rank described its window in a way that makes no sense")
+}
+
+fn control(block: &Block, place: usize) -> ControlPointer {
+    let control =
+        NonNull::new(block.base().cast::<Control>().wrapping_add(place)).expect("a block is not at address 0");
+    // SAFETY: the block begins with a control block for each place, and the window holds it until it is released.
+    unsafe { ControlPointer::new(control) }
 }
 
 fn check(wishes: &[Wish]) -> Result<()> {
@@ -336,11 +346,14 @@ fn lay_out(comm: &Comm, wishes: &[Wish], flavor: Flavor, allocates: bool) -> Res
         let leads = leader == comm.rank() && layout.members.len() > 1;
         let mut block = leads.then(|| Block::segment(process, layout.len(), &mut name)).flatten();
         // A name may be empty, so a byte before it says that there is one.
-        let names = exchange_any(comm, if block.is_some() { [&[1], &name[..]].concat() } else { Vec::new() })?;
+        let names = comm.allgather_any(
+            Operation::WinCreate,
+            if block.is_some() { [&[1], &name[..]].concat() } else { Vec::new() },
+        )?;
         if let (false, [_, name @ ..]) = (leads, &names[leader.0 as usize][..]) {
             block = Block::map(process, comm.group().peer(leader), name, layout.len());
         }
-        let mapped = exchange(comm, vec![block.is_some().into()])?;
+        let mapped = comm.allgather_bytes(Operation::WinCreate, &[block.is_some().into()])?;
         let Some(failed) = layout.members.iter().find(|rank| mapped[rank.0 as usize] == 0) else {
             return Ok((layout, block));
         };
@@ -371,26 +384,4 @@ fn handshake(comm: &Comm, members: &[Rank], owners: &[Rank]) -> Result<()> {
         }
     }
     sends.into_iter().try_for_each(|send| comm.process().wait(send)?.into_result().map(drop))
-}
-
-/// All ranks' bytes, end to end; each passes as many.
-pub(super) fn exchange(comm: &Comm, bytes: Vec<u8>) -> Result<Vec<u8>> {
-    let purpose = crate::deadlock::Purpose::Call("a constructor of a window", comm.context());
-    comm.process().block_in(&purpose, comm.allgather_bytes(Operation::WinCreate, bytes))
-}
-
-/// All ranks' bytes, of any lengths. It takes a second round only if some are long.
-pub(super) fn exchange_any(comm: &Comm, bytes: Vec<u8>) -> Result<Vec<Vec<u8>>> {
-    let mut room = 120;
-    loop {
-        let mut own = [&(bytes.len() as u64).to_ne_bytes()[..], &bytes].concat();
-        own.resize(size_of::<u64>() + room, 0);
-        let all = exchange(comm, own)?;
-        let parts =
-            all.chunks(size_of::<u64>() + room).map(|mut part| (take_word(&mut part).unwrap_or(0) as usize, part));
-        match parts.clone().map(|(length, _)| length).max() {
-            Some(longest) if longest > room => room = longest,
-            _ => return Ok(parts.map(|(length, part)| part[..length].to_vec()).collect()),
-        }
-    }
 }

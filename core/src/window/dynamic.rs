@@ -1,46 +1,55 @@
-//! Dynamic windows: attaching memory, and each origin's copy of a target's list of regions.
+//! Dynamic windows: attaching memory, and what each origin has learnt of a target's regions.
 //!
-//! The list has a version. On a node an origin reads it in the control block at each access, so its copy is exact.
-//! Further away it asks only when its copy does not hold the access, or before it would use a key. An order that rests
-//! on an outdated copy is refused by the target, and the next flush reports that.
+//! An origin asks for the regions around an address that it does not know, and keeps them until the target detaches any.
+//! On a node it reads the count of detaches in the control block at each access, so what it knows is exact. Further
+//! away it asks again before it would use a key; an active message that rests on outdated knowledge is refused by the
+//! target, and the next flush reports that.
 
 use std::ptr::with_exposed_provenance_mut;
-use std::sync::atomic::Ordering::Acquire;
 
 use hashbrown::HashMap;
 
 use super::access::{Action, Checked, Reach};
-use super::exposure::{Exposure, LIST_HEAD, unattached};
-use super::region::{Card, Coverage, Opened, Regions, take_word};
 use super::{Flavor, Window};
 use crate::datatype::Buffer;
-use crate::process::lock;
-use crate::protocol::verb;
+use crate::deadlock::Purpose;
+use crate::rma::{Coverage, RegionCard, RegionList, Regions, opcode, unattached};
+use crate::sync::lock;
 use crate::{Rank, Result, error};
 
 #[derive(Default)]
 pub(super) struct Catalogues {
     of: HashMap<Rank, Catalogue>,
-    /// The addresses at which this rank has attached no bytes, once for each time.
-    empty: Vec<u64>,
+    /// How often this rank has attached no bytes at each address.
+    empty: HashMap<u64, usize>,
 }
 
-/// A target's regions, as of one version. Version 0 has none.
+/// Some of a target's regions, as of one count of detaches.
 #[derive(Default)]
 struct Catalogue {
-    version: u64,
+    detaches: u64,
     regions: Regions<Known>,
 }
 
 struct Known {
-    card: Card,
+    card: RegionCard,
     /// The region's address here, if it is mapped.
     mapped: Option<usize>,
 }
 
-impl AsRef<Card> for Known {
-    fn as_ref(&self) -> &Card {
+impl AsRef<RegionCard> for Known {
+    fn as_ref(&self) -> &RegionCard {
         &self.card
+    }
+}
+
+impl Catalogue {
+    /// Forgets what may have been detached. False if the count is older than what is known.
+    fn update(&mut self, detaches: u64) -> bool {
+        if detaches > self.detaches {
+            *self = Self { detaches, regions: Regions::default() };
+        }
+        detaches == self.detaches
     }
 }
 
@@ -53,40 +62,36 @@ impl Window {
         self.check_dynamic()?;
         let start = base.addr() as u64;
         if size == 0 {
-            lock(&self.catalogues).empty.push(start);
+            *lock(&self.catalogues).empty.entry(start).or_default() += 1;
             return Ok(());
         }
         let end = start.checked_add(size as u64).filter(|_| start != 0);
         let end = end.ok_or_else(|| error!(RmaAttach, "there is no memory of {size} bytes at {start:#x}"))?;
         // SAFETY: the caller's promise.
-        let mut region = Some(unsafe { Opened::new(self.process(), base, size) });
-        let attached = self.with_exposure(|exposure| {
-            if let Some(Card { base, size: other, .. }) = exposure.regions.overlapping(start..end) {
+        let (memory, shareable) = (unsafe { Buffer::from_raw(base, size) }, self.process().shareable(base, size));
+        self.comm.call(|vci| {
+            let mut origin = vci.window(self.id);
+            if let Some(RegionCard { base, size: other, .. }) = origin.exposure().regions().overlapping(start..end) {
                 return Err(error!(
                     RmaAttach,
                     "{size} bytes at {start:#x} overlap the {other} that are attached at {base:#x}"
                 ));
             }
-            exposure.regions.0.extend(region.take().map(|region| (start, region)));
-            exposure.changed();
+            origin.attach(&memory, shareable);
             Ok(())
-        });
-        region.map(|region| region.close(self.process())).transpose()?;
-        attached?
+        })
     }
 
     /// `MPI_Win_detach`.
     pub fn detach(&self, base: *const u8) -> Result<()> {
         self.check_dynamic()?;
         let start = base.addr() as u64;
-        if let Some(region) =
-            self.with_exposure(|exposure| exposure.regions.0.remove(&start).inspect(|_| exposure.changed()))?
-        {
-            return region.close(self.process());
+        if self.comm.call(|vci| vci.window(self.id).detach(start).then(|| vci.flush())).is_some() {
+            return Ok(());
         }
         let empty = &mut lock(&self.catalogues).empty;
-        let place = empty.iter().position(|address| *address == start);
-        empty.swap_remove(place.ok_or_else(|| error!(Base, "no attached memory begins at {start:#x}"))?);
+        let count = empty.remove(&start).ok_or_else(|| error!(Base, "no attached memory begins at {start:#x}"))?;
+        empty.extend((count > 1).then_some((start, count - 1)));
         Ok(())
     }
 
@@ -97,93 +102,78 @@ impl Window {
         }
     }
 
-    pub(super) fn with_exposure<T>(&self, use_it: impl FnOnce(&mut Exposure) -> T) -> Result<T> {
-        let mut engine = self.process().engine();
-        engine
-            .mail
-            .windows
-            .open
-            .get_mut(&self.comm.context())
-            .map(use_it)
-            .ok_or_else(|| error!(Win, "the window is freed"))
-    }
-
     /// Checks that an access lies in attached memory, and says how that is reached.
     pub(super) fn find_attached(&self, access: &Checked<'_>, action: Action<'_>) -> Result<Reach> {
         let Checked { rank, datatype, bytes, address, .. } = *access;
         let target = &self.targets[rank.0 as usize];
-        let outside = || unattached(rank, address, bytes);
         if rank == self.comm.rank() {
-            let held =
-                |own: &mut Exposure| !matches!(own.regions.coverage(address, datatype, bytes), Coverage::Outside);
-            let reach = Reach { mapped: Some(with_exposed_provenance_mut(address as usize)), ..Reach::default() };
-            return self.with_exposure(held)?.then_some(reach).ok_or_else(outside);
+            let is_outside = self.with_origin(|it| {
+                matches!(it.exposure().regions().coverage(address, datatype, bytes), Coverage::Outside(_))
+            });
+            let mapped = Some(with_exposed_provenance_mut(address as usize));
+            return if is_outside {
+                Err(unattached(rank, address, bytes))
+            } else {
+                Ok(Reach { mapped, ..Reach::default() })
+            };
         }
         let moves = matches!(action, Action::Put(_) | Action::Get(_));
-        let look = |current: Option<u64>| {
-            let catalogues = lock(&self.catalogues);
-            let catalogue =
-                catalogues.of.get(&rank).filter(|known| current.is_none_or(|version| known.version >= version))?;
+        let mut asked = None;
+        if target.control.is_none() && moves && target.suits_transfer(&self.with_origin(|it| it.route(rank))?, bytes) {
+            asked = Some(self.learn_regions(rank, address.wrapping_add(datatype.true_lower_bound() as u64))?);
+        }
+        let mut reach = loop {
+            let mut catalogues = lock(&self.catalogues);
+            let catalogue = catalogues.of.entry(rank).or_default();
+            target.control.map(|control| catalogue.update(control.detaches()));
             match catalogue.regions.coverage(address, datatype, bytes) {
-                Coverage::Outside => None,
-                Coverage::Spread => Some(Reach::default()),
+                Coverage::Spread => break Reach::default(),
                 Coverage::Within(Known { card, mapped }) => {
                     let offset = address.wrapping_sub(card.base) as usize;
                     let mapped = mapped.map(|base| with_exposed_provenance_mut(base.wrapping_add(offset)));
-                    Some(Reach { mapped, keys: card.keys.clone() })
+                    break Reach { mapped, keys: card.keys.clone() };
+                }
+                Coverage::Outside(gap) if asked == Some((gap, catalogue.detaches)) => {
+                    return Err(unattached(rank, address, bytes));
+                }
+                Coverage::Outside(gap) => {
+                    drop(catalogues);
+                    asked = Some(self.learn_regions(rank, gap)?);
                 }
             }
         };
-        let current = target.control.map(|control| control.version.0.load(Acquire));
-        let uses_key =
-            current.is_none() && moves && self.suits_transfer(&mut self.process().engine(), target, bytes)?;
-        let mut reach = match look(current).filter(|_| !uses_key) {
-            Some(reach) => reach,
-            None => self.refresh(rank, current).and_then(|()| look(None).ok_or_else(outside))?,
-        };
-        if !moves && reach.mapped.is_some() && self.may_be_accumulating(rank) {
+        if !moves && reach.mapped.is_some() && self.with_origin(|origin| origin.may_be_accumulating(rank)) {
             reach.mapped = None;
         }
         Ok(reach)
     }
 
-    /// Fetches a target's list, unless its version is the one that is known.
-    fn refresh(&self, rank: Rank, current: Option<u64>) -> Result<()> {
-        let known = lock(&self.catalogues).of.get(&rank).map_or(0, |catalogue| catalogue.version);
-        if current == Some(known) {
-            return Ok(());
-        }
-        let malformed = || error!(Intern, "rank {rank} sent a malformed list of regions");
-        let mut list = vec![0; LIST_HEAD];
-        let (version, mut cards) = loop {
-            // SAFETY: the answer is awaited at once, and a broken job writes to no buffer.
-            let answer = unsafe { Buffer::from_raw(list.as_mut_ptr(), list.len()) };
-            self.ask(&mut self.process().engine(), rank, self.order(verb::REGIONS), answer)?;
-            self.await_answers("a one-sided access", rank)?;
-            let mut rest = &list[..];
-            let (version, length) = take_word(&mut rest).zip(take_word(&mut rest)).ok_or_else(malformed)?;
-            if version == known {
-                return Ok(());
-            } else if length as usize <= rest.len() {
-                break (version, &list[LIST_HEAD..][..length as usize]);
-            }
-            list.try_reserve(length as usize).map_err(|_| malformed())?;
-            list.resize(LIST_HEAD + length as usize, 0);
+    /// Fetches a target's regions from an address on. Returns that address, and the target's count of detaches.
+    fn learn_regions(&self, rank: Rank, address: u64) -> Result<(u64, u64)> {
+        let (target, mut bytes) = (&self.targets[rank.0 as usize], vec![0u8; RegionList::ROOM]);
+        // SAFETY: the reply is awaited, or ended by being dropped, before the bytes are used.
+        let room = unsafe { Buffer::over(&mut bytes) };
+        let reply = self.send_to(rank, |origin| {
+            let message = origin.message(opcode::FIND_REGIONS).at(address, 0);
+            origin.ask(rank, message, &room)
+        });
+        let purpose = Purpose::Call("a one-sided access", self.comm.context());
+        self.comm.block_in(&purpose, async { self.process().pending(reply).await.into_result() })?;
+        let list =
+            postcard::from_bytes::<RegionList>(&bytes).ok().filter(|it| it.cards.iter().all(RegionCard::is_sound));
+        let RegionList { detaches, cards } =
+            list.ok_or_else(|| error!(Intern, "rank {rank} sent a malformed list of regions"))?;
+        let known = |card: RegionCard| {
+            let memory = card.shareable.as_ref().filter(|_| target.control.is_some());
+            let mapped = memory.and_then(|memory| lock(&self.holdings).map(self.process(), target.peer, memory));
+            (card.base, Known { card, mapped: mapped.map(<*mut u8>::expose_provenance) })
         };
-        let mut regions = Regions::default();
-        while !cards.is_empty() {
-            let card = Card::decode(&mut cards).ok_or_else(malformed)?;
-            let mapped = self.targets[rank.0 as usize].control.and_then(|_| {
-                lock(&self.holdings).map(self.process(), self.targets[rank.0 as usize].peer, card.shareable.as_ref()?)
-            });
-            regions.0.insert(card.base, Known { card, mapped: mapped.map(<*mut u8>::expose_provenance) });
-        }
-        let mut catalogues = lock(&self.catalogues);
+        let (regions, mut catalogues): (Vec<_>, _) = (cards.into_iter().map(known).collect(), lock(&self.catalogues));
         let catalogue = catalogues.of.entry(rank).or_default();
-        // Another thread may have fetched a later one meanwhile.
-        if catalogue.version < version {
-            *catalogue = Catalogue { version, regions };
+        // Another thread may have fetched a later list meanwhile.
+        if catalogue.update(detaches) {
+            catalogue.regions.0.extend(regions);
         }
-        Ok(())
+        Ok((address, detaches))
     }
 }

@@ -3,44 +3,37 @@
 //! | The target's memory | A put or get is | An accumulate is |
 //! |---|---|---|
 //! | is mapped here | a copy | a loop under the target's lock in shared memory |
-//! | is not | the backend's put or get, or else an order | an order, which the target applies under that same lock |
+//! | is not | the backend's put or get, or else an active message | an active message, which the target applies under that same lock |
 //!
 //! An access is checked against its epoch and the target's bounds before anything is written. Accesses to mapped memory
-//! never take the rank's lock.
+//! never take the VCI's lock.
 
 mod access;
 mod active;
 mod channel;
-mod control;
 mod create;
 mod dynamic;
-mod exposure;
 mod notify;
 mod passive;
-mod rail;
-mod region;
+mod path;
 mod remote;
-mod update;
 
-use std::ops::Deref;
-use std::ptr::NonNull;
-use std::sync::atomic::{AtomicBool, AtomicU8, AtomicU32, AtomicU64};
-use std::sync::{Arc, Mutex};
+use std::sync::Mutex;
+use std::sync::atomic::{AtomicBool, AtomicU8, AtomicU32};
 
 pub use access::{Action, Form, Place, check_operand};
 pub use active::Assertions;
 pub use channel::Channel;
-use control::Control;
 pub use create::Placement;
-pub(crate) use exposure::Exposures;
-use region::Keys;
 
 use crate::deadlock::Purpose;
+pub use crate::rma::LockKind;
+use crate::rma::{ControlPointer, Keys, WindowId};
 use crate::{Comm, Error, Peer, Process, Rank, Result, error};
 
 /// The lanes of a window's context.
-pub(crate) mod lane {
-    pub const NOTICES: u8 = 12;
+mod lane {
+    pub const NOTIFICATIONS: u8 = 12;
     pub const EPOCHS: u8 = 13;
 }
 
@@ -50,12 +43,6 @@ pub enum Flavor {
     Allocated,
     Shared,
     Dynamic,
-}
-
-#[derive(Clone, Copy, Debug, PartialEq, Eq)]
-pub enum LockKind {
-    Shared,
-    Exclusive,
 }
 
 /// Why a target may be accessed. `Window::epoch` holds those that cover all targets, and `Target::epoch` the others.
@@ -76,6 +63,7 @@ mod epoch {
 /// its memory and goes on serving its peers.
 pub struct Window {
     comm: Comm,
+    id: WindowId,
     flavor: Flavor,
     targets: Box<[Target]>,
     epoch: AtomicU8,
@@ -85,8 +73,6 @@ pub struct Window {
     idle_calls: AtomicU8,
     /// Some target `has_traffic`.
     has_traffic: AtomicBool,
-    /// For each target, how many requests of this window are pending.
-    pending: Arc<[AtomicU32]>,
     active: Mutex<active::Epochs>,
     catalogues: Mutex<dynamic::Catalogues>,
     holdings: Mutex<create::Holdings>,
@@ -99,12 +85,10 @@ struct Target {
     mapped_size: usize,
     unit: usize,
     /// Present on this node. Memory is mapped only where this is.
-    control: Option<Pointer<Control>>,
+    control: Option<ControlPointer>,
     epoch: AtomicU8,
-    /// Something has gone to it through the engine, ever.
+    /// Something has gone to it through the VCI, ever.
     has_traffic: AtomicBool,
-    /// What a flush has to confirm. It changes under the rank's lock.
-    unconfirmed: AtomicU8,
     peer: Peer,
     base: u64,
     size: usize,
@@ -115,32 +99,6 @@ struct Target {
 unsafe impl Send for Target {}
 // SAFETY: as above.
 unsafe impl Sync for Target {}
-
-/// A value in memory that its window holds until it is freed.
-struct Pointer<T>(NonNull<T>);
-
-// SAFETY: it is a shared reference.
-unsafe impl<T: Sync> Send for Pointer<T> {}
-// SAFETY: as above.
-unsafe impl<T: Sync> Sync for Pointer<T> {}
-
-impl<T> Clone for Pointer<T> {
-    fn clone(&self) -> Self {
-        *self
-    }
-}
-
-impl<T> Copy for Pointer<T> {}
-
-impl<T> Deref for Pointer<T> {
-    type Target = T;
-
-    #[inline(always)]
-    fn deref(&self) -> &T {
-        // SAFETY: the memory is released only by `Window::free`, after which the window is not used.
-        unsafe { self.0.as_ref() }
-    }
-}
 
 /// One rank's part of a window, as this process can address it.
 #[derive(Clone, Copy, Debug)]
@@ -201,7 +159,7 @@ impl Window {
     }
 
     fn wait_until(&self, call: &'static str, mut ready: impl FnMut() -> bool) -> Result<()> {
-        self.process().wait_in(&Purpose::Call(call, self.comm.context()), || Ok(ready().then_some(())))
+        self.comm.wait_in(&Purpose::Call(call, self.comm.context()), || Ok(ready().then_some(())))
     }
 }
 

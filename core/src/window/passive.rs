@@ -2,15 +2,27 @@
 
 use std::sync::atomic::Ordering::{Relaxed, SeqCst};
 use std::sync::atomic::fence;
+use std::time::Duration;
 
-use super::remote::{ORDERS, PUTS};
 use super::{LockKind, Target, Window, epoch};
 use crate::datatype::Buffer;
-use crate::protocol::{Order, verb};
-use crate::{Error, Rank, Result, error};
+use crate::deadlock::Purpose;
+use crate::rma::unconfirmed::{MESSAGES, PUTS};
+use crate::rma::{Ticket, Waiters, opcode};
+use crate::{Error, Rank, Request, Result, error};
 
 /// A program may spin on calls that need no progress themselves. One in this many makes some all the same.
-const PROGRESS_EVERY: u8 = 64;
+const PROGRESS_EVERY: u8 = 16;
+/// How long `MPI_Win_lock_all` at first holds some locks while it waits for others.
+const FIRST_PATIENCE: Duration = Duration::from_millis(20);
+
+/// A place in the queue for a lock.
+#[derive(Clone, Copy)]
+enum Claim {
+    Ticket(Ticket),
+    /// The target has drawn the ticket, and ends this operation when it holds.
+    Asked(Request),
+}
 
 impl LockKind {
     fn bit(self) -> u8 {
@@ -52,21 +64,14 @@ impl Window {
         LockKind::of(state).filter(|_| state & epoch::UNCHECKED == 0)
     }
 
-    /// `MPI_Win_lock_all`. It never waits for one lock while it holds another, so it cannot be part of a cycle.
+    /// `MPI_Win_lock_all`.
     pub fn lock_all(&self, unchecked: bool) -> Result<()> {
-        let call = "MPI_Win_lock_all";
         self.begin_passive()?;
         if self.locks.load(Relaxed) != 0 {
             return Err(error!(RmaSync, "this rank already holds a lock on the window"));
         }
-        let mut held = vec![u8::from(unchecked); self.targets.len()];
-        while held.contains(&0) {
-            self.try_shared(call, &mut held)?;
-            let Some(refused) = held.iter().position(|held| *held == 0) else { break };
-            self.end_passive(call, self.ranks().filter(|rank| held[rank.0 as usize] != 0), Some(LockKind::Shared))?;
-            self.acquire(call, Rank(refused as u32), LockKind::Shared)?;
-            held.fill(0);
-            held[refused] = 1;
+        if !unchecked {
+            self.acquire_all()?;
         }
         self.epoch.store(epoch::SHARED | if unchecked { epoch::UNCHECKED } else { 0 }, Relaxed);
         Ok(())
@@ -76,8 +81,10 @@ impl Window {
     pub fn unlock_all(&self) -> Result<()> {
         let state = self.epoch.load(Relaxed);
         let kind = LockKind::of(state).ok_or_else(|| error!(RmaSync, "this rank has not called MPI_Win_lock_all"))?;
-        let ended =
-            self.end_passive("MPI_Win_unlock_all", self.ranks(), (state & epoch::UNCHECKED == 0).then_some(kind));
+        let ended = match state & epoch::UNCHECKED {
+            0 => self.end_passive("MPI_Win_unlock_all", self.ranks(), Some(kind)),
+            _ => self.end_passive("MPI_Win_unlock_all", self.used_targets().into_iter(), None),
+        };
         self.epoch.store(0, Relaxed);
         ended
     }
@@ -102,8 +109,8 @@ impl Window {
     pub fn flush(&self, rank: Rank) -> Result<()> {
         let target = self.locked(rank)?;
         fence(SeqCst);
-        if target.has_traffic.load(Relaxed) && !self.flush_orders(rank, target)? {
-            self.finish("MPI_Win_flush", [rank].into_iter(), ORDERS | PUTS)?;
+        if target.has_traffic.load(Relaxed) {
+            self.finish("MPI_Win_flush", &[rank], MESSAGES | PUTS)?;
         }
         self.keep_moving()
     }
@@ -112,7 +119,7 @@ impl Window {
     #[inline]
     pub fn flush_local(&self, rank: Rank) -> Result<()> {
         if self.locked(rank)?.has_traffic.load(Relaxed) {
-            self.finish("MPI_Win_flush_local", [rank].into_iter(), 0)?;
+            self.finish("MPI_Win_flush_local", &[rank], 0)?;
         }
         self.keep_moving()
     }
@@ -127,9 +134,7 @@ impl Window {
     /// `MPI_Win_flush_local_all`.
     pub fn flush_local_all(&self) -> Result<()> {
         self.check_passive()?;
-        if self.has_traffic.load(Relaxed) {
-            self.finish("MPI_Win_flush_local_all", self.ranks(), 0)?;
-        }
+        self.finish("MPI_Win_flush_local_all", &self.used_targets(), 0)?;
         self.keep_moving()
     }
 
@@ -143,7 +148,12 @@ impl Window {
     /// Completes every access of this origin at its target.
     pub(super) fn finish_all(&self, call: &'static str) -> Result<()> {
         fence(SeqCst);
-        if self.has_traffic.load(Relaxed) { self.finish(call, self.ranks(), ORDERS | PUTS) } else { Ok(()) }
+        self.finish(call, &self.used_targets(), MESSAGES | PUTS)
+    }
+
+    #[inline]
+    fn used_targets(&self) -> smallvec::SmallVec<[Rank; 8]> {
+        if self.has_traffic.load(Relaxed) { self.with_origin(|origin| origin.targets()) } else { Default::default() }
     }
 
     #[inline(always)]
@@ -151,7 +161,7 @@ impl Window {
         #[cold]
         #[inline(never)]
         fn progress(window: &Window) -> Result<()> {
-            window.process().test_for(|| Ok(None::<()>)).map(drop)
+            window.comm.test_for(|| Ok(None::<()>)).map(drop)
         }
         let calls = self.idle_calls.load(Relaxed).wrapping_add(1);
         self.idle_calls.store(calls, Relaxed);
@@ -194,34 +204,67 @@ impl Window {
         Ok(())
     }
 
-    fn lock_order(&self, verb: u8, kind: LockKind) -> Order {
-        let mut order = self.order(verb);
-        order.terms.op = (kind == LockKind::Exclusive).into();
-        order
+    fn ask_for(&self, opcode: u8, rank: Rank, kind: LockKind) -> Result<Request> {
+        self.send_to(rank, |origin| {
+            let mut message = origin.message(opcode);
+            message.operands.op = (kind == LockKind::Exclusive).into();
+            origin.ask(rank, message, &Buffer::empty())
+        })
+    }
+
+    fn claim(&self, rank: Rank, kind: LockKind) -> Result<Claim> {
+        match self.targets[rank.0 as usize].control {
+            Some(control) => Ok(Claim::Ticket(control.draw(kind))),
+            None => self.ask_for(opcode::LOCK, rank, kind).map(Claim::Asked),
+        }
+    }
+
+    /// It is not asked again once it has said yes.
+    fn is_granted(&self, rank: Rank, claim: Claim) -> bool {
+        match (claim, self.targets[rank.0 as usize].control) {
+            (Claim::Ticket(ticket), Some(control)) => control.admits_or_wakes(ticket, self.comm.rank()),
+            (Claim::Asked(request), _) => matches!(self.process().take(request), Ok(Some(_))),
+            (Claim::Ticket(_), None) => unreachable!("a ticket comes from a control block"),
+        }
     }
 
     fn acquire(&self, call: &'static str, rank: Rank, kind: LockKind) -> Result<()> {
-        let Some(control) = self.targets[rank.0 as usize].control else {
-            self.ask(&mut self.process().engine(), rank, self.lock_order(verb::LOCK, kind), Buffer::empty())?;
-            return self.await_answers(call, rank);
-        };
-        let ticket = control.draw(kind);
-        self.wait_until(call, || control.admits_or_nudges(ticket, self.comm.rank()))
+        let claim = self.claim(rank, kind)?;
+        self.wait_until(call, || self.is_granted(rank, claim))
     }
 
-    /// Sets `held` to 1 for each further target whose shared lock is free.
-    fn try_shared(&self, call: &'static str, held: &mut [u8]) -> Result<()> {
-        for ((rank, target), held) in self.ranks().zip(&self.targets).zip(held).filter(|(_, held)| **held == 0) {
-            match target.control {
-                Some(control) => *held = control.try_shared().into(),
-                None => {
-                    // SAFETY: the answer is awaited below, and a broken job writes to no buffer.
-                    let answer = unsafe { Buffer::from_raw(held, 1) };
-                    self.ask(&mut self.process().engine(), rank, self.order(verb::TRY_LOCK), answer)?;
-                }
+    /// Queues for every rank's shared lock at once, so that no later exclusive lock can overtake it. Holding some while
+    /// it waits for others could be part of a cycle, so after a while it gives all back, and then tries for twice as long.
+    fn acquire_all(&self) -> Result<()> {
+        let (call, system) = ("MPI_Win_lock_all", self.process().vcis().job().system());
+        let mut patience = FIRST_PATIENCE;
+        loop {
+            let claim = |rank| Ok((rank, self.claim(rank, LockKind::Shared)?));
+            let (mut claims, mut held): (Vec<_>, _) = (self.ranks().map(claim).collect::<Result<_>>()?, Vec::new());
+            let collect = |claims: &mut Vec<(Rank, Claim)>, held: &mut Vec<Rank>| {
+                held.extend(
+                    claims.extract_if(.., |(rank, claim)| self.is_granted(*rank, *claim)).map(|(rank, _)| rank),
+                );
+            };
+            let mut deadline = None;
+            self.comm.wait_in(&Purpose::Outside("the locks of MPI_Win_lock_all"), || {
+                collect(&mut claims, &mut held);
+                let is_over =
+                    claims.is_empty() || system.now() > *deadline.get_or_insert_with(|| system.now() + patience);
+                Ok(is_over.then_some(()))
+            })?;
+            if claims.is_empty() {
+                return Ok(());
             }
+            while !(held.is_empty() && claims.is_empty()) {
+                self.end_passive(call, std::mem::take(&mut held).into_iter(), Some(LockKind::Shared))?;
+                self.wait_until(call, || {
+                    collect(&mut claims, &mut held);
+                    !held.is_empty() || claims.is_empty()
+                })?;
+            }
+            patience *= 2;
         }
-        self.ranks().try_for_each(|rank| self.await_answers(call, rank))
     }
 
     /// Completes the accesses to `ranks`, and releases the locks on them if they are really held.
@@ -231,51 +274,40 @@ impl Window {
         ranks: impl Iterator<Item = Rank> + Clone,
         held: Option<LockKind>,
     ) -> Result<()> {
-        let target = |rank: Rank| &self.targets[rank.0 as usize];
-        let finish = |ranks: &mut dyn Iterator<Item = Rank>, confirm: u8| match self.has_traffic.load(Relaxed) {
-            true => self.finish(call, ranks.collect::<smallvec::SmallVec<[Rank; 4]>>().iter().copied(), confirm),
+        let control = |rank: Rank| self.targets[rank.0 as usize].control;
+        let finish = |is_mapped: bool, confirm: u8| match self.has_traffic.load(Relaxed) {
+            true => self.finish(
+                call,
+                &self.with_traffic(ranks.clone().filter(|it| control(*it).is_some() == is_mapped)),
+                confirm,
+            ),
             false => Ok(()),
         };
         let Some(kind) = held else {
             fence(SeqCst);
-            return finish(&mut ranks.clone(), ORDERS | PUTS).and(self.keep_moving());
+            return self.finish(call, &self.with_traffic(ranks), MESSAGES | PUTS).and(self.keep_moving());
         };
-        // An order to unlock follows the orders before it, so its answer confirms them too.
-        let (near, far) =
-            (|rank: &Rank| target(*rank).control.is_some(), |rank: &Rank| target(*rank).control.is_none());
-        let finished =
-            finish(&mut ranks.clone().filter(near), ORDERS | PUTS).and(finish(&mut ranks.clone().filter(far), PUTS));
+        // A message to unlock follows the messages before it, so its acknowledgement confirms them too.
+        let finished = finish(true, MESSAGES | PUTS).and(finish(false, PUTS));
         for rank in ranks.clone() {
-            let Some(control) = target(rank).control else {
-                let mut engine = self.process().engine();
-                target(rank).unconfirmed.store(0, Relaxed);
-                self.ask(&mut engine, rank, self.lock_order(verb::UNLOCK, kind), Buffer::empty())?;
-                continue;
-            };
-            let waiters = control.release(kind);
-            if waiters.any() {
-                self.nudge(call, waiters)?;
+            match control(rank).map(|control| control.release(kind)) {
+                Some(waiters) if waiters.any() => self.wake_waiters(call, waiters)?,
+                Some(_) => {}
+                None => self.process().free(self.ask_for(opcode::UNLOCK, rank, kind)?)?,
             }
         }
-        finished.and(finish(&mut ranks.filter(far), 0)).and(self.keep_moving())
+        finished.and(finish(false, 0)).and(self.keep_moving())
     }
 
-    /// Returns once the nudges have left, so that no waiter depends on this rank's next call.
+    /// Returns once the word has left, so that no waiter depends on this rank's next call.
     #[cold]
-    fn nudge(&self, call: &'static str, waiters: super::control::Waiters) -> Result<()> {
-        let mut engine = self.process().engine();
-        engine.mail.events += 1;
-        let (windows, mut answers) = engine.mail.windows_and_answers();
-        if let Some(exposure) = windows.open.get_mut(&self.comm.context()) {
-            exposure.nudge(waiters, &mut answers);
-        }
-        engine.answer()?;
-        drop(engine);
-        let is_clear = |(rank, target): (Rank, &Target)| {
-            !waiters.may_include(rank)
-                || target.control.is_none()
-                || self.process().engine().mail.outbox.existing(target.peer).is_none_or(|account| account.is_clear())
-        };
-        self.wait_until(call, || self.ranks().zip(&self.targets).all(is_clear))
+    fn wake_waiters(&self, call: &'static str, waiters: Waiters) -> Result<()> {
+        let mut vci = self.comm.vci().lock();
+        vci.window(self.id).wake_lock_waiters(waiters);
+        vci.flush();
+        drop(vci);
+        let neighbours =
+            self.ranks().filter(|rank| waiters.may_include(*rank) && self.targets[rank.0 as usize].control.is_some());
+        self.wait_until(call, || self.with_origin(|origin| neighbours.clone().all(|rank| origin.backlog(rank) == 0)))
     }
 }

@@ -16,6 +16,8 @@ fn early_messages_keep_their_order_when_they_migrate() {
     for progress in PROGRESS_MODES {
         run(2, &[progress], move |world| {
             let process = world.process();
+            // Opening a VCI would synchronise the two.
+            process.set_serial_calls(true);
             for round in 1..=10 {
                 let (made, copy) = mpsc::channel();
                 let dup = || {
@@ -53,6 +55,7 @@ fn early_messages_keep_their_order_when_they_migrate() {
 #[test]
 fn a_message_for_a_freed_communicator_is_not_kept() {
     run(2, &[("WEFT_LOG", "off")], |world| {
+        world.process().set_serial_calls(true);
         let comm = world.dup().unwrap();
         let context = comm.context();
         if world.rank() == Rank(0) {

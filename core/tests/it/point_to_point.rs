@@ -70,14 +70,13 @@ fn a_sender_out_of_credit_keeps_its_data_and_the_last_message_can_be_received_fi
                     world.start_send(&over(data), Some(Rank(1)), Tag(m as i32), Mode::Standard)
                 };
                 let sends: Vec<Request> = data.iter_mut().enumerate().map(start).map(Result::unwrap).collect();
-                meet(world);
+                (0..3).for_each(|_| meet(world));
                 let gone = sends.iter().filter(|send| world.process().state(**send).unwrap() == State::Done).count();
-                assert!((64..=128).contains(&gone), "{gone} KiB left under 128 KiB of credit");
+                assert!((128..=256).contains(&gone), "{gone} KiB left for 256 KiB of memory");
                 meet(world);
                 sends.into_iter().for_each(|send| drop(world.process().wait(send).unwrap()));
             } else {
-                meet(world);
-                meet(world);
+                (0..4).for_each(|_| meet(world));
                 (0..MESSAGES)
                     .rev()
                     .for_each(|m| assert_eq!(receive(world, Source::Any, Some(m as i32), 1024).0, pattern(m, 1024)));

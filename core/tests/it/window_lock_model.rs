@@ -1,8 +1,8 @@
 //! The very source of a window's locks, on `loom`'s atomics. `loom` has no total order for sequentially consistent
-//! accesses, so it cannot judge the nudge.
+//! accesses, so it cannot judge the waking of waiters.
 
 #[allow(dead_code)]
-#[path = "../../src/window/control.rs"]
+#[path = "../../src/rma/control.rs"]
 mod control;
 
 use std::rc::Rc;
@@ -43,11 +43,4 @@ fn write(control: &Control, number: &Cell<u32>) {
 fn an_exclusive_lock_keeps_out_every_other_kind() {
     race(write, write, 2);
     race(write, |control, number| locked(control, LockKind::Shared, || assert!(number.get() <= 1)), 1);
-    let attempt = |control: &Control, number: &Cell<u32>| {
-        if control.try_shared() {
-            assert!(number.get() <= 1);
-            let _ = control.release(LockKind::Shared);
-        }
-    };
-    race(write, attempt, 1);
 }

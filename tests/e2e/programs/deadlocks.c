@@ -22,6 +22,10 @@ static void all_connected(void) {
 
 static void large_sends(void) { MPI_Send(blank(4 * MiB), 4 * MiB, MPI_INT, right, 5, WORLD); }
 
+static void too_many_short_sends(void) {
+    for (int *data = blank(250);;) MPI_Send(data, 250, MPI_INT, right, 6, WORLD);
+}
+
 static void wrong_tag(void) {
     if (rank == 0) send_to(1, 7), receive(1, 0);
     if (rank == 1) receive(0, 8);
@@ -143,7 +147,8 @@ static const Case CASES[] = {
     CASE(ring, .ranks = 6),
     CASE(all_connected, .ranks = 12),
     CASE(large_sends, .ranks = 2),
-    CASE(wrong_tag, .ranks = 2),
+    CASE(too_many_short_sends, .ranks = 2),
+        CASE(wrong_tag, .ranks = 2),
     CASE(wrong_communicator, .ranks = 2),
     CASE(missed_barrier, .ranks = 5),
     CASE(sender_finalizes, .ranks = 2),

@@ -38,23 +38,21 @@ impl<const SIDE: usize> Backend for Simulated<SIDE> {
     const NAME: &'static CStr = if SIDE == NEAR { c"sim-near" } else { c"sim-far" };
 
     fn open(services: Services) -> Result<(Self, Capabilities)> {
-        let own = Place { rank: services.own().index(), side: SIDE };
         world::with(|world| {
-            world.port(own).open = true;
-            world.port(own).owner = Some((services.own(), services.key()));
+            let own = world.open(SIDE, services.own(), services.key());
             Ok((Self { own, loan: None }, world.fabric(own).can))
         })
     }
 
     fn address(&mut self) -> Result<Vec<u8>> {
-        Ok(self.own.rank.to_le_bytes().into())
+        Ok([self.own.rank, self.own.instance as u32].map(u32::to_le_bytes).concat())
     }
 
     fn connect(&mut self, peer: Peer, address: &[u8], key: Key) -> Result<()> {
-        if address != peer.index().to_le_bytes() {
-            return Err(format!("that is not the address of {peer}").into());
-        }
-        self.call(|world, own| world.connect(own, peer.index(), key))
+        let instance = address.strip_prefix(&peer.index().to_le_bytes()).and_then(|rest| rest.try_into().ok());
+        let instance =
+            u32::from_le_bytes(instance.ok_or_else(|| format!("that is not the address of {peer}"))?) as usize;
+        self.call(|world, own| world.connect(own, Place { rank: peer.index(), side: SIDE, instance }, key))
     }
 
     fn reserve(&mut self, peer: Peer, length: usize) -> Result<Option<&mut [u8]>> {
@@ -72,7 +70,7 @@ impl<const SIDE: usize> Backend for Simulated<SIDE> {
     fn poll(&mut self, events: &mut Events<'_>) -> Result<()> {
         match self.call_at_once(|world, own| world.poll(own, events))? {
             true => hesitate(),
-            false => give_way(false),
+            false => give_way(),
         }
         Ok(())
     }
@@ -135,10 +133,8 @@ impl<const SIDE: usize> Backend for Simulated<SIDE> {
 
     fn wake(&mut self, peer: Peer) -> Result<()> {
         self.call(|world, own| {
-            if peer.index() != own.rank {
-                world.channel(own, peer.index())?;
-            }
-            world.wake(own.of(peer.index()));
+            let other = world.far_end(own, peer.index())?;
+            world.wake(other);
             Ok(())
         })
     }

@@ -57,7 +57,7 @@ impl Fabric {
         can.pack_limit = pick(rng, &[0, 100, 4096]);
         can.max_transfer = pick(rng, &[0, 0, 100, 3000]);
         can.split_from = pick(rng, &[0, 1]);
-        can.stream_limit = pick(rng, &[0, 0, 20_000]);
+        // `stream_limit` stays 0: above it the core remembers buffers by their addresses, which differ from run to run.
         can.remote_from = pick(rng, &[0, 0, 0, 7000]);
         can.atomics &= pick(rng, &[!0, !0, !(1 << ATOMIC_XOR | 1 << ATOMIC_AND), 1 << ATOMIC_ADD]);
         can.collectives &= if rng.bool() { !0 } else { rng.u32(..) | 1 };

@@ -32,7 +32,7 @@ pub struct Job {
     pub near: Option<Fabric>,
     pub far: Option<Fabric>,
     /// Whether ranks believe that they outnumber the cores, and so do not spin.
-    pub crowded: bool,
+    pub oversubscribed: bool,
     /// The chance, in percent, that a rank gives way in a backend's call. It always does in a `poll` that finds nothing.
     pub preemption: u8,
     /// Steps, each with the rank that dies at it.
@@ -50,7 +50,7 @@ impl Job {
             nodes,
             near: Some(Fabric::plain(Fabric::EVERYTHING)),
             far: Some(Fabric::plain(Fabric::EVERYTHING & !FEATURE_MAPPED_MEMORY)),
-            crowded: true,
+            oversubscribed: true,
             preemption: 10,
             deaths: Vec::new(),
             step_limit: 20_000_000,
@@ -58,7 +58,7 @@ impl Job {
         }
     }
 
-    /// Draws the layout, both backends, the credit and the use of teams from the seed.
+    /// Draws the layout, both backends, the credit, and the use of teams and of the progress thread from the seed.
     pub fn random(seed: u64, ranks: u32) -> Self {
         let rng = &mut Rng::with_seed(!seed);
         let width = rng.u32(1..=ranks);
@@ -71,9 +71,16 @@ impl Job {
         let near = (rng.u8(..5) != 0).then(|| Fabric::random(rng, Fabric::EVERYTHING));
         let networked = near.is_none() || nodes.iter().any(|node| *node != nodes[0]);
         let far = networked.then(|| Fabric::random(rng, Fabric::EVERYTHING & !FEATURE_MAPPED_MEMORY));
-        Self { near, far, crowded: rng.u8(..8) != 0, preemption: pick(rng, &[0, 10, 60]), ..Self::plain(seed, nodes) }
-            .set("WEFT_EAGER_MEMORY", pick(rng, &["1", "32M"]))
-            .set("WEFT_TEAMS", pick(rng, &["auto", "always", "always"]))
+        Self {
+            near,
+            far,
+            oversubscribed: rng.u8(..8) != 0,
+            preemption: pick(rng, &[0, 10, 60]),
+            ..Self::plain(seed, nodes)
+        }
+        .set("WEFT_EAGER_MEMORY", pick(rng, &["1", "32M"]))
+        .set("WEFT_TEAMS", pick(rng, &["auto", "always", "always"]))
+        .set("WEFT_PROGRESS", pick(rng, &["auto", "auto", "auto", "caller", "thread"]))
     }
 
     /// Adds a `WEFT_` setting, which overrides an earlier one.

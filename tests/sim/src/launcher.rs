@@ -1,14 +1,18 @@
-//! The simulated launcher: values, fences, sleep, and the deadlock detector, which it runs at random moments.
+//! The simulated launcher: values, fences, and the deadlock detector, which it runs at random moments.
 
 use std::collections::HashMap;
+use std::os::fd::RawFd;
+use std::sync::Arc;
 use std::time::Instant;
 
 use weft_core::deadlock::{Detector, Finding};
-use weft_core::launch::{Launcher, Scheduler, Waking};
+use weft_core::launch::{Heard, Launcher, Watcher};
+use weft_core::system::System;
 use weft_core::{Result, error};
 
-use crate::schedule::give_way;
-use crate::world::{self, FAR, NEAR, Place, World};
+use crate::schedule::{Condition, switch_threads};
+use crate::system::{Kernel, LIFELINE, QUESTIONS};
+use crate::world::{self, World};
 
 /// The steps between rounds of the detector, on average, for each rank.
 const ROUND_EVERY: usize = 30;
@@ -50,7 +54,20 @@ impl World {
     /// The launcher has seen a rank die.
     pub fn hang_up(&mut self, dead: u32) {
         self.board.gone.get_or_insert(dead);
-        (0..self.seats.len() as u32).for_each(|rank| self.nudge(rank));
+        (0..self.seats.len() as u32).for_each(|rank| self.unblock(rank));
+    }
+
+    /// Whether a rank's line to the launcher has hung up.
+    pub fn is_cut_off(&mut self, rank: u32) -> bool {
+        self.board.gone.is_some() || self.seat(rank).dead
+    }
+
+    pub fn is_asked(&self, rank: u32) -> bool {
+        self.board.asked[rank as usize]
+    }
+
+    fn has_passed_fence(&self, rank: u32) -> bool {
+        self.board.entries >= self.board.entered[rank as usize] * self.seats.len()
     }
 
     /// Starts a round of the detector now and then, and ends a job in which no rank can run.
@@ -87,7 +104,7 @@ impl Launcher for Member {
     }
 
     fn job_name(&self) -> String {
-        self.job_number().to_string()
+        world::with(|world| world.name.to_string())
     }
 
     fn nodes(&self) -> Result<Vec<u32>> {
@@ -101,10 +118,9 @@ impl Launcher for Member {
 
     fn fence(&self) -> Result<()> {
         self.enter_fence();
-        while !self.has_passed_fence()? {
-            give_way(true);
-        }
-        Ok(())
+        let rank = self.0;
+        switch_threads(Some(Condition::new(move |world| world.has_passed_fence(rank) || world.is_cut_off(rank))));
+        self.has_passed_fence().map(drop)
     }
 
     fn get(&self, rank: u32, key: &str) -> Result<Vec<u8>> {
@@ -112,8 +128,16 @@ impl Launcher for Member {
         value.ok_or_else(|| error!(Other, "rank {rank} has published no `{key}`"))
     }
 
-    fn scheduler(&self) -> Option<&dyn Scheduler> {
+    fn lifeline(&self) -> Option<RawFd> {
+        Some(LIFELINE)
+    }
+
+    fn watcher(&self) -> Option<&dyn Watcher> {
         Some(self)
+    }
+
+    fn system(&self) -> Arc<dyn System> {
+        Arc::new(Kernel(self.0))
     }
 
     fn finalize(&self) -> Result<()> {
@@ -121,42 +145,19 @@ impl Launcher for Member {
     }
 
     fn abort(&self, status: i32) -> ! {
-        panic!("it aborted with status {status}")
+        // A rank that aborts after a planned death takes its own life, and is no failure of the job.
+        world::with(|world| world.has_seen_death().then(|| world.execute(self.0)));
+        std::panic::resume_unwind(Box::new(format!("it aborted with status {status}")))
     }
 }
 
-impl Scheduler for Member {
-    fn job_number(&self) -> u64 {
-        world::with(|world| world.first.0)
+impl Watcher for Member {
+    fn descriptor(&self) -> RawFd {
+        QUESTIONS
     }
 
-    fn is_crowded(&self) -> bool {
-        world::with(|world| world.job.crowded)
-    }
-
-    fn sleep(&self, timed: bool) -> Waking {
-        let rank = self.0;
-        if timed && world::with(|world| world.chance(20)) {
-            give_way(false);
-            return Waking::Otherwise;
-        }
-        let look = |world: &mut World| {
-            if world.board.gone.is_some() || world.seat(rank).dead {
-                Some(Waking::LauncherGone)
-            } else if [NEAR, FAR].into_iter().any(|side| world.port(Place { rank, side }).rung) {
-                Some(Waking::Backend)
-            } else if world.board.asked[rank as usize] {
-                Some(Waking::Question)
-            } else {
-                std::mem::take(&mut world.seat(rank).nudged).then_some(Waking::Otherwise)
-            }
-        };
-        loop {
-            match world::with(look) {
-                Some(waking) => return waking,
-                None => give_way(true),
-            }
-        }
+    fn hear(&self) -> Heard {
+        Heard::Question
     }
 
     fn answer(&self, snapshot: &str) {
@@ -172,20 +173,22 @@ impl Scheduler for Member {
             }
         });
     }
+}
 
-    fn enter_fence(&self) {
+impl Member {
+    pub fn enter_fence(&self) {
         world::with(|world| {
             world.board.entered[self.0 as usize] += 1;
             world.board.entries += 1;
             if world.board.entries.is_multiple_of(world.seats.len()) {
-                (0..world.seats.len() as u32).for_each(|rank| world.nudge(rank));
+                (0..world.seats.len() as u32).for_each(|rank| world.unblock(rank));
             }
         });
     }
 
-    fn has_passed_fence(&self) -> Result<bool> {
+    pub fn has_passed_fence(&self) -> Result<bool> {
         world::with(|world| {
-            let passed = world.board.entries >= world.board.entered[self.0 as usize] * world.seats.len();
+            let passed = world.has_passed_fence(self.0);
             match world.board.gone.or(world.seat(self.0).dead.then_some(self.0)) {
                 Some(rank) if !passed => Err(error!(ProcAborted, "rank {rank} ended before the fence")),
                 _ => Ok(passed),

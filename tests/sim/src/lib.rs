@@ -10,7 +10,8 @@
 //! }
 //! ```
 //!
-//! A rank must not start threads that call MPI, so `WEFT_PROGRESS=thread` cannot be simulated.
+//! A rank may have threads: the progress thread, and those of [`rank::threads`]. They take turns where one of them yields
+//! or sleeps, and so never while one holds a lock. What happens inside the locks is for `loom`.
 
 mod backend;
 mod fabric;
@@ -20,6 +21,7 @@ mod memory;
 mod messages;
 pub mod rank;
 mod schedule;
+mod system;
 mod team;
 mod world;
 

@@ -42,7 +42,7 @@ pub struct Memory {
 
 impl Memory {
     pub fn forget(&mut self, closed: Place) {
-        self.regions.retain(|_, Region { owner, .. }| (owner.rank, owner.side) != (closed.rank, closed.side));
+        self.regions.retain(|_, region| region.owner != closed);
     }
 }
 
@@ -84,7 +84,7 @@ impl World {
         }
         let holds = |it: &&Region| it.bytes.start <= address && address + length as u64 <= it.bytes.end;
         let region = self.memory.regions.get(&region).filter(holds);
-        if region.is_some_and(|region| region.owner.rank == owner.rank && (region.writable || !written)) {
+        if region.is_some_and(|region| region.owner == owner && (region.writable || !written)) {
             return Some(std::ptr::with_exposed_provenance_mut(address as usize));
         }
         let how = if written { "written" } else { "read" };
@@ -114,7 +114,7 @@ impl World {
     }
 
     /// The local and the remote span.
-    fn spans(&self, own: Place, transfer: &Transfer, key: &[u8], put: bool) -> Result<[Span; 2]> {
+    fn spans(&mut self, own: Place, transfer: &Transfer, key: &[u8], put: bool) -> Result<[Span; 2]> {
         let Transfer { peer, local, local_region, remote, length, .. } = *transfer;
         let longest = self.fabric(own).can.max_transfer;
         if length == 0 || (longest != 0 && length > longest) {
@@ -122,7 +122,13 @@ impl World {
         }
         Ok([
             Span { owner: own, region: local_region, address: local.expose_provenance() as u64, length, written: !put },
-            Span { owner: own.of(peer.index()), region: number_in(key)?, address: remote, length, written: put },
+            Span {
+                owner: self.far_end(own, peer.index())?,
+                region: number_in(key)?,
+                address: remote,
+                length,
+                written: put,
+            },
         ])
     }
 
@@ -180,7 +186,7 @@ impl World {
         } else if let Some(outcome) = self.obstacle(own, peer.index(), FEATURE_ATOMICS)? {
             return Ok(outcome);
         }
-        let (owner, length) = (own.of(peer.index()), width as usize);
+        let (owner, length) = (self.far_end(own, peer.index())?, width as usize);
         let word = Span { owner, region: number_in(key)?, address: remote, length, written: op != ATOMIC_READ };
         Ok(self.perform(own, token, move |world| {
             let word = world.reach(word).filter(|_| !world.seat(own.rank).dead && world.port(own).open)?;

@@ -1,27 +1,30 @@
 //! The required calls: messages that take time, fill their channel, and may need their sender to poll.
 
 use std::collections::{BTreeMap, VecDeque};
+use std::os::fd::RawFd;
 
 use weft_backend::table::FEATURE_DEATH_NOTICE;
 use weft_backend::{Events, Key, Outcome, Peer, Result, Sleep};
 
+use crate::system::Descriptor;
 use crate::world::{Place, World};
 
 /// What `poll` has to do.
 pub enum Work {
     Message {
-        from: u32,
+        from: Place,
         bytes: Vec<u8>,
     },
     /// Send the oldest message that is held for this rank.
     Release(u32),
     Completed(u64),
-    Lost(u32),
+    Lost(Place),
 }
 
 /// One backend's dealings with one connected peer.
 #[derive(Default)]
 pub struct Channel {
+    peer: Place,
     /// Committed, and not yet delivered.
     unread: usize,
     /// `reserve` was busy for that reason.
@@ -36,9 +39,11 @@ pub struct Channel {
     pub refuses: bool,
 }
 
-/// One backend of one rank.
+/// One instance of a backend.
 #[derive(Default)]
 pub struct Port {
+    pub place: Place,
+    descriptor: RawFd,
     pub open: bool,
     /// Who opened it, and the key that peers must show.
     pub owner: Option<(Peer, Key)>,
@@ -51,6 +56,25 @@ pub struct Port {
 }
 
 impl World {
+    pub fn open(&mut self, side: usize, owner: Peer, key: Key) -> Place {
+        let rank = owner.index();
+        let place = Place { rank, side, instance: self.ports[rank as usize].len() };
+        let descriptor = self.open_descriptor(Descriptor::Backend(place));
+        self.ports[rank as usize].push(Port {
+            place,
+            descriptor,
+            open: true,
+            owner: Some((owner, key)),
+            ..Port::default()
+        });
+        place
+    }
+
+    /// The instance of a rank that this one is connected to.
+    pub fn far_end(&mut self, own: Place, peer: u32) -> Result<Place> {
+        if peer == own.rank { Ok(own) } else { Ok(self.channel(own, peer)?.peer) }
+    }
+
     pub fn channel(&mut self, own: Place, peer: u32) -> Result<&mut Channel> {
         self.port(own).channels.get_mut(&peer).ok_or_else(|| format!("rank {peer} was never connected").into())
     }
@@ -59,15 +83,16 @@ impl World {
         self.port(place).owner.expect("only a rank that has opened is heard of").0
     }
 
-    pub fn connect(&mut self, own: Place, peer: u32, key: Key) -> Result<()> {
-        if self.port(own.of(peer)).owner.is_none_or(|(_, theirs)| theirs != key) {
-            return Err(format!("that is not the key of rank {peer}").into());
+    pub fn connect(&mut self, own: Place, peer: Place, key: Key) -> Result<()> {
+        let rank = peer.rank;
+        if self.port(peer).place != peer || self.port(peer).owner.is_none_or(|(_, theirs)| theirs != key) {
+            return Err(format!("that is not the address and the key of rank {rank}").into());
         }
         let refuses = self.chance(self.fabric(own).refused);
-        if self.port(own).channels.insert(peer, Channel { refuses, ..Channel::default() }).is_some() {
-            return Err(format!("rank {peer} was connected twice").into());
+        if self.port(own).channels.insert(rank, Channel { peer, refuses, ..Channel::default() }).is_some() {
+            return Err(format!("rank {rank} was connected twice").into());
         }
-        if self.seat(peer).dead {
+        if self.seat(rank).dead {
             self.notify_of_death(own, peer);
         }
         Ok(())
@@ -127,7 +152,8 @@ impl World {
     fn transmit(&mut self, own: Place, peer: u32, bytes: Vec<u8>) -> Result<()> {
         let arrival = self.arrival(own).max(self.channel(own, peer)?.last_arrival);
         self.channel(own, peer)?.last_arrival = arrival;
-        self.at(arrival, move |world| world.give(own.of(peer), Work::Message { from: own.rank, bytes }));
+        let to = self.channel(own, peer)?.peer;
+        self.at(arrival, move |world| world.give(to, Work::Message { from: own, bytes }));
         Ok(())
     }
 
@@ -142,12 +168,12 @@ impl World {
         for _ in 0..self.rng.usize(1..=waiting) {
             match self.port(own).work.pop_front().expect("it was counted") {
                 Work::Message { from, bytes } => {
-                    let channel = self.channel(own.of(from), own.rank)?;
+                    let channel = self.channel(from, own.rank)?;
                     channel.unread -= 1;
                     if std::mem::take(&mut channel.full) {
-                        self.ring(own.of(from));
+                        self.ring(from);
                     }
-                    if !events.message(self.identity(own.of(from)), &bytes) && self.rng.bool() {
+                    if !events.message(self.identity(from), &bytes) && self.rng.bool() {
                         break;
                     }
                 }
@@ -156,11 +182,12 @@ impl World {
                     let (bytes, last) = (held.pop_front().expect("each has one release"), held.is_empty());
                     self.transmit(own, peer, bytes)?;
                     if last {
-                        events.drained(self.identity(own.of(peer)));
+                        let peer = self.far_end(own, peer)?;
+                        events.drained(self.identity(peer));
                     }
                 }
                 Work::Completed(token) => events.completed(token),
-                Work::Lost(peer) => events.lost(self.identity(own.of(peer)), "it died"),
+                Work::Lost(peer) => events.lost(self.identity(peer), "it died"),
             }
         }
         Ok(true)
@@ -173,8 +200,7 @@ impl World {
             return Sleep::Pending;
         }
         port.armed = true;
-        // The scheduler stands in for the descriptor.
-        if wakes { Sleep::On(-1) } else { Sleep::Unsupported }
+        if wakes { Sleep::On(port.descriptor) } else { Sleep::Unsupported }
     }
 
     pub fn close(&mut self, own: Place) {
@@ -184,15 +210,13 @@ impl World {
         self.memory.forget(own);
     }
 
-    pub fn announce_death(&mut self, dead: Place) {
-        for rank in 0..self.seats.len() as u32 {
-            if self.port(dead.of(rank)).channels.contains_key(&dead.rank) {
-                self.notify_of_death(dead.of(rank), dead.rank);
-            }
-        }
+    pub fn announce_death(&mut self, dead: u32) {
+        let ports = self.ports.iter().flatten();
+        let links: Vec<_> = ports.filter_map(|port| Some((port.place, port.channels.get(&dead)?.peer))).collect();
+        links.into_iter().for_each(|(own, dead)| self.notify_of_death(own, dead));
     }
 
-    fn notify_of_death(&mut self, own: Place, dead: u32) {
+    fn notify_of_death(&mut self, own: Place, dead: Place) {
         if self.fabric(own).can.has(FEATURE_DEATH_NOTICE) {
             self.soon(own, move |world| world.give(own, Work::Lost(dead)));
         }

@@ -25,7 +25,7 @@ struct Membership {
 struct Round {
     /// Each member's check word and input.
     inputs: Vec<(u64, Vec<u8>)>,
-    came: usize,
+    came: Vec<Place>,
     left: usize,
 }
 
@@ -92,12 +92,12 @@ impl World {
         };
         // SAFETY: the caller's promise.
         let input = if length == 0 { Vec::new() } else { unsafe { slice::from_raw_parts(from, length) }.to_vec() };
-        let fresh = || Round { inputs: vec![Default::default(); ranks.len()], came: 0, left: 0 };
+        let fresh = || Round { inputs: vec![Default::default(); ranks.len()], came: Vec::new(), left: 0 };
         let round = self.teams.rounds.entry(key).or_insert_with(fresh);
         round.inputs[place] = (call.check, input);
-        round.came += 1;
-        if round.came == ranks.len() {
-            ranks.iter().for_each(|rank| self.wake(own.of(*rank)));
+        round.came.push(own);
+        if round.came.len() == ranks.len() {
+            round.came.clone().into_iter().for_each(|member| self.wake(member));
         }
         self.team_test(team)
     }
@@ -107,13 +107,13 @@ impl World {
         let (Some(name), Some(call)) = (member.name, member.running) else { return Err("no collective runs".into()) };
         let (key, place) = ((name, member.finished), member.place);
         let round = self.teams.rounds.get_mut(&key).expect("this member has not left it");
-        if round.came < round.inputs.len() {
+        if round.came.len() < round.inputs.len() {
             return Ok(Outcome::Started);
         }
         // SAFETY: `team_start` was promised that the buffers stay valid until now.
         unsafe { conclude(&call, place, &round.inputs) };
         round.left += 1;
-        if round.left == round.came {
+        if round.left == round.came.len() {
             self.teams.rounds.remove(&key);
         }
         let member = self.membership(team)?;

@@ -4,12 +4,12 @@ use std::cell::RefCell;
 use std::collections::BTreeMap;
 
 use fastrand::Rng;
-use weft_backend::Peer;
 
 use crate::launcher::Board;
 use crate::memory::Memory;
 use crate::messages::Port;
 use crate::schedule::Seat;
+use crate::system::Descriptor;
 use crate::team::Teams;
 use crate::{Fabric, Job};
 
@@ -17,18 +17,13 @@ use crate::{Fabric, Job};
 pub const NEAR: usize = 0;
 pub const FAR: usize = 1;
 
-/// One backend of one rank.
-#[derive(Clone, Copy)]
+/// One instance of one backend of one rank.
+#[derive(Clone, Copy, Default, PartialEq, Eq)]
 pub struct Place {
     pub rank: u32,
     pub side: usize,
-}
-
-impl Place {
-    /// The same backend of another rank.
-    pub fn of(self, rank: u32) -> Self {
-        Self { rank, ..self }
-    }
+    /// Counts the rank's instances, of both sides, as they are opened.
+    pub instance: usize,
 }
 
 type Event = Box<dyn FnOnce(&mut World)>;
@@ -36,8 +31,8 @@ type Event = Box<dyn FnOnce(&mut World)>;
 pub struct World {
     pub job: Job,
     pub rng: Rng,
-    /// Rank 0, whose number stands in for the job's random one.
-    pub first: Peer,
+    /// The job's name.
+    pub name: u64,
     pub now: u64,
     /// By time, and then by age.
     events: BTreeMap<(u64, u64), Event>,
@@ -46,7 +41,10 @@ pub struct World {
     /// The ranks that can run, but for the one that does.
     pub ready: Vec<u32>,
     pub running: u32,
-    ports: Vec<[Port; 2]>,
+    pub ports: Vec<Vec<Port>>,
+    pub descriptors: Vec<Descriptor>,
+    /// Threads that have been started, and have no coroutine yet.
+    pub newborn: Vec<Box<dyn FnOnce()>>,
     pub memory: Memory,
     pub teams: Teams,
     pub board: Board,
@@ -69,15 +67,17 @@ impl World {
         let (mut rng, size) = (Rng::with_seed(job.seed), job.nodes.len());
         Self {
             job: job.clone(),
-            first: Peer(rng.u64(..)).sibling(0),
+            name: rng.u64(..),
             rng,
             now: 0,
             events: BTreeMap::new(),
             events_made: 0,
-            seats: (0..size).map(|_| Seat::default()).collect(),
+            seats: (0..size).map(|_| Seat::new()).collect(),
             ready: (0..size as u32).collect(),
             running: 0,
             ports: (0..size).map(|_| Default::default()).collect(),
+            descriptors: vec![Descriptor::Lifeline, Descriptor::Questions],
+            newborn: Vec::new(),
             memory: Memory::default(),
             teams: Teams::default(),
             board: Board::new(size),
@@ -91,7 +91,11 @@ impl World {
     }
 
     pub fn port(&mut self, place: Place) -> &mut Port {
-        &mut self.ports[place.rank as usize][place.side]
+        &mut self.ports[place.rank as usize][place.instance]
+    }
+
+    pub fn places_of(&self, rank: u32) -> impl Iterator<Item = Place> + use<> {
+        self.ports[rank as usize].iter().map(|port| port.place).collect::<Vec<_>>().into_iter()
     }
 
     pub fn seat(&mut self, rank: u32) -> &mut Seat {

@@ -26,9 +26,10 @@ macro_rules! forms {
     };
 }
 
+pub mod allreduce;
 mod blocks;
 pub mod exchange;
-pub mod express;
+
 pub mod neighbour;
 pub mod reduce;
 pub mod rooted;

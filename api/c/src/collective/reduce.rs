@@ -68,6 +68,7 @@ pub fn MPI_Reduce_scatter_init();
 }
 
 /// Each buffer comes with its count. In place, the receive buffer holds the input.
+#[inline(always)]
 pub(super) fn reduction(
     (send, sent): (Address, usize),
     (receive, received): (Address, usize),
@@ -80,7 +81,7 @@ pub(super) fn reduction(
 }
 
 #[inline(always)]
-pub(super) fn bind(Operation { op, .. }: &Operation, datatype: &Type) -> Result<Reducer> {
+fn bind(Operation { op, .. }: &Operation, datatype: &Type) -> Result<Reducer> {
     #[cold]
     fn one_sided(builtin: Builtin) -> Error {
         error!(Op, "{} is only for one-sided communication", builtin.name())

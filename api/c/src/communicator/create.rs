@@ -1,6 +1,6 @@
 //! Communicators that are made by splitting, from groups, or by joining two. They inherit no attributes and no hints.
 
-use weft_core::{Comm, Rank, communicator::Hardware};
+use weft_core::{Comm, Rank, constructor::Hardware};
 
 use super::member;
 use crate::{
@@ -82,7 +82,10 @@ pub fn MPI_Comm_create_from_group(
     newcomm: Place<Communicator>,
 ) -> Result {
     let handler = Handler::new(errhandler, Kind::Comm)?;
-    newcomm.found(Comm::from_group(process()?, &group.group, stringtag)?, handler, info)
+    let comm = Comm::from_group(process()?, &group.group, stringtag)?;
+    // A rank that has only sessions learns here that its job is recorded.
+    crate::observed::note(process()?);
+    newcomm.found(comm, handler, info)
 }
 
 pub fn MPI_Intercomm_create(

@@ -1,4 +1,4 @@
-//! The buffers of buffered sends. A session's buffer is the process's, since all sessions share one rank.
+//! The buffers of buffered sends: the process's, a communicator's and a session's.
 
 use weft_core::{Context, communicator::Attachment};
 
@@ -28,19 +28,19 @@ fn start_flush(attachment: &Attachment, context: Context, request: Place<Request
 }
 
 pub fn MPI_Buffer_attach(buffer: Address, size: i64) -> Result {
-    attach(process()?.attachment(), buffer, size)
+    attach(&process()?.attachment(), buffer, size)
 }
 
 pub fn MPI_Buffer_detach(buffer_addr: Address, size: Out) -> Result {
-    detach(process()?.attachment(), buffer_addr, size)
+    detach(&process()?.attachment(), buffer_addr, size)
 }
 
 pub fn MPI_Buffer_flush() -> Result {
-    flush(process()?.attachment())
+    flush(&process()?.attachment())
 }
 
 pub fn MPI_Buffer_iflush(request: Place<Request>) -> Result {
-    start_flush(process()?.attachment(), Context::ALONE, request)
+    start_flush(&process()?.attachment(), Context::ALONE, request)
 }
 
 pub fn MPI_Comm_attach_buffer(comm: &Communicator, buffer: Address, size: i64) -> Result {
@@ -59,18 +59,18 @@ pub fn MPI_Comm_iflush_buffer(comm: &Communicator, request: Place<Request>) -> R
     start_flush(comm.comm.attachment(), comm.comm.context(), request)
 }
 
-pub fn MPI_Session_attach_buffer(_session: &Session, buffer: Address, size: i64) -> Result {
-    attach(process()?.attachment(), buffer, size)
+pub fn MPI_Session_attach_buffer(session: &Session, buffer: Address, size: i64) -> Result {
+    attach(&process()?.session_attachment(session.number), buffer, size)
 }
 
-pub fn MPI_Session_detach_buffer(_session: &Session, buffer_addr: Address, size: Out) -> Result {
-    detach(process()?.attachment(), buffer_addr, size)
+pub fn MPI_Session_detach_buffer(session: &Session, buffer_addr: Address, size: Out) -> Result {
+    detach(&process()?.session_attachment(session.number), buffer_addr, size)
 }
 
-pub fn MPI_Session_flush_buffer(_session: &Session) -> Result {
-    flush(process()?.attachment())
+pub fn MPI_Session_flush_buffer(session: &Session) -> Result {
+    flush(&process()?.session_attachment(session.number))
 }
 
-pub fn MPI_Session_iflush_buffer(_session: &Session, request: Place<Request>) -> Result {
-    start_flush(process()?.attachment(), Context::ALONE, request)
+pub fn MPI_Session_iflush_buffer(session: &Session, request: Place<Request>) -> Result {
+    start_flush(&process()?.session_attachment(session.number), Context::ALONE, request)
 }

@@ -3,6 +3,7 @@
 use super::{source, wanted_tag};
 use crate::{Address, Communicator, Place, Request, Result, Status, Type};
 
+#[inline(always)]
 pub fn MPI_Recv(
     buf: Address,
     count: usize,
@@ -15,6 +16,7 @@ pub fn MPI_Recv(
     status.conclude(comm.comm.receive(&buf.buffer(count, datatype)?, source(from)?, wanted_tag(tag)?))
 }
 
+#[inline(always)]
 pub fn MPI_Irecv(
     buf: Address,
     count: usize,

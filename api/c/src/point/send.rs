@@ -8,10 +8,12 @@ use crate::{Address, Communicator, Place, Request, Result, Type};
 /// A send's buffer, count, datatype, destination, tag and communicator.
 type Send<'call> = (Address, usize, &'call Type, i32, i32, &'call Communicator);
 
+#[inline(always)]
 fn send((buf, count, datatype, dest, tag, comm): Send, mode: Mode) -> Result {
     Ok(comm.comm.send(&buf.buffer(count, datatype)?, destination(dest)?, sent_tag(tag)?, mode)?)
 }
 
+#[inline(always)]
 fn start((buf, count, datatype, dest, tag, comm): Send, mode: Mode, request: Place<Request>) -> Result {
     request.start(comm.comm.start_send(&buf.buffer(count, datatype)?, destination(dest)?, sent_tag(tag)?, mode))
 }
@@ -20,10 +22,12 @@ fn prepare((buf, count, datatype, dest, tag, comm): Send, mode: Mode, request: P
     request.start(comm.comm.persistent_send(&buf.buffer(count, datatype)?, destination(dest)?, sent_tag(tag)?, mode))
 }
 
+#[inline(always)]
 pub fn MPI_Send(buf: Address, count: usize, datatype: &Type, dest: i32, tag: i32, comm: &Communicator) -> Result {
     send((buf, count, datatype, dest, tag, comm), Mode::Standard)
 }
 
+#[inline(always)]
 pub fn MPI_Isend(
     buf: Address,
     count: usize,

@@ -30,7 +30,7 @@ pub(super) struct Users {
     pub seat: Option<(Crew, Config)>,
     /// The open sessions, and one more between `MPI_Init` and `MPI_Finalize`.
     pub count: usize,
-    /// Whether the rank has left its job. It cannot join again.
+    /// Whether the rank has left its job.
     pub ended: bool,
     /// The thread that called `MPI_Init`, and the level that it was given.
     pub main: Option<(libc::pthread_t, i32)>,
@@ -90,7 +90,7 @@ pub(crate) fn running() -> Option<&'static Local> {
 
 /// The running rank, unless ranks are threads.
 #[inline(always)]
-pub(crate) fn sole() -> Option<&'static Local> {
+fn sole() -> Option<&'static Local> {
     // SAFETY: the pointer is null, or to the process's rank, which is never freed.
     unsafe { SOLE.load(Acquire).as_ref() }
 }

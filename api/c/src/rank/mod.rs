@@ -1,4 +1,4 @@
-//! The current rank, and its life: started by the first `MPI_Init` or session, ended when the last of them is over.
+//! The current rank, and its life: started by the first `MPI_Init` or session, ended by `MPI_Finalize` or at exit.
 //!
 //! Everything that belongs to one rank hangs from its `Life`. The table of handles is the whole process's.
 
@@ -13,7 +13,7 @@ use std::{
 };
 
 use life::{Users, life};
-pub(crate) use life::{among_threads, as_thread, running, sole, thread_rank};
+pub(crate) use life::{among_threads, as_thread, running, thread_rank};
 use weft_core::{Config, Crew, Process, Tag, launch};
 
 use crate::{Communicator, Error, Handle, Handler, Name, Out, Result, abi, datatype, error, lock, reduction};
@@ -91,15 +91,17 @@ pub(crate) fn abort(code: i32, message: &str) -> ! {
 }
 
 impl Local {
-    /// A rank that is a thread brings its `seat`.
-    fn start(seat: Option<(Crew, Config)>) -> Result<&'static Self> {
+    /// A rank that is a thread brings its `seat`. Any other meets the rest of its job in the background, unless it `waits`.
+    fn start(seat: Option<(Crew, Config)>, waits: bool) -> Result<&'static Self> {
         static PREPARE: Once = Once::new();
         PREPARE.call_once(prepare_process);
         let (process, parent) = match seat {
             Some((crew, config)) => (crew.start(config)?, None),
-            None => Process::start(Config::from_environment()?).and_then(|it| Ok((it.clone(), it.meet_parent()?)))?,
+            None => {
+                let start = if waits { Process::start } else { Process::start_locally };
+                start(Config::from_environment()?).and_then(|it| Ok((it.clone(), it.meet_parent()?)))?
+            }
         };
-        crate::observed::note(&process);
         let handler = match launch::errors_return_initially() {
             true => Handler::new(abi::ERRORS_RETURN.into(), crate::Kind::Comm)?,
             false => Handler::default(),
@@ -141,14 +143,25 @@ fn prepare_process() {
     }
 }
 
-/// Counts one more user of the rank, and starts it for the first.
-pub(crate) fn enter() -> Result {
+/// Counts one more user of the rank, and starts it for the first. A session's start is local, so it never `waits` for the
+/// other ranks.
+pub(crate) fn enter(waits: bool) -> Result {
     let mut users = lock(&life().users);
-    if users.ended {
-        return Err(error!(Other, "this rank left its job in MPI_Finalize; open the session before that call"));
+    if users.ended && thread_rank().is_some() {
+        return Err(error!(
+            Other,
+            "this rank is a thread, and left its job in MPI_Finalize; open the session before that"
+        ));
+    } else if users.ended {
+        // A session after `MPI_Finalize` joins the job anew.
+        (users.local, users.ended) = (None, false);
     }
-    let local = users.local.map_or_else(|| Local::start(users.seat.take()), Ok)?;
+    let local = users.local.map_or_else(|| Local::start(users.seat.take(), waits), Ok)?;
     users.local = Some(local);
+    if waits {
+        local.process.await_job()?;
+    }
+    crate::observed::note(&local.process);
     users.count += 1;
     // A session has a thread level of its own.
     local.process.set_serial_calls(false);
@@ -156,14 +169,14 @@ pub(crate) fn enter() -> Result {
     Ok(())
 }
 
-/// Counts one user less. The rank stays in its job while `MPI_Init` may still come.
+/// Counts one user less. Only `MPI_Finalize` leaves the job, since a session may be followed by another.
 pub(crate) fn leave() -> Result {
     let mut users = lock(&life().users);
     users.count -= 1;
     if users.count > 0 {
         return Ok(());
     }
-    let ended = if life().initialized.load(Acquire) { users.end() } else { Ok(()) };
+    let ended = if life().initialized.load(Acquire) && !life().finalized.load(Acquire) { users.end() } else { Ok(()) };
     if !users.ended && thread_rank().is_none() {
         end_at_exit();
     }
@@ -219,7 +232,7 @@ fn initialize(required: i32) -> Result<i32> {
     let levels = [abi::THREAD_SINGLE, abi::THREAD_FUNNELED, abi::THREAD_SERIALIZED].map(abi::Constant::get);
     let provided = levels.into_iter().find(|level| *level >= required).unwrap_or(abi::THREAD_MULTIPLE.get());
     let provided = if thread_rank().is_some() { provided.min(abi::THREAD_FUNNELED.get()) } else { provided };
-    enter()?;
+    enter(true)?;
     let mut users = lock(&life().users);
     users.main = Some((this_thread(), provided));
     current()?.process.set_serial_calls(users.count == 1 && levels.contains(&provided));

@@ -128,16 +128,7 @@ fn finish_some(
 pub fn MPI_Waitall(count: usize, requests: Handles<Request>, statuses: Statuses) -> Result {
     let (process, mut failures) = (process()?, Failures::new("MPI_Waitall"));
     // Waiting for one makes progress on all, so one pass in order is enough.
-    let (count, mut index) = (requests.places(count)?.len(), 0);
-    loop {
-        if let Some(mut take) = process.successes() {
-            while index < count && requests.at(index).retire_success(&mut take, statuses.at(index)) {
-                index += 1;
-            }
-        }
-        if index == count {
-            return failures.conclude(statuses, count);
-        }
+    for index in 0..requests.places(count)?.len() {
         let request = requests.at(index);
         let completion = match request.handle().id().and_then(|id| Ok(process.wait(id)?)) {
             Ok(completion) => completion,
@@ -152,8 +143,8 @@ pub fn MPI_Waitall(count: usize, requests: Handles<Request>, statuses: Statuses)
         if let Err(error) = request.retire(completion, statuses.at(index)) {
             failures.add(index, index, error);
         }
-        index += 1;
     }
+    failures.conclude(statuses, count)
 }
 
 pub fn MPI_Testall(count: usize, requests: Handles<Request>, flag: Out, statuses: Statuses) -> Result {

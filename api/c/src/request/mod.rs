@@ -54,22 +54,8 @@ impl Place<Request> {
     }
 
     #[inline(always)]
-    pub(crate) fn hold(self, id: Id) {
+    fn hold(self, id: Id) {
         self.set(Handle::new(MARK | id.bits() as usize));
-    }
-
-    /// The fast path of a wait, with what `Process::successes` returns. False if the request is not one that has simply
-    /// succeeded, and stays as it is.
-    #[inline(always)]
-    fn retire_success(self, take: &mut impl FnMut(Id) -> Option<weft_core::Status>, status: Status) -> bool {
-        let handle = self.handle();
-        if !handle.is_plain() {
-            return false;
-        }
-        let Some(success) = take(Id::from_bits((handle.value() ^ MARK) as u32)) else { return false };
-        self.set_null();
-        status.report(&success);
-        true
     }
 
     /// Reports the completion that the core has given up, and frees the handle unless it is persistent.
@@ -100,11 +86,7 @@ pub(crate) fn report(completion: Completion, status: Status) -> Result {
 
 #[inline]
 pub fn MPI_Wait(request: Place<Request>, status: Status) -> Result {
-    let process = process()?;
-    if process.successes().is_some_and(|mut take| request.retire_success(&mut take, status)) {
-        return Ok(());
-    }
-    request.retire(process.wait(request.handle().id()?)?, status)
+    request.retire(process()?.wait(request.handle().id()?)?, status)
 }
 
 pub fn MPI_Test(request: Place<Request>, flag: Out, status: Status) -> Result {

@@ -3,6 +3,7 @@
 pub mod access;
 pub mod channel;
 pub mod epoch;
+pub mod mapped;
 pub mod memory;
 
 use weft_core::Comm;

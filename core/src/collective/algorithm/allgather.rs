@@ -21,7 +21,21 @@ pub async fn allgather(party: &Party<'_>, own: View<'_>, all: View<'_>) -> Resul
     by_messages(party, own, &Parts::even(all, party.size)).await
 }
 
-/// The blocks may differ in size.
+/// The blocks may differ in size. A team gathers them at their `padded` length, if they have one.
+pub async fn varying(party: &Party<'_>, own: View<'_>, all: &Parts<'_>, padded: Option<usize>) -> Result<()> {
+    if let Some(each) = padded.filter(|_| party.has_team_for(COLLECTIVE_ALLGATHER)) {
+        let scratch = Scratch::new(each * party.size)?;
+        let blocks = Parts::even(scratch.view(), party.size);
+        blocks.get(party.rank).copy_from(own);
+        if party.offer(Work::blocks(COLLECTIVE_ALLGATHER, blocks.get(party.rank), scratch.view(), each)).await? {
+            (0..party.size).for_each(|rank| all.get(rank).copy_from(blocks.get(rank)));
+            return Ok(());
+        }
+    }
+    by_messages(party, own, all).await
+}
+
+/// The same without a team.
 pub async fn by_messages(party: &Party<'_>, own: View<'_>, all: &Parts<'_>) -> Result<()> {
     all.get(party.rank).copy_from(own);
     match party.choose(Family::Allgather, (0..party.size).map(|rank| all.get(rank).len()).sum(), None) {

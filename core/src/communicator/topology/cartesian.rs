@@ -1,8 +1,7 @@
 //! Cartesian grids, numbered with the last dimension fastest.
 
 use super::{Neighbours, Shape, Topology};
-use crate::collective::Operation;
-use crate::{Comm, Rank, Result, error};
+use crate::{Rank, Result, error};
 
 #[derive(Clone, Debug, PartialEq, Eq)]
 pub struct Grid {
@@ -70,7 +69,7 @@ impl Grid {
         Ok([moved(-i64::from(steps)), moved(steps.into())])
     }
 
-    fn stride(&self, dimension: usize) -> u32 {
+    pub(crate) fn stride(&self, dimension: usize) -> u32 {
         self.lengths[dimension + 1..].iter().product()
     }
 
@@ -79,50 +78,11 @@ impl Grid {
         (self.periodic[dimension] || wrapped == coordinate).then_some(wrapped as u32)
     }
 
-    fn seen_from(self, rank: Rank) -> Result<Topology> {
+    pub(crate) fn seen_from(self, rank: Rank) -> Result<Topology> {
         let pairs: Vec<_> =
             (0..self.lengths.len()).map(|dimension| self.shift(rank, dimension, 1)).collect::<Result<_>>()?;
         let neighbours = Neighbours { sources: pairs.concat(), destinations: pairs.concat(), cartesian: true };
         Ok(Topology { shape: Shape::Grid(self), neighbours })
-    }
-}
-
-impl Comm {
-    /// `MPI_Cart_create`. Members beyond the grid get no communicator.
-    pub fn create_grid(&self, grid: Grid) -> Result<Option<Self>> {
-        let (place, members) = (self.place_in(grid.size)?, self.first_members(grid.size));
-        self.subset(Operation::TopologyCreate, members, place.map(|rank| grid.seen_from(rank)).transpose()?)
-    }
-
-    pub fn grid(&self) -> Result<&Grid> {
-        match self.topology().map(Topology::shape) {
-            Some(Shape::Grid(grid)) => Ok(grid),
-            _ => Err(error!(Topology, "the communicator has no Cartesian topology")),
-        }
-    }
-
-    /// `MPI_Cart_sub`: this member's slice of the grid, along the dimensions that are kept.
-    pub fn slice_grid(&self, keep: &[bool]) -> Result<Self> {
-        let grid = self.grid()?;
-        if keep.len() != grid.lengths.len() {
-            return Err(error!(Dims, "{} choices for a grid of {} dimensions", keep.len(), grid.lengths.len()));
-        }
-        let own = grid.coordinates(self.rank())?;
-        let (kept, dropped): (Vec<usize>, Vec<usize>) = (0..keep.len()).partition(|dimension| keep[*dimension]);
-        let slice =
-            Grid::new(kept.iter().map(|&dimension| (grid.lengths[dimension] as i32, grid.periodic[dimension])))?;
-        let corner: u32 = dropped.iter().map(|&dimension| own[dimension] * grid.stride(dimension)).sum();
-        let mut members = Vec::new();
-        for rank in 0..slice.size {
-            let within = slice.coordinates(Rank(rank))?.into_iter().zip(&kept);
-            members.push(Rank(
-                corner + within.map(|(coordinate, &dimension)| coordinate * grid.stride(dimension)).sum::<u32>(),
-            ));
-        }
-        let place = members.iter().position(|rank| *rank == self.rank()).expect("a member lies in its own slice");
-        let group = members.into_iter().map(|rank| self.group().peer(rank)).collect();
-        let sliced = self.subset(Operation::TopologyCreate, group, Some(slice.seen_from(Rank(place as u32))?))?;
-        Ok(sliced.expect("a member lies in its own slice"))
     }
 }
 

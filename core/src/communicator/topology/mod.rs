@@ -1,4 +1,4 @@
-//! Process topologies. Ranks are never reordered.
+//! Process topologies.
 
 mod cartesian;
 mod graph;
@@ -6,8 +6,7 @@ mod graph;
 pub use cartesian::{Grid, balanced_dimensions};
 pub use graph::{DistributedGraph, Edge, Graph};
 
-use super::Comm;
-use crate::{Group, Rank, Result, error};
+use crate::Rank;
 
 /// Whom neighbourhood collectives receive from and send to, in order. `None` is `MPI_PROC_NULL`.
 #[derive(Clone, Debug, Default, PartialEq, Eq)]
@@ -26,8 +25,8 @@ pub enum Shape {
 
 /// A shape, as one member sees it.
 pub struct Topology {
-    shape: Shape,
-    neighbours: Neighbours,
+    pub(crate) shape: Shape,
+    pub(crate) neighbours: Neighbours,
 }
 
 impl Topology {
@@ -37,20 +36,5 @@ impl Topology {
 
     pub fn neighbours(&self) -> &Neighbours {
         &self.neighbours
-    }
-}
-
-impl Comm {
-    /// This member's rank in a topology of `size` processes (`MPI_Cart_map`, `MPI_Graph_map`).
-    pub fn place_in(&self, size: u32) -> Result<Option<Rank>> {
-        self.check_intra()?;
-        if size > self.size() {
-            return Err(error!(Arg, "the topology has {size} processes, and the communicator only {}", self.size()));
-        }
-        Ok(Some(self.rank()).filter(|rank| rank.0 < size))
-    }
-
-    fn first_members(&self, size: u32) -> Group {
-        self.group().peers().take(size as usize).collect()
     }
 }

@@ -8,7 +8,6 @@ use std::time::Duration;
 use fastrand::Rng;
 use weft_backend::table::FEATURE_MAPPED_MEMORY;
 use weft_conformance::{Case, Effort, Venue};
-use weft_core::launch::Scheduler;
 use weft_core::{Config, error};
 use weft_sim::{End, Fabric, Job, rank, seeds};
 
@@ -47,11 +46,11 @@ impl Venue for Simulation {
     }
 
     fn enter_fence(&self) {
-        rank::scheduler().enter_fence();
+        rank::launcher().enter_fence();
     }
 
     fn has_passed_fence(&self) -> bool {
-        rank::scheduler().has_passed_fence().unwrap()
+        rank::launcher().has_passed_fence().unwrap()
     }
 
     fn on_another_thread(&self, work: &mut (dyn FnMut() + Send)) {

@@ -10,9 +10,10 @@ fn job(name: &str) -> Job {
 #[test]
 fn each_kind_of_deadlock_is_explained() {
     let ring = "ranks 0-5: waiting for a message from own rank - 1, tag 3, on MPI_COMM_WORLD";
-    let expected: [(&str, &[&str]); 9] = [
+    let expected: [(&str, &[&str]); 10] = [
         ("ring", &[ring, "cycle: rank 0 -> 5 -> 4 -> 3 -> 2 -> 1 -> 0"]),
         ("large_sends", &["rank 0: waiting for rank 1 to receive 16777216 bytes, tag 5", "cycle: rank 0 -> 1 -> 0"]),
+        ("too_many_short_sends", &["to receive 1000 bytes, tag 6", "buffering has run out"]),
         ("wrong_tag", &["near miss: rank 1 holds a message from rank 0, tag 7, on MPI_COMM_WORLD, but asks for tag 8"]),
         ("wrong_communicator", &["tag 7, on communicator", "of 2 ranks, but asks for it on MPI_COMM_WORLD"]),
         (

@@ -20,6 +20,15 @@ fn a_job_that_fails_leaves_no_process_and_no_segment() {
 }
 
 #[test]
+fn a_receive_that_has_failed_is_never_written_to() {
+    // The shell outlives rank 2, so that `mpiexec` lets the others run on.
+    let rank = format!("{}; sleep 14", program("tests/checks/late_write.c"));
+    let running = mpiexec(["-n", "3", "sh", "-c", &rank]).start();
+    let report = running.await_output("changed afterwards", 1);
+    assert!(report.contains("and 0 bytes of its buffer changed"), "{report}");
+}
+
+#[test]
 fn a_rank_that_never_joins_does_not_hang_the_others() {
     mpiexec([&program("pressure.c"), "plain", ":", "true"]).fails(&["rank 1 exited without calling MPI_Init"]);
 }

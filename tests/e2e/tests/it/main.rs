@@ -16,6 +16,7 @@ mod launching;
 mod memory;
 mod netmods;
 mod packages;
+mod progress;
 mod recording;
 mod rust;
 mod scale;

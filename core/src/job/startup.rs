@@ -1,0 +1,59 @@
+//! What the ranks of a job agree on before any backend opens: its key, its machines, and whether theirs is oversubscribed.
+
+use rustix::rand::{GetRandomFlags, getrandom};
+use weft_backend::instance::Identity;
+use weft_backend::{Key, Level};
+
+use super::{Job, Membership};
+use crate::recording::{Recorder, Wishes};
+use crate::{Result, error};
+
+impl Job {
+    /// Every rank of the job calls this, once.
+    pub fn meet(&self) -> Result<&Membership> {
+        let Self { launcher, settings, own, size, .. } = self;
+        let (rank, nodes) = (own.index(), launcher.nodes()?);
+        if nodes.len() != *size as usize {
+            return Err(error!(Other, "the launcher has placed {} of {size} ranks", nodes.len()));
+        }
+        if rank == 0 {
+            settings.warnings().iter().for_each(|warning| self.log(Level::Warn, format_args!("{warning}")));
+            let mut key = [0; 16];
+            getrandom(&mut key, GetRandomFlags::empty()).map_err(|cause| error!(Other, "no random key: {cause}"))?;
+            launcher.put("job", &[&[Wishes::of(settings).to_byte()], &key[..]].concat())?;
+        }
+        let own_cores = self.system.allowed_cores();
+        launcher.put("cores", bytemuck::cast_slice(&own_cores))?;
+        launcher.fence()?;
+
+        let published = launcher.get(0, "job")?;
+        let parts = published.split_first().and_then(|(wishes, key)| Some((*wishes, key.try_into().ok()?)));
+        let (wishes, bytes) = parts.ok_or_else(|| error!(Other, "rank 0 published a malformed key"))?;
+        let neighbours: Vec<u32> = (0..*size).filter(|other| nodes[*other as usize] == nodes[rank as usize]).collect();
+        let identity = Identity {
+            node_size: neighbours.len() as u32,
+            key: Key { bytes },
+            crowded: self.finds_oversubscription(&neighbours, own_cores)?,
+            ..self.identity_alone()
+        };
+        // Before the exchange of addresses, so that no rank makes a call before rank 0's recorder has begun.
+        let recorder = Recorder::new(*own, Wishes::from_byte(wishes), settings, &**launcher)?;
+        Ok(self.membership.get_or_init(|| Membership { identity, nodes: nodes.into(), recorder }))
+    }
+
+    /// Whether a machine's ranks outnumber the cores that their masks together, and the cgroup's quota, allow.
+    fn finds_oversubscription(&self, neighbours: &[u32], mut cores: Vec<u16>) -> Result<bool> {
+        if neighbours.len() > self.system.core_limit() {
+            return Ok(true);
+        }
+        for neighbour in neighbours.iter().filter(|neighbour| **neighbour != self.own.index()) {
+            if cores.len() >= neighbours.len() {
+                break;
+            }
+            cores.extend(bytemuck::pod_collect_to_vec::<u8, u16>(&self.launcher.get(*neighbour, "cores")?));
+            cores.sort_unstable();
+            cores.dedup();
+        }
+        Ok(cores.len() < neighbours.len())
+    }
+}

@@ -1,0 +1,337 @@
+//! One connection for each peer: its route, its credit, and its one queue of frames.
+//!
+//! Frames leave in the order in which they were queued. Where a send is costly, the small frames at the head of a queue
+//! leave in one message. A short message passes an empty queue by: it is injected.
+
+use std::collections::VecDeque;
+use std::mem::MaybeUninit;
+
+use weft_backend::Peer;
+use weft_backend::instance::{Instance, Sender};
+use weft_backend::machine::store_whole;
+use weft_backend::table::{self, Capabilities, DONE};
+
+use super::frame::{HEADER, Header, kind};
+use super::{Net, Outgoing, Transport};
+use crate::op::{Link, Ops};
+use crate::{Request, Result};
+
+/// What an unexpected message costs its receiver beyond its bytes, so that empty ones need credit too.
+const OVERHEAD: usize = 160;
+/// A long stream pauses after this many messages, so that what comes the other way is read meanwhile.
+const BURST: usize = 32;
+
+const _: () = assert!(HEADER == table::HEAD);
+
+/// The credit that an eager message uses.
+#[inline(always)]
+pub fn cost(length: usize) -> usize {
+    length + OVERHEAD
+}
+
+/// How a peer is reached. Sizes are of payload; [`Capabilities`] explains them.
+#[derive(Clone, Copy, Default)]
+pub struct Route {
+    pub link: Link,
+    /// Messages shorter than this go in one eager frame. 0 until the peer is connected.
+    pub short: usize,
+    pub eager_limit: usize,
+    pub stream_limit: usize,
+    pub remote_from: usize,
+    pub split_from: usize,
+    pub pack_limit: usize,
+    pub piece: usize,
+    pub largest_piece: usize,
+}
+
+#[derive(Default)]
+pub struct Connection {
+    /// Messages shorter than this may be injected: the route's `short`, or 0 while frames are queued.
+    inject_below: usize,
+    /// Of the route's backend, which outlives every connection.
+    sender: Sender,
+    /// What this rank may still send eagerly.
+    credit: usize,
+    /// Credit is returned to the peer once this many more of its bytes have been received. `return_after` is where
+    /// that count began. Both are 0 until the first message.
+    until_return: usize,
+    return_after: usize,
+    /// What the pool has added to the peer's first window.
+    widened: usize,
+    /// The payload of all messages that have left.
+    bytes_sent: u64,
+    pub route: Route,
+    queue: VecDeque<Outgoing>,
+    backlogged: bool,
+    /// The backend holds bytes for the peer that still need polling.
+    undrained: bool,
+    /// What is counted down when they have left.
+    held: Vec<(Request, usize)>,
+}
+
+impl Connection {
+    /// How many frames, or runs of frames, wait to leave.
+    pub fn backlog(&self) -> usize {
+        self.queue.len()
+    }
+
+    /// The last frame that is queued.
+    pub fn last_queued(&mut self) -> Option<&mut Outgoing> {
+        self.queue.back_mut()
+    }
+
+    /// Takes the credit for an eager message, if there is enough.
+    #[inline(always)]
+    pub fn charge(&mut self, length: usize) -> bool {
+        self.credit.checked_sub(cost(length)).map(|rest| self.credit = rest).is_some()
+    }
+
+    fn set_backlogged(&mut self, backlogged: bool) {
+        (self.backlogged, self.inject_below) = (backlogged, if backlogged { 0 } else { self.route.short });
+    }
+
+    /// Sends one message of as many frames as may share it. False if there is none, or the backend is busy.
+    fn send_next(&mut self, peer: Peer, backend: &mut Instance, ops: &mut Ops) -> Result<bool> {
+        let (route, mut length) = (&self.route, 0);
+        for outgoing in &mut self.queue {
+            let (bytes, last) = outgoing.next_frame(route);
+            if length > 0 && length + bytes > route.pack_limit {
+                break;
+            }
+            length += bytes;
+            if !last || route.pack_limit == 0 {
+                break;
+            }
+        }
+        let Some(mut room) = (if length == 0 { None } else { backend.reserve(peer, length)? }) else {
+            return Ok(false);
+        };
+        let held_before = self.held.len();
+        while let (false, Some(outgoing)) = (room.is_empty(), self.queue.front_mut()) {
+            let (bytes, last) = outgoing.next_frame(route);
+            let (frame, rest) = room.split_at_mut(bytes);
+            outgoing.write(frame);
+            self.bytes_sent += (bytes - HEADER) as u64;
+            room = rest;
+            if last {
+                self.held.extend(outgoing.counts_down);
+                self.queue.pop_front();
+            }
+        }
+        if backend.commit(peer, length)? {
+            self.held.drain(held_before..).for_each(|(request, amount)| _ = ops.count_down(request, amount));
+        } else {
+            self.undrained = true;
+        }
+        Ok(true)
+    }
+}
+
+/// What became of an attempt to inject.
+pub enum Injected {
+    /// The message needs no further call.
+    Gone,
+    /// [`Net::follow_injection`] must be told of this answer of the backend's.
+    Answered(table::Status),
+    /// Nothing has happened.
+    Declined,
+}
+
+impl Net {
+    #[inline(always)]
+    pub fn connection(&mut self, peer: Peer) -> &mut Connection {
+        self.connections.get_or_insert_with(peer, Connection::default)
+    }
+
+    /// The connection to a peer, which is made on first use.
+    #[inline]
+    pub fn connected(&mut self, peer: Peer, transport: &mut Transport) -> Result<&mut Connection> {
+        if self.connection(peer).route.short == 0 {
+            self.connect(peer, transport)?;
+        }
+        Ok(self.connection(peer))
+    }
+
+    #[cold]
+    fn connect(&mut self, peer: Peer, transport: &mut Transport) -> Result<()> {
+        self.traffic.events += 1;
+        let (link, window) = transport.connect(peer)?;
+        let (in_process, eager_limit) = (self.job.launcher().is_in_process(), transport.eager_limit(link));
+        let backend = transport.backend(link);
+        let Capabilities { max_message, piece, stream_limit, remote_from, split_from, pack_limit, .. } =
+            *backend.capabilities();
+        let largest_piece = max_message.min(u32::MAX as usize) - HEADER;
+        let piece = piece.min(largest_piece);
+        // Between threads, remote memory costs nothing to start.
+        let (short, remote_from) = (piece.min(eager_limit) + 1, if in_process { 0 } else { remote_from });
+        let connection = self.connection(peer);
+        connection.route =
+            Route { link, short, eager_limit, stream_limit, remote_from, split_from, pack_limit, piece, largest_piece };
+        connection.sender = backend.sender();
+        connection.credit += window;
+        connection.set_backlogged(connection.backlogged);
+        Ok(())
+    }
+
+    /// Hands an eager frame straight to the backend, if it is short, has credit, and no frame is queued before it.
+    /// Borrowing the transport shows that the backend may be called.
+    #[inline(always)]
+    pub fn inject(&mut self, _: &mut Transport, peer: Peer, header: Header, data: *const [u8]) -> Injected {
+        #[repr(C, align(16))]
+        struct Aligned(MaybeUninit<Header>);
+        let Some(connection) = self.connections.get_in_job(peer) else { return Injected::Declined };
+        if data.len() >= connection.inject_below || !connection.charge(data.len()) {
+            return Injected::Declined;
+        }
+        connection.bytes_sent += data.len() as u64;
+        self.traffic.sent += 1;
+        let (header, mut head) = (Header { length: data.len() as u32, ..header }, Aligned(MaybeUninit::uninit()));
+        // SAFETY: the head is aligned for that store. The transport holds the sender's backend, and the data is the
+        // bytes of a buffer.
+        let status = unsafe {
+            store_whole(head.0.as_mut_ptr().cast(), bytemuck::cast::<_, [[u64; 2]; 2]>(header));
+            connection.sender.send(peer, head.0.as_ptr().cast(), data.cast(), data.len())
+        };
+        if status == DONE { Injected::Gone } else { Injected::Answered(status) }
+    }
+
+    /// True if the backend has taken the message, and `drained` will follow. Otherwise the attempt is undone.
+    pub fn follow_injection(
+        &mut self,
+        transport: &mut Transport,
+        peer: Peer,
+        length: usize,
+        status: table::Status,
+    ) -> Result<bool> {
+        let connection = self.connection(peer);
+        if transport.backend(connection.route.link).sent(status)?.is_some() {
+            self.undrained += usize::from(!std::mem::replace(&mut connection.undrained, true));
+            return Ok(true);
+        }
+        connection.credit += cost(length);
+        connection.bytes_sent -= length as u64;
+        self.traffic.sent -= 1;
+        Ok(false)
+    }
+
+    /// Counts an operation down by one when the backend has let go of all that it holds for `peer`.
+    pub fn await_drained(&mut self, peer: Peer, request: Request) {
+        self.connection(peer).held.push((request, 1));
+    }
+
+    /// Queues frames. They leave with the next [`Net::flush`].
+    #[inline(always)]
+    pub fn push(&mut self, peer: Peer, outgoing: Outgoing) {
+        self.has_work = true;
+        self.traffic.events += 1;
+        let connection = self.connection(peer);
+        connection.queue.push_back(outgoing);
+        if !connection.backlogged {
+            connection.set_backlogged(true);
+            self.backlogged.push(peer);
+        }
+    }
+
+    /// Notes that an eager message from `peer` takes no memory any more.
+    #[inline(always)]
+    pub fn release(&mut self, peer: Peer, length: usize) {
+        match self.connections.get_in_job(peer) {
+            Some(connection) if connection.until_return >= cost(length) => connection.until_return -= cost(length),
+            _ => self.return_credit(peer, cost(length)),
+        }
+    }
+
+    #[cold]
+    #[inline(never)]
+    fn return_credit(&mut self, peer: Peer, freed: usize) {
+        let (first_window, connection) = (self.first_window, self.connection(peer));
+        let owed = connection.return_after - connection.until_return + freed;
+        connection.return_after = (first_window + connection.widened) / 4;
+        connection.until_return = connection.return_after.checked_sub(owed).unwrap_or(connection.return_after);
+        if owed > connection.return_after {
+            self.give_credit(peer, owed);
+        }
+    }
+
+    /// Lends more credit to a peer that has run out, if the pool can spare it.
+    pub fn widen_window(&mut self, peer: Peer) {
+        let window = self.first_window + self.connection(peer).widened;
+        let more = self.job.eager_pool().widen(window);
+        if more > 0 {
+            self.connection(peer).widened += more;
+            self.give_credit(peer, more);
+        }
+    }
+
+    fn give_credit(&mut self, peer: Peer, bytes: usize) {
+        self.push(peer, Outgoing::control(Header::about(kind::CREDIT, Request::NULL, bytes as u64), &[]));
+    }
+
+    pub(super) fn credited(&mut self, from: Peer, bytes: usize) -> Option<()> {
+        let connection = self.connections.get_mut(from)?;
+        connection.credit.checked_add(bytes).map(|credit| connection.credit = credit)
+    }
+
+    /// Whether nothing that was sent needs this rank any more.
+    #[inline]
+    pub fn is_drained(&self) -> bool {
+        self.backlogged.is_empty() && self.undrained == 0
+    }
+
+    pub fn drained(&mut self, peer: Peer) {
+        self.traffic.events += 1;
+        let Some(connection) = self.connections.get_mut(peer) else { return };
+        connection.held.drain(..).for_each(|(request, amount)| _ = self.ops.count_down(request, amount));
+        self.undrained -= usize::from(std::mem::take(&mut connection.undrained));
+    }
+
+    /// Drops all that was meant for a peer that has gone.
+    pub(super) fn forget(&mut self, peer: Peer) {
+        let Connection { queue, held, .. } = self.connection(peer);
+        held.extend(queue.drain(..).filter_map(|outgoing| outgoing.counts_down));
+        self.drained(peer);
+    }
+
+    /// Drops every queued frame, and sends no more but those that are pushed later.
+    pub(super) fn stop_sending(&mut self) {
+        (self.backlogged, self.undrained) = (Vec::new(), 0);
+        for (_, connection) in self.connections.iter_mut() {
+            (connection.queue, connection.held, connection.undrained) = Default::default();
+            (connection.credit, connection.backlogged) = (0, false);
+        }
+    }
+
+    /// The peers that this VCI has sent to.
+    pub fn connected_peers(&self) -> impl Iterator<Item = (Peer, Link, u64)> {
+        let connected = self.connections.iter().filter(|(_, connection)| connection.route.short > 0);
+        connected.map(|(peer, connection)| (peer, connection.route.link, connection.bytes_sent))
+    }
+
+    /// Sends to every peer until its queue is empty or its backend is busy.
+    #[inline]
+    pub fn flush(&mut self, transport: &mut Transport) -> Result<()> {
+        let mut place = 0;
+        while let Some(&peer) = self.backlogged.get(place) {
+            if self.flush_to(peer, transport)? {
+                place += 1;
+            } else {
+                self.backlogged.swap_remove(place);
+            }
+        }
+        Ok(())
+    }
+
+    /// Returns whether frames are left.
+    fn flush_to(&mut self, peer: Peer, transport: &mut Transport) -> Result<bool> {
+        self.connected(peer, transport)?;
+        let connection = self.connections.get_or_insert_with(peer, Connection::default);
+        let (backend, was_undrained, mut sent) = (transport.backend(connection.route.link), connection.undrained, 0);
+        while sent < BURST && connection.send_next(peer, backend, &mut self.ops)? {
+            sent += 1;
+        }
+        connection.set_backlogged(!connection.queue.is_empty());
+        self.undrained += usize::from(connection.undrained && !was_undrained);
+        self.traffic.sent += sent as u64;
+        Ok(connection.backlogged)
+    }
+}

@@ -1,0 +1,54 @@
+//! Extra endpoints: further instances of the netmod, each on the network card that a channel has named. They carry
+//! nothing but puts, and stay open to the end.
+
+use std::sync::Arc;
+
+use hashbrown::HashMap;
+use weft_backend::instance::Identity;
+use weft_backend::settings::NIC;
+use weft_backend::{Key, Peer};
+
+use super::Transport;
+use crate::op::Link;
+use crate::{Result, error};
+
+/// Every one is polled at each turn of progress.
+const MOST: usize = 16;
+
+pub struct Endpoint {
+    nic: Option<String>,
+    link: Link,
+    /// The address under which each peer was connected.
+    peers: HashMap<Peer, Vec<u8>>,
+}
+
+impl Transport {
+    /// The extra endpoint on this card, or on the default one. `None` if the VCI has no netmod.
+    pub fn endpoint_on(&mut self, nic: Option<&str>) -> Result<Option<Link>> {
+        let ([_, Some(netmod)], Some(membership)) = (self.links(), self.job.membership()) else { return Ok(None) };
+        if let Some(endpoint) = self.endpoints.iter().find(|endpoint| endpoint.nic.as_deref() == nic) {
+            return Ok(Some(endpoint.link));
+        } else if self.endpoints.len() == MOST {
+            return Err(error!(Other, "channels have named {MOST} cards, which is the limit"));
+        }
+        let mut settings = self.job.settings().clone();
+        nic.map(|nic| settings.set(NIC.name, nic)).transpose().map_err(|cause| error!(InfoValue, "{cause}"))?;
+        let identity = Identity { settings: Arc::new(settings), ..membership.identity.clone() };
+        let instance = self.backend(netmod).open_another(identity)?;
+        let link = self.add(instance);
+        self.endpoints.push(Endpoint { nic: nic.map(str::to_owned), link, peers: HashMap::new() });
+        Ok(Some(link))
+    }
+
+    /// False if the endpoint already reaches another one of that peer, for a backend knows a peer by one address.
+    pub fn connect_endpoint(&mut self, link: Link, peer: Peer, address: &[u8]) -> Result<bool> {
+        let Some(endpoint) = self.endpoints.iter_mut().find(|endpoint| endpoint.link == link) else { return Ok(false) };
+        if let Some(known) = endpoint.peers.get(&peer) {
+            return Ok(known == address);
+        }
+        endpoint.peers.insert(peer, address.into());
+        let key = Key { bytes: self.job.card(peer, 0)?.key };
+        self.backend(link).connect(peer, address, key)?;
+        Ok(true)
+    }
+}

@@ -1,0 +1,83 @@
+//! What waits in a connection's queue. It points to its data, which is copied only into the backend's buffer.
+
+use std::ops::Range;
+
+use smallvec::SmallVec;
+
+use super::Route;
+use super::frame::{HEADER, Header, kind};
+use crate::Request;
+use crate::datatype::Buffer;
+
+/// Data in pieces is cut into at least this many, so that both sides copy at once.
+const PIECES: usize = 8;
+
+/// One frame, or a run of frames that carry data.
+pub struct Outgoing {
+    pub header: Header,
+    /// Its own bytes, which come before any data.
+    pub head: SmallVec<[u8; 48]>,
+    data: Buffer,
+    /// The part of the data that has not left.
+    rest: Range<usize>,
+    /// How much of it each frame takes; 0 until the route is known.
+    piece: usize,
+    /// An operation, and how much it is counted down once all of this has left.
+    pub(super) counts_down: Option<(Request, usize)>,
+}
+
+impl Outgoing {
+    /// One frame, with a copy of these parts as its body.
+    #[inline(always)]
+    pub fn control(header: Header, parts: &[&[u8]]) -> Self {
+        let mut head = SmallVec::new();
+        parts.iter().for_each(|part| head.extend_from_slice(part));
+        Self { header, head, data: Buffer::empty(), rest: 0..0, piece: usize::MAX, counts_down: None }
+    }
+
+    /// The same frame, with all of `data` at its end.
+    #[inline]
+    pub fn followed_by(self, data: &Buffer) -> Self {
+        Self { data: data.clone(), rest: 0..data.len(), ..self }
+    }
+
+    /// As many frames as these bytes need.
+    pub fn pieces(header: Header, data: &Buffer, rest: Range<usize>) -> Self {
+        Self { header, head: SmallVec::new(), data: data.clone(), rest, piece: 0, counts_down: None }
+    }
+
+    #[inline]
+    pub fn counting_down(self, request: Request, amount: usize) -> Self {
+        Self { counts_down: Some((request, amount)), ..self }
+    }
+
+    /// The bytes of the next frame, and whether it is the last.
+    #[inline]
+    pub(super) fn next_frame(&mut self, route: &Route) -> (usize, bool) {
+        let length = self.rest.len();
+        if self.piece == 0 {
+            let most = (length / PIECES).next_multiple_of(64).clamp(route.piece, route.largest_piece);
+            // With pieces of one size, a backend that reuses its buffers in any order finds the same lines in the cache.
+            let even = || length.div_ceil(length.div_ceil(most)).next_multiple_of(64).min(most);
+            self.piece = if length <= most { most } else { even() };
+        }
+        (HEADER + self.head.len() + length.min(self.piece), length <= self.piece)
+    }
+
+    /// Fills a frame of the size that `next_frame` gave.
+    #[inline]
+    pub(super) fn write(&mut self, frame: &mut [u8]) {
+        let (head, data) = frame[HEADER..].split_at_mut(self.head.len());
+        if !data.is_empty() {
+            self.data.pack(self.rest.start, data);
+            if self.header.kind == kind::DATA {
+                self.header.word = self.rest.start as u64;
+            }
+            self.rest.start += data.len();
+        }
+        if !head.is_empty() {
+            head.copy_from_slice(&self.head);
+        }
+        self.header.write(frame);
+    }
+}

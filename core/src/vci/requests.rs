@@ -1,0 +1,142 @@
+//! Starting sends and receives on a locked VCI, and the first spin of a wait for one.
+
+use weft_backend::Peer;
+
+use super::listener::Protocols;
+use super::{Locked, State, Urgency};
+use crate::datatype::Buffer;
+use crate::pt2pt::Received;
+use crate::{Completion, Envelope, Pattern, Request, Result, Status};
+
+impl Locked<'_> {
+    /// Starts a send that the caller will wait for.
+    #[inline(always)]
+    pub fn send(&mut self, peer: Peer, envelope: Envelope, buffer: &Buffer, synchronous: bool) -> Result<Request> {
+        let State { protocols: Protocols { net, pt2pt, .. }, transport, .. } = &mut *self.state;
+        match pt2pt.send(net, transport, peer, envelope, buffer, synchronous)? {
+            Request::DONE => Ok(Request::DONE),
+            send => Ok(self.state.push_out(send)),
+        }
+    }
+
+    /// Starts a send that may outlast the call.
+    #[inline(always)]
+    pub fn start_send(
+        &mut self,
+        peer: Peer,
+        envelope: Envelope,
+        buffer: &Buffer,
+        synchronous: bool,
+    ) -> Result<Request> {
+        let send = self.send(peer, envelope, buffer, synchronous)?;
+        if send != Request::DONE {
+            self.watch_send(send);
+        }
+        Ok(send)
+    }
+
+    /// Has the progress thread see to a pending send, unless it awaits only its confirmation.
+    #[inline(never)]
+    pub fn watch_send(&mut self, send: Request) {
+        let (long_from, net) = (self.state.long_from, self.net());
+        let (is_drained, op) = (net.is_drained(), net.ops.alive(send));
+        let (is_long, lacks_credit) = (op.buffer.len() > long_from, op.lacks_credit());
+        if !is_long && !is_drained {
+            self.want_progress_thread(Urgency::Soon);
+        } else if is_long || lacks_credit {
+            self.want_progress_thread(Urgency::Eventually);
+        }
+    }
+
+    /// Posts a receive that the caller will wait for.
+    #[inline(always)]
+    pub fn post(&mut self, pattern: Pattern, buffer: &Buffer) -> Result<Request> {
+        let (pt2pt, net) = self.messages();
+        let receive = pt2pt.post(net, pattern, buffer)?;
+        self.flush();
+        Ok(receive)
+    }
+
+    /// Posts a receive that may outlast the call.
+    #[inline(always)]
+    pub fn start_receive(&mut self, pattern: Pattern, buffer: &Buffer) -> Result<Request> {
+        if buffer.len() > self.state.long_from {
+            self.want_progress_thread(Urgency::Eventually);
+        }
+        self.post(pattern, buffer)
+    }
+
+    /// Takes a message out of matching, for [`Locked::start_receive_probed`].
+    pub fn probe_matched(&mut self, pattern: &Pattern) -> Result<Option<(Request, Status)>> {
+        let (pt2pt, net) = self.messages();
+        pt2pt.probe_matched(net, pattern)
+    }
+
+    /// Turns a probed message into the receive of it.
+    pub fn start_receive_probed(&mut self, message: Request, buffer: &Buffer) -> Result<Request> {
+        let (pt2pt, net) = self.messages();
+        let receive = pt2pt.receive_probed(net, message, buffer)?;
+        self.flush();
+        if buffer.len() > self.state.long_from && self.net().ops.is_pending(receive) {
+            self.want_progress_thread(Urgency::Eventually);
+        }
+        Ok(receive)
+    }
+
+    /// A blocking receive, as far as one spin takes it.
+    #[inline(always)]
+    pub fn receive(&mut self, pattern: Pattern, buffer: &Buffer) -> Result<Received> {
+        let (pt2pt, net) = self.messages();
+        if let Some(found) = pt2pt.expect(net, pattern, buffer)? {
+            self.flush();
+            return Ok(found);
+        }
+        // A failure shows when the receive is posted, or in the wait for it.
+        drop(self.spin(|protocols| !protocols.pt2pt.is_expecting()));
+        let (pt2pt, net) = self.messages();
+        pt2pt.stop_expecting(net, pattern)
+    }
+
+    /// Takes a request's result, if it has one or gets one within one spin.
+    #[inline(always)]
+    pub fn wait(&mut self, request: Request) -> Result<Option<Completion>> {
+        let round = self.net().ops.current(request)?;
+        if self.net().ops.is_pending(round) && !self.spin_for(round) {
+            return Ok(None);
+        }
+        Ok(Some(self.net().ops.collect(request, round)))
+    }
+
+    /// A failure is left to the rest of the wait.
+    #[inline(never)]
+    fn spin_for(&mut self, round: Request) -> bool {
+        self.spin(|protocols| !protocols.net.ops.is_pending(round)).unwrap_or(false)
+    }
+
+    /// Tries to cancel a send or a receive, which must still be completed. Any other request is left alone.
+    pub fn cancel(&mut self, request: Request) -> Result<()> {
+        let (pt2pt, net) = self.messages();
+        let (round, own) = (net.ops.current(request)?, net.job().own());
+        let is_local = net.ops.get(round).is_some_and(|op| op.peer == own);
+        pt2pt.cancel(net, round);
+        self.flush();
+        // Programs count on knowing the fate of a send to their own rank at once: pass the question, then the answer.
+        (0..2 * u8::from(is_local)).for_each(|_| drop(self.progress()));
+        Ok(())
+    }
+}
+
+impl State {
+    /// Sends the frames of a send that was queued. Returns `DONE` if that was all that it took.
+    #[inline(never)]
+    fn push_out(&mut self, send: Request) -> Request {
+        // A failure is reported by the wait, which also sees to it that the peer is done with the buffer.
+        drop(self.work());
+        let ops = &mut self.protocols.net.ops;
+        if ops.is_pending(send) {
+            return send;
+        }
+        ops.remove(send);
+        Request::DONE
+    }
+}
