@@ -55,9 +55,12 @@ impl Topology {
         let mask = rustix::thread::sched_getaffinity(None).unwrap_or_default();
         let allowed: Set = (0..CpuSet::MAX_CPU).filter(|&processor| mask.is_set(processor)).collect();
         let sockets = from_sysfs(Level::Socket, allowed.iter().copied());
-        let by_socket = sockets.into_iter().flatten().filter(|processor| allowed.contains(processor));
-        let by_core: Vec<usize> = from_sysfs(Level::Core, by_socket).into_iter().flatten().collect();
-        let parts = levels.into_iter().map(|level| (level, from_sysfs(level, by_core.iter().copied()))).collect();
+        let cores =
+            from_sysfs(Level::Core, sockets.iter().flatten().copied().filter(|processor| allowed.contains(processor)));
+        let mut parts = BTreeMap::from([(Level::Socket, sockets), (Level::Core, cores.clone())]);
+        for level in levels {
+            parts.entry(level).or_insert_with(|| from_sysfs(level, cores.iter().flatten().copied()));
+        }
         Ok(Self { parts, is_described }.within(&allowed))
     }
 

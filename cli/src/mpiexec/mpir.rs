@@ -35,10 +35,12 @@ static MPIR_partial_attach_ok: AtomicI32 = AtomicI32::new(1);
 #[unsafe(no_mangle)]
 #[inline(never)]
 extern "C" fn MPIR_Breakpoint() {
+    // Otherwise the compiler may take it that no one reads or writes these.
     std::hint::black_box((
         &MPIR_proctable,
         &MPIR_proctable_size,
         &MPIR_debug_state,
+        &MPIR_being_debugged,
         &MPIR_i_am_starter,
         &MPIR_partial_attach_ok,
     ));

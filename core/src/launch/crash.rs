@@ -58,8 +58,8 @@ impl Reporter {
     }
 
     /// Hands over `FRAMES`. A `signal` of 0 is an abort.
-    fn report(&self, signal: c_int) {
-        let (mut buffer, Self { pid, rank, .. }) = ([0; 12 << 10], self);
+    fn report(&self, rank: u32, signal: c_int) {
+        let (mut buffer, pid) = ([0; 12 << 10], self.pid);
         let room = buffer.len() - 2;
         let mut text = Cursor::new(&mut buffer[..room]);
         let _ = match self.sink {
@@ -131,6 +131,11 @@ pub(super) fn watch(rank: u32, launcher: Option<RawFd>) {
 
 /// Stops in a debugger, if the process has one, and shows the stack of a call that is about to end the job with `code`.
 pub fn show_failing_call(code: i32) {
+    show_failing_call_of(None, code);
+}
+
+/// A rank that is a thread gives its number.
+pub(super) fn show_failing_call_of(thread_rank: Option<u32>, code: i32) {
     // SAFETY: neither call has a precondition. A debugger stops at a signal even if the process ignores it.
     unsafe {
         libc::signal(libc::SIGTRAP, libc::SIG_IGN);
@@ -144,7 +149,7 @@ pub fn show_failing_call(code: i32) {
     let reporter = REPORTER.get_or_init(|| Reporter::new(rank(), None));
     if reporter.pid == std::process::id() && THREAD.compare_exchange(0, own_thread(), Relaxed, Relaxed).is_ok() {
         take_frames(true);
-        reporter.report(0);
+        reporter.report(thread_rank.unwrap_or(reporter.rank), 0);
         THREAD.store(0, Relaxed);
     }
 }
@@ -179,14 +184,14 @@ extern "C" fn on_signal(signal: c_int, info: *mut libc::siginfo_t, context: *mut
                     Some((context, address)) => take_frames_of_fault(&mut context.uc_mcontext, address.addr()),
                     None => take_frames(false),
                 }
-                reporter.report(SIGNAL.swap(0, Relaxed));
+                reporter.report(reporter.rank, SIGNAL.swap(0, Relaxed));
                 std::thread::sleep(GRACE);
             }
             // The unwinder has run into a damaged stack. The frames up to there are good.
             Err(thread) if thread == own_thread() => {
                 if let first @ 1.. = SIGNAL.swap(0, Relaxed) {
                     fatal = first;
-                    reporter.report(first);
+                    reporter.report(reporter.rank, first);
                 }
             }
             // Another thread has crashed too, and ends the process once it has said where.

@@ -133,7 +133,7 @@ impl Launcher for Member {
     }
 
     fn abort(&self, status: i32) -> ! {
-        super::show_failing_call(status);
+        super::crash::show_failing_call_of(Some(self.rank), status);
         super::exit_now(status, || ())
     }
 }

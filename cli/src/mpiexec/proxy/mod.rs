@@ -83,7 +83,7 @@ impl Proxy {
             output: None,
             window: mpsc::sync_channel(OUTPUT_WINDOW),
             inputs: HashMap::new(),
-            strangers: sweep::children(rustix::process::getpid()),
+            strangers: sweep::own_children(&[]),
             ends_spawned: Arc::default(),
             finished_at: None,
         }

@@ -1,5 +1,6 @@
 //! The processes below a proxy, and their end.
 
+use std::path::Path;
 use std::sync::atomic::AtomicBool;
 use std::sync::atomic::Ordering::Relaxed;
 use std::time::{Duration, Instant};
@@ -15,11 +16,15 @@ const KILLING_TIME: Duration = Duration::from_secs(3);
 /// A spawned job that is still connected ends within this time of its parent.
 const CONNECTED_END: Duration = Duration::from_millis(500);
 
-pub fn children(parent: Pid) -> Vec<Pid> {
+/// Those of one thread. A process's first thread has the orphans too.
+fn children_of_thread(folder: &Path) -> Vec<Pid> {
+    let list = fs::read_to_string(folder.join("children")).unwrap_or_default();
+    list.split_whitespace().filter_map(|pid| Pid::from_raw(pid.parse().ok()?)).collect()
+}
+
+fn children(parent: Pid) -> Vec<Pid> {
     let threads = fs::read_dir(format!("/proc/{}/task", parent.as_raw_pid())).into_iter().flatten().flatten();
-    let lists: Vec<String> =
-        threads.filter_map(|thread| fs::read_to_string(thread.path().join("children")).ok()).collect();
-    lists.iter().flat_map(|list| list.split_whitespace()).filter_map(|pid| Pid::from_raw(pid.parse().ok()?)).collect()
+    threads.flat_map(|thread| children_of_thread(&thread.path())).collect()
 }
 
 /// A line of a process's `status` file.
@@ -42,8 +47,9 @@ fn is_spawned_launcher(pid: Pid) -> bool {
     matches!(words.split(|byte| *byte == 0).collect::<Vec<_>>()[..], [program, flag, ..] if program.ends_with(b"/mpiexec") && flag == SPAWNED_FLAG.as_bytes())
 }
 
-fn own_children(strangers: &[Pid]) -> Vec<Pid> {
-    children(getpid()).into_iter().filter(|pid| !strangers.contains(pid)).collect()
+pub fn own_children(strangers: &[Pid]) -> Vec<Pid> {
+    let all = children_of_thread(format!("/proc/self/task/{}", std::process::id()).as_ref());
+    all.into_iter().filter(|pid| !strangers.contains(pid)).collect()
 }
 
 /// The `mpiexec` of each job that a rank has spawned. Each leads a process group of its own.

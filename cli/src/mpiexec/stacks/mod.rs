@@ -56,6 +56,12 @@ impl Place {
         self.function.as_deref().unwrap_or_default()
     }
 
+    /// The MPI function in its name. Those that Weft exports may have jumped to one such as `plain_MPI_Send`.
+    fn mpi_function(&self) -> Option<&str> {
+        let rest = &self.name()[self.name().find("MPI_").or(self.name().find("MPIX_"))?..];
+        rest.split(|letter: char| !letter.is_ascii_alphanumeric() && letter != '_').next()
+    }
+
     /// Whether it is in Weft, which a Rust program has linked into itself.
     fn is_wefts(&self) -> bool {
         let own = ["weft::", "weft_core::", "weft_mpi::", "weft_shm::", "weft_backend::"];
@@ -85,15 +91,14 @@ impl Place {
 impl fmt::Display for Place {
     fn fmt(&self, formatter: &mut fmt::Formatter) -> fmt::Result {
         let file = self.frame.file.file_name().unwrap_or_default().display();
-        // A library exports each function under two names.
-        let name = self.name().strip_prefix('P').filter(|name| name.starts_with("MPI")).unwrap_or(self.name());
-        match (name, &self.line) {
+        match (self.name(), &self.line) {
+            _ if stack::is_wefts(&self.frame.file) => formatter.write_str(self.mpi_function().unwrap_or("an MPI call")),
             ("", Some(line)) => write!(formatter, "{line}"),
-            ("", None) if self.is_system() || self.is_wefts() => write!(formatter, "? in {file}"),
+            ("", None) if self.is_system() => write!(formatter, "? in {file}"),
             ("", None) => write!(formatter, "{:#x} in {file}", self.frame.address),
-            _ if self.is_wefts() => write!(formatter, "{name:.200}"),
-            (_, Some(line)) => write!(formatter, "{name:.200} at {line}"),
-            (_, None) => write!(formatter, "{name:.200} in {file}"),
+            (name, _) if self.is_wefts() => write!(formatter, "{name:.200}"),
+            (name, Some(line)) => write!(formatter, "{name:.200} at {line}"),
+            (name, None) => write!(formatter, "{name:.200} in {file}"),
         }
     }
 }
@@ -112,7 +117,13 @@ fn trim(frames: &[Frame], symbols: &mut Symbols, whole: bool) -> Vec<Place> {
     }
     // Of each run of Weft's frames, the outermost is the call that the program made.
     places.reverse();
-    places.dedup_by(|inner, outer| inner.is_wefts() && outer.is_wefts());
+    places.dedup_by(|inner, outer| {
+        let is_run = inner.is_wefts() && outer.is_wefts();
+        if is_run && outer.mpi_function().is_none() && inner.mpi_function().is_some() {
+            std::mem::swap(inner, outer);
+        }
+        is_run
+    });
     // Within that call may lie the C library and a network's, which differ from moment to moment, or the program's own callback.
     if let Some(call) = places.iter().position(Place::is_wefts).filter(|_| !whole) {
         let is_programs = |place: &Place| {
@@ -138,7 +149,8 @@ pub fn group(all: Vec<RankStack>, symbols: &mut Symbols) -> Vec<String> {
         let is_programs = |place: &Place| {
             !place.is_wefts() && !place.is_system() && !place.frame.file.to_string_lossy().contains(".so")
         };
-        if cause != Cause::OtherThread || places.iter().any(|place| is_programs(place) || place.name().contains("MPI_"))
+        if cause != Cause::OtherThread
+            || places.iter().any(|place| is_programs(place) || place.mpi_function().is_some())
         {
             groups
                 .entry((cause, places.iter().map(Place::to_string).collect()))
