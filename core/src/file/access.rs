@@ -7,8 +7,9 @@ use super::gathering::{Gathering, Summary};
 use super::hints::Hints;
 use super::lock::Locking;
 use super::representation::staging;
+use super::storage::Storage;
 use super::view::Places;
-use super::{Data, File, Representation, State, View, independent};
+use super::{Data, File, Representation, View, independent};
 use crate::datatype::Buffer;
 use crate::{Request, Result, Status, error};
 
@@ -30,12 +31,12 @@ pub enum Position {
 
 /// An access whose place is settled.
 struct Access {
-    file: File,
     direction: Direction,
     data: Data,
     view: Arc<View>,
     offset: u64,
-    places: Places,
+    /// Its bytes in the file.
+    len: usize,
     locking: Locking,
     hints: Hints,
     /// The data in the file's representation, unless that is the native one.
@@ -46,7 +47,7 @@ impl File {
     /// Reads or writes without the other ranks. Returns the bytes of `data` that were moved.
     pub fn access(&self, direction: Direction, position: Position, data: Data) -> Result<usize> {
         self.allows(direction, position)?;
-        self.prepare(direction, position, data)?.run_alone()
+        self.prepare(direction, position, data)?.run_alone(&self.0.storage)
     }
 
     /// The nonblocking form of [`File::access`]. The request is complete when this returns.
@@ -107,7 +108,11 @@ impl File {
         let state = self.state();
         let is_user = matches!(state.view.representation(), Representation::User(_));
         let may_gather = channel.size() > 1 && state.hints.gathers() && !state.locking.atomic && !is_user;
-        Ok(async move { if may_gather { run_together(&channel, access).await } else { access?.run_alone() } })
+        let file = self.clone();
+        Ok(async move {
+            let storage = &file.0.storage;
+            if may_gather { run_together(&channel, storage, access).await } else { access?.run_alone(storage) }
+        })
     }
 
     /// Moves the shared pointer past every rank's data, and returns where this rank's starts.
@@ -129,8 +134,12 @@ impl File {
         }
     }
 
+    #[inline(always)]
     fn prepare(&self, direction: Direction, position: Position, data: Data) -> Result<Access> {
-        let view = self.view();
+        let state = self.state();
+        let (view, locking, hints) = (state.view.clone(), state.locking, state.hints);
+        // A representation may run the program's code.
+        drop(state);
         let representation = view.representation();
         let len = representation.len(&data)?;
         let etypes = view.etypes(len)?;
@@ -152,41 +161,46 @@ impl File {
                 std::mem::replace(position, past(*position))
             }
         };
-        let places = view.places(offset, len)?;
-        let State { locking, hints, .. } = *self.state();
-        Ok(Access { file: self.clone(), direction, data, view, offset, places, locking, hints, converted })
+        Ok(Access { direction, data, view, offset, len, locking, hints, converted })
     }
 }
 
 /// A rank whose call is bad still takes part, so that all fail and none is left waiting.
-async fn run_together(channel: &Channel, access: Result<Access>) -> Result<usize> {
-    let access = access.and_then(Access::within_file);
-    let all = channel.agree(access.as_ref().map(|access| Summary::of(&access.places)).map_err(Clone::clone)).await?;
+async fn run_together(channel: &Channel, storage: &Storage, access: Result<Access>) -> Result<usize> {
+    let access = access.and_then(|access| access.within_file(storage));
+    let summary = access.as_ref().map_err(Clone::clone).and_then(|access| Ok(Summary::of(&access.places()?)));
+    let all = channel.agree(summary).await?;
     let mut access = access?;
     if !Summary::worth_gathering(&all) {
-        return access.run_alone();
+        return access.run_alone(storage);
     }
     let buffer = &access.buffer();
-    let Access { direction, locking, hints, .. } = access;
-    let gathering = Gathering { channel, storage: &access.file.0.storage, locking, hints, direction, buffer };
-    gathering.run(access.places.clone(), &all).await?;
-    let len = access.places.len;
+    let Access { direction, locking, hints, len, .. } = access;
+    Gathering { channel, storage, locking, hints, direction, buffer }.run(&access.places()?, &all).await?;
     access.finish(len)
 }
 
 impl Access {
+    #[inline]
+    fn places(&self) -> Result<Places<'_>> {
+        self.view.places(self.offset, self.len)
+    }
+
     /// Cuts a read short where the file ends.
-    fn within_file(mut self) -> Result<Self> {
-        if self.direction == Direction::Read && self.places.ascends {
-            let size = self.file.size()?;
-            if size < self.places.span.end {
-                self.places = self.view.places(self.offset, self.view.available(self.offset, self.places.len, size))?;
+    fn within_file(mut self, storage: &Storage) -> Result<Self> {
+        let Places { ascends, span, len, .. } = self.places()?;
+        self.len = len;
+        if self.direction == Direction::Read && ascends {
+            let size = storage.size()?;
+            if size < span.end {
+                self.len = self.view.available(self.offset, len, size);
             }
         }
         Ok(self)
     }
 
     /// The bytes that go to the file or come from it.
+    #[inline]
     fn buffer(&mut self) -> Buffer {
         match &mut self.converted {
             // SAFETY: both callers are done with the buffer before they finish the access, which owns the bytes.
@@ -195,16 +209,18 @@ impl Access {
         }
     }
 
-    fn run_alone(mut self) -> Result<usize> {
-        let (buffer, places, storage) = (self.buffer(), self.places.clone(), &self.file.0.storage);
+    #[inline(always)]
+    fn run_alone(mut self, storage: &Storage) -> Result<usize> {
+        let (buffer, places) = (self.buffer(), self.places()?);
         let moved = match self.direction {
-            Direction::Read => independent::read(storage, places, &buffer, self.locking)?,
-            Direction::Write => independent::write(storage, places, &buffer, self.locking).map(|()| buffer.len())?,
+            Direction::Read => independent::read(storage, &places, &buffer, self.locking)?,
+            Direction::Write => independent::write(storage, &places, &buffer, self.locking).map(|()| buffer.len())?,
         };
         self.finish(moved)
     }
 
     /// Turns `moved` bytes of the file's representation into native ones.
+    #[inline(always)]
     fn finish(self, moved: usize) -> Result<usize> {
         match (self.direction, self.converted) {
             (Direction::Write, _) => Ok(self.data.buffer.len()),

@@ -19,7 +19,7 @@ use super::lock::Locking;
 use super::storage::Storage;
 use super::view::Places;
 use super::{Direction, independent};
-use crate::datatype::{Buffer, Datatype};
+use crate::datatype::{Blocks, Buffer, Datatype};
 use crate::{Result, error};
 
 /// Blocks at least this long cost no more when each rank moves its own.
@@ -39,8 +39,8 @@ pub(super) struct Summary {
 }
 
 impl Summary {
-    pub fn of(places: &Places) -> Self {
-        let (count, bytes) = places.blocks.clone().take(64).fold((0, 0), |sum, (_, len)| (sum.0 + 1, sum.1 + len));
+    pub fn of(places: &Places<'_>) -> Self {
+        let (count, bytes) = places.blocks().take(64).fold((0, 0), |sum, (_, len)| (sum.0 + 1, sum.1 + len));
         let has_small_blocks = (!places.is_contiguous() && bytes < count * LARGE_BLOCK).into();
         Self { start: places.span.start, end: places.span.end, has_small_blocks, ascends: places.ascends.into() }
     }
@@ -83,7 +83,7 @@ pub(super) struct Gathering<'a> {
 
 impl Gathering<'_> {
     /// Moves every rank's data. If the file fails on any rank, the exchange still runs to its end, and then all fail.
-    pub async fn run(&self, places: Places, all: &[Summary]) -> Result<()> {
+    pub async fn run(&self, places: &Places<'_>, all: &[Summary]) -> Result<()> {
         let (mut client, mut aggregator) = (pin!(self.as_client(places)), pin!(self.as_aggregator(all)));
         let (mut client_done, mut stored) = (false, None);
         let both = poll_fn(|context| {
@@ -111,13 +111,14 @@ impl Gathering<'_> {
         (round * self.hints.aggregators as u64 + index as u64) * self.hints.region_bytes as u64
     }
 
-    async fn as_client(&self, mut places: Places) -> Result<()> {
-        let first = places.blocks.position();
+    async fn as_client(&self, places: &Places<'_>) -> Result<()> {
+        let mut blocks = places.blocks();
+        let first = blocks.position();
         let next_round =
-            |places: &mut Places| places.blocks.peek().map_or(NEVER, |at| self.round_of(places.origin + at as u64));
+            |blocks: &mut Blocks| blocks.peek().map_or(NEVER, |at| self.round_of(places.origin + at as u64));
         // Each round's transfers, with the position to unpack at for those that receive into memory of their own.
         let mut under_way: VecDeque<Vec<(Transfer<'_>, Option<usize>)>> = VecDeque::new();
-        let mut round = next_round(&mut places);
+        let mut round = next_round(&mut blocks);
         while round != NEVER || !under_way.is_empty() {
             if round == NEVER || under_way.len() == ROUNDS_AHEAD {
                 for (transfer, position) in under_way.pop_front().into_iter().flatten() {
@@ -129,12 +130,9 @@ impl Gathering<'_> {
             let mut pieces = Vec::with_capacity(self.hints.aggregators);
             for index in 0..self.hints.aggregators {
                 let origin = self.region_start(round, index).wrapping_sub(places.origin) as isize;
-                pieces.push((
-                    places.blocks.position() - first,
-                    places.blocks.take_region(origin, self.hints.region_bytes)?,
-                ));
+                pieces.push((blocks.position() - first, blocks.take_region(origin, self.hints.region_bytes)?));
             }
-            round = next_round(&mut places);
+            round = next_round(&mut blocks);
             let mut transfers = Vec::new();
             for (index, (position, piece)) in pieces.into_iter().enumerate() {
                 let (to, mut layout) = (self.aggregator(index), Vec::new());
@@ -249,6 +247,6 @@ impl Gathering<'_> {
         let covered = Datatype::of_blocks(coverage.blocks())?;
         // SAFETY: the coverage has only bytes of the stage, which outlives the buffer.
         let data = unsafe { Buffer::new(stage.as_mut_ptr(), 1, &covered) };
-        independent::write(self.storage, Places::of_region(offset, &covered), &data, self.locking)
+        independent::write(self.storage, &Places::of_region(offset, &covered), &data, self.locking)
     }
 }

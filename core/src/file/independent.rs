@@ -26,7 +26,7 @@ impl Part {
         self.region.blocks(0..self.region.size()).nth(enough).is_some()
     }
 
-    fn places(&self) -> Places {
+    fn places(&self) -> Places<'_> {
         Places::of_region(self.offset, &self.region)
     }
 
@@ -39,18 +39,22 @@ impl Part {
 }
 
 /// Cuts ascending places into parts that each fit a stage.
-fn parts(mut places: Places) -> impl Iterator<Item = Result<Part>> {
-    let first = places.blocks.position();
+fn parts(places: &Places<'_>) -> impl Iterator<Item = Result<Part>> {
+    let mut blocks = places.blocks();
+    let first = blocks.position();
     std::iter::from_fn(move || {
-        let (start, done) = (places.blocks.peek()?, places.blocks.position() - first);
+        let (start, done) = (blocks.peek()?, blocks.position() - first);
         let offset = places.origin + start as u64;
-        Some(places.blocks.take_region(start, STAGE_BYTES).map(|region| Part { region, offset, done }))
+        Some(blocks.take_region(start, STAGE_BYTES).map(|region| Part { region, offset, done }))
     })
 }
 
 /// Reads until the end of the file, and returns how many bytes that were.
-pub(super) fn read(storage: &Storage, places: Places, buffer: &Buffer, locking: Locking) -> Result<usize> {
-    let _lock = if locking.atomic && places.len != 0 { storage.lock(places.span.clone(), Claim::Read)? } else { None };
+pub(super) fn read(storage: &Storage, places: &Places<'_>, buffer: &Buffer, locking: Locking) -> Result<usize> {
+    if places.len == 0 {
+        return Ok(0);
+    }
+    let _lock = if locking.atomic { storage.lock(places.span.clone(), Claim::Read)? } else { None };
     if places.is_contiguous() || !places.ascends {
         return read_blocks(storage, places, buffer, 0);
     }
@@ -62,12 +66,12 @@ pub(super) fn read(storage: &Storage, places: Places, buffer: &Buffer, locking: 
             let present = storage.read(part.offset, &mut stage)?;
             let got = match present == stage.len() {
                 true => part.region.size(),
-                false => part.places().blocks.take_region(0, present)?.size(),
+                false => part.places().blocks().take_region(0, present)?.size(),
             };
             part.within(&mut stage, |blocks| buffer.copy_part(part.done, blocks, 0, got));
             got
         } else {
-            read_blocks(storage, part.places(), buffer, part.done)?
+            read_blocks(storage, &part.places(), buffer, part.done)?
         };
         total += got;
         if got < part.region.size() {
@@ -77,7 +81,7 @@ pub(super) fn read(storage: &Storage, places: Places, buffer: &Buffer, locking: 
     Ok(total)
 }
 
-pub(super) fn write(storage: &Storage, places: Places, buffer: &Buffer, locking: Locking) -> Result<()> {
+pub(super) fn write(storage: &Storage, places: &Places<'_>, buffer: &Buffer, locking: Locking) -> Result<()> {
     if places.len == 0 {
         return Ok(());
     }
@@ -99,15 +103,15 @@ pub(super) fn write(storage: &Storage, places: Places, buffer: &Buffer, locking:
             part.within(&mut stage, |blocks| blocks.copy_part(0, buffer, part.done, blocks.len()));
             storage.write(part.offset, &stage)?;
         } else {
-            write_blocks(storage, part.places(), buffer, part.done)?;
+            write_blocks(storage, &part.places(), buffer, part.done)?;
         }
     }
     Ok(())
 }
 
 /// The blocks as (file offset, length), those that touch joined.
-fn extents(places: Places) -> impl Iterator<Item = (u64, usize)> {
-    let mut blocks = places.blocks.peekable();
+fn extents(places: &Places<'_>) -> impl Iterator<Item = (u64, usize)> {
+    let mut blocks = places.blocks().peekable();
     std::iter::from_fn(move || {
         let (start, mut len) = blocks.next()?;
         while let Some((_, more)) = blocks.next_if(|&(next, _)| next == start + len as isize) {
@@ -117,7 +121,10 @@ fn extents(places: Places) -> impl Iterator<Item = (u64, usize)> {
     })
 }
 
-fn read_blocks(storage: &Storage, places: Places, buffer: &Buffer, start: usize) -> Result<usize> {
+fn read_blocks(storage: &Storage, places: &Places<'_>, buffer: &Buffer, start: usize) -> Result<usize> {
+    if places.is_contiguous() {
+        return storage.read_into(places.span.start, buffer, start..start + places.len);
+    }
     let mut done = start;
     for (offset, len) in extents(places) {
         let got = storage.read_into(offset, buffer, done..done + len)?;
@@ -129,7 +136,10 @@ fn read_blocks(storage: &Storage, places: Places, buffer: &Buffer, start: usize)
     Ok(done - start)
 }
 
-fn write_blocks(storage: &Storage, places: Places, buffer: &Buffer, mut done: usize) -> Result<()> {
+fn write_blocks(storage: &Storage, places: &Places<'_>, buffer: &Buffer, mut done: usize) -> Result<()> {
+    if places.is_contiguous() {
+        return storage.write_from(places.span.start, buffer, done..done + places.len);
+    }
     for (offset, len) in extents(places) {
         storage.write_from(offset, buffer, done..done + len)?;
         done += len;

@@ -20,10 +20,12 @@ pub struct View {
 
 /// The places in a file that one access touches.
 #[derive(Clone)]
-pub(super) struct Places {
+pub(super) struct Places<'a> {
     /// What the displacements of the blocks count from.
     pub origin: u64,
-    pub blocks: Blocks,
+    /// They are `len` bytes from byte `start` of the data of these tiles.
+    tile: &'a Datatype,
+    start: usize,
     pub len: usize,
     /// File offsets that all the blocks lie between.
     pub span: Range<u64>,
@@ -31,12 +33,16 @@ pub(super) struct Places {
     pub ascends: bool,
 }
 
-impl Places {
+impl<'a> Places<'a> {
     /// The data of one element of an ascending type, from file offset `origin`.
-    pub fn of_region(origin: u64, region: &Datatype) -> Self {
+    pub fn of_region(origin: u64, region: &'a Datatype) -> Self {
         let start = origin + region.true_lower_bound() as u64;
         let span = start..start + region.true_extent() as u64;
-        Self { origin, blocks: region.blocks(0..region.size()), len: region.size(), span, ascends: true }
+        Self { origin, tile: region, start: 0, len: region.size(), span, ascends: true }
+    }
+
+    pub fn blocks(&self) -> Blocks {
+        self.tile.blocks(self.start..self.start + self.len)
     }
 
     pub fn is_contiguous(&self) -> bool {
@@ -103,18 +109,25 @@ impl View {
 
     /// Where in the file the etype at `offset` starts.
     pub fn byte_offset(&self, offset: u64) -> Result<u64> {
-        Ok(self.displacement + self.places(offset, 1)?.blocks.peek().unwrap_or(0) as u64)
+        Ok(self.displacement + self.places(offset, 1)?.blocks().peek().unwrap_or(0) as u64)
     }
 
     /// Where the `len` bytes of the stream from etype `offset` on lie. A view without data has no such places.
-    pub(super) fn places(&self, offset: u64, len: usize) -> Result<Places> {
-        let (origin, size) = (self.displacement, self.tile.size());
+    #[inline]
+    pub(super) fn places(&self, offset: u64, len: usize) -> Result<Places<'_>> {
+        let (origin, tile, size) = (self.displacement, &self.tile, self.tile.size());
         if len == 0 || size == 0 {
-            return Ok(Places { origin, blocks: self.tile.blocks(0..0), len: 0, span: origin..origin, ascends: true });
+            return Ok(Places { origin, tile, start: 0, len: 0, span: origin..origin, ascends: true });
         }
         let too_far = || error!(Arg, "{len} bytes at offset {offset} of the view lie beyond the largest possible file");
         let start = (offset as usize).checked_mul(self.unit).ok_or_else(too_far)?;
         let end = start.checked_add(len).ok_or_else(too_far)?;
+        if !self.has_gaps() {
+            let first = origin.saturating_add(tile.true_lower_bound() as u64);
+            let reach =
+                first.checked_add(end as u64).filter(|reach| i64::try_from(*reach).is_ok()).ok_or_else(too_far)?;
+            return Ok(Places { origin, tile, start, len, span: reach - len as u64..reach, ascends: true });
+        }
         let (first_tile, last_tile) = (start / size, (end - 1) / size);
         let reach = self.tile.span(last_tile + 1).ok().and_then(|span| span.end.checked_add_unsigned(origin as usize));
         let reach = reach.ok_or_else(too_far)? as u64;
@@ -123,7 +136,7 @@ impl View {
         if ascends {
             span = self.place_of(start)..self.place_of(end - 1) + 1;
         }
-        Ok(Places { origin, blocks: self.tile.blocks(start..end), len, span, ascends })
+        Ok(Places { origin, tile, start, len, span, ascends })
     }
 
     fn place_of(&self, position: usize) -> u64 {
