@@ -57,3 +57,48 @@ fn a_collective_that_the_ranks_disagree_about_leaves_its_buffers_alone_once_it_h
         }
     }
 }
+
+#[test]
+fn of_two_threads_in_collectives_of_one_communicator_the_second_is_refused_and_the_first_is_whole() {
+    let allreduce: Call = |world, room| {
+        world.allreduce(&vec![world.rank() as u8; LEN], room, Max).map(|()| assert!(room == vec![1; LEN]))
+    };
+    let intruders: [Call; 6] = [
+        |world, room| world.broadcast(room, 1),
+        |world, _| world.barrier(),
+        |world, _| world.allreduce_value(1, Max).map(drop),
+        |world, _| world.split(0, 0).map(drop),
+        |world, _| world.window::<u8>(8).map(drop),
+        |world, _| world.open_file("/proc/self/exe").map(drop),
+    ];
+    for (calls, is_warm) in
+        intruders.into_iter().flat_map(|intruder| [false, true].map(|it| ([allreduce, intruder], it)))
+    {
+        let (returned, (refusal, refusals)) = (Returned::default(), std::sync::mpsc::channel::<usize>());
+        let refusals = Mutex::new(refusals);
+        let ended = weft::threads(2, |world| {
+            is_warm.then(|| warm_up(world)).transpose()?;
+            if world.rank() == 1 {
+                let refused =
+                    refusals.lock().unwrap().recv_timeout(Duration::from_secs(30)).map_err(weft::Error::other)?;
+                // Any message wakes the thread that waits.
+                world.send_value(0u8, 0, 0)?;
+                sleep(MOMENT / 4);
+                return returned.keep(|room| calls[1 - refused](world, room));
+            }
+            // Whichever comes first waits for rank 1. The pause makes that the allreduce, as a rule.
+            let call = |place: usize| {
+                sleep(place as u32 * MOMENT);
+                returned.keep(|room| calls[place](world, room)).inspect_err(|_| _ = refusal.send(place))
+            };
+            let [first, second] = std::thread::scope(|scope| {
+                let intruder = scope.spawn(|| call(1));
+                [call(0), intruder.join().unwrap()]
+            });
+            assert!(first.is_ok() != second.is_ok(), "{first:?}, {second:?}");
+            world.receive_value::<u8>(1, 0).map(drop)
+        });
+        returned.assert_unchanged();
+        ended.unwrap();
+    }
+}
