@@ -84,6 +84,32 @@ static void variables_follow_the_queue(void) {
     MPI_T_finalize();
 }
 
+static void variables_count_bytes_and_sleep(void) {
+    static char data[1000];
+    MPI_Request request;
+    start();
+    MPI_Barrier(WORLD);
+    MPI_T_pvar_session_create(&session);
+    MPI_T_pvar_handle posted = watch("posted_recvq_length", MPI_T_PVAR_CLASS_LEVEL);
+    MPI_T_pvar_handle all = watch("bytes_sent", MPI_T_PVAR_CLASS_AGGREGATE);
+    MPI_T_pvar_handle shared = watch("bytes_sent_shm", MPI_T_PVAR_CLASS_AGGREGATE);
+    MPI_T_pvar_handle asleep = watch("sleep_time", MPI_T_PVAR_CLASS_TIMER);
+    MPI_T_pvar_start(session, MPI_T_PVAR_ALL_HANDLES);
+    if (rank == 0) {
+        MPI_Irecv(NULL, 0, MPI_CHAR, 1, 0, WORLD, &request);
+        expect(value(posted), 1);
+        MPI_Send(data, sizeof data, MPI_CHAR, 1, 0, WORLD);
+        require(value(all) >= 1000 && value(all) < 2000 && value(shared) == value(all));
+        MPI_Wait(&request, MPI_STATUS_IGNORE);
+        require(value(posted) == 0 && value(asleep) > 0);
+    } else {
+        MPI_Recv(data, sizeof data, MPI_CHAR, 0, 0, WORLD, MPI_STATUS_IGNORE);
+        nap(500);
+        MPI_Send(NULL, 0, MPI_CHAR, 0, 0, WORLD);
+    }
+    MPI_T_finalize();
+}
+
 static long long elements[3], events, dropped, freed;
 static MPI_Count happened;
 
@@ -135,6 +161,7 @@ static void events_reach_a_callback_that_is_safe_enough(void) {
 static const Case CASES[] = {
     CASE(every_item_is_in_one_category, .ranks = 1, .before_init = every_item_is_in_one_category),
     CASE(variables_follow_the_queue, .ranks = 1),
+    CASE(variables_count_bytes_and_sleep, .ranks = 2),
     CASE(events_reach_a_callback_that_is_safe_enough, .ranks = 2),
 };
 

@@ -2,7 +2,7 @@
 
 use std::{collections::BTreeMap, sync::Arc, sync::Mutex};
 
-use weft_core::Process;
+use weft_core::Counts;
 
 use super::{category::Category, count, failure, found, item, new_handle, offer, offer_text, offer_type, started};
 use crate::{Address, Handles, Numbers, Out, Result, Text, Type, abi, abi::Constant, lock, rank};
@@ -13,7 +13,7 @@ pub(super) struct Variable {
     class: Constant,
     pub category: Category,
     help: &'static str,
-    read: Arc<dyn Fn(&Process) -> u64 + Send + Sync>,
+    read: Arc<dyn Fn(&Counts) -> u64 + Send + Sync>,
 }
 
 impl Variable {
@@ -21,7 +21,7 @@ impl Variable {
         (category, class): (Category, Constant),
         name: impl Into<String>,
         help: &'static str,
-        read: impl Fn(&Process) -> u64 + Send + Sync + 'static,
+        read: impl Fn(&Counts) -> u64 + Send + Sync + 'static,
     ) -> Self {
         Self { name: name.into(), class, category, help, read: Arc::new(read) }
     }
@@ -32,23 +32,41 @@ impl Variable {
     }
 }
 
+/// The backends that have variables, in the order of their indices, which must never change.
+static BACKENDS: Mutex<Vec<String>> = Mutex::new(Vec::new());
+
 pub(super) fn variables() -> Vec<Variable> {
-    let (queue, arrivals) =
-        ((Category::Messages, abi::T_PVAR_CLASS_LEVEL), (Category::Messages, abi::T_PVAR_CLASS_COUNTER));
-    vec![
+    let queue = (Category::Messages, abi::T_PVAR_CLASS_LEVEL);
+    let arrivals = (Category::Messages, abi::T_PVAR_CLASS_COUNTER);
+    let waits = |class| (Category::Progress, class);
+    let traffic = (Category::Backends, abi::T_PVAR_CLASS_AGGREGATE);
+    let mut all = vec![
+        Variable::new(queue, "posted_recvq_length", "Receives that wait for a message.", |it| it.posted_receives),
         Variable::new(queue, "unexpected_recvq_length", "Messages that wait for a receive.", |it| {
-            it.unreceived(None).len() as u64
+            it.unexpected_messages
         }),
-        Variable::new(queue, "unexpected_recvq_bytes", "The length of the messages that wait for a receive.", |it| {
-            it.unreceived(None).iter().map(|(_, length)| *length as u64).sum()
-        }),
-        Variable::new(arrivals, "unexpected_messages", "Messages that came before their receive was posted.", |it| {
-            it.counts().unexpected
-        }),
-        Variable::new(arrivals, "early_messages", "Messages that came before their communicator existed.", |it| {
-            it.counts().migrated
-        }),
-    ]
+        Variable::new(queue, "unexpected_recvq_bytes", "The length of those messages.", |it| it.unexpected_bytes),
+        Variable::new(queue, "active_requests", "Operations that are under way.", |it| it.active_requests),
+        Variable::new(arrivals, "unexpected_messages", "Messages that came before their receive.", |it| it.unexpected),
+        Variable::new(arrivals, "early_messages", "Messages that came before their communicator.", |it| it.migrated),
+        Variable::new(waits(abi::T_PVAR_CLASS_COUNTER), "sleeps", "How often a wait has slept.", |it| it.sleeps),
+        Variable::new(waits(abi::T_PVAR_CLASS_TIMER), "sleep_time", "Nanoseconds asleep.", |it| it.sleep_nanoseconds),
+        Variable::new(waits(abi::T_PVAR_CLASS_LEVEL), "vcis", "Open virtual communication interfaces.", |it| it.vcis),
+        Variable::new(traffic, "bytes_sent", "Bytes sent in messages.", |it| it.bytes_sent.iter().map(|by| by.1).sum()),
+    ];
+    let in_use = rank::process().map(|process| process.counts().bytes_sent).unwrap_or_default();
+    let mut backends = lock(&BACKENDS);
+    for (name, _) in in_use {
+        if !backends.contains(&name) {
+            backends.push(name);
+        }
+    }
+    all.extend(backends.iter().cloned().map(|name| {
+        let title = format!("bytes_sent_{name}");
+        let read = move |it: &Counts| it.bytes_sent.iter().find(|by| by.0 == name).map_or(0, |by| by.1);
+        Variable::new(traffic, title, "Bytes sent in messages through one backend.", read)
+    }));
+    all
 }
 
 /// What a handle names.
@@ -62,7 +80,7 @@ struct Meter {
 
 impl Meter {
     fn update(&mut self) -> u64 {
-        let now = rank::process().map_or(self.last, |process| (self.variable.read)(process));
+        let now = rank::process().map_or(self.last, |process| (self.variable.read)(&process.counts()));
         if self.is_running {
             self.total = self.total.wrapping_add(now.wrapping_sub(self.last));
         }

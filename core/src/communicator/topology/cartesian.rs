@@ -100,13 +100,27 @@ pub fn balanced_dimensions(size: i32, lengths: &mut [i32]) -> Result<()> {
         let mut divisors: Vec<i32> = small.flat_map(|divisor| [divisor, rest / divisor]).collect();
         divisors.sort_unstable();
         divisors.dedup();
-        factorise(rest, free, &divisors)
+        factorise(rest, free, &divisors).map(|factors| narrowest(factors, rest, free, &divisors))
     });
     let factors =
         factors.ok_or_else(|| error!(Dims, "{size} processes do not fill a grid with the lengths {lengths:?}"))?;
     let mut factors = factors.into_iter().rev();
     lengths.iter_mut().filter(|length| **length == 0).for_each(|length| *length = factors.next().unwrap_or(1));
     Ok(())
+}
+
+/// As in MPICH, the factors that differ least, and of those the ones whose smallest is largest: 360 is 10 x 6 x 6, and not
+/// 9 x 8 x 5. `best` has the smallest largest factor.
+fn narrowest(mut best: Vec<i32>, number: i32, count: usize, divisors: &[i32]) -> Vec<i32> {
+    for (place, &least) in divisors.iter().enumerate() {
+        let (Some(&first), Some(&largest)) = (best.first(), best.last()) else { break };
+        let smallest = if best.len() < count { 1 } else { first };
+        if least > smallest && least.checked_pow(count.min(32) as u32).is_some_and(|power| power <= number) {
+            let end = divisors.partition_point(|divisor| divisor - least <= largest - smallest);
+            best = factorise(number, count, &divisors[place..end]).filter(|it| it.len() == count).unwrap_or(best);
+        }
+    }
+    best
 }
 
 /// At most `count` of the rising `divisors`, in rising order, whose product is `number`: the largest as small as can be,
@@ -130,12 +144,13 @@ mod tests {
 
     #[test]
     fn dimensions_are_as_even_as_can_be_and_keep_what_is_fixed() {
-        let cases: [(i32, &[i32], &[i32]); 7] = [
+        let cases: [(i32, &[i32], &[i32]); 8] = [
             (6, &[0, 0], &[3, 2]),
             (7, &[0, 0], &[7, 1]),
             (6, &[0, 3, 0], &[2, 3, 1]),
             (72, &[0, 0], &[9, 8]),
-            (360, &[0, 0, 0], &[9, 8, 5]),
+            (360, &[0, 0, 0], &[10, 6, 6]),
+            (2520, &[0, 0, 0, 0], &[10, 7, 6, 6]),
             (1, &[], &[]),
             (i32::MAX, &[0, 0, 0], &[i32::MAX, 1, 1]),
         ];
