@@ -262,14 +262,14 @@ static void tools_read_the_settings(void) {
     expect(MPI_T_cvar_get_num(&count), MPI_T_ERR_NOT_INITIALIZED);
     MPI_T_init_thread(MPI_THREAD_SINGLE, &count);
     expect(MPI_T_cvar_get_index("WEFT_NONSENSE", &index), MPI_T_ERR_INVALID_NAME);
-    expect(MPI_T_cvar_get_index("WEFT_PROGRESS", &index), MPI_SUCCESS);
+    expect(MPI_T_cvar_get_index("WEFT_LOG", &index), MPI_SUCCESS);
     MPI_T_cvar_get_info(index, NULL, &length, NULL, NULL, NULL, NULL, NULL, NULL, NULL);
-    expect(length, sizeof "WEFT_PROGRESS");
+    expect(length, sizeof "WEFT_LOG");
     MPI_T_cvar_handle_alloc(index, NULL, &handle, &count);
     char value[count];
     MPI_T_cvar_read(handle, value);
-    expect(strcmp(value, "caller"), 0);
-    expect(MPI_T_cvar_write(handle, "thread"), MPI_T_ERR_CVAR_SET_NEVER);
+    expect(strcmp(value, "warn"), 0);
+    expect(MPI_T_cvar_write(handle, "debug"), MPI_T_ERR_CVAR_SET_NEVER);
     expect(MPI_T_cvar_handle_free(&handle) || MPI_T_finalize(), false);
 }
 
