@@ -60,10 +60,16 @@ pub fn star(place: u32, places: u32) -> Vec<u32> {
     if place == 0 { (1..places).collect() } else { vec![0] }
 }
 
-/// Mostly short, since transports often take different paths for short and long messages.
-pub fn mixed_length(number: u32, most: usize) -> usize {
-    let random = scramble(u64::from(number) + 1) as usize;
-    8 + (random >> 20) % (if random >> 60 == 0 { most.min(20_000) - 7 } else { 100 })
+impl Endpoint<'_> {
+    /// Gives the length of the message with each number. They are mostly short, since transports often take different paths
+    /// for short and long ones.
+    pub fn mixed_lengths(&self) -> impl Fn(u32) -> usize + Copy + use<> {
+        let (salt, most) = (self.stage.rng().u64(..), self.can.max_message.min(20_000));
+        move |number| {
+            let random = scramble(salt ^ u64::from(number)) as usize;
+            8 + (random >> 20) % (if random >> 60 == 0 { most - 7 } else { 100 })
+        }
+    }
 }
 
 impl Traffic {
@@ -108,16 +114,16 @@ impl Traffic {
 
     /// Does all that can be done without a `poll`. True when all that was ordered is done and drained.
     pub fn advance(&mut self, end: &mut Endpoint<'_>) -> Verdict<bool> {
-        let (mut is_done, most) = (true, end.can.max_message);
+        let (mut is_done, length) = (true, end.mixed_lengths());
         for (slot, partner) in self.partners.iter_mut().enumerate() {
             let place = partner.place;
             if let Some(own) = &mut self.own {
                 is_done &= partner.access(end, own, slot)?;
             }
-            while partner.messages_to_send > 0 && end.try_send(place, mixed_length(end.sent(place), most))? {
+            while partner.messages_to_send > 0 && end.try_send(place, length(end.sent(place)))? {
                 partner.messages_to_send -= 1;
             }
-            while partner.messages_to_take > 0 && end.take(place, mixed_length(end.received(place), most))? {
+            while partner.messages_to_take > 0 && end.take(place, length(end.received(place)))? {
                 partner.messages_to_take -= 1;
             }
             is_done &= partner.messages_to_send + partner.messages_to_take == 0;

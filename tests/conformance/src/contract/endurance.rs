@@ -11,7 +11,7 @@ use crate::case::Verdict;
 use crate::endpoint::Endpoint;
 use crate::stage::Stage;
 use crate::team::{ELEMENT, Plan};
-use crate::traffic::mixed_length;
+
 use crate::wait::Wait;
 use crate::{Case, Rule};
 
@@ -63,10 +63,10 @@ fn endure(
 
 fn both_ways(stage: &Stage<'_>) -> Verdict {
     let mut end = stage.join()?;
-    let (most, lap) = (end.can.max_message, stage.scaled(2000, LAP));
+    let (length, lap) = (end.mixed_lengths(), stage.scaled(2000, LAP));
     endure(&mut end, ("messages", lap), (280_000, 1_100_000, 4), |end| {
         end.heard.impatient = !end.heard.impatient;
-        stream(end, (true, true), lap, |number| mixed_length(number, most))
+        stream(end, (true, true), lap, length)
     })?;
     end.finish()
 }

@@ -3,6 +3,8 @@
 //! Pools and caches grow too, but stop. So each load runs in spans, and leaks only if it grows in every one. Each span
 //! quadruples the count so far, which a table that doubles its room cannot sit out.
 
+use std::time::Duration;
+
 use weft_backend::table::*;
 
 use super::endurance::stream;
@@ -14,9 +16,9 @@ use crate::endpoint::Endpoint;
 use crate::pages::Pages;
 use crate::stage::Stage;
 use crate::team::{ELEMENT, Plan};
-use crate::traffic::{Traffic, mesh, mixed_length};
+use crate::traffic::{Traffic, mesh};
 use crate::usage::Usage;
-use crate::wait::Wait;
+use crate::wait::{A_WHILE, Wait};
 use crate::{Case, Rule};
 
 pub const CASES: &[Case] = &[
@@ -72,14 +74,20 @@ fn watch(stage: &Stage<'_>, Load { name, times, tolerance }: Load, mut run: impl
 
 fn messages(stage: &Stage<'_>) -> Verdict {
     let (mut end, other) = (stage.join()?, 1 - stage.rank);
-    let (most, long) = (end.can.max_message, flood_length(&end));
+    let (length, long) = (end.mixed_lengths(), flood_length(&end));
     watch(stage, Load { name: "messages", times: stage.scaled(400, 10_000), tolerance: 1 }, |times| {
-        (0..times / 200).try_for_each(|_| stream(&mut end, (true, true), 200, |number| mixed_length(number, most)))?;
+        (0..times / 200).try_for_each(|_| stream(&mut end, (true, true), 200, length))?;
         end.drain().and_then(|()| end.meet())
     })?;
+    let delay = stage.scaled(Duration::ZERO, A_WHILE);
     watch(stage, Load { name: "full queues", times: stage.scaled(1, 2), tolerance: 2048 }, |times| {
         for _ in 0..times {
             let count = fill(&mut end)?;
+            // A transport that resends does so meanwhile, and the receiver then meets duplicates.
+            match stage.rank {
+                0 => end.serve_for(delay)?,
+                _ => stage.idle_for(delay),
+            }
             (0..count).filter(|_| stage.rank == 1).try_for_each(|_| end.expect(0, long))?;
         }
         end.drain().and_then(|()| end.meet())

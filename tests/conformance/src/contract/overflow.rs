@@ -68,7 +68,8 @@ fn senders_leave(stage: &Stage<'_>) -> Verdict {
         counts[last as usize] += 1;
         let mut is_sent = false;
         if stage.rank == 0 {
-            linger(stage);
+            // In one round it stays full for so long that what is sent again is lost as well.
+            (0..if round == 3 { 70 } else { 1 }).for_each(|_| linger(stage));
             ends[0].wait = if round % 2 == 0 { Wait::Polling } else { Wait::Sleeping };
             take_all(&mut ends[0], &counts, length)?;
             ends[0].meet()?;
