@@ -1,5 +1,7 @@
 //! `weft conform` on every backend, and the path of a backend's author.
 
+mod tools;
+
 use weft_e2e::{Ending, Job, installed, source, transports};
 
 /// Builds a plugin in C, given the folder of its header, the plugin and its source.
