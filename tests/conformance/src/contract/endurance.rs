@@ -11,7 +11,6 @@ use crate::case::Verdict;
 use crate::endpoint::Endpoint;
 use crate::stage::Stage;
 use crate::team::{ELEMENT, Plan};
-
 use crate::wait::Wait;
 use crate::{Case, Rule};
 

@@ -19,6 +19,8 @@ const ROOT_LEAVES_EARLY: &[(&str, &str)] = &[("WEFT_EAGER_LIMIT", "1K"), ("WEFT_
 fn early_messages(world: &Comm, rng: &mut Rng) -> Verdict {
     const EARLY: u64 = 20;
     let process = world.process();
+    // Otherwise the duplicate would open a VCI, which synchronises the two.
+    process.set_serial_calls(true);
     let lengths: Vec<usize> =
         (0..2 * EARLY).map(|label| rng.usize(..if label % 5 == 0 { 200_000 } else { 100 })).collect();
     let (made, copy) = mpsc::channel();
