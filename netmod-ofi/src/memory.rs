@@ -125,9 +125,8 @@ impl Memory {
         if let Some((key, address)) = port.link(peer)?.last_put {
             let mut buffer = port.take_buffer()?;
             let (byte, desc) = (buffer.bytes.as_mut_ptr().cast(), buffer.descriptor());
-            // SAFETY: the operation keeps the buffer, and the peer's region stays open until its puts have been
-            // flushed.
             let read = |ep, from, context| {
+                // SAFETY: the operation keeps the buffer, and the peer's region is open until its puts are flushed.
                 posted("fi_read", unsafe { fi_read(ep, byte, 1, desc, from, address, key, context) })
             };
             if self.post(port, peer, Work::ReadBack(peer, buffer), read)? == Outcome::Busy {
