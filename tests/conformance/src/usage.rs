@@ -52,14 +52,16 @@ pub fn descriptor_limit() -> u64 {
     getrlimit(Resource::Nofile).current.unwrap_or(u64::MAX)
 }
 
+/// How long a task of /proc has been ready to run without a core.
+pub fn queued(task: impl std::fmt::Display) -> Duration {
+    let counts = fs::read_to_string(format!("/proc/{task}/schedstat")).unwrap_or_default();
+    Duration::from_nanos(counts.split(' ').nth(1).and_then(|count| count.parse().ok()).unwrap_or(0))
+}
+
 /// Makes a call, and says how long it took, without the time for which this thread was ready and had no core.
 pub fn timed<T>(call: impl FnOnce() -> T) -> (T, Duration) {
-    let queued = || {
-        let counts = fs::read_to_string("/proc/thread-self/schedstat").unwrap_or_default();
-        Duration::from_nanos(counts.split(' ').nth(1).and_then(|count| count.parse().ok()).unwrap_or(0))
-    };
-    let (before, began) = (queued(), Instant::now());
+    let (before, began) = (queued("thread-self"), Instant::now());
     let answer = call();
     let time = began.elapsed();
-    (answer, time.saturating_sub(queued().saturating_sub(before)))
+    (answer, time.saturating_sub(queued("thread-self").saturating_sub(before)))
 }

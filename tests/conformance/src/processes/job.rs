@@ -15,7 +15,8 @@ use weft_backend::check::{Entry, Record};
 
 use super::board::Board;
 use super::*;
-use crate::Rule;
+use crate::wait::A_WHILE;
+use crate::{Rule, usage};
 
 struct Process {
     rank: u32,
@@ -23,12 +24,16 @@ struct Process {
     status: Option<ExitStatus>,
     /// The calls that it is in, and when each was first seen.
     calls: Vec<(Record, Instant)>,
+    /// How long it had waited for cores when progress stopped.
+    queued: Option<Duration>,
 }
 
 /// Dropping it kills the processes.
 pub struct Job {
     processes: Vec<Process>,
     board: Board,
+    /// The board's count of progress, and when that last changed.
+    progress: (u64, Instant),
     /// The publications that every runner has. `None` if there is no other runner.
     copied: Option<HashSet<String>>,
     folder: TempDir,
@@ -74,10 +79,16 @@ impl Job {
         let board = Board::open(&folder.path().join(BOARD), orders.nodes.len())?;
         let output = File::options().create(true).append(true).open(folder.path().join(OUTPUT))?;
         command.env(FOLDER, folder.path()).stdin(Stdio::null()).stdout(output.try_clone()?).stderr(output);
-        let mut job = Self { processes: Vec::new(), board, copied: (!is_alone).then(HashSet::new), folder };
+        let mut job = Self {
+            processes: Vec::new(),
+            board,
+            progress: (0, Instant::now()),
+            copied: (!is_alone).then(HashSet::new),
+            folder,
+        };
         for &rank in ranks {
             let child = command.env(RANK, rank.to_string()).spawn()?;
-            job.processes.push(Process { rank, child, status: None, calls: Vec::new() });
+            job.processes.push(Process { rank, child, status: None, calls: Vec::new(), queued: None });
         }
         Ok(job)
     }
@@ -90,14 +101,26 @@ impl Job {
         Some(String::from_utf8_lossy(&self.read(file)?).into_owned()).filter(|text| !text.is_empty())
     }
 
-    pub fn progress(&self) -> u64 {
-        self.board.progress()
+    /// For how long no rank has made progress. On a busy machine, the time for which one had no core counts for a tenth.
+    pub fn idle_time(&mut self) -> Duration {
+        let progress = self.board.progress();
+        if std::mem::replace(&mut self.progress.0, progress) != progress {
+            self.progress.1 = Instant::now();
+            self.processes.iter_mut().for_each(|process| process.queued = None);
+        }
+        let idle = self.progress.1.elapsed();
+        let starved =
+            self.processes.iter_mut().filter(|process| process.status.is_none() && idle > A_WHILE).map(|process| {
+                let now = usage::queued(process.child.id());
+                now.saturating_sub(*process.queued.get_or_insert(now))
+            });
+        idle - starved.max().unwrap_or_default().min(idle) * 9 / 10
     }
 
     /// In this order, a rank's end or fence is never told before what it had published.
     pub fn look(&mut self) -> io::Result<News> {
         let mut counters = Vec::new();
-        for Process { rank, child, status, calls } in &mut self.processes {
+        for Process { rank, child, status, calls, .. } in &mut self.processes {
             *status = child.try_wait()?;
             let row = &self.board.rows()[*rank as usize];
             counters.push((*rank, row.fences.load(Acquire), row.progress.load(Relaxed)));

@@ -4,7 +4,6 @@ use std::ffi::OsString;
 use std::io;
 use std::path::PathBuf;
 use std::process::Command;
-use std::time::Instant;
 
 use serde::de::DeserializeOwned;
 use weft_backend::table::*;
@@ -124,22 +123,21 @@ impl Suite<'_> {
         }
         let mut job = Job::start(&mut command, &orders, &own_ranks, runners.count() == 1)?;
 
-        let (mut progress, mut since, mut pause) = (0, Instant::now(), PAUSES[0]);
+        let mut pause = PAUSES[0];
         let (reported, idle) = loop {
             let (news, idle): (Vec<_>, Vec<Duration>) =
-                runners.share((job.look()?, since.elapsed()))?.into_iter().unzip();
+                runners.share((job.look()?, job.idle_time()))?.into_iter().unzip();
+            let idle = idle.into_iter().min().unwrap_or_default();
             let mut has_moved = false;
             for (_, news) in (0..).zip(&news).filter(|(runner, _)| *runner != runners.own()) {
                 has_moved |= job.copy(news)?;
             }
             let is_over = news.iter().all(|news| news.has_ended) || news.iter().any(|news| news.has_crashed);
             let reported = news.into_iter().find_map(|news| news.trouble);
-            if is_over || reported.is_some() || idle[0] > limit {
-                break (reported, idle[0]);
+            if is_over || reported.is_some() || idle > limit {
+                break (reported, idle);
             }
-            if std::mem::replace(&mut progress, job.progress()) != progress {
-                since = Instant::now();
-            }
+
             (self.tick)();
             pause = if has_moved { PAUSES[0] } else { (pause + pause / 16).min(PAUSES[1]) };
             std::thread::sleep(pause);
