@@ -132,6 +132,7 @@ impl Blocks {
         }
     }
 
+    #[inline(always)]
     pub(super) fn buffers(&self) -> &[Buffer] {
         match self {
             Self::Even(whole) => std::slice::from_ref(whole),
@@ -140,6 +141,7 @@ impl Blocks {
     }
 
     /// The size of each block, if they are even.
+    #[inline(always)]
     fn each(&self, count: usize) -> Result<Option<usize>> {
         match self {
             Self::Even(whole) if whole.len().is_multiple_of(count) => Ok(Some(whole.len() / count.max(1))),
@@ -189,10 +191,10 @@ impl Collective {
         }
     }
 
-    /// Has a nonblocking call read a short input from a copy, which is returned and must outlive it. Other libraries
+    /// Has a nonblocking call read a short input from a `copy`, which must outlive it if this is true. Other libraries
     /// read such an input at the call, and programs pass variables whose scope ends before the wait.
-    #[inline]
-    pub(super) fn copy_short_input(&mut self) -> Vec<u8> {
+    #[inline(always)]
+    pub(super) fn copy_short_input(&mut self, copy: &mut Vec<u8>) -> bool {
         let input = match self {
             Self::Reduce { reduction, .. }
             | Self::ReduceScatter { reduction, .. }
@@ -204,15 +206,17 @@ impl Collective {
             _ => None,
         };
         let Some(input) = input.filter(|input| input.len() <= SHORT_INPUT && input.contiguous().is_some()) else {
-            return Vec::new();
+            return false;
         };
-        let mut copy = input.to_vec();
+        copy.resize(input.len(), 0);
+        input.pack(0, copy);
         // SAFETY: the caller keeps the vector, and moving it does not move its bytes.
-        *input = unsafe { Buffer::over(&mut copy) };
-        copy
+        *input = unsafe { Buffer::over(copy) };
+        true
     }
 
     /// For a profile: the bytes that this rank puts in; for a broadcast or a scatter, those that it ends with.
+    #[inline(always)]
     pub(super) fn own_bytes(&self, comm: &Comm) -> usize {
         let all = |blocks: &Blocks| blocks.buffers().iter().map(Buffer::len).sum();
         let own = |block: &Option<Buffer>, blocks: &Blocks| match (block, blocks) {
@@ -243,6 +247,14 @@ impl Collective {
             Self::Broadcast { data, root } => {
                 Ok(Check::new(Operation::Broadcast, root.checked(comm)?, None, data.len()))
             }
+            Self::Allgather { send, receive } => {
+                let ranks = comm.targets().size() as usize;
+                let operation =
+                    if receive.each(ranks)?.is_some() { Operation::Allgather } else { Operation::Allgatherv };
+                let own = own_block(comm, send.as_ref(), receive, ranks)?;
+                let total = || receive.buffers().iter().map(Buffer::len).sum();
+                Ok(Check::new(operation, None, None, if operation == Operation::Allgather { own } else { total() }))
+            }
             _ => self.check_other(comm),
         }
     }
@@ -253,15 +265,9 @@ impl Collective {
         let (ranks, inter) = (comm.targets().size() as usize, comm.remote_group().is_some());
         let neighbours = || comm.neighbours().ok_or_else(|| error!(Topology, "the communicator has no topology"));
         match self {
-            Self::Barrier | Self::Allreduce(_) | Self::Broadcast { .. } => self.check(comm),
+            Self::Barrier | Self::Allreduce(_) | Self::Broadcast { .. } | Self::Allgather { .. } => self.check(comm),
             Self::Gather { send, receive, root } => rooted(comm, [Gather, Gatherv], *root, send.as_ref(), receive),
             Self::Scatter { send, receive, root } => rooted(comm, [Scatter, Scatterv], *root, receive.as_ref(), send),
-            Self::Allgather { send, receive } => {
-                let operation = if receive.each(ranks)?.is_some() { Allgather } else { Allgatherv };
-                let own = own_block(comm, send.as_ref(), receive, ranks)?;
-                let total = || receive.buffers().iter().map(Buffer::len).sum();
-                Ok(Check::new(operation, None, None, if operation == Allgather { own } else { total() }))
-            }
             Self::Alltoall { send, receive } => {
                 let each = receive.each(ranks)?;
                 match send {
@@ -307,6 +313,7 @@ impl Collective {
     }
 
     /// Whether a backend's team could do it. This depends on no rank's layout of memory.
+    #[inline(always)]
     pub(super) fn suits_a_team(&self) -> bool {
         match self {
             Self::Barrier | Self::Broadcast { .. } => true,
@@ -372,8 +379,12 @@ fn rooted(comm: &Comm, forms: [Operation; 2], root: Root, one: Option<&Buffer>, 
 }
 
 /// The size of the block that this rank has on its own, and on an intracommunicator also among `all`.
+#[inline(always)]
 fn own_block(comm: &Comm, one: Option<&Buffer>, all: &Blocks, ranks: usize) -> Result<usize> {
-    let among_all = || all.parts(ranks).get(comm.rank().0 as usize).len();
+    let among_all = || match all {
+        Blocks::Even(whole) => whole.len() / ranks,
+        Blocks::Listed(blocks) => blocks[comm.rank().0 as usize].len(),
+    };
     let Some(one) = one else { return in_place(comm, true).map(|()| among_all()) };
     if comm.remote_group().is_none() {
         same_size(comm, one.len(), among_all())?;

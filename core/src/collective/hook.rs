@@ -9,7 +9,6 @@ use std::sync::atomic::Ordering::{Acquire, Relaxed, SeqCst};
 use std::task::Poll;
 
 use super::check::Check;
-use super::description::Collective;
 use super::party::Party;
 use super::team::Team;
 use super::{by_node, table};
@@ -88,9 +87,9 @@ impl Hook {
         self.teams.get().is_some_and(|teams| teams.iter().next().is_none())
     }
 
-    /// Counts a call as it is made. It may use teams if it gets a turn, which it must then wait for.
-    pub fn enter(&self, comm: &Comm, collective: &Collective, check: Check) -> Option<Turn> {
-        if self.has_no_teams() || !collective.suits_a_team() {
+    /// Counts a call that suits a team, as it is made. It may use teams if it gets a turn, which it must then wait for.
+    pub fn enter(&self, comm: &Comm, check: Check) -> Option<Turn> {
+        if self.has_no_teams() {
             return None;
         }
         let weight = u32::try_from(1 + check.bytes() / BYTES_PER_USE).unwrap_or(u32::MAX);

@@ -41,7 +41,7 @@ impl<'a> View<'a> {
     }
 
     /// Blocks of one length that lie end to end, together.
-    #[inline]
+    #[inline(always)]
     pub fn adjoining(blocks: &'a [Buffer]) -> Option<Self> {
         let Self { start, len, .. } = Self::contiguous(blocks.first()?)?;
         let is_in_place = |(index, block): (usize, &Buffer)| {

@@ -30,6 +30,7 @@ mod sequence;
 mod table;
 mod team;
 
+use std::ops::Deref;
 use std::pin::{Pin, pin};
 use std::sync::atomic::AtomicBool;
 use std::sync::{Arc, OnceLock};
@@ -81,11 +82,34 @@ enum Rest {
     Scheduled(Option<Turn>),
 }
 
+/// A nonblocking collective that its call has not finished.
+struct Begun {
+    comm: Unfinished,
+    ticket: Ticket,
+    rest: Rest,
+    /// The copy that it reads a short input from.
+    _input: Vec<u8>,
+}
+
+impl Begun {
+    async fn carry_out(self, collective: Collective) -> Result<()> {
+        self.comm.carry_out(&collective, self.ticket, &self.comm.collectives().nonblocking, self.rest).await
+    }
+}
+
 impl Comm {
     /// The blocking form.
     #[inline(always)]
     pub fn run(&self, collective: &Collective) -> Result<()> {
-        self.run_checked(collective, collective.check(self)?)
+        self.run_described(|| collective)
+    }
+
+    /// The same for a collective that is cheap to describe. Unless a team does it at once, it is described a second
+    /// time, so the first description can stay in registers.
+    #[inline(always)]
+    pub fn run_described<C: Deref<Target = Collective>>(&self, describe: impl Fn() -> C) -> Result<()> {
+        let check = describe().check(self)?;
+        self.run_checked(describe, check)
     }
 
     pub fn barrier(&self) -> Result<()> {
@@ -94,11 +118,11 @@ impl Comm {
 
     /// A barrier that is part of another call, and is reported under that call's name.
     pub(crate) fn barrier_in(&self, operation: Operation) -> Result<()> {
-        self.run_checked(&Collective::Barrier, Check::new(operation, None, None, 0))
+        self.run_checked(|| &Collective::Barrier, Check::new(operation, None, None, 0))
     }
 
     #[inline(always)]
-    fn run_checked(&self, collective: &Collective, check: Check) -> Result<()> {
+    fn run_checked<C: Deref<Target = Collective>>(&self, describe: impl Fn() -> C, check: Check) -> Result<()> {
         #[inline(never)]
         fn finish(comm: &Comm, collective: &Collective, ticket: Ticket, rest: Rest) -> Result<()> {
             let _in_call = sequence::InCall(comm.collectives());
@@ -112,50 +136,56 @@ impl Comm {
             }
         }
         let state = self.collectives();
-        let begun = self.call(
+        let begun: Result<_> = self.call(
             #[inline(always)]
             |vci| {
                 state.check_not_in_call()?;
                 let ticket = Ticket::take(state, Form::Blocking, check);
-                let rest = self.begin(vci, &state.blocking, collective, check)?;
+                let rest = self.begin(vci, &state.blocking, &describe(), check)?;
                 Ok(rest.map(|rest| (ticket, rest)).inspect(|_| state.enter_call()))
             },
         );
-        begun.and_then(|begun| begun.map_or(Ok(()), |(ticket, rest)| finish(self, collective, ticket, rest)))
+        match begun? {
+            None => Ok(()),
+            Some((ticket, rest)) => finish(self, &describe(), ticket, rest),
+        }
     }
 
     /// The nonblocking form.
-    #[inline]
-    pub fn start(&self, collective: Collective) -> Result<Request> {
-        let (runner, overlaps) = (collective.runner(), collective.own_bytes(self) >= OVERLAPS_FROM);
-        self.begin_nonblocking(collective)?.map_or(Ok(Request::DONE), |rest| self.spawn_on(runner, overlaps, rest))
+    #[inline(always)]
+    pub fn start(&self, mut collective: Collective) -> Result<Request> {
+        #[inline(never)]
+        fn spawn(begun: Begun, collective: Collective) -> Result<Request> {
+            let comm = Comm::clone(&begun.comm);
+            let (runner, overlaps) = (collective.runner(), collective.own_bytes(&comm) >= OVERLAPS_FROM);
+            comm.spawn_on(runner, overlaps, begun.carry_out(collective))
+        }
+        self.begin_nonblocking(&mut collective)?.map_or(Ok(Request::DONE), |begun| spawn(begun, collective))
     }
 
     /// The nonblocking form, as a step of a larger schedule. It must be polled to its end.
-    pub fn schedule(&self, collective: Collective) -> Result<Schedule> {
-        Ok(match self.begin_nonblocking(collective)? {
-            Some(rest) => Box::pin(rest),
+    pub fn schedule(&self, mut collective: Collective) -> Result<Schedule> {
+        Ok(match self.begin_nonblocking(&mut collective)? {
+            Some(begun) => Box::pin(begun.carry_out(collective)),
             None => Box::pin(std::future::ready(Ok(()))),
         })
     }
 
-    #[inline(always)]
-    fn begin_nonblocking(
-        &self,
-        mut collective: Collective,
-    ) -> Result<Option<impl Future<Output = Result<()>> + Send + use<>>> {
+    /// `None` if that was all that it took.
+    #[inline(never)]
+    fn begin_nonblocking(&self, collective: &mut Collective) -> Result<Option<Begun>> {
         let (state, check) = (self.collectives(), collective.check(self)?);
-        let input = collective.copy_short_input();
-        let begun = self.call(|vci| {
-            let ticket = Ticket::take(state, Form::Nonblocking, check);
-            let rest = self.begin(vci, &state.nonblocking, &collective, check);
-            rest.map(|rest| rest.map(|rest| (Unfinished::new(self, Form::Nonblocking), ticket, rest)))
-        })?;
-        Ok(begun.map(|(comm, ticket, rest)| async move {
-            let _read_by_the_collective = input;
-            let hook = &comm.collectives().nonblocking;
-            comm.carry_out(&collective, ticket, hook, rest).await
-        }))
+        self.call(
+            #[inline(always)]
+            |vci| {
+                let is_copied = collective.copy_short_input(vci.spare_bytes());
+                let ticket = Ticket::take(state, Form::Nonblocking, check);
+                Ok(self.begin(vci, &state.nonblocking, collective, check)?.map(|rest| {
+                    let input = if is_copied { std::mem::take(vci.spare_bytes()) } else { Vec::new() };
+                    Begun { comm: Unfinished::new(self, Form::Nonblocking), ticket, rest, _input: input }
+                }))
+            },
+        )
     }
 
     /// The persistent form.
@@ -192,7 +222,7 @@ impl Comm {
                 Offloaded::Busy | Offloaded::Refused => {}
             }
         }
-        Ok(Some(Rest::Scheduled(hook.enter(self, collective, check))))
+        Ok(Some(Rest::Scheduled(collective.suits_a_team().then(|| hook.enter(self, check)).flatten())))
     }
 
     async fn carry_out(&self, collective: &Collective, ticket: Ticket, hook: &Hook, rest: Rest) -> Result<()> {
@@ -219,7 +249,8 @@ impl Comm {
 
     #[inline(always)]
     fn collectives(&self) -> &State {
-        self.collective_state()
+        // SAFETY: this is its only caller.
+        unsafe { self.collective_state() }
     }
 
     fn layout(&self) -> &Layout {

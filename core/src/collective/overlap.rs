@@ -15,10 +15,18 @@ pub fn check_pair(send: &Buffer, receive: &Buffer) -> Result<()> {
 }
 
 /// Blocks on one side may overlap each other.
+#[inline(always)]
 pub fn check(one: &[Buffer], other: &[Buffer]) -> Result<()> {
-    if let ([one], [other]) = (one, other) {
-        return check_pair(one, other);
+    match (one, other) {
+        ([one], others) => others.iter().try_for_each(
+            #[inline(always)]
+            |other| check_pair(one, other),
+        ),
+        _ => check_many(one, other),
     }
+}
+
+fn check_many(one: &[Buffer], other: &[Buffer]) -> Result<()> {
     let hull = |buffers: &[Buffer]| {
         let blocks = buffers.iter().filter(|buffer| !buffer.is_empty()).map(first_block);
         blocks.reduce(|hull, block| hull.start.min(block.start)..hull.end.max(block.end)).unwrap_or_default()

@@ -9,7 +9,6 @@ use super::memory::View;
 use super::sequence::{Form, Ticket};
 use super::table::{Algorithm, Family, Shape, Table};
 use super::team::{Team, Work};
-use crate::pt2pt::Received;
 use crate::reduction::Reducer;
 use crate::{Comm, Completion, Context, Envelope, Error, Pattern, Pending, Rank, Request, Result, Status, error};
 
@@ -127,14 +126,13 @@ impl<'a> Party<'a> {
             return self.receive(from, data);
         }
         let source = self.member(from);
-        let received = self.comm.vci().lock().receive(self.pattern(source), &data.buffer());
-        let request = match received {
-            Ok(Received::Done(status)) if self.expects(&status, data.len()) => {
-                return Transfer { pending: None, expected: None };
-            }
-            Ok(Received::Done(status)) => Err(self.complain(source, data.len(), status.into())),
-            Ok(Received::Pending(request)) => Ok(request),
-            Err(error) => Err(error),
+        let mut ended = None;
+        let request =
+            self.comm.vci().lock().receive(self.pattern(source), &data.buffer(), |status| ended = Some(status));
+        let request = match ended {
+            Some(status) if self.expects(&status, data.len()) => return Transfer { pending: None, expected: None },
+            Some(status) => Err(self.complain(source, data.len(), status.into())),
+            None => request,
         };
         Transfer { pending: Some(self.comm.process().pending(request)), expected: Some((self, source, data.len())) }
     }

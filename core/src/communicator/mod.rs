@@ -1,11 +1,11 @@
 //! Communicators: a group, a context, a VCI, and the messages that travel on them.
 
 mod buffered;
+mod direct;
 mod partitioned;
 mod point_to_point;
 pub(crate) mod topology;
 
-use std::any::Any;
 use std::sync::atomic::Ordering::{Acquire, Relaxed, Release};
 use std::sync::atomic::{AtomicU16, AtomicU32};
 use std::sync::{Arc, Mutex, OnceLock};
@@ -48,7 +48,7 @@ struct Shared {
     /// How many communicators have been made from this one, if it is an intercommunicator.
     creations: AtomicU32,
     /// The state of its collectives, which a higher layer defines.
-    collectives: OnceLock<Box<dyn Any + Send + Sync>>,
+    collectives: OnceLock<Box<dyn Send + Sync>>,
 }
 
 /// What the members of a new communicator have agreed on.
@@ -291,10 +291,14 @@ impl Comm {
         &self.0.attachment
     }
 
-    /// The state of its collectives, which is made on first use and is always of one type.
+    /// The state of its collectives, which is made on first use.
+    ///
+    /// # Safety
+    /// Every call names the same type.
     #[inline(always)]
-    pub(crate) fn collective_state<T: Any + Default + Send + Sync>(&self) -> &T {
-        self.0.collectives.get_or_init(|| Box::<T>::default()).downcast_ref().expect("there is one type of state")
+    pub(crate) unsafe fn collective_state<T: Default + Send + Sync + 'static>(&self) -> &T {
+        // SAFETY: by the caller's promise, it was made as a `T`.
+        unsafe { &*std::ptr::from_ref(&**self.0.collectives.get_or_init(|| Box::<T>::default())).cast() }
     }
 
     pub fn compare(&self, other: &Self) -> Likeness {

@@ -6,7 +6,6 @@ use weft_backend::Peer;
 use super::Comm;
 use crate::datatype::Buffer;
 use crate::deadlock::Purpose;
-use crate::pt2pt::Received;
 use crate::vci::{Plan, Runner};
 use crate::{Completion, Envelope, Error, Mode, Pattern, Rank, Request, Result, Source, Status, Tag, error};
 
@@ -61,13 +60,14 @@ impl Comm {
             Ok(None) => return Status::FROM_NOBODY.into(),
             Err(error) => return error.into(),
         };
+        let mut status = Status::FROM_NOBODY;
         let received = self.call(
             #[inline(always)]
-            |vci| vci.receive(pattern, buffer),
+            |vci| vci.receive(pattern, buffer, |received| status = received),
         );
         match received {
-            Ok(Received::Done(status)) => status.into(),
-            Ok(Received::Pending(receive)) => finish(self, receive),
+            Ok(Request::DONE) => status.into(),
+            Ok(receive) => finish(self, receive),
             Err(error) => error.into(),
         }
     }

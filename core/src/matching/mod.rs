@@ -121,6 +121,11 @@ impl<R, M> Matching<R, M> {
         known.unwrap_or_else(|| self.roster.stage(context))
     }
 
+    #[inline(always)]
+    pub fn holds_receives(&self) -> bool {
+        self.receives != 0
+    }
+
     /// Whether a message waits in any communicator.
     #[inline(always)]
     pub fn holds_messages(&self) -> bool {

@@ -235,10 +235,16 @@ impl Net {
     /// Notes that an eager message from `peer` takes no memory any more.
     #[inline(always)]
     pub fn release(&mut self, peer: Peer, length: usize) {
-        match self.connections.get_in_job(peer) {
-            Some(connection) if connection.until_return >= cost(length) => connection.until_return -= cost(length),
-            _ => self.return_credit(peer, cost(length)),
+        if !self.release_quietly(peer, length) {
+            self.return_credit(peer, cost(length));
         }
+    }
+
+    /// The same, unless it is time to return credit. False has done nothing.
+    #[inline(always)]
+    pub fn release_quietly(&mut self, peer: Peer, length: usize) -> bool {
+        let Some(connection) = self.connections.get_in_job(peer) else { return false };
+        connection.until_return.checked_sub(cost(length)).map(|rest| connection.until_return = rest).is_some()
     }
 
     #[cold]

@@ -20,8 +20,6 @@ use hashbrown::HashMap;
 use smallvec::SmallVec;
 use weft_backend::{Peer, PeerMap};
 
-pub use receive::Received;
-
 use crate::job::Job;
 use crate::matching::Matching;
 use crate::net::MemoryKey;

@@ -16,6 +16,17 @@ pub enum Received {
     Pending(Request),
 }
 
+impl Received {
+    #[inline(always)]
+    pub fn conclude(self, done: impl FnOnce(Status)) -> Request {
+        match self {
+            Self::Done(status) => done(status),
+            Self::Pending(receive) => return receive,
+        }
+        Request::DONE
+    }
+}
+
 /// The receive of a thread that holds the lock and polls. It is younger than any posted one, so it is matched after
 /// them; and if its message is short, it never needs an operation or a place in a queue.
 #[derive(Default)]
@@ -27,7 +38,7 @@ pub struct Expected {
     /// The bits of the label that are no wildcard.
     mask: u64,
     buffer: Buffer,
-    /// Once it is closed: its operation, or `NULL` if it has its message, with this length and immediate data.
+    /// Once it is closed: its operation, or `DONE` if it has its message, with this length and immediate data.
     request: u32,
     length: usize,
     immediate: u64,
@@ -37,6 +48,13 @@ impl Expected {
     #[inline(always)]
     pub fn accepts(&self, header: &Header) -> bool {
         header.subject == self.context && self.context != 0 && (header.label ^ self.label) & self.mask == 0
+    }
+
+    #[inline(always)]
+    fn fill(&mut self, header: &Header, data: &[u8]) {
+        (self.context, self.request) = (0, Request::DONE.bits());
+        (self.label, self.length, self.immediate) = (header.label, data.len(), header.word);
+        self.buffer.unpack(0, data);
     }
 }
 
@@ -120,36 +138,51 @@ impl Pt2pt {
         self.expected.context != 0
     }
 
+    /// Returns the receive's operation, or else gives `done` its status and returns `DONE`.
     #[inline(always)]
-    pub fn stop_expecting(&mut self, net: &mut Net, pattern: Pattern) -> Result<Received> {
+    pub fn stop_expecting(&mut self, net: &mut Net, done: impl FnOnce(Status)) -> Result<Request> {
         let Expected { context, label, request, length, immediate, .. } = self.expected;
         if context != 0 {
-            self.post_expected(net, Pattern { ..pattern }).map(Received::Pending)
-        } else if request != Request::NULL.bits() {
-            Ok(Received::Pending(Request::from_bits(request)))
-        } else {
-            let header = Header { subject: pattern.context.0, label, word: immediate, kind: kind::EAGER, length: 0 };
-            Ok(Received::Done(Status::of(&wire::envelope(&header), length)))
+            return self.post_expected(net);
+        } else if request != Request::DONE.bits() {
+            return Ok(Request::from_bits(request));
         }
+        done(Status::of(
+            &wire::envelope(&Header { subject: 0, label, word: immediate, kind: kind::EAGER, length: 0 }),
+            length,
+        ));
+        Ok(Request::DONE)
     }
 
     #[inline(never)]
-    fn post_expected(&mut self, net: &mut Net, pattern: Pattern) -> Result<Request> {
-        self.expected.context = 0;
-        let buffer = std::mem::take(&mut self.expected.buffer);
-        self.post(net, pattern, &buffer)
+    fn post_expected(&mut self, net: &mut Net) -> Result<Request> {
+        let Expected { context, label, mask, buffer, .. } = std::mem::take(&mut self.expected);
+        let source = (mask as u32 != 0).then_some(Rank(label as u32));
+        let tag = (mask >> 32 != 0).then_some(Tag((label >> 32) as i32));
+        self.post(net, Pattern { context: Context(context), source, tag }, &buffer)
+    }
+
+    /// Gives a whole message to the expected receive, if that takes no call: no receive is posted, no credit is due back,
+    /// and the buffer is contiguous.
+    #[inline(always)]
+    pub fn deliver_at_once(&mut self, net: &mut Net, from: Peer, header: &Header, data: &[u8]) -> bool {
+        let expected = &mut self.expected;
+        let is_for_it = !self.matching.holds_receives() && expected.accepts(header);
+        let fits = is_for_it && data.len() <= expected.buffer.len() && expected.buffer.contiguous().is_some();
+        if !fits || net.recorder.is_some() || !net.release_quietly(from, data.len()) {
+            return false;
+        }
+        expected.fill(header, data);
+        true
     }
 
     /// Gives the expected receive a whole message that it accepts. False if that does not fit.
     #[inline(always)]
     pub(super) fn deliver_expected(&mut self, net: &mut Net, from: Peer, header: &Header, data: &[u8]) -> bool {
-        let expected = &mut self.expected;
-        if data.len() > expected.buffer.len() {
+        if data.len() > self.expected.buffer.len() {
             return false;
         }
-        (expected.context, expected.request) = (0, Request::NULL.bits());
-        (expected.label, expected.length, expected.immediate) = (header.label, data.len(), header.word);
-        expected.buffer.unpack(0, data);
+        self.expected.fill(header, data);
         if net.recorder.is_some() {
             record_at_once(net, from, &wire::envelope(header), data.len());
         }

@@ -41,8 +41,9 @@ impl Pt2pt {
         }
     }
 
+    /// Starts a send that was not injected, or that the backend still holds.
     #[inline(never)]
-    fn queue(
+    pub fn queue(
         &mut self,
         net: &mut Net,
         transport: &mut Transport,

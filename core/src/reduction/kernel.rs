@@ -165,7 +165,7 @@ static KERNELS: [[Option<Kernel>; Builtin::ALL.len()]; Basic::ALL.len()] = {
 };
 
 /// The loop and its element size for data of one basic type, or of several. `None` if the standard forbids the pairing.
-#[inline]
+#[inline(always)]
 pub(super) fn find(op: Builtin, element: Option<Basic>) -> Option<(Kernel, usize)> {
     let basic = element.or((!op.is_commutative()).then_some(Basic::Byte))?;
     Some((KERNELS[basic as usize][op as usize]?, crate::datatype::Datatype::basic(basic).size()))

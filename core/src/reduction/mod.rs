@@ -117,7 +117,7 @@ impl Op {
 
     /// Ties the operation to a datatype. A built-in one takes a derived type too, if all its data has one basic type;
     /// the reducer's elements are then of that basic type.
-    #[inline]
+    #[inline(always)]
     pub fn bind(&self, datatype: &Datatype) -> Result<Reducer> {
         match &self.0 {
             &Kind::Builtin(builtin) => match kernel::find(builtin, datatype.homogeneous()) {
@@ -126,7 +126,7 @@ impl Op {
                     element_size,
                     code: builtin as u8,
                     commutative: builtin.is_commutative(),
-                    floating: datatype.homogeneous().is_some_and(is_floating),
+                    basic: datatype.homogeneous(),
                 }),
                 None => Err(undefined(builtin, datatype)),
             },
@@ -135,7 +135,7 @@ impl Op {
                 element_size: datatype.size().max(1),
                 code: Builtin::ALL.len() as u8,
                 commutative: *commutative,
-                floating: false,
+                basic: None,
             }),
         }
     }
@@ -173,7 +173,8 @@ pub struct Reducer {
     element_size: usize,
     code: u8,
     commutative: bool,
-    floating: bool,
+    /// What a built-in operation works on.
+    basic: Option<Basic>,
 }
 
 #[derive(Clone)]
@@ -198,7 +199,7 @@ impl Reducer {
     /// grouping of the operands: a sum rounds, and a minimum may meet a NaN or zeroes of both signs.
     #[inline]
     pub(crate) fn is_floating(&self) -> bool {
-        self.floating
+        self.basic.is_some_and(is_floating)
     }
 
     /// Whether it runs none of the user's code.

@@ -8,35 +8,36 @@
 use std::cell::UnsafeCell;
 use std::marker::PhantomData;
 use std::ops::{Deref, DerefMut};
+use std::ptr;
+use std::sync::Arc;
 use std::sync::atomic::Ordering::{Acquire, Relaxed, Release, SeqCst};
 
 use super::Padded;
 use super::primitives::{
-    AtomicBool, AtomicUsize, STREAKS, back_off, can_fence_all, fence_all, fence_if_asked, this_thread,
+    AtomicBool, AtomicPtr, AtomicUsize, STREAKS, back_off, can_fence_all, fence_all, fence_if_asked, this_thread,
 };
 
-/// No thread has this identity.
+/// No thread has this identity. All identities are even.
 const NOBODY: usize = 0;
-/// The first seat stands for "no bias", so one thread fewer than this can ever have it.
+/// The first seat stays empty and stands for "no bias", so one thread fewer than this can ever have it.
 const SEATS: usize = 16;
-const NO_BIAS: usize = 0;
 
-/// One thread's flag. A thread that has lost the bias may still set its flag before it notices, so a seat is never
-/// given to another.
-#[derive(Default)]
-struct Seat {
-    thread: AtomicUsize,
-    inside: AtomicUsize,
+/// A thread's identity, plus one while it is inside.
+type Flag = AtomicUsize;
+
+fn is_inside(flag: usize) -> bool {
+    flag % 2 == 1
 }
 
 pub struct Lock<T> {
     /// The thread that holds the lock, or held it last. Other threads read this often, and it seldom changes.
     user: Padded<AtomicUsize>,
     /// The seat of the thread that has the bias. It changes only under `holder`.
-    bias: AtomicUsize,
-    seats: [Seat; SEATS],
-    /// The spin lock: the thread that holds it, or `NOBODY`.
-    holder: AtomicUsize,
+    bias: AtomicPtr<Flag>,
+    /// A thread that has lost the bias may still set its flag before it notices, so a seat is never given to another.
+    seats: Arc<Padded<[Flag; SEATS]>>,
+    /// The spin lock.
+    holder: Flag,
     /// Some thread waits for the lock.
     wanted: AtomicBool,
     /// Under `holder`: how often `user` has taken it in a row, and how often earns the bias.
@@ -50,8 +51,8 @@ unsafe impl<T: Send> Sync for Lock<T> {}
 
 pub struct Guard<'a, T> {
     lock: &'a Lock<T>,
-    /// The owner's seat, or the spin lock. Clearing it unlocks.
-    flag: &'a AtomicUsize,
+    /// The owner's seat, or the spin lock. Taking one off it unlocks.
+    flag: &'a Flag,
     lends: PhantomData<&'a mut T>,
 }
 
@@ -59,11 +60,11 @@ impl<T> Lock<T> {
     /// It starts out biased to the calling thread.
     pub fn new(value: T) -> Self {
         let revocable = can_fence_all();
-        let seats: [Seat; SEATS] = Default::default();
-        seats[1].thread.store(this_thread(), Relaxed);
+        let seats: Arc<Padded<[Flag; SEATS]>> = Arc::default();
+        seats.0[1].store(this_thread(), Relaxed);
         Self {
             user: Padded(AtomicUsize::new(this_thread())),
-            bias: AtomicUsize::new(revocable.into()),
+            bias: AtomicPtr::new(ptr::from_ref(&seats.0[usize::from(revocable)]).cast_mut()),
             seats,
             holder: AtomicUsize::new(NOBODY),
             wanted: AtomicBool::new(false),
@@ -78,6 +79,12 @@ impl<T> Lock<T> {
         Guard { lock: self, flag: self.enter_by_bias().unwrap_or_else(|| self.wait_to_enter()), lends: PhantomData }
     }
 
+    /// `None` unless the calling thread has the bias.
+    #[inline(always)]
+    pub fn lock_if_biased(&self) -> Option<Guard<'_, T>> {
+        Some(Guard { lock: self, flag: self.enter_by_bias()?, lends: PhantomData })
+    }
+
     /// `None` if another thread is inside.
     pub fn try_lock(&self) -> Option<Guard<'_, T>> {
         Some(Guard { lock: self, flag: self.enter_by_bias().or_else(|| self.enter(false))?, lends: PhantomData })
@@ -90,29 +97,38 @@ impl<T> Lock<T> {
     }
 
     #[inline(always)]
-    fn enter_by_bias(&self) -> Option<&AtomicUsize> {
-        let bias = self.bias.load(Relaxed);
-        let seat = &self.seats[bias % SEATS];
-        if seat.thread.load(Relaxed).wrapping_add(seat.inside.load(Relaxed)) != this_thread() {
+    fn biased_seat(&self) -> &Flag {
+        // SAFETY: it always points at one of the seats, which the lock keeps alive and in place.
+        unsafe { &*self.bias.load(Relaxed) }
+    }
+
+    fn set_bias(&self, seat: &Flag) {
+        self.bias.store(ptr::from_ref(seat).cast_mut(), SeqCst);
+    }
+
+    #[inline(always)]
+    fn enter_by_bias(&self) -> Option<&Flag> {
+        let (seat, me) = (self.biased_seat(), this_thread());
+        if seat.load(Relaxed) != me {
             return None;
         }
-        seat.inside.store(1, Relaxed);
+        seat.store(me + 1, Relaxed);
         // Either a revoker sees that, or this thread sees that it has lost the bias.
         fence_if_asked();
-        if self.bias.load(Relaxed) != bias {
-            seat.inside.store(0, Release);
+        if !ptr::eq(self.biased_seat(), seat) {
+            seat.store(me, Release);
             return None;
         }
-        Some(&seat.inside)
+        Some(seat)
     }
 
     #[cold]
     #[inline(never)]
-    fn wait_to_enter(&self) -> &AtomicUsize {
+    fn wait_to_enter(&self) -> &Flag {
         self.enter(true).expect("a thread that waits gets the lock")
     }
 
-    fn enter(&self, waits: bool) -> Option<&AtomicUsize> {
+    fn enter(&self, waits: bool) -> Option<&Flag> {
         let (me, mut attempts) = (this_thread(), 0..);
         let mut wait = || {
             waits.then(|| {
@@ -121,20 +137,23 @@ impl<T> Lock<T> {
             })
         };
         const NESTED: &str = "Weft was called from within Weft, perhaps by a signal handler";
-        while let Err(holder) = self.holder.compare_exchange(NOBODY, me, Acquire, Relaxed) {
-            assert!(holder != me, "{NESTED}");
+        loop {
+            let holder = self.holder.load(Relaxed);
+            if !is_inside(holder) && self.holder.compare_exchange(holder, me + 1, Acquire, Relaxed).is_ok() {
+                break;
+            }
+            assert!(holder != me + 1, "{NESTED}");
             wait()?;
         }
-        let bias = self.bias.load(Relaxed);
-        if bias != NO_BIAS {
-            let seat = &self.seats[bias];
-            assert!(seat.thread.load(Relaxed) != me || seat.inside.load(Relaxed) == 0, "{NESTED}");
-            self.bias.store(NO_BIAS, SeqCst);
+        let (seat, no_bias) = (self.biased_seat(), &self.seats.0[0]);
+        if !ptr::eq(seat, no_bias) {
+            assert!(seat.load(Relaxed) != me + 1, "{NESTED}");
+            self.set_bias(no_bias);
             fence_all();
-            while seat.inside.load(Acquire) != 0 {
+            while is_inside(seat.load(Acquire)) {
                 if wait().is_none() {
-                    self.bias.store(bias, Relaxed);
-                    self.holder.store(NOBODY, Release);
+                    self.set_bias(seat);
+                    self.holder.store(me, Release);
                     return None;
                 }
             }
@@ -153,14 +172,12 @@ impl<T> Lock<T> {
     }
 
     /// Swaps the spin lock, which the caller holds, for the bias. `None` if there is no seat for it.
-    fn take_bias(&self, me: usize) -> Option<&AtomicUsize> {
-        let number = (1..SEATS).find(|number| [me, NOBODY].contains(&self.seats[*number].thread.load(Relaxed)))?;
-        let seat = &self.seats[number];
-        seat.thread.store(me, Relaxed);
-        seat.inside.store(1, Relaxed);
-        self.bias.store(number, Relaxed);
-        self.holder.store(NOBODY, Release);
-        Some(&seat.inside)
+    fn take_bias(&self, me: usize) -> Option<&Flag> {
+        let seat = self.seats.0[1..].iter().find(|seat| [me, NOBODY].contains(&seat.load(Relaxed)))?;
+        seat.store(me + 1, Relaxed);
+        self.set_bias(seat);
+        self.holder.store(me, Release);
+        Some(seat)
     }
 }
 
@@ -193,6 +210,6 @@ impl<T> DerefMut for Guard<'_, T> {
 impl<T> Drop for Guard<'_, T> {
     #[inline(always)]
     fn drop(&mut self) {
-        self.flag.store(NOBODY, Release);
+        self.flag.store(self.flag.load(Relaxed) - 1, Release);
     }
 }

@@ -1,6 +1,6 @@
 //! What the lock and the alarm need of threads. Their model checks put `loom`'s in their place.
 
-pub use std::sync::atomic::{AtomicBool, AtomicUsize};
+pub use std::sync::atomic::{AtomicBool, AtomicPtr, AtomicUsize};
 use std::sync::atomic::{Ordering, compiler_fence};
 use std::time::Duration;
 
@@ -36,7 +36,7 @@ pub fn fence_if_asked() {
     compiler_fence(Ordering::SeqCst);
 }
 
-/// A number that no other live thread has. Thread-local storage would cost a call in a shared library.
+/// An even number that no other live thread has. Thread-local storage would cost a call in a shared library.
 #[inline(always)]
 pub fn this_thread() -> usize {
     let identity: usize;

@@ -21,8 +21,8 @@ impl Listener for Protocols {
     fn message(&mut self, from: Peer, bytes: &[u8]) -> bool {
         self.net.traffic.delivered += 1;
         match frame::lone_eager(bytes) {
-            Some((header, data)) if !self.net.has_failed() => self.pt2pt.eager(&mut self.net, from, &header, data),
-            _ => self.frames(from, bytes),
+            Some((header, data)) if self.pt2pt.deliver_at_once(&mut self.net, from, &header, data) => false,
+            _ => self.dispatch(from, bytes),
         }
     }
 
@@ -45,6 +45,15 @@ impl Listener for Protocols {
 }
 
 impl Protocols {
+    /// It is out of line so that the listener itself saves no registers.
+    #[inline(never)]
+    fn dispatch(&mut self, from: Peer, bytes: &[u8]) -> bool {
+        match frame::lone_eager(bytes) {
+            Some((header, data)) if !self.net.has_failed() => self.pt2pt.eager(&mut self.net, from, &header, data),
+            _ => self.frames(from, bytes),
+        }
+    }
+
     /// Ends the poll where reading on would hold up a reply, or a wait that a frame may have ended.
     #[inline(never)]
     fn frames(&mut self, from: Peer, mut bytes: &[u8]) -> bool {

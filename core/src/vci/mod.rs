@@ -12,6 +12,7 @@ mod requests;
 mod sleep;
 mod tasks;
 
+use std::mem::ManuallyDrop;
 use std::sync::Arc;
 use std::sync::atomic::Ordering::Relaxed;
 use std::sync::atomic::{AtomicBool, AtomicU32};
@@ -68,6 +69,7 @@ struct State {
     sleep: sleep::Arming,
     tasks: tasks::Tasks,
     plans: Slab<persistent::Entry>,
+    spare_bytes: Vec<u8>,
 }
 
 /// How soon the progress thread is needed.
@@ -90,7 +92,8 @@ impl Vci {
     pub fn new(job: &Arc<Job>, number: usize) -> Self {
         let protocols = Protocols { net: Net::new(job, number), pt2pt: Pt2pt::new(job), rma: Rma::default() };
         let (transport, countdown) = (Transport::new(job, number), PROGRESS_EVERY);
-        let ((polls, unseen_polls, spins, alert, sleep, tasks, plans), long_from) = (Default::default(), usize::MAX);
+        let ((polls, unseen_polls, spins, alert, sleep, tasks, plans, spare_bytes), long_from) =
+            (Default::default(), usize::MAX);
         let state = State {
             protocols,
             transport,
@@ -103,6 +106,7 @@ impl Vci {
             sleep,
             tasks,
             plans,
+            spare_bytes,
         };
         Self {
             state: Lock::new(state),
@@ -121,6 +125,16 @@ impl Vci {
     #[inline(always)]
     pub fn lock(&self) -> Locked<'_> {
         Locked { state: self.state.lock(), vci: self }
+    }
+
+    /// One call of the program's, if the thread has the bias, no progress is due and no thread sleeps here.
+    #[inline(always)]
+    pub fn try_call<T>(&self, body: impl FnOnce(&mut Locked<'_>) -> Option<T>) -> Option<T> {
+        let mut locked = ManuallyDrop::new(Locked { state: self.state.lock_if_biased()?, vci: self });
+        let result = if locked.state.sleep.has_sleepers() || locked.is_due() { None } else { body(&mut locked) };
+        // SAFETY: the guard is dropped only here. Nothing else is left to do, since there is no sleeper to wake.
+        drop(unsafe { std::ptr::read(&locked.state) });
+        result
     }
 
     /// `None` if another thread is inside.
@@ -175,6 +189,12 @@ impl Locked<'_> {
         self.vci.communicators.store(self.vci.communicators() - 1, Relaxed);
         let (pt2pt, net) = self.messages();
         pt2pt.close(net, context);
+    }
+
+    /// Memory for a call to use under the lock, or to take away.
+    #[inline(always)]
+    pub fn spare_bytes(&mut self) -> &mut Vec<u8> {
+        &mut self.state.spare_bytes
     }
 
     pub fn set_spins(&mut self, spins: u32) {

@@ -5,7 +5,9 @@ use weft_backend::Peer;
 use super::listener::Protocols;
 use super::{Locked, State, Urgency};
 use crate::datatype::Buffer;
-use crate::pt2pt::Received;
+use crate::net::Injected;
+use crate::net::frame::kind;
+use crate::pt2pt::wire;
 use crate::{Completion, Envelope, Pattern, Request, Result, Status};
 
 impl Locked<'_> {
@@ -17,6 +19,24 @@ impl Locked<'_> {
             Request::DONE => Ok(Request::DONE),
             send => Ok(self.state.push_out(send)),
         }
+    }
+
+    /// The same, if it can be injected. `None` has done nothing.
+    #[inline(always)]
+    pub fn inject(&mut self, peer: Peer, envelope: Envelope, buffer: &Buffer) -> Option<Result<Request>> {
+        let State { protocols: Protocols { net, .. }, transport, .. } = &mut *self.state;
+        let data = buffer.as_bytes().filter(|_| net.recorder.is_none())?;
+        match net.inject(transport, peer, wire::header(kind::EAGER, &envelope), data) {
+            Injected::Gone => Some(Ok(Request::DONE)),
+            Injected::Declined => None,
+            answered => Some(self.state.follow_injection((peer, Envelope { ..envelope }), buffer.clone(), answered)),
+        }
+    }
+
+    /// Whether a message of this size may need this rank after its send or receive has started.
+    #[inline(always)]
+    pub fn is_long(&self, buffer: &Buffer) -> bool {
+        buffer.len() > self.state.long_from
     }
 
     /// Starts a send that may outlast the call.
@@ -60,7 +80,7 @@ impl Locked<'_> {
     /// Posts a receive that may outlast the call.
     #[inline(always)]
     pub fn start_receive(&mut self, pattern: Pattern, buffer: &Buffer) -> Result<Request> {
-        if buffer.len() > self.state.long_from {
+        if self.is_long(buffer) {
             self.want_progress_thread(Urgency::Eventually);
         }
         self.post(pattern, buffer)
@@ -77,24 +97,24 @@ impl Locked<'_> {
         let (pt2pt, net) = self.messages();
         let receive = pt2pt.receive_probed(net, message, buffer)?;
         self.flush();
-        if buffer.len() > self.state.long_from && self.net().ops.is_pending(receive) {
+        if self.is_long(buffer) && self.net().ops.is_pending(receive) {
             self.want_progress_thread(Urgency::Eventually);
         }
         Ok(receive)
     }
 
-    /// A blocking receive, as far as one spin takes it.
+    /// A blocking receive, as far as one spin takes it. If it is `DONE`, it has given `done` its status.
     #[inline(always)]
-    pub fn receive(&mut self, pattern: Pattern, buffer: &Buffer) -> Result<Received> {
+    pub fn receive(&mut self, pattern: Pattern, buffer: &Buffer, done: impl FnOnce(Status)) -> Result<Request> {
         let (pt2pt, net) = self.messages();
         if let Some(found) = pt2pt.expect(net, pattern, buffer)? {
             self.flush();
-            return Ok(found);
+            return Ok(found.conclude(done));
         }
         // A failure shows when the receive is posted, or in the wait for it.
         drop(self.spin(|protocols| !protocols.pt2pt.is_expecting()));
         let (pt2pt, net) = self.messages();
-        pt2pt.stop_expecting(net, pattern)
+        pt2pt.stop_expecting(net, done)
     }
 
     /// Takes a request's result, if it has one or gets one within one spin.
@@ -127,6 +147,14 @@ impl Locked<'_> {
 }
 
 impl State {
+    #[cold]
+    #[inline(never)]
+    fn follow_injection(&mut self, to: (Peer, Envelope), buffer: Buffer, answered: Injected) -> Result<Request> {
+        let Protocols { net, pt2pt, .. } = &mut self.protocols;
+        let send = pt2pt.queue(net, &mut self.transport, to, &buffer, false, answered)?;
+        Ok(self.push_out(send))
+    }
+
     /// Sends the frames of a send that was queued. Returns `DONE` if that was all that it took.
     #[inline(never)]
     fn push_out(&mut self, send: Request) -> Request {

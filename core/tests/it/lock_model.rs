@@ -17,10 +17,11 @@ use loom::cell::Cell;
 use loom::sync::{Condvar, Mutex};
 use loom::thread::spawn;
 
+#[derive(Default)]
 struct Padded<T>(T);
 
 mod primitives {
-    pub use loom::sync::atomic::{AtomicBool, AtomicUsize};
+    pub use loom::sync::atomic::{AtomicBool, AtomicPtr, AtomicUsize};
 
     use super::{Relaxed, SeqCst};
 
@@ -43,7 +44,7 @@ mod primitives {
         loom::sync::atomic::fence(SeqCst);
     }
 
-    /// Like the real ones, which are addresses, no two are next to each other.
+    /// Like the real ones, which are addresses, they are even.
     pub fn this_thread() -> usize {
         static THREADS: std::sync::atomic::AtomicUsize = std::sync::atomic::AtomicUsize::new(2);
         loom::thread_local!(static OWN: usize = THREADS.fetch_add(2, Relaxed));

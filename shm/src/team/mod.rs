@@ -116,7 +116,7 @@ impl Team {
         Ok(Outcome::Done)
     }
 
-    /// The fast path of `start`, for a barrier or a short allreduce. `None` has done nothing.
+    /// The fast path of `start`, for a barrier, or a short allreduce or allgather. `None` has done nothing.
     ///
     /// # Safety
     /// As for [`weft_backend::Backend::team_start`].

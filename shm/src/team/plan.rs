@@ -66,10 +66,12 @@ pub fn slicing_unit(element: usize) -> usize {
 }
 
 impl Plan {
-    /// Whether this is a barrier or an allreduce that is staged in the cells of one step.
+    /// Whether this is a barrier, an allreduce or an allgather that is staged in the cells of one step.
     #[inline(always)]
     pub fn is_short(operation: u32, bytes: usize, size: usize) -> bool {
-        matches!(operation, COLLECTIVE_BARRIER | COLLECTIVE_ALLREDUCE) && size <= FLAT && bytes <= IN_CELL
+        matches!(operation, COLLECTIVE_BARRIER | COLLECTIVE_ALLREDUCE | COLLECTIVE_ALLGATHER)
+            && size <= FLAT
+            && bytes <= IN_CELL
     }
 
     /// `None` if one element is more than a step can hold.

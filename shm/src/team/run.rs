@@ -100,6 +100,17 @@ pub unsafe fn short(
     }
     arrived?;
     segment.all_have_arrived();
+    if call.operation == COLLECTIVE_ALLGATHER {
+        for member in 0..segment.size {
+            let from = if member == segment.own { call.send } else { segment.cell_room(member, segment.step) };
+            // SAFETY: every member has published `length` bytes in its cell, and the result has room for all.
+            unsafe {
+                let to = call.receive.wrapping_add(member * length);
+                if length <= FEW { copy_few(from, to, length) } else { copy(from, to, length) }
+            }
+        }
+        return Ok(());
+    }
     // SAFETY: every member has published `length` bytes in its cell.
     unsafe {
         fold(

@@ -6,7 +6,8 @@ use weft_backend::machine::rarely;
 use weft_core::datatype::{Basic, Buffer, Datatype};
 
 use super::{Argument, null, section};
-use crate::{Result, Type, abi, abi::Constant, error};
+use crate::datatype::PLAIN_SIZES;
+use crate::{Handle, Result, Type, abi, abi::Constant, error};
 
 /// Addresses this near to zero, on either side, are `MPI_BOTTOM` and its like, or mistakes.
 const NEAR_ZERO: usize = 16;
@@ -158,6 +159,18 @@ pub fn in_place_if_same(send: *mut c_void, receive: *mut c_void) -> *mut c_void 
     } else {
         send
     }
+}
+
+/// The bytes of a buffer whose type is predefined and has no gaps, from unchecked arguments.
+#[inline(always)]
+pub(crate) fn plain_bytes(buf: *mut c_void, count: i32, datatype: Handle<Type>) -> Option<*mut [u8]> {
+    if !Address::is_ordinary(buf.cast()) {
+        return None;
+    }
+    let size = usize::from(PLAIN_SIZES.find(datatype.value())?);
+    // A negative count gives a negative length.
+    let length = usize::try_from(count as isize * size as isize).ok()?;
+    Some(std::ptr::slice_from_raw_parts_mut(buf.cast(), length))
 }
 
 #[cold]

@@ -10,6 +10,7 @@ mod section;
 mod status;
 mod text;
 
+pub(crate) use memory::plain_bytes;
 pub use memory::{Address, in_place_if_same};
 pub use number::{Numbers, Out};
 pub use section::refuse_section;

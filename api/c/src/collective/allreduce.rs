@@ -1,8 +1,12 @@
 //! Barriers and allreduces. A short one takes little longer than its call, so the blocking forms are inlined.
 
+use std::mem::ManuallyDrop;
+
+use weft_core::collective::Reduction;
+
 use super::prelude::*;
-use super::reduce::reduction;
-use crate::Operation;
+use super::reduce::{bind, reduction};
+use crate::{Operation, abi};
 
 #[inline(always)]
 pub fn MPI_Barrier(comm: &Communicator) -> Result {
@@ -26,7 +30,25 @@ pub fn MPI_Allreduce(
     op: &Operation,
     comm: &Communicator,
 ) -> Result {
-    Ok(comm.comm.run(&Collective::Allreduce(reduction((send, count), (receive, count), datatype, op)?))?)
+    #[inline(never)]
+    fn any(send: Address, receive: Address, count: usize, datatype: &Type, op: &Operation, comm: &Comm) -> Result {
+        Ok(comm.run(&Collective::Allreduce(reduction((send, count), (receive, count), datatype, op)?))?)
+    }
+    let in_place = send.is(abi::IN_PLACE);
+    // None of these owns anything, and destructors would keep them out of registers.
+    if let Some(input) = if in_place { receive } else { send }.plain(count, datatype)
+        && let Some(output) = receive.plain(count, datatype)
+        && op.op.as_builtin().is_some()
+    {
+        let reduction = Reduction { send: (!in_place).then_some(input), receive: output, reducer: bind(op, datatype)? };
+        let reduction = ManuallyDrop::new(reduction);
+        return Ok(comm.comm.run_described(
+            #[inline(always)]
+            // SAFETY: as it owns nothing, it may be copied bit by bit.
+            || ManuallyDrop::new(Collective::Allreduce(unsafe { std::ptr::read(&*reduction) })),
+        )?);
+    }
+    any(send, receive, count, datatype, op, &comm.comm)
 }
 
 pub fn MPI_Iallreduce(

@@ -70,11 +70,14 @@ pub fn one(address: Address, count: i64, datatype: Handle<Type>) -> Result<Buffe
 }
 
 /// `blocks` blocks of `count` elements each.
+#[inline(always)]
 pub fn even(address: Address, count: i64, datatype: Handle<Type>, blocks: usize) -> Result<Blocks> {
+    #[cold]
+    fn too_many(blocks: usize, count: i64) -> Error {
+        error!(Count, "{blocks} blocks of {count} elements are more than memory can hold")
+    }
     let total = if count < 0 { Some(count) } else { count.checked_mul(blocks as i64) };
-    let total =
-        total.ok_or_else(|| error!(Count, "{blocks} blocks of {count} elements are more than memory can hold"))?;
-    one(address, total, datatype).map(Blocks::Even)
+    one(address, total.ok_or_else(|| too_many(blocks, count))?, datatype).map(Blocks::Even)
 }
 
 /// The v forms: displacements count extents.
@@ -88,8 +91,13 @@ pub fn listed(
     let datatype = datatype.get()?;
     let extent = datatype.committed()?.extent();
     let mut buffers = Vec::with_capacity(blocks);
+    let is_ordinary = Address::is_ordinary(address.pointer());
     for (count, place) in counts.elements(blocks)?.zip(places.elements(blocks)?) {
-        buffers.push(block(address, checked(count.get())?, datatype, (place.get() as isize).wrapping_mul(extent))?);
+        let (count, displacement) = (checked(count.get())?, (place.get() as isize).wrapping_mul(extent));
+        match address.offset(displacement).plain(count, datatype).filter(|_| is_ordinary) {
+            Some(plain) => buffers.push(plain),
+            None => buffers.push(block(address, count, datatype, displacement)?),
+        }
     }
     Ok(Blocks::Listed(buffers))
 }
@@ -113,7 +121,7 @@ pub fn typed(
     Ok(Blocks::Listed(buffers))
 }
 
-#[inline]
+#[inline(never)]
 fn block(address: Address, count: usize, datatype: &Type, displacement: isize) -> Result<Buffer> {
     // `MPI_IN_PLACE` is left as it is, to be refused. Displacements from `MPI_BOTTOM` are addresses.
     if address.is(abi::IN_PLACE) { address } else { address.offset(displacement) }.buffer(count, datatype)

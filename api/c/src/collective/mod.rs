@@ -22,6 +22,7 @@ macro_rules! forms {
             request.start(comm.comm.persistent($describe($($name,)* &comm.comm)?))
         }
 
+        #[inline(always)]
         fn $describe($($name: $type,)* $comm: &Comm) -> Result<Collective> $body
     };
 }

@@ -3,6 +3,7 @@
 pub mod buffered;
 pub mod exchange;
 pub mod partitioned;
+pub mod plain;
 pub mod probe;
 pub mod receive;
 pub mod send;

@@ -90,7 +90,7 @@ pub(crate) fn running() -> Option<&'static Local> {
 
 /// The running rank, unless ranks are threads.
 #[inline(always)]
-fn sole() -> Option<&'static Local> {
+pub(crate) fn sole() -> Option<&'static Local> {
     // SAFETY: the pointer is null, or to the process's rank, which is never freed.
     unsafe { SOLE.load(Acquire).as_ref() }
 }

@@ -13,7 +13,7 @@ use std::{
 };
 
 use life::{Users, life};
-pub(crate) use life::{among_threads, as_thread, running, thread_rank};
+pub(crate) use life::{among_threads, as_thread, running, sole, thread_rank};
 use weft_core::{Config, Crew, Process, Tag, launch};
 
 use crate::{Communicator, Error, Handle, Handler, Name, Out, Result, abi, datatype, error, lock, reduction};

@@ -10,13 +10,11 @@
 )]
 
 use std::ffi::c_void;
-use std::ptr::slice_from_raw_parts_mut;
 
 use weft_core::reduction::Builtin;
 use weft_core::{Rank, window};
 
-use crate::argument::Address;
-use crate::datatype::PLAIN_SIZES;
+use crate::argument::{Address, plain_bytes};
 use crate::observed::is_recorded;
 use crate::{Handle, Object, Operation, Type, Window};
 
@@ -25,18 +23,6 @@ const SUCCESS: Option<i32> = Some(0);
 #[inline(always)]
 fn window<'call>(win: Handle<Window>) -> Option<&'call window::Window> {
     Some(&win.made().filter(|_| !is_recorded())?.window)
-}
-
-/// The bytes of a buffer. A negative rank needs no check here: as a `Rank` it exists nowhere.
-#[inline(always)]
-fn bytes(buf: *mut c_void, count: i32, datatype: Handle<Type>) -> Option<*mut [u8]> {
-    if !Address::is_ordinary(buf.cast()) {
-        return None;
-    }
-    let size = usize::from(PLAIN_SIZES.find(datatype.value())?);
-    // A negative count gives a negative length.
-    let length = usize::try_from(count as isize * size as isize).ok()?;
-    Some(slice_from_raw_parts_mut(buf.cast(), length))
 }
 
 #[inline(always)]
@@ -50,8 +36,8 @@ pub unsafe fn try_MPI_Put(
     target_type: Handle<Type>,
     win: Handle<Window>,
 ) -> Option<i32> {
-    let origin =
-        bytes(origin, count, datatype).filter(|_| count == target_count && datatype.value() == target_type.value())?;
+    let origin = plain_bytes(origin, count, datatype)
+        .filter(|_| count == target_count && datatype.value() == target_type.value())?;
     // SAFETY: this is the memory that the program described.
     window(win)?.try_put(unsafe { &*origin }, Rank(rank as u32), disp as isize).then_some(0)
 }
@@ -67,8 +53,8 @@ pub unsafe fn try_MPI_Get(
     target_type: Handle<Type>,
     win: Handle<Window>,
 ) -> Option<i32> {
-    let origin =
-        bytes(origin, count, datatype).filter(|_| count == target_count && datatype.value() == target_type.value())?;
+    let origin = plain_bytes(origin, count, datatype)
+        .filter(|_| count == target_count && datatype.value() == target_type.value())?;
     // SAFETY: this is the memory that the program described.
     window(win)?.try_get(unsafe { &mut *origin }, Rank(rank as u32), disp as isize).then_some(0)
 }
