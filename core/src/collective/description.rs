@@ -3,12 +3,10 @@
 //! A buffer that the standard calls insignificant on this rank is empty. `None` for one is `MPI_IN_PLACE`.
 
 use smallvec::SmallVec;
-use weft_backend::table as entry;
 
 use super::check::{Check, Operation};
 use super::memory::{Parts, View};
 use super::overlap;
-use super::team::Work;
 use crate::datatype::Buffer;
 use crate::reduction::Reducer;
 use crate::{Comm, Error, Rank, Result, error};
@@ -158,12 +156,6 @@ impl Reduction {
         self.send.as_ref().unwrap_or(&self.receive)
     }
 
-    #[inline(always)]
-    fn as_work(&self, operation: u32, root: usize) -> Option<Work<'_>> {
-        let (send, receive) = (View::contiguous(self.input())?, View::contiguous(&self.receive)?);
-        self.reducer.is_builtin().then(|| Work::reduction(operation, send, receive, &self.reducer, root))
-    }
-
     /// For a rank that gives a vector and, if it `receives`, gets one like it.
     #[inline(always)]
     fn check(&self, comm: &Comm, operation: Operation, root: Option<Rank>, receives: bool) -> Result<Check> {
@@ -213,30 +205,6 @@ impl Collective {
         // SAFETY: the caller keeps the vector, and moving it does not move its bytes.
         *input = unsafe { Buffer::over(copy) };
         true
-    }
-
-    /// For a profile: the bytes that this rank puts in; for a broadcast or a scatter, those that it ends with.
-    #[inline(always)]
-    pub(super) fn own_bytes(&self, comm: &Comm) -> usize {
-        let all = |blocks: &Blocks| blocks.buffers().iter().map(Buffer::len).sum();
-        let own = |block: &Option<Buffer>, blocks: &Blocks| match (block, blocks) {
-            (Some(block), _) => block.len(),
-            (None, Blocks::Even(whole)) => whole.len() / comm.size() as usize,
-            (None, Blocks::Listed(blocks)) => blocks.get(comm.rank().0 as usize).map_or(0, Buffer::len),
-        };
-        match self {
-            Self::Barrier | Self::Aside => 0,
-            Self::Broadcast { data, .. } | Self::NeighbourAllgather { send: data, .. } => data.len(),
-            Self::Gather { send, receive, .. } | Self::Allgather { send, receive } => own(send, receive),
-            Self::Scatter { send, receive, .. } => own(receive, send),
-            Self::Alltoall { send, receive } => all(send.as_ref().unwrap_or(receive)),
-            Self::NeighbourAlltoall { send, .. } => all(send),
-            Self::Reduce { reduction, .. }
-            | Self::ReduceScatter { reduction, .. }
-            | Self::Allreduce(reduction)
-            | Self::Scan(reduction)
-            | Self::Exscan(reduction) => reduction.send.as_ref().unwrap_or(&reduction.receive).len(),
-        }
     }
 
     #[inline(always)]
@@ -312,48 +280,6 @@ impl Collective {
         }
     }
 
-    /// Whether a backend's team could do it. This depends on no rank's layout of memory.
-    #[inline(always)]
-    pub(super) fn suits_a_team(&self) -> bool {
-        match self {
-            Self::Barrier | Self::Broadcast { .. } => true,
-            Self::Reduce { reduction, .. } | Self::Allreduce(reduction) => reduction.reducer.is_builtin(),
-            Self::Allgather { receive: Blocks::Listed(blocks), .. } => padded_length(blocks).is_some(),
-            Self::Allgather { receive, .. } | Self::Alltoall { receive, .. } => matches!(receive, Blocks::Even(_)),
-            _ => false,
-        }
-    }
-
-    /// The call as a team takes it, if it is of a kind that needs no staging.
-    #[inline(always)]
-    pub(super) fn as_work(&self, comm: &Comm) -> Option<Work<'_>> {
-        let place = |root: &Root| root.rank(comm).0 as usize;
-        match self {
-            Self::Barrier => Some(Work::BARRIER),
-            Self::Broadcast { data, root } => Some(Work::broadcast(View::contiguous(data)?, place(root))),
-            Self::Allreduce(reduction) => reduction.as_work(entry::COLLECTIVE_ALLREDUCE, 0),
-            Self::Reduce { reduction, root } => reduction.as_work(entry::COLLECTIVE_REDUCE, place(root)),
-            Self::Allgather { send, receive } => {
-                let all = match receive {
-                    Blocks::Even(all) => View::contiguous(all)?,
-                    Blocks::Listed(blocks) => View::adjoining(blocks)?,
-                };
-                let in_place = || Some(Parts::even(all, comm.size() as usize).get(comm.rank().0 as usize));
-                let own = send.as_ref().map_or_else(in_place, View::contiguous)?;
-                Some(Work::blocks(entry::COLLECTIVE_ALLGATHER, own, all, own.len()))
-            }
-            Self::Alltoall { send: Some(Blocks::Even(send)), receive: Blocks::Even(receive) } => {
-                let each = receive.len() / comm.size() as usize;
-                Some(Work::blocks(
-                    entry::COLLECTIVE_ALLTOALL,
-                    View::contiguous(send)?,
-                    View::contiguous(receive)?,
-                    each,
-                ))
-            }
-            _ => None,
-        }
-    }
 }
 
 /// The length at which a team would gather these blocks. Every rank has the same lengths, and so the same answer.

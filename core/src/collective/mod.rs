@@ -15,6 +15,7 @@
 //! Every choice depends only on what all ranks of a correct program see alike.
 
 mod algorithm;
+mod brief;
 mod by_node;
 mod check;
 mod description;
@@ -30,7 +31,6 @@ mod sequence;
 mod table;
 mod team;
 
-use std::ops::Deref;
 use std::pin::{Pin, pin};
 use std::sync::atomic::AtomicBool;
 use std::sync::{Arc, OnceLock};
@@ -40,9 +40,14 @@ pub use description::{Blocks, Collective, Reduction, Root};
 pub(crate) use exchange::Exchange;
 pub(crate) use sequence::unreceived;
 
+use weft_backend::machine::rarely;
+
+use crate::datatype::Buffer;
 use crate::net::Offloaded;
+use crate::reduction::Reducer;
 use crate::vci::{Locked, Runner};
 use crate::{Comm, Request, Result};
+use brief::{Description, PlainAllreduce};
 use hook::{Hook, Turn};
 use layout::Layout;
 use party::Party;
@@ -101,15 +106,15 @@ impl Comm {
     /// The blocking form.
     #[inline(always)]
     pub fn run(&self, collective: &Collective) -> Result<()> {
-        self.run_described(|| collective)
+        self.run_checked(collective, collective.check(self)?)
     }
 
-    /// The same for a collective that is cheap to describe. Unless a team does it at once, it is described a second
-    /// time, so the first description can stay in registers.
+    /// The same for an allreduce of contiguous buffers with a built-in operation. `None`, with nothing done, for a call
+    /// that must be described in full.
     #[inline(always)]
-    pub fn run_described<C: Deref<Target = Collective>>(&self, describe: impl Fn() -> C) -> Result<()> {
-        let check = describe().check(self)?;
-        self.run_checked(describe, check)
+    pub fn try_allreduce(&self, input: &Buffer, output: &Buffer, in_place: bool, reducer: &Reducer) -> Option<Result<()>> {
+        let allreduce = PlainAllreduce::new(self, input, output, in_place, reducer)?;
+        Some(self.run_checked(&allreduce, Check::new(Operation::Allreduce, None, Some(reducer), output.len())))
     }
 
     pub fn barrier(&self) -> Result<()> {
@@ -118,11 +123,11 @@ impl Comm {
 
     /// A barrier that is part of another call, and is reported under that call's name.
     pub(crate) fn barrier_in(&self, operation: Operation) -> Result<()> {
-        self.run_checked(|| &Collective::Barrier, Check::new(operation, None, None, 0))
+        self.run_checked(&Collective::Barrier, Check::new(operation, None, None, 0))
     }
 
     #[inline(always)]
-    fn run_checked<C: Deref<Target = Collective>>(&self, describe: impl Fn() -> C, check: Check) -> Result<()> {
+    fn run_checked(&self, collective: &impl Description, check: Check) -> Result<()> {
         #[inline(never)]
         fn finish(comm: &Comm, collective: &Collective, ticket: Ticket, rest: Rest) -> Result<()> {
             let _in_call = sequence::InCall(comm.collectives());
@@ -141,13 +146,13 @@ impl Comm {
             |vci| {
                 state.check_not_in_call()?;
                 let ticket = Ticket::take(state, Form::Blocking, check);
-                let rest = self.begin(vci, &state.blocking, &describe(), check)?;
+                let rest = self.begin(vci, &state.blocking, collective, check)?;
                 Ok(rest.map(|rest| (ticket, rest)).inspect(|_| state.enter_call()))
             },
         );
         match begun? {
             None => Ok(()),
-            Some((ticket, rest)) => finish(self, &describe(), ticket, rest),
+            Some((ticket, rest)) => finish(self, &collective.in_full(), ticket, rest),
         }
     }
 
@@ -180,7 +185,7 @@ impl Comm {
             |vci| {
                 let is_copied = collective.copy_short_input(vci.spare_bytes());
                 let ticket = Ticket::take(state, Form::Nonblocking, check);
-                Ok(self.begin(vci, &state.nonblocking, collective, check)?.map(|rest| {
+                Ok(self.begin(vci, &state.nonblocking, &*collective, check)?.map(|rest| {
                     let input = if is_copied { std::mem::take(vci.spare_bytes()) } else { Vec::new() };
                     Begun { comm: Unfinished::new(self, Form::Nonblocking), ticket, rest, _input: input }
                 }))
@@ -208,12 +213,14 @@ impl Comm {
 
     /// Starts a collective of any form that has its sequence number. `None` if that was all that it took.
     #[inline(always)]
-    fn begin(&self, vci: &mut Locked<'_>, hook: &Hook, collective: &Collective, check: Check) -> Result<Option<Rest>> {
+    fn begin(&self, vci: &mut Locked<'_>, hook: &Hook, collective: &impl Description, check: Check) -> Result<Option<Rest>> {
         if let Some(recorder) = &vci.net().recorder {
+            rarely();
             recorder.collective(collective.own_bytes(self));
         }
         if let Some(team) = hook.idle_team()
-            && let Some(work) = collective.as_work(self).filter(|work| team.takes(work))
+            && let Some(work) = collective.as_work(self)
+            && team.takes(&work)
         {
             match team.start(vci, self.context(), &work, check)? {
                 Offloaded::Done if !team.has_mismatch() && !vci.view().0.holds_messages() => return Ok(None),
@@ -222,7 +229,8 @@ impl Comm {
                 Offloaded::Busy | Offloaded::Refused => {}
             }
         }
-        Ok(Some(Rest::Scheduled(collective.suits_a_team().then(|| hook.enter(self, check)).flatten())))
+        rarely();
+        Ok(Some(Rest::Scheduled(if collective.suits_a_team() { hook.enter(self, check) } else { None })))
     }
 
     async fn carry_out(&self, collective: &Collective, ticket: Ticket, hook: &Hook, rest: Rest) -> Result<()> {

@@ -17,13 +17,11 @@ pub fn check_pair(send: &Buffer, receive: &Buffer) -> Result<()> {
 /// Blocks on one side may overlap each other.
 #[inline(always)]
 pub fn check(one: &[Buffer], other: &[Buffer]) -> Result<()> {
-    match (one, other) {
-        ([one], others) => others.iter().try_for_each(
-            #[inline(always)]
-            |other| check_pair(one, other),
-        ),
-        _ => check_many(one, other),
+    let [one] = one else { return check_many(one, other) };
+    for other in other {
+        check_pair(one, other)?;
     }
+    Ok(())
 }
 
 fn check_many(one: &[Buffer], other: &[Buffer]) -> Result<()> {

@@ -156,7 +156,7 @@ impl Team {
 
     #[inline(always)]
     pub fn takes(&self, work: &Work<'_>) -> bool {
-        self.replaces(work.operation) && (self.takes_floating || !work.reducer.is_some_and(Reducer::is_floating))
+        self.replaces(work.operation) && (self.takes_floating || !matches!(work.reducer, Some(it) if it.is_floating()))
     }
 
     /// Offers the backend a collective, whose reduction is a built-in one. If it starts, [`Team::finish`] must follow

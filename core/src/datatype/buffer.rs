@@ -10,7 +10,6 @@ use super::plan::Plan;
 use super::walk::{Blocks, Strip, Visitor, walk};
 
 /// Memory that an operation reads or writes. The promise that it is valid is made once, by whoever makes the buffer.
-#[derive(Clone)]
 pub struct Buffer {
     /// The first byte if there is no plan; else what the plan's displacements count from.
     base: *mut u8,
@@ -22,6 +21,15 @@ pub struct Buffer {
 unsafe impl Send for Buffer {}
 // SAFETY: as above.
 unsafe impl Sync for Buffer {}
+
+impl Clone for Buffer {
+    /// Always inlined, so that a copy made in a cold branch does not keep the original out of registers.
+    #[inline(always)]
+    fn clone(&self) -> Self {
+        let Some(plan) = &self.plan else { return Self { plan: None, ..*self } };
+        Self { plan: Some(plan.clone()), ..*self }
+    }
+}
 
 impl Buffer {
     /// `count` elements of `datatype` at `base`, which is null for `MPI_BOTTOM`.

@@ -222,7 +222,7 @@ impl Net {
     /// Queues frames. They leave with the next [`Net::flush`].
     #[inline(always)]
     pub fn push(&mut self, peer: Peer, outgoing: Outgoing) {
-        self.has_work = true;
+        self.ops.has_work = true;
         self.traffic.events += 1;
         let connection = self.connection(peer);
         connection.queue.push_back(outgoing);

@@ -44,7 +44,7 @@ impl Net {
     #[cold]
     pub fn fail(&mut self, error: Error) {
         self.traffic.events += 1;
-        self.has_work = true;
+        self.ops.has_work = true;
         if self.failure.is_none() {
             self.stop_sending();
             let exposed = self.ops.pending().filter(|op| op.is_exposed()).map(|op| op.peer);

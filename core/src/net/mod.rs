@@ -62,8 +62,6 @@ pub struct Net {
     teams: Slab<team::Team>,
     /// The teams that have a collective under way.
     running: Vec<TeamId>,
-    /// Something may wait for this rank to call a backend.
-    has_work: bool,
     failure: Option<Box<failure::Failure>>,
     /// Peers may close from now on.
     finalizing: bool,
@@ -83,7 +81,6 @@ impl Net {
             first_window: transport::share_of(job.eager_pool().first_window(), vci),
             teams: Slab::new(),
             running: Vec::new(),
-            has_work: false,
             failure: None,
             finalizing: false,
         }
@@ -102,13 +99,13 @@ impl Net {
     /// Whether anything waits for this rank to call a backend, or the job has failed.
     #[inline(always)]
     pub fn has_work(&self) -> bool {
-        self.has_work | !self.ops.spent_regions.is_empty()
+        self.ops.has_work
     }
 
     /// For a protocol that has something to do once backends may be called.
     #[inline]
     pub fn note_work(&mut self) {
-        self.has_work = true;
+        self.ops.has_work = true;
     }
 
     /// Sends what is queued and closes spent regions. `more` says whether a protocol has work left.
@@ -117,7 +114,7 @@ impl Net {
         while let Some(region) = self.ops.spent_regions.pop() {
             transport.deregister(region)?;
         }
-        self.has_work = more || !self.backlogged.is_empty();
+        self.ops.has_work = more || !self.backlogged.is_empty();
         Ok(())
     }
 

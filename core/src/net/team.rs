@@ -4,7 +4,7 @@ use weft_backend::{Collective, Outcome, Peer};
 
 use super::{Net, Transport};
 use crate::op::Link;
-use crate::{Context, Request, Result};
+use crate::{Context, Error, Request, Result};
 
 #[derive(Clone, Copy, PartialEq, Eq)]
 pub struct TeamId(usize);
@@ -90,15 +90,21 @@ impl Net {
         Ok(request)
     }
 
-    /// Takes every collective under way as far as it goes.
     #[inline(always)]
+    pub fn has_teams_running(&self) -> bool {
+        !self.running.is_empty()
+    }
+
+    /// Takes every collective under way as far as it goes.
+    #[inline(never)]
     pub fn test_teams(&mut self, transport: &mut Transport) -> Result<()> {
         let mut place = 0;
         while let Some(&TeamId(id)) = self.running.get(place) {
-            let team = &mut self.teams[id];
-            if transport.backend(team.link).team_test(team.number)? == Outcome::Done {
+            let Team { link, number, .. } = self.teams[id];
+            let tested = transport.backend(link).team_test(number).map_err(Error::from);
+            if tested.inspect_err(|error| self.fail(error.clone()))? == Outcome::Done {
                 self.running.swap_remove(place);
-                self.ops.complete(std::mem::replace(&mut team.running, Request::NULL));
+                self.ops.complete(std::mem::replace(&mut self.teams[id].running, Request::NULL));
             } else {
                 place += 1;
             }

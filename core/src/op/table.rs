@@ -170,6 +170,8 @@ pub struct Ops {
     counters: Slab<u32>,
     /// Regions of completed operations, which only the transport can close.
     pub spent_regions: Vec<Region>,
+    /// Something in the VCI may wait for this rank to call a backend, as such a region does.
+    pub has_work: bool,
     /// Tasks whose operations have completed.
     pub woken: Vec<u32>,
     /// How many operations have completed.
@@ -181,9 +183,9 @@ impl Ops {
         let further = |vci: usize| Request::FURTHER_VCI + ((vci as u32 - 1) << 24);
         let (slots, ids) =
             if vci == 0 { (1 << 22, 1 << 22..Request::FURTHER_VCI) } else { (1 << 20, further(vci)..further(vci + 1)) };
-        let (counters, spent_regions, woken) = Default::default();
+        let (counters, spent_regions, has_work, woken) = Default::default();
         let (slots, slot_mask) = (Vec::new(), slots - 1);
-        Self { slots, first_vacant: 0, last_vacant: 0, slot_mask, ids, counters, spent_regions, woken, completions: 0 }
+        Self { slots, first_vacant: 0, last_vacant: 0, slot_mask, ids, counters, spent_regions, has_work, woken, completions: 0 }
     }
 
     #[inline(always)]
@@ -307,6 +309,7 @@ impl Ops {
         let ties = &mut self.alive(request).ties;
         let Ties { waiter, counter, region, error, .. } = std::mem::replace(ties, Ties::NONE);
         ties.error = error;
+        self.has_work |= region.is_some();
         self.spent_regions.extend(region);
         counter.inspect(|counter| self.counters[counter.0 as usize] -= 1);
         match waiter {

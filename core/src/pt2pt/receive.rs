@@ -47,7 +47,7 @@ pub struct Expected {
 impl Expected {
     #[inline(always)]
     pub fn accepts(&self, header: &Header) -> bool {
-        header.subject == self.context && self.context != 0 && (header.label ^ self.label) & self.mask == 0
+        (header.subject ^ self.context) | (header.label ^ self.label) & self.mask == 0 && self.context != 0
     }
 
     #[inline(always)]
@@ -102,7 +102,7 @@ impl Pt2pt {
     #[inline(always)]
     pub fn expect(&mut self, net: &mut Net, pattern: Pattern, buffer: &Buffer) -> Result<Option<Received>> {
         if self.matching.holds_messages()
-            && let found @ Some(_) = self.receive_waiting(net, Pattern { ..pattern }, &buffer.clone())?
+            && let found @ Some(_) = self.receive_waiting(net, Pattern { ..pattern }, buffer.clone())?
         {
             return Ok(found);
         }
@@ -115,7 +115,7 @@ impl Pt2pt {
     }
 
     #[inline(never)]
-    fn receive_waiting(&mut self, net: &mut Net, pattern: Pattern, buffer: &Buffer) -> Result<Option<Received>> {
+    fn receive_waiting(&mut self, net: &mut Net, pattern: Pattern, buffer: Buffer) -> Result<Option<Received>> {
         net.check()?;
         Ok(Some(match self.matching.peek_message(&pattern) {
             None => return Ok(None),
@@ -129,7 +129,7 @@ impl Pt2pt {
                 self.matching.take_message(&pattern);
                 Received::Done(status)
             }
-            Some(_) => Received::Pending(self.post(net, pattern, buffer)?),
+            Some(_) => Received::Pending(self.post(net, pattern, &buffer)?),
         }))
     }
 
@@ -154,6 +154,7 @@ impl Pt2pt {
         Ok(Request::DONE)
     }
 
+    #[cold]
     #[inline(never)]
     fn post_expected(&mut self, net: &mut Net) -> Result<Request> {
         let Expected { context, label, mask, buffer, .. } = std::mem::take(&mut self.expected);

@@ -71,6 +71,20 @@ impl Builtin {
         kernel::find(self, datatype.homogeneous()).map(|(kernel, _)| kernel)
     }
 
+    #[inline(always)]
+    fn bind(self, datatype: &Datatype) -> Option<Reducer> {
+        let (basic, commutative) = (datatype.homogeneous(), self.is_commutative());
+        let (kernel, element_size) = kernel::find(self, basic)?;
+        Some(Reducer { work: Work::Builtin(kernel), element_size, code: self as u8, commutative, basic })
+    }
+
+    /// Like [`Op::bind`]. `None` for any error, and for the operations that are only for one-sided communication.
+    #[inline(always)]
+    pub fn bind_collective(self, datatype: &Datatype) -> Option<Reducer> {
+        if self.is_commutative() { self.bind(datatype) } else { None }
+    }
+
+    #[inline(always)]
     const fn is_commutative(self) -> bool {
         !matches!(self, Self::Replace | Self::NoOp)
     }
@@ -120,16 +134,7 @@ impl Op {
     #[inline(always)]
     pub fn bind(&self, datatype: &Datatype) -> Result<Reducer> {
         match &self.0 {
-            &Kind::Builtin(builtin) => match kernel::find(builtin, datatype.homogeneous()) {
-                Some((kernel, element_size)) => Ok(Reducer {
-                    work: Work::Builtin(kernel),
-                    element_size,
-                    code: builtin as u8,
-                    commutative: builtin.is_commutative(),
-                    basic: datatype.homogeneous(),
-                }),
-                None => Err(undefined(builtin, datatype)),
-            },
+            &Kind::Builtin(builtin) => builtin.bind(datatype).ok_or_else(|| undefined(builtin, datatype)),
             Kind::User { function, commutative } => Ok(Reducer {
                 work: Work::User(user::Bound::new(function, datatype)),
                 element_size: datatype.size().max(1),
@@ -167,7 +172,6 @@ impl std::fmt::Debug for Op {
 }
 
 /// An operation on one datatype, applied to packed bytes of any alignment.
-#[derive(Clone)]
 pub struct Reducer {
     work: Work,
     element_size: usize,
@@ -177,10 +181,21 @@ pub struct Reducer {
     basic: Option<Basic>,
 }
 
-#[derive(Clone)]
 enum Work {
     Builtin(Kernel),
     User(Arc<user::Bound>),
+}
+
+impl Clone for Reducer {
+    /// Always inlined, so that a copy made in a cold branch does not keep the original out of registers.
+    #[inline(always)]
+    fn clone(&self) -> Self {
+        let work = match &self.work {
+            Work::Builtin(kernel) => Work::Builtin(*kernel),
+            Work::User(bound) => Work::User(bound.clone()),
+        };
+        Self { work, ..*self }
+    }
 }
 
 impl Reducer {
@@ -197,9 +212,9 @@ impl Reducer {
 
     /// Whether it is a built-in operation on floating-point numbers. The bits of its result then depend on the order and
     /// grouping of the operands: a sum rounds, and a minimum may meet a NaN or zeroes of both signs.
-    #[inline]
+    #[inline(always)]
     pub(crate) fn is_floating(&self) -> bool {
-        self.basic.is_some_and(is_floating)
+        matches!(self.basic, Some(basic) if is_floating(basic))
     }
 
     /// Whether it runs none of the user's code.

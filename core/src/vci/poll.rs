@@ -25,13 +25,18 @@ impl State {
     #[inline(always)]
     pub(super) fn test_teams(&mut self) -> Result<()> {
         let net = &mut self.protocols.net;
-        net.test_teams(&mut self.transport).inspect_err(|error| net.fail(error.clone()))
+        if net.has_teams_running() { net.test_teams(&mut self.transport) } else { Ok(()) }
     }
 
     /// Does all that waits only for this rank to call a backend.
     #[inline(always)]
     pub(super) fn work(&mut self) -> Result<()> {
         if self.protocols.net.has_work() { self.call_backends() } else { Ok(()) }
+    }
+
+    #[inline(never)]
+    fn call_backends_quietly(&mut self) {
+        drop(self.call_backends());
     }
 
     #[inline(never)]
@@ -55,7 +60,9 @@ impl Locked<'_> {
     /// Sends what is queued. A failure stays, and is reported by the next wait.
     #[inline(always)]
     pub fn flush(&mut self) {
-        drop(self.state.work());
+        if self.state.protocols.net.has_work() {
+            self.state.call_backends_quietly();
+        }
     }
 
     /// Makes progress once. True if anything happened.

@@ -1,6 +1,7 @@
 //! Starting sends and receives on a locked VCI, and the first spin of a wait for one.
 
 use weft_backend::Peer;
+use weft_backend::machine::rarely;
 
 use super::listener::Protocols;
 use super::{Locked, State, Urgency};
@@ -112,7 +113,10 @@ impl Locked<'_> {
             return Ok(found.conclude(done));
         }
         // A failure shows when the receive is posted, or in the wait for it.
-        drop(self.spin(|protocols| !protocols.pt2pt.is_expecting()));
+        if let Err(failure) = self.spin(|protocols| !protocols.pt2pt.is_expecting()) {
+            rarely();
+            drop(failure);
+        }
         let (pt2pt, net) = self.messages();
         pt2pt.stop_expecting(net, done)
     }

@@ -40,7 +40,7 @@ pub fn rust(abi: Abi, bodies: &Bodies) -> String {
         }
         if let Some(attempt) = attempt {
             text += &format!(
-                "#[inline(never)]\nunsafe extern \"C-unwind\" fn general_{name}({parameters}) -> i32 {{\n{body}\n}}\n"
+                "#[cold]\n#[inline(never)]\nunsafe extern \"C-unwind\" fn general_{name}({parameters}) -> i32 {{\n{body}\n}}\n"
             );
             let values = function.parameters.iter().map(raw_value).collect::<Vec<_>>().join(", ");
             body = format!("    match {attempt}({values}) {{ Some(code) => code, None => general_{name}({names}) }}");

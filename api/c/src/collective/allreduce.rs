@@ -1,12 +1,14 @@
 //! Barriers and allreduces. A short one takes little longer than its call, so the blocking forms are inlined.
 
+use std::ffi::c_void;
 use std::mem::ManuallyDrop;
 
-use weft_core::collective::Reduction;
-
 use super::prelude::*;
-use super::reduce::{bind, reduction};
-use crate::{Operation, abi};
+use super::reduce::reduction;
+use crate::argument::plain_bytes;
+use crate::observed::is_recorded;
+use crate::point::plain::{buffer, communicator, failed};
+use crate::{Object, Operation, abi};
 
 #[inline(always)]
 pub fn MPI_Barrier(comm: &Communicator) -> Result {
@@ -21,7 +23,6 @@ pub fn MPI_Barrier_init(comm: &Communicator, _: Option<&Info>, request: Place<Re
     request.start(comm.comm.persistent(Collective::Barrier))
 }
 
-#[inline(always)]
 pub fn MPI_Allreduce(
     send: Address,
     receive: Address,
@@ -30,25 +31,31 @@ pub fn MPI_Allreduce(
     op: &Operation,
     comm: &Communicator,
 ) -> Result {
-    #[inline(never)]
-    fn any(send: Address, receive: Address, count: usize, datatype: &Type, op: &Operation, comm: &Comm) -> Result {
-        Ok(comm.run(&Collective::Allreduce(reduction((send, count), (receive, count), datatype, op)?))?)
-    }
-    let in_place = send.is(abi::IN_PLACE);
-    // None of these owns anything, and destructors would keep them out of registers.
-    if let Some(input) = if in_place { receive } else { send }.plain(count, datatype)
-        && let Some(output) = receive.plain(count, datatype)
-        && op.op.as_builtin().is_some()
-    {
-        let reduction = Reduction { send: (!in_place).then_some(input), receive: output, reducer: bind(op, datatype)? };
-        let reduction = ManuallyDrop::new(reduction);
-        return Ok(comm.comm.run_described(
-            #[inline(always)]
-            // SAFETY: as it owns nothing, it may be copied bit by bit.
-            || ManuallyDrop::new(Collective::Allreduce(unsafe { std::ptr::read(&*reduction) })),
-        )?);
-    }
-    any(send, receive, count, datatype, op, &comm.comm)
+    Ok(comm.comm.run(&Collective::Allreduce(reduction((send, count), (receive, count), datatype, op)?))?)
+}
+
+/// The way in for a predefined type and operation, like those of `point::plain`.
+///
+/// # Safety
+/// The arguments are what the standard asks of the C function's.
+#[inline(always)]
+pub unsafe fn try_MPI_Allreduce(
+    send: *mut c_void,
+    receive: *mut c_void,
+    count: i32,
+    datatype: Handle<Type>,
+    op: Handle<Operation>,
+    comm: Handle<Communicator>,
+) -> Option<i32> {
+    let in_place = send.addr() == abi::IN_PLACE.word();
+    let input = plain_bytes(if in_place { receive } else { send }, count, datatype)?;
+    let (output, comm) = (plain_bytes(receive, count, datatype)?, communicator(comm).filter(|_| !is_recorded())?);
+    let op = Operation::predefined(op.value())?.op.as_builtin()?;
+    let reducer = ManuallyDrop::new(op.bind_collective(&Type::predefined(datatype.value())?.datatype)?);
+    Some(match comm.try_allreduce(&buffer(input), &buffer(output), in_place, &reducer)? {
+        Ok(()) => 0,
+        Err(error) => failed(error.into(), "MPI_Allreduce", comm),
+    })
 }
 
 pub fn MPI_Iallreduce(

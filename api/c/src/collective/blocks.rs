@@ -91,12 +91,14 @@ pub fn listed(
     let datatype = datatype.get()?;
     let extent = datatype.committed()?.extent();
     let mut buffers = Vec::with_capacity(blocks);
-    let is_ordinary = Address::is_ordinary(address.pointer());
+    let (base, size) = (address.pointer(), usize::from(datatype.plain_size));
+    let is_plain = Address::is_ordinary(base) && size != 0;
     for (count, place) in counts.elements(blocks)?.zip(places.elements(blocks)?) {
-        let (count, displacement) = (checked(count.get())?, (place.get() as isize).wrapping_mul(extent));
-        match address.offset(displacement).plain(count, datatype).filter(|_| is_ordinary) {
-            Some(plain) => buffers.push(plain),
-            None => buffers.push(block(address, count, datatype, displacement)?),
+        let (count, displacement) = (count.get(), (place.get() as isize).wrapping_mul(extent));
+        match u32::try_from(count) {
+            // SAFETY: this is the memory that the program described, which the standard has it lend.
+            Ok(count) if is_plain => buffers.push(unsafe { Buffer::from_raw(base.wrapping_offset(displacement), count as usize * size) }),
+            _ => buffers.push(block(address, checked(count)?, datatype, displacement)?),
         }
     }
     Ok(Blocks::Listed(buffers))

@@ -81,7 +81,7 @@ pub(super) fn reduction(
 }
 
 #[inline(always)]
-pub(super) fn bind(Operation { op, .. }: &Operation, datatype: &Type) -> Result<Reducer> {
+fn bind(Operation { op, .. }: &Operation, datatype: &Type) -> Result<Reducer> {
     #[cold]
     fn one_sided(builtin: Builtin) -> Error {
         error!(Op, "{} is only for one-sided communication", builtin.name())

@@ -9,6 +9,7 @@
 )]
 
 use std::ffi::c_void;
+use std::mem::ManuallyDrop;
 
 use weft_core::datatype::Buffer;
 use weft_core::{Comm, Rank, Request as Id, Tag};
@@ -19,35 +20,36 @@ use crate::handle::RawHandles;
 use crate::{Communicator, Error, Handle, Place, Request, Scope, Status, Type, abi, rank};
 
 #[inline(always)]
-fn communicator<'call>(comm: Handle<Communicator>) -> Option<&'call Comm> {
+pub(crate) fn communicator<'call>(comm: Handle<Communicator>) -> Option<&'call Comm> {
     Some(&if comm == abi::COMM_WORLD { &rank::sole()?.world } else { comm.made()? }.comm)
 }
 
+/// A destructor would keep it out of registers, and it owns nothing.
 #[inline(always)]
-fn buffer(buf: *mut c_void, count: i32, datatype: Handle<Type>) -> Option<Buffer> {
+pub(crate) fn buffer(bytes: *mut [u8]) -> ManuallyDrop<Buffer> {
     // SAFETY: this is the memory that the program lends to the operation.
-    plain_bytes(buf, count, datatype).map(|bytes| unsafe { Buffer::from_raw(bytes.cast(), bytes.len()) })
+    ManuallyDrop::new(unsafe { Buffer::from_raw(bytes.cast(), bytes.len()) })
 }
 
-fn code(done: Result<(), Error>, call: &str, comm: &Comm) -> i32 {
-    done.map_or_else(|error| raise(error, call, Scope::of(comm.context())), |()| 0)
+#[cold]
+#[inline(never)]
+pub(crate) fn failed(error: Error, call: &str, comm: &Comm) -> i32 {
+    raise(error, call, Scope::of(comm.context()))
 }
 
 #[cold]
 #[inline(never)]
 fn wait(started: weft_core::Result<Id>, comm: &Comm, status: Status, call: &str) -> i32 {
     let completion = started.and_then(|request| comm.process().wait(request));
-    code(status.conclude(completion.unwrap_or_else(Into::into)), call, comm)
+    status.conclude(completion.unwrap_or_else(Into::into)).map_or_else(|error| failed(error, call, comm), |()| 0)
 }
 
 #[inline(always)]
 fn hand_over(started: weft_core::Result<Id>, comm: &Comm, request: Place<Request>, call: &str) -> i32 {
-    #[cold]
-    #[inline(never)]
-    fn failed(error: Error, call: &str, comm: &Comm) -> i32 {
-        code(Err(error), call, comm)
+    match request.start(started) {
+        Ok(()) => 0,
+        Err(error) => failed(error, call, comm),
     }
-    request.start(started).map_or_else(|error| failed(error, call, comm), |()| 0)
 }
 
 #[inline(always)]
@@ -59,9 +61,9 @@ pub unsafe fn try_MPI_Send(
     tag: i32,
     comm: Handle<Communicator>,
 ) -> Option<i32> {
-    let (buffer, comm) = (buffer(buf, count, datatype)?, communicator(comm)?);
+    let (bytes, comm) = (plain_bytes(buf, count, datatype)?, communicator(comm)?);
     // A negative rank needs no check: as a `Rank` it exists nowhere.
-    Some(match comm.try_inject::<true>(&buffer, Rank(dest as u32), Tag(tag))? {
+    Some(match comm.try_inject::<true>(&buffer(bytes), Rank(dest as u32), Tag(tag))? {
         Ok(Id::DONE) => 0,
         started => wait(started, comm, Status::IGNORED, "MPI_Send"),
     })
@@ -78,8 +80,8 @@ pub unsafe fn try_MPI_Isend(
     request: RawHandles<Request>,
 ) -> Option<i32> {
     // SAFETY: the program passed a request's variable.
-    let (buffer, comm, request) = (buffer(buf, count, datatype)?, communicator(comm)?, unsafe { request.place() }?);
-    Some(hand_over(comm.try_inject::<false>(&buffer, Rank(dest as u32), Tag(tag))?, comm, request, "MPI_Isend"))
+    let (bytes, comm, request) = (plain_bytes(buf, count, datatype)?, communicator(comm)?, unsafe { request.place() }?);
+    Some(hand_over(comm.try_inject::<false>(&buffer(bytes), Rank(dest as u32), Tag(tag))?, comm, request, "MPI_Isend"))
 }
 
 #[inline(always)]
@@ -93,10 +95,10 @@ pub unsafe fn try_MPI_Recv(
     status: *mut RawStatus,
 ) -> Option<i32> {
     // SAFETY: the program passed a status.
-    let (buffer, comm, status) =
-        (buffer(buf, count, datatype)?, communicator(comm)?, unsafe { Status::checked(status) }?);
+    let (bytes, comm, status) =
+        (plain_bytes(buf, count, datatype)?, communicator(comm)?, unsafe { Status::checked(status) }?);
     let started = comm.try_receive(
-        &buffer,
+        &buffer(bytes),
         Rank(source as u32),
         Tag(tag),
         #[inline(always)]
@@ -119,6 +121,6 @@ pub unsafe fn try_MPI_Irecv(
     request: RawHandles<Request>,
 ) -> Option<i32> {
     // SAFETY: the program passed a request's variable.
-    let (buffer, comm, request) = (buffer(buf, count, datatype)?, communicator(comm)?, unsafe { request.place() }?);
-    Some(hand_over(comm.try_start_receive(&buffer, Rank(source as u32), Tag(tag))?, comm, request, "MPI_Irecv"))
+    let (bytes, comm, request) = (plain_bytes(buf, count, datatype)?, communicator(comm)?, unsafe { request.place() }?);
+    Some(hand_over(comm.try_start_receive(&buffer(bytes), Rank(source as u32), Tag(tag))?, comm, request, "MPI_Irecv"))
 }
