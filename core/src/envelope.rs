@@ -25,34 +25,34 @@ pub enum Source {
     Nobody,
 }
 
-/// Names a communicator on all its members, and is never reused. The low bits name a lane within it.
+/// Names a communicator on all its members, and is never reused. The low bits name an offset within it.
 #[derive(Clone, Copy, Debug, Default, PartialEq, Eq, Hash)]
 pub struct Context(pub u64);
 
 impl Context {
-    pub const LANES: u64 = 16;
-    pub const WORLD: Self = Self(Self::LANES);
-    pub const ALONE: Self = Self(2 * Self::LANES);
+    pub const OFFSETS: u64 = 16;
+    pub const WORLD: Self = Self(Self::OFFSETS);
+    pub const ALONE: Self = Self(2 * Self::OFFSETS);
     /// Carries what belongs to no communicator: creation from a group, and the end of the job.
-    pub const RESERVED: Self = Self(3 * Self::LANES);
-    /// The lane of it that carries the last barrier.
-    pub const FAREWELL: Self = Self::RESERVED.lane(15);
+    pub const RESERVED: Self = Self(3 * Self::OFFSETS);
+    /// The offset of it that carries the last barrier.
+    pub const FAREWELL: Self = Self::RESERVED.with_offset(15);
 
-    /// Lane 0 carries users' messages, lanes 1 to 7 collectives, and the rest the making of communicators and windows.
+    /// Offset 0 carries users' messages, offsets 1 to 7 collectives, and the rest the making of communicators and windows.
     #[inline]
-    pub const fn lane(self, lane: u8) -> Self {
-        Self(self.communicator().0 + lane as u64)
+    pub const fn with_offset(self, offset: u8) -> Self {
+        Self(self.communicator().0 + offset as u64)
     }
 
     #[inline]
-    pub const fn lane_number(self) -> u8 {
-        (self.0 % Self::LANES) as u8
+    pub const fn offset(self) -> u8 {
+        (self.0 % Self::OFFSETS) as u8
     }
 
     /// The context of the whole communicator.
     #[inline]
     pub const fn communicator(self) -> Self {
-        Self(self.0 - self.0 % Self::LANES)
+        Self(self.0 - self.0 % Self::OFFSETS)
     }
 }
 
@@ -62,7 +62,7 @@ pub struct Envelope {
     pub context: Context,
     pub source: Rank,
     pub tag: Tag,
-    /// Immediate data, which rides along without taking part in matching. Each lane has its own use for it.
+    /// Immediate data, which rides along without taking part in matching. Each offset has its own use for it.
     pub check: u64,
 }
 

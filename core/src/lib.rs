@@ -67,7 +67,7 @@ pub use communicator::Comm;
 pub use envelope::{Context, Envelope, Mode, Pattern, Rank, Source, Tag};
 pub use error::{Class, Error, Result};
 pub use group::{Group, Likeness};
-pub use lifecycle::{Config, Crew};
+pub use lifecycle::{Config, ThreadJob};
 pub use net::Backends;
 pub use op::{Completion, Link, Request, State, Status};
 pub use process::{Counts, Process};

@@ -2,7 +2,7 @@
 
 use std::{ffi::c_void, sync::OnceLock};
 
-use weft_core::Crew;
+use weft_core::ThreadJob;
 
 use crate::{Address, Result, argument::Argument, rank};
 
@@ -19,8 +19,8 @@ fn run(n: i32, rank_main: *mut c_void, arg: *mut c_void) -> Result<i32> {
         unsafe { (usize::take(n, "n")?, Address::take(rank_main, "rank_main")?.required_function::<RankMain>()?) };
     let (arg, first_failure) = (arg.expose_provenance(), OnceLock::new());
     rank::among_threads(|| {
-        Crew::run(ranks, |crew, config| {
-            rank::as_thread(crew, config, || {
+        ThreadJob::run(ranks, |thread_job, config| {
+            rank::as_thread(thread_job, config, || {
                 // SAFETY: the program asked for this call.
                 match unsafe { rank_main(std::ptr::with_exposed_provenance_mut(arg)) } {
                     0 => {}

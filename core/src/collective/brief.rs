@@ -101,7 +101,6 @@ impl Reduction {
         let (send, receive) = (View::contiguous(self.input())?, View::contiguous(&self.receive)?);
         self.reducer.is_builtin().then(|| Work::reduction(operation, send, receive, &self.reducer, root))
     }
-
 }
 
 /// The commonest collective, in few enough words to stay in registers.
@@ -115,7 +114,13 @@ pub struct PlainAllreduce<'a> {
 impl<'a> PlainAllreduce<'a> {
     /// `None` unless it is of that kind, and would pass every check.
     #[inline(always)]
-    pub fn new(comm: &Comm, input: &'a Buffer, output: &'a Buffer, in_place: bool, reducer: &'a Reducer) -> Option<Self> {
+    pub fn new(
+        comm: &Comm,
+        input: &'a Buffer,
+        output: &'a Buffer,
+        in_place: bool,
+        reducer: &'a Reducer,
+    ) -> Option<Self> {
         let (input, output) = (View::contiguous(input)?, View::contiguous(output)?);
         let are_apart = input.pointer().addr().abs_diff(output.pointer().addr()) >= output.len();
         let is_valid = (in_place || are_apart) && input.len() == output.len() && comm.remote_group().is_none();
@@ -143,7 +148,10 @@ impl Description for PlainAllreduce<'_> {
     fn in_full(&self) -> Cow<'_, Collective> {
         // SAFETY: these are the bytes of the buffers that it was made from.
         let [input, receive] = unsafe {
-            [Buffer::from_raw(self.input.pointer(), self.input.len()), Buffer::from_raw(self.output.pointer(), self.output.len())]
+            [
+                Buffer::from_raw(self.input.pointer(), self.input.len()),
+                Buffer::from_raw(self.output.pointer(), self.output.len()),
+            ]
         };
         let send = if self.in_place { None } else { Some(input) };
         Cow::Owned(Collective::Allreduce(Reduction { send, receive, reducer: self.reducer.clone() }))

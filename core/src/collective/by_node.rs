@@ -3,29 +3,31 @@
 
 use super::algorithm::{allgather, allreduce::allreduce, barrier, broadcast::broadcast, gather, reduce::reduce};
 use super::description::Reduction;
-use super::hook::Teams;
 use super::layout::Nodes;
 use super::memory::{Parts, Scratch, Stage, View};
-use super::party::Party;
+use super::offload::Teams;
+use super::subgroup::Subgroup;
 use super::table::{self, Family};
 use crate::reduction::Reducer;
 use crate::{Rank, Result};
 
 pub struct Levels<'a> {
-    pub node: Party<'a>,
+    pub node: Subgroup<'a>,
     /// Only a node's first rank has this.
-    pub roots: Option<Party<'a>>,
+    pub roots: Option<Subgroup<'a>>,
     nodes: &'a Nodes,
 }
 
 impl<'a> Levels<'a> {
     /// `None` unless the communicator is a parent.
-    pub fn of(party: &Party<'a>, teams: &'a Teams) -> Option<Self> {
-        let nodes = party.layout.nodes.as_ref()?;
-        let place = nodes.neighbours.binary_search(&party.comm.rank()).ok()?;
-        let node = party.among(&nodes.neighbours, place, &table::NODE).with_team(&teams.node);
+    pub fn of(subgroup: &Subgroup<'a>, teams: &'a Teams) -> Option<Self> {
+        let nodes = subgroup.layout.nodes.as_ref()?;
+        let place = nodes.neighbours.binary_search(&subgroup.comm.rank()).ok()?;
+        let node = subgroup.among(&nodes.neighbours, place, &table::NODE).with_team(&teams.node);
         let roots = || {
-            party.among(&nodes.roots, nodes.node_of[party.rank] as usize, &table::NODE_ROOTS).with_team(&teams.roots)
+            subgroup
+                .among(&nodes.roots, nodes.node_of[subgroup.rank] as usize, &table::NODE_ROOTS)
+                .with_team(&teams.roots)
         };
         Some(Self { node, roots: (place == 0).then(roots), nodes })
     }
@@ -33,14 +35,18 @@ impl<'a> Levels<'a> {
     /// `None` also if an algorithm is forced, or if the call needs the order of the ranks and the nodes interleave.
     #[inline]
     pub fn for_call(
-        party: &Party<'a>,
+        subgroup: &Subgroup<'a>,
         teams: &'a Teams,
         family: Family,
         reduction: Option<&Reduction>,
     ) -> Option<Self> {
-        let in_order = party.layout.nodes.as_ref()?.in_order;
+        let in_order = subgroup.layout.nodes.as_ref()?.in_order;
         let needs_order = family == Family::Allgather || reduction.is_some_and(|it| !it.reducer.is_commutative());
-        if party.layout.forced(family).is_some() || (needs_order && !in_order) { None } else { Self::of(party, teams) }
+        if subgroup.layout.forced(family).is_some() || (needs_order && !in_order) {
+            None
+        } else {
+            Self::of(subgroup, teams)
+        }
     }
 
     /// A rank's place on this node, if it is here, and its node's place among the roots.
@@ -62,8 +68,8 @@ impl<'a> Levels<'a> {
         let across = self.roots.as_ref().map(|roots| (roots, node));
         // The network is slower, so it goes first, unless the node's root has yet to get the data.
         let steps = if here.is_some_and(|place| place > 0) { [within, across] } else { [across, within] };
-        for (party, root) in steps.into_iter().flatten() {
-            broadcast(party, data, root).await?;
+        for (subgroup, root) in steps.into_iter().flatten() {
+            broadcast(subgroup, data, root).await?;
         }
         Ok(())
     }

@@ -279,7 +279,6 @@ impl Collective {
             Self::Aside => Err(error!(Root, "the root can be MPI_PROC_NULL only on an intercommunicator")),
         }
     }
-
 }
 
 /// The length at which a team would gather these blocks. Every rank has the same lengths, and so the same answer.

@@ -2,8 +2,8 @@
 
 use super::check::{Check, Operation};
 use super::memory::{Parts, View};
-use super::party::Party;
-use super::sequence::{Form, Ticket, Unfinished};
+use super::sequence::{Form, SequenceNumber, Unfinished};
+use super::subgroup::Subgroup;
 use super::{algorithm, layout};
 use crate::datatype::{Basic, Datatype};
 use crate::reduction::{Builtin, Op};
@@ -12,27 +12,27 @@ use crate::{Comm, Rank, Result};
 /// One call's place in the order of its communicator's collectives. It may have any number of rounds.
 pub struct Exchange {
     comm: Unfinished,
-    ticket: Ticket,
+    number: SequenceNumber,
 }
 
 impl Exchange {
     pub fn begin(comm: &Comm, operation: Operation) -> Result<Self> {
-        let (comm, ticket) = Unfinished::take(comm, Form::of(operation), Check::new(operation, None, None, 0))?;
-        Ok(Self { comm, ticket })
+        let (comm, number) = Unfinished::take(comm, Form::of(operation), Check::new(operation, None, None, 0))?;
+        Ok(Self { comm, number })
     }
 
-    fn party(&self) -> Party<'_> {
-        Party::new(&self.comm, self.ticket, &layout::PLAIN)
+    fn subgroup(&self) -> Subgroup<'_> {
+        Subgroup::new(&self.comm, self.number, &layout::PLAIN)
     }
 
     /// A message of a later round may come before this one has ended, so strays are looked for only while it waits.
     async fn round<T>(&self, work: impl Future<Output = Result<T>>) -> Result<T> {
-        self.ticket.watch_round(&self.comm, std::pin::pin!(work)).await
+        self.number.watch_round(&self.comm, std::pin::pin!(work)).await
     }
 
     /// Gives the local group the root's bytes; all pass as many.
     pub async fn broadcast(&self, root: Rank, bytes: &mut [u8]) -> Result<()> {
-        self.round(algorithm::broadcast::binomial(&self.party(), View::of_bytes(bytes), root.0 as usize)).await
+        self.round(algorithm::broadcast::binomial(&self.subgroup(), View::of_bytes(bytes), root.0 as usize)).await
     }
 
     /// Combines all members' words with bitwise or. No member leaves before all have come.
@@ -41,12 +41,12 @@ impl Exchange {
             Op::builtin(Builtin::Bor).bind(Datatype::basic(Basic::Uint64))?,
             View::of_bytes(bytemuck::cast_slice_mut(words)),
         );
-        self.round(algorithm::allreduce::allreduce(&self.party(), words, words, &reducer)).await
+        self.round(algorithm::allreduce::allreduce(&self.subgroup(), words, words, &reducer)).await
     }
 
     /// All members' bytes, end to end; each passes as many.
     pub async fn allgather(&self, own: &[u8]) -> Result<Vec<u8>> {
-        self.round(share(&self.party(), own)).await
+        self.round(share(&self.subgroup(), own)).await
     }
 
     /// All members' bytes, of any lengths. It takes a second round only if some are long.
@@ -87,8 +87,8 @@ impl Comm {
 }
 
 /// All members' bytes, end to end.
-pub(super) async fn share(party: &Party<'_>, own: &[u8]) -> Result<Vec<u8>> {
-    let mut all = own.repeat(party.size);
-    algorithm::allgather::bruck(party, &Parts::even(View::of_bytes(&mut all), party.size)).await?;
+pub(super) async fn share(subgroup: &Subgroup<'_>, own: &[u8]) -> Result<Vec<u8>> {
+    let mut all = own.repeat(subgroup.size);
+    algorithm::allgather::bruck(subgroup, &Parts::even(View::of_bytes(&mut all), subgroup.size)).await?;
     Ok(all)
 }

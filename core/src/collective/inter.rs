@@ -4,12 +4,12 @@
 use super::algorithm::{alltoall, barrier, broadcast::broadcast, gather, reduce::reduce};
 use super::description::{Blocks, Collective, Reduction, Root};
 use super::memory::{self, Parts, Scratch, Stage, View};
-use super::party::Party;
 use super::perform::shares_of;
+use super::subgroup::Subgroup;
 use crate::Result;
 use crate::datatype::Buffer;
 
-pub async fn perform(local: &Party<'_>, collective: &Collective) -> Result<()> {
+pub async fn perform(local: &Subgroup<'_>, collective: &Collective) -> Result<()> {
     let remote = &local.remote();
     let is_first = local.rank == 0;
     match collective {
@@ -76,7 +76,7 @@ fn given(buffer: &Option<Buffer>) -> View<'_> {
 }
 
 /// The local group's sum on its first rank, and nothing on the others.
-async fn sum_at_first(local: &Party<'_>, reduction: &Reduction) -> Result<Scratch> {
+async fn sum_at_first(local: &Subgroup<'_>, reduction: &Reduction) -> Result<Scratch> {
     let input = Stage::new(View::of(reduction.input()), true)?;
     let sum = Scratch::new(if local.rank == 0 { input.view().len() } else { 0 })?;
     reduce(local, input.view(), sum.view(), &reduction.reducer, 0).await?;
@@ -84,7 +84,7 @@ async fn sum_at_first(local: &Party<'_>, reduction: &Reduction) -> Result<Scratc
 }
 
 /// The first ranks swap what they have, and each gives its group what it got.
-async fn hand_over(local: &Party<'_>, ours: View<'_>, theirs: View<'_>) -> Result<()> {
+async fn hand_over(local: &Subgroup<'_>, ours: View<'_>, theirs: View<'_>) -> Result<()> {
     let theirs = Stage::new(theirs, false)?;
     if local.rank == 0 {
         local.remote().exchange(0, ours, 0, theirs.view()).await?;
@@ -92,7 +92,7 @@ async fn hand_over(local: &Party<'_>, ours: View<'_>, theirs: View<'_>) -> Resul
     spread(local, &theirs).await
 }
 
-async fn spread(local: &Party<'_>, data: &Stage<'_>) -> Result<()> {
+async fn spread(local: &Subgroup<'_>, data: &Stage<'_>) -> Result<()> {
     broadcast(local, data.view(), 0).await?;
     data.finish();
     Ok(())

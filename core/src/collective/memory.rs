@@ -12,10 +12,10 @@ use crate::{Result, error};
 /// A stretch of a packed stream.
 #[derive(Clone, Copy)]
 pub struct View<'a> {
-    /// The first byte; or, in a scattered buffer, its offset in the stream.
+    /// The first byte; or, in a noncontiguous buffer, its offset in the stream.
     start: *mut u8,
     len: usize,
-    scattered: Option<&'a Buffer>,
+    noncontiguous: Option<&'a Buffer>,
 }
 
 // SAFETY: the memory is a `Buffer`'s, which any thread may use, or belongs to the one schedule that holds the view.
@@ -24,20 +24,20 @@ unsafe impl Send for View<'_> {}
 unsafe impl Sync for View<'_> {}
 
 impl<'a> View<'a> {
-    pub const EMPTY: Self = Self { start: std::ptr::dangling_mut(), len: 0, scattered: None };
+    pub const EMPTY: Self = Self { start: std::ptr::dangling_mut(), len: 0, noncontiguous: None };
 
     #[inline]
     pub fn of(buffer: &'a Buffer) -> Self {
         Self::contiguous(buffer).unwrap_or(Self {
             start: std::ptr::null_mut(),
             len: buffer.len(),
-            scattered: Some(buffer),
+            noncontiguous: Some(buffer),
         })
     }
 
     #[inline]
     pub fn contiguous(buffer: &'a Buffer) -> Option<Self> {
-        Some(Self { start: buffer.contiguous()?, len: buffer.len(), scattered: None })
+        Some(Self { start: buffer.contiguous()?, len: buffer.len(), noncontiguous: None })
     }
 
     /// Blocks of one length that lie end to end, together.
@@ -47,11 +47,15 @@ impl<'a> View<'a> {
         let is_in_place = |(index, block): (usize, &Buffer)| {
             block.len() == len && block.contiguous() == Some(start.wrapping_add(index * len))
         };
-        blocks.iter().enumerate().all(is_in_place).then_some(Self { start, len: len * blocks.len(), scattered: None })
+        blocks.iter().enumerate().all(is_in_place).then_some(Self {
+            start,
+            len: len * blocks.len(),
+            noncontiguous: None,
+        })
     }
 
     pub fn of_bytes(bytes: &'a mut [u8]) -> Self {
-        Self { start: bytes.as_mut_ptr(), len: bytes.len(), scattered: None }
+        Self { start: bytes.as_mut_ptr(), len: bytes.len(), noncontiguous: None }
     }
 
     #[inline]
@@ -59,7 +63,7 @@ impl<'a> View<'a> {
         self.len
     }
 
-    /// A scattered buffer can be cut only between its elements.
+    /// A noncontiguous buffer can be cut only between its elements.
     #[inline]
     pub fn part(self, bytes: Range<usize>) -> Self {
         assert!(bytes.start <= bytes.end && bytes.end <= self.len, "a part passes the end of its buffer");
@@ -68,20 +72,21 @@ impl<'a> View<'a> {
 
     #[inline]
     pub fn is(self, other: View<'_>) -> bool {
-        self.start == other.start && self.scattered.map(std::ptr::from_ref) == other.scattered.map(std::ptr::from_ref)
+        self.start == other.start
+            && self.noncontiguous.map(std::ptr::from_ref) == other.noncontiguous.map(std::ptr::from_ref)
     }
 
-    /// The first byte of a view that is not scattered.
+    /// The first byte of a view that is not noncontiguous.
     #[inline]
     pub fn pointer(self) -> *mut u8 {
-        assert!(self.scattered.is_none(), "scattered data is staged first");
+        assert!(self.noncontiguous.is_none(), "noncontiguous data is staged first");
         self.start
     }
 
     /// It must not be used once the view's borrow has ended.
     #[inline]
     pub fn buffer(self) -> Buffer {
-        match self.scattered {
+        match self.noncontiguous {
             // SAFETY: the view borrows this memory.
             None => unsafe { Buffer::from_raw(self.start, self.len) },
             Some(whole) => whole.part(self.start.addr()..self.start.addr() + self.len),
@@ -132,7 +137,7 @@ impl Scratch {
     #[inline]
     pub fn view(&self) -> View<'_> {
         let start = if self.len > INLINE { self.heap.as_ptr().cast_mut().cast() } else { self.inline.get().cast() };
-        View { start, len: self.len, scattered: None }
+        View { start, len: self.len, noncontiguous: None }
     }
 }
 
@@ -154,7 +159,7 @@ impl<'a> Stage<'a> {
             }
             Ok(copy)
         }
-        Ok(Self { home, copy: home.scattered.map(|_| copy(home, filled)).transpose()? })
+        Ok(Self { home, copy: home.noncontiguous.map(|_| copy(home, filled)).transpose()? })
     }
 
     #[inline]

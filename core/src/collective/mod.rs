@@ -9,7 +9,7 @@
 //! | the call takes a sequence number, which is the tag of its messages | `sequence` |
 //! | if a backend's team is idle and can take the buffers as they are, it starts at once, and may be done | here, `team` |
 //! | otherwise a schedule stages noncontiguous data, and splits the work by node or by group | `perform`, `by_node`, `inter` |
-//! | a team does each part, if it has replaced that entry of the table | `hook`, `team` |
+//! | a team does each part, if it has replaced that entry of the table | `offload`, `team` |
 //! | or else the table chooses an algorithm | `table`, `algorithm` |
 //!
 //! Every choice depends only on what all ranks of a correct program see alike.
@@ -20,14 +20,14 @@ mod by_node;
 mod check;
 mod description;
 mod exchange;
-mod hook;
 mod inter;
 mod layout;
 mod memory;
+mod offload;
 mod overlap;
-mod party;
 mod perform;
 mod sequence;
+mod subgroup;
 mod table;
 mod team;
 
@@ -48,10 +48,10 @@ use crate::reduction::Reducer;
 use crate::vci::{Locked, Runner};
 use crate::{Comm, Request, Result};
 use brief::{Description, PlainAllreduce};
-use hook::{Hook, Turn};
 use layout::Layout;
-use party::Party;
-use sequence::{Form, Sequence, Ticket, Unfinished};
+use offload::{OffloadContext, QueuePosition};
+use sequence::{Form, Sequence, SequenceNumber, Unfinished};
+use subgroup::Subgroup;
 
 /// A nonblocking collective of this many bytes goes on while the program computes.
 const OVERLAPS_FROM: usize = 64 << 10;
@@ -67,8 +67,8 @@ struct State {
     /// A thread is in a blocking collective. It is set under the VCI's lock.
     in_call: AtomicBool,
     layout: OnceLock<Box<Layout>>,
-    blocking: Hook,
-    nonblocking: Hook,
+    blocking: OffloadContext,
+    nonblocking: OffloadContext,
 }
 
 /// A persistent collective, checked once. Ranks may start theirs in any order, so each keeps its tag and has teams of
@@ -76,7 +76,7 @@ struct State {
 struct Persistent {
     comm: Comm,
     collective: Collective,
-    hook: Hook,
+    offload: OffloadContext,
 }
 
 /// What is left of a collective that has started.
@@ -84,13 +84,13 @@ enum Rest {
     /// The whole communicator's team has it, as this operation.
     Offloaded(Request),
     /// All of it, after this turn at the teams if it has one.
-    Scheduled(Option<Turn>),
+    Scheduled(Option<QueuePosition>),
 }
 
 /// A nonblocking collective that its call has not finished.
 struct Begun {
     comm: Unfinished,
-    ticket: Ticket,
+    number: SequenceNumber,
     rest: Rest,
     /// The copy that it reads a short input from.
     _input: Vec<u8>,
@@ -98,7 +98,7 @@ struct Begun {
 
 impl Begun {
     async fn carry_out(self, collective: Collective) -> Result<()> {
-        self.comm.carry_out(&collective, self.ticket, &self.comm.collectives().nonblocking, self.rest).await
+        self.comm.carry_out(&collective, self.number, &self.comm.collectives().nonblocking, self.rest).await
     }
 }
 
@@ -112,7 +112,13 @@ impl Comm {
     /// The same for an allreduce of contiguous buffers with a built-in operation. `None`, with nothing done, for a call
     /// that must be described in full.
     #[inline(always)]
-    pub fn try_allreduce(&self, input: &Buffer, output: &Buffer, in_place: bool, reducer: &Reducer) -> Option<Result<()>> {
+    pub fn try_allreduce(
+        &self,
+        input: &Buffer,
+        output: &Buffer,
+        in_place: bool,
+        reducer: &Reducer,
+    ) -> Option<Result<()>> {
         let allreduce = PlainAllreduce::new(self, input, output, in_place, reducer)?;
         Some(self.run_checked(&allreduce, Check::new(Operation::Allreduce, None, Some(reducer), output.len())))
     }
@@ -129,15 +135,15 @@ impl Comm {
     #[inline(always)]
     fn run_checked(&self, collective: &impl Description, check: Check) -> Result<()> {
         #[inline(never)]
-        fn finish(comm: &Comm, collective: &Collective, ticket: Ticket, rest: Rest) -> Result<()> {
+        fn finish(comm: &Comm, collective: &Collective, number: SequenceNumber, rest: Rest) -> Result<()> {
             let _in_call = sequence::InCall(comm.collectives());
-            let (hook, purpose) = (&comm.collectives().blocking, ticket.check.purpose(comm));
+            let (offload, purpose) = (&comm.collectives().blocking, number.check.purpose(comm));
             match rest {
                 // Most end within one spin, and then need no future.
                 Rest::Offloaded(request) if comm.vci().lock().wait(request)?.is_some() => {
-                    hook.whole_team().verdict(comm, ticket).and_then(|()| ticket.inspect_after(comm))
+                    offload.whole_team().verdict(comm, number).and_then(|()| number.inspect_after(comm))
                 }
-                rest => comm.block_in(&purpose, comm.carry_out(collective, ticket, hook, rest)),
+                rest => comm.block_in(&purpose, comm.carry_out(collective, number, offload, rest)),
             }
         }
         let state = self.collectives();
@@ -145,14 +151,14 @@ impl Comm {
             #[inline(always)]
             |vci| {
                 state.check_not_in_call()?;
-                let ticket = Ticket::take(state, Form::Blocking, check);
+                let number = SequenceNumber::take(state, Form::Blocking, check);
                 let rest = self.begin(vci, &state.blocking, collective, check)?;
-                Ok(rest.map(|rest| (ticket, rest)).inspect(|_| state.enter_call()))
+                Ok(rest.map(|rest| (number, rest)).inspect(|_| state.enter_call()))
             },
         );
         match begun? {
             None => Ok(()),
-            Some((ticket, rest)) => finish(self, &collective.in_full(), ticket, rest),
+            Some((number, rest)) => finish(self, &collective.in_full(), number, rest),
         }
     }
 
@@ -184,10 +190,10 @@ impl Comm {
             #[inline(always)]
             |vci| {
                 let is_copied = collective.copy_short_input(vci.spare_bytes());
-                let ticket = Ticket::take(state, Form::Nonblocking, check);
+                let number = SequenceNumber::take(state, Form::Nonblocking, check);
                 Ok(self.begin(vci, &state.nonblocking, &*collective, check)?.map(|rest| {
                     let input = if is_copied { std::mem::take(vci.spare_bytes()) } else { Vec::new() };
-                    Begun { comm: Unfinished::new(self, Form::Nonblocking), ticket, rest, _input: input }
+                    Begun { comm: Unfinished::new(self, Form::Nonblocking), number, rest, _input: input }
                 }))
             },
         )
@@ -196,29 +202,35 @@ impl Comm {
     /// The persistent form.
     pub fn persistent(&self, collective: Collective) -> Result<Request> {
         let check = collective.check(self)?;
-        let ticket = self.call(|_| Ticket::take(self.collectives(), Form::Persistent, check));
+        let number = self.call(|_| SequenceNumber::take(self.collectives(), Form::Persistent, check));
         let (runner, overlaps) = (collective.runner(), collective.own_bytes(self) >= OVERLAPS_FROM);
-        let plan = Arc::new(Persistent { comm: self.clone(), collective, hook: Hook::default() });
+        let plan = Arc::new(Persistent { comm: self.clone(), collective, offload: OffloadContext::default() });
         self.plan_call(Box::new(move || {
-            let Persistent { comm, collective, hook, .. } = &*plan;
-            let Some(rest) = comm.call(|vci| comm.begin(vci, hook, collective, check))? else {
+            let Persistent { comm, collective, offload, .. } = &*plan;
+            let Some(rest) = comm.call(|vci| comm.begin(vci, offload, collective, check))? else {
                 return Ok(Request::DONE);
             };
             let plan = plan.clone();
             comm.spawn_on(runner, overlaps, async move {
-                plan.comm.carry_out(&plan.collective, ticket, &plan.hook, rest).await
+                plan.comm.carry_out(&plan.collective, number, &plan.offload, rest).await
             })
         }))
     }
 
     /// Starts a collective of any form that has its sequence number. `None` if that was all that it took.
     #[inline(always)]
-    fn begin(&self, vci: &mut Locked<'_>, hook: &Hook, collective: &impl Description, check: Check) -> Result<Option<Rest>> {
+    fn begin(
+        &self,
+        vci: &mut Locked<'_>,
+        offload: &OffloadContext,
+        collective: &impl Description,
+        check: Check,
+    ) -> Result<Option<Rest>> {
         if let Some(recorder) = &vci.net().recorder {
             rarely();
             recorder.collective(collective.own_bytes(self));
         }
-        if let Some(team) = hook.idle_team()
+        if let Some(team) = offload.idle_team()
             && let Some(work) = collective.as_work(self)
             && team.takes(&work)
         {
@@ -230,29 +242,35 @@ impl Comm {
             }
         }
         rarely();
-        Ok(Some(Rest::Scheduled(if collective.suits_a_team() { hook.enter(self, check) } else { None })))
+        Ok(Some(Rest::Scheduled(if collective.suits_a_team() { offload.enter(self, check) } else { None })))
     }
 
-    async fn carry_out(&self, collective: &Collective, ticket: Ticket, hook: &Hook, rest: Rest) -> Result<()> {
+    async fn carry_out(
+        &self,
+        collective: &Collective,
+        number: SequenceNumber,
+        offload: &OffloadContext,
+        rest: Rest,
+    ) -> Result<()> {
         let turn = match rest {
             Rest::Offloaded(request) => {
-                return ticket.watch(self, pin!(hook.whole_team().finish(self, ticket, request))).await;
+                return number.watch(self, pin!(offload.whole_team().finish(self, number, request))).await;
             }
             Rest::Scheduled(turn) => turn,
         };
-        let party = Party::new(self, ticket, self.layout());
+        let subgroup = Subgroup::new(self, number, self.layout());
         let held = match turn {
-            Some(turn) => Some(hook.wait_for(turn, self).await),
+            Some(turn) => Some(offload.wait_for(turn, self).await),
             None => None,
         };
         let work = pin!(async {
             let teams = match &held {
-                Some(held) => held.teams(&party).await?,
-                None => &hook::NO_TEAMS,
+                Some(held) => held.teams(&subgroup).await?,
+                None => &offload::NO_TEAMS,
             };
-            perform::perform(&party.with_team(&teams.whole), teams, collective).await
+            perform::perform(&subgroup.with_team(&teams.whole), teams, collective).await
         });
-        ticket.watch(self, work).await
+        number.watch(self, work).await
     }
 
     #[inline(always)]
@@ -282,8 +300,8 @@ impl Comm {
         operation: Operation,
         wait: impl Future<Output = Result<()>>,
     ) -> Result<()> {
-        let (_in_call, ticket) = Unfinished::take(self, Form::Blocking, Check::new(operation, None, None, 0))?;
-        ticket.watch(self, pin!(wait)).await
+        let (_in_call, number) = Unfinished::take(self, Form::Blocking, Check::new(operation, None, None, 0))?;
+        number.watch(self, pin!(wait)).await
     }
 }
 

@@ -1,4 +1,4 @@
-//! Finds send and receive buffers that share memory. Scattered buffers may interleave, so only the first block of each
+//! Finds send and receive buffers that share memory. Noncontiguous buffers may interleave, so only the first block of each
 //! is compared: what is reported always is an overlap.
 
 use std::ops::Range;
@@ -60,14 +60,14 @@ fn intersect(one: &Range<usize>, other: &Range<usize>) -> bool {
 #[inline(always)]
 fn first_block(buffer: &Buffer) -> Range<usize> {
     #[inline(never)]
-    fn scattered(buffer: &Buffer) -> Range<usize> {
+    fn noncontiguous(buffer: &Buffer) -> Range<usize> {
         let (displacement, len) = buffer.blocks(0..buffer.len().min(64)).next().unwrap_or_default();
         let start = buffer.base().wrapping_offset(displacement).addr();
         start..start.wrapping_add(len)
     }
     match buffer.contiguous() {
         Some(first) => first.addr()..first.addr().wrapping_add(buffer.len()),
-        None => scattered(buffer),
+        None => noncontiguous(buffer),
     }
 }
 

@@ -1,47 +1,47 @@
-//! From a program's buffers to an algorithm's: stages scattered data, resolves `MPI_IN_PLACE`, and picks the level.
+//! From a program's buffers to an algorithm's: stages noncontiguous data, resolves `MPI_IN_PLACE`, and picks the level.
 
 use super::algorithm::{
     allgather, allreduce, alltoall, barrier, broadcast, gather, neighbour, reduce, reduce_scatter, scan,
 };
 use super::by_node::Levels;
 use super::description::{Blocks, Collective, Reduction, Root, padded_length};
-use super::hook::Teams;
 use super::inter;
 use super::memory::{self, Parts, Stage, View};
-use super::party::Party;
+use super::offload::Teams;
+use super::subgroup::Subgroup;
 use super::table::Family;
 use crate::Result;
 use crate::datatype::Buffer;
 
-pub async fn perform(party: &Party<'_>, teams: &Teams, collective: &Collective) -> Result<()> {
-    if party.comm.remote_group().is_some() {
-        return Box::pin(inter::perform(party, collective)).await;
+pub async fn perform(subgroup: &Subgroup<'_>, teams: &Teams, collective: &Collective) -> Result<()> {
+    if subgroup.comm.remote_group().is_some() {
+        return Box::pin(inter::perform(subgroup, collective)).await;
     }
-    let levels = |family, reduction: Option<&Reduction>| Levels::for_call(party, teams, family, reduction);
+    let levels = |family, reduction: Option<&Reduction>| Levels::for_call(subgroup, teams, family, reduction);
     match collective {
         Collective::Barrier => match levels(Family::Barrier, None) {
             Some(levels) => levels.barrier().await,
-            None => barrier::barrier(party).await,
+            None => barrier::barrier(subgroup).await,
         },
         Collective::Broadcast { data, root } => {
-            let root = place(party, *root);
-            let data = Stage::new(View::of(data), party.rank == root)?;
+            let root = place(subgroup, *root);
+            let data = Stage::new(View::of(data), subgroup.rank == root)?;
             match levels(Family::Broadcast, None) {
                 Some(levels) => levels.broadcast(data.view(), root).await?,
-                None => broadcast::broadcast(party, data.view(), root).await?,
+                None => broadcast::broadcast(subgroup, data.view(), root).await?,
             }
-            if party.rank != root {
+            if subgroup.rank != root {
                 data.finish();
             }
             Ok(())
         }
         Collective::Reduce { reduction, root } => {
-            let (root, reducer) = (place(party, *root), &reduction.reducer);
-            let staged = Staged::new(reduction, party.rank == root)?;
+            let (root, reducer) = (place(subgroup, *root), &reduction.reducer);
+            let staged = Staged::new(reduction, subgroup.rank == root)?;
             let (input, output) = staged.views();
             match levels(Family::Reduce, Some(reduction)) {
                 Some(levels) => levels.reduce(input, output, reducer, root).await?,
-                None => reduce::reduce(party, input, output, reducer, root).await?,
+                None => reduce::reduce(subgroup, input, output, reducer, root).await?,
             }
             staged.finish()
         }
@@ -50,74 +50,76 @@ pub async fn perform(party: &Party<'_>, teams: &Teams, collective: &Collective) 
             let (input, output) = staged.views();
             match levels(Family::Allreduce, Some(reduction)) {
                 Some(levels) => levels.allreduce(input, output, &reduction.reducer).await?,
-                None => allreduce::allreduce(party, input, output, &reduction.reducer).await?,
+                None => allreduce::allreduce(subgroup, input, output, &reduction.reducer).await?,
             }
             staged.finish()
         }
-        _ => perform_other(party, teams, collective).await,
+        _ => perform_other(subgroup, teams, collective).await,
     }
 }
 
-async fn perform_other(party: &Party<'_>, teams: &Teams, collective: &Collective) -> Result<()> {
-    let (rank, size) = (party.rank, party.size);
+async fn perform_other(subgroup: &Subgroup<'_>, teams: &Teams, collective: &Collective) -> Result<()> {
+    let (rank, size) = (subgroup.rank, subgroup.size);
     match collective {
         Collective::Gather { send, receive, root } => {
-            let (all, root) = (receive.parts(size), place(party, *root));
+            let (all, root) = (receive.parts(size), place(subgroup, *root));
             let own = own_block(send, &all, rank);
             match receive {
-                Blocks::Even(_) => gather::gather(party, own, &all, root).await,
-                Blocks::Listed(_) => gather::linear_gather(party, own, &all, root).await,
+                Blocks::Even(_) => gather::gather(subgroup, own, &all, root).await,
+                Blocks::Listed(_) => gather::linear_gather(subgroup, own, &all, root).await,
             }
         }
         Collective::Scatter { send, receive, root } => {
-            let (all, root) = (send.parts(size), place(party, *root));
+            let (all, root) = (send.parts(size), place(subgroup, *root));
             let own = own_block(receive, &all, rank);
             match send {
-                Blocks::Even(_) => gather::scatter(party, &all, own, root).await,
-                Blocks::Listed(_) => gather::linear_scatter(party, &all, own, root).await,
+                Blocks::Even(_) => gather::scatter(subgroup, &all, own, root).await,
+                Blocks::Listed(_) => gather::linear_scatter(subgroup, &all, own, root).await,
             }
         }
         Collective::Allgather { send, receive } => {
             let all = receive.parts(size);
             let own = own_block(send, &all, rank);
-            match (receive, Levels::for_call(party, teams, Family::Allgather, None)) {
+            match (receive, Levels::for_call(subgroup, teams, Family::Allgather, None)) {
                 (Blocks::Even(whole), Some(levels)) => levels.allgather(own, View::of(whole)).await,
-                (Blocks::Even(whole), None) => allgather::allgather(party, own, View::of(whole)).await,
-                (Blocks::Listed(blocks), _) => allgather::varying(party, own, &all, padded_length(blocks)).await,
+                (Blocks::Even(whole), None) => allgather::allgather(subgroup, own, View::of(whole)).await,
+                (Blocks::Listed(blocks), _) => allgather::varying(subgroup, own, &all, padded_length(blocks)).await,
             }
         }
         Collective::Alltoall { send: None, receive: Blocks::Even(whole) } => {
-            alltoall::alltoall(party, View::of(whole), View::of(whole)).await
+            alltoall::alltoall(subgroup, View::of(whole), View::of(whole)).await
         }
         Collective::Alltoall { send: Some(Blocks::Even(send)), receive: Blocks::Even(receive) } => {
-            alltoall::alltoall(party, View::of(send), View::of(receive)).await
+            alltoall::alltoall(subgroup, View::of(send), View::of(receive)).await
         }
-        Collective::Alltoall { send: None, receive } => alltoall::swap(party, &receive.parts(size)).await,
+        Collective::Alltoall { send: None, receive } => alltoall::swap(subgroup, &receive.parts(size)).await,
         Collective::Alltoall { send: Some(send), receive } => {
-            alltoall::varying(party, &send.parts(size), &receive.parts(size)).await
+            alltoall::varying(subgroup, &send.parts(size), &receive.parts(size)).await
         }
         Collective::ReduceScatter { reduction, shares } => {
             let input = Stage::new(View::of(reduction.input()), true)?;
             let bounds = shares.as_ref().map(|shares| memory::bounds(shares.iter().copied()));
             let parts = shares_of(input.view(), bounds.as_deref(), size);
             let output = View::of(&reduction.receive).part(0..parts.get(rank).len());
-            reduce_scatter::reduce_scatter(party, &parts, output, &reduction.reducer).await
+            reduce_scatter::reduce_scatter(subgroup, &parts, output, &reduction.reducer).await
         }
         Collective::Scan(reduction) | Collective::Exscan(reduction) => {
             let inclusive = matches!(collective, Collective::Scan(_));
             let staged = Staged::new(reduction, inclusive || rank > 0)?;
             let (input, output) = staged.views();
-            scan::scan(party, input, output, &reduction.reducer, inclusive).await?;
+            scan::scan(subgroup, input, output, &reduction.reducer, inclusive).await?;
             staged.finish()
         }
-        Collective::NeighbourAllgather { send, receive } => neighbour::allgather(party, View::of(send), receive).await,
-        Collective::NeighbourAlltoall { send, receive } => neighbour::alltoall(party, send, receive).await,
+        Collective::NeighbourAllgather { send, receive } => {
+            neighbour::allgather(subgroup, View::of(send), receive).await
+        }
+        Collective::NeighbourAlltoall { send, receive } => neighbour::alltoall(subgroup, send, receive).await,
         _ => unreachable!("`perform` does the other collectives"),
     }
 }
 
-fn place(party: &Party<'_>, root: Root) -> usize {
-    root.rank(party.comm).0 as usize
+fn place(subgroup: &Subgroup<'_>, root: Root) -> usize {
+    root.rank(subgroup.comm).0 as usize
 }
 
 fn own_block<'a>(apart: &'a Option<Buffer>, all: &Parts<'a>, rank: usize) -> View<'a> {

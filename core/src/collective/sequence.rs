@@ -40,7 +40,7 @@ pub enum Form {
 
 /// One call's place in the order.
 #[derive(Clone, Copy)]
-pub struct Ticket {
+pub struct SequenceNumber {
     pub form: Form,
     pub tag: Tag,
     pub check: Check,
@@ -52,16 +52,16 @@ impl Form {
         if operation == Operation::CommIdup { Self::Nonblocking } else { Self::Blocking }
     }
 
-    /// Each form has one lane within the local group, and one to the remote group.
+    /// Each form has one offset within the local group, and one to the remote group.
     #[inline]
-    pub fn lane(self, remote: bool) -> u8 {
+    pub fn offset(self, remote: bool) -> u8 {
         1 + 2 * self as u8 + u8::from(remote)
     }
 
-    /// Undoes [`Form::lane`]. `None` for a lane that carries no collectives.
-    fn in_lane(context: Context) -> Option<(Self, bool)> {
-        let lane = context.lane_number().checked_sub(1)?;
-        Some((*[Self::Blocking, Self::Nonblocking, Self::Persistent].get(usize::from(lane / 2))?, lane % 2 == 1))
+    /// Undoes [`Form::offset`]. `None` for an offset that carries no collectives.
+    fn of_context(context: Context) -> Option<(Self, bool)> {
+        let offset = context.offset().checked_sub(1)?;
+        Some((*[Self::Blocking, Self::Nonblocking, Self::Persistent].get(usize::from(offset / 2))?, offset % 2 == 1))
     }
 
     #[inline]
@@ -100,12 +100,12 @@ pub fn conclude(comm: &Comm, operation: Operation) -> Result<()> {
         return Ok(());
     }
     let check = Check::new(operation, None, None, 0);
-    [Form::Blocking, Form::Nonblocking]
-        .into_iter()
-        .try_for_each(|form| Ticket { form, tag: form.sequence(comm).next_tag(), check }.search(comm, true, usize::MAX))
+    [Form::Blocking, Form::Nonblocking].into_iter().try_for_each(|form| {
+        SequenceNumber { form, tag: form.sequence(comm).next_tag(), check }.search(comm, true, usize::MAX)
+    })
 }
 
-impl Ticket {
+impl SequenceNumber {
     /// The VCI is locked.
     #[inline(always)]
     pub fn take(state: &State, form: Form, check: Check) -> Self {
@@ -164,7 +164,7 @@ impl Ticket {
         // A nonblocking call is itself among the unfinished ones.
         let nonblocking = Form::Nonblocking.sequence(comm);
         let all_ended = nonblocking.unfinished.load(Acquire) == u32::from(self.form == Form::Nonblocking);
-        let is_stray = |envelope: &Envelope| match Form::in_lane(envelope.context) {
+        let is_stray = |envelope: &Envelope| match Form::of_context(envelope.context) {
             Some((form, _)) if form == self.form => match age(envelope.tag, self.tag) {
                 0 => ended || differs(self.check, envelope),
                 age => age > 0 && (form == Form::Blocking || all_ended),
@@ -174,7 +174,7 @@ impl Ticket {
         };
         let found = comm.vci().lock().messages().0.messages_in(comm.context()).take(most).find(|it| is_stray(&it.0));
         let Some((stray, length)) = found else { return Ok(()) };
-        let form = Form::in_lane(stray.context).map_or(self.form, |(form, _)| form);
+        let form = Form::of_context(stray.context).map_or(self.form, |(form, _)| form);
         let is_this_call = (form, stray.tag) == (self.form, self.tag);
         let ours = if is_this_call { Some(self.check) } else { form.sequence(comm).recall(stray.tag) };
         discard(comm, &stray)?;
@@ -193,7 +193,7 @@ fn differs(ours: Check, envelope: &Envelope) -> bool {
 }
 
 fn sender(envelope: &Envelope) -> Other {
-    Other { rank: envelope.source, remote: Form::in_lane(envelope.context).is_some_and(|(_, remote)| remote) }
+    Other { rank: envelope.source, remote: Form::of_context(envelope.context).is_some_and(|(_, remote)| remote) }
 }
 
 /// Takes a stray out of its queue, so that it is reported once and its sender goes on.
@@ -213,7 +213,7 @@ fn never_received(stray: &Envelope, length: usize, own: &str) -> Error {
 
 /// At the end of a rank: fails if any communicator, even a freed one, holds a message of a collective.
 pub fn unreceived(process: &Process) -> Result<()> {
-    let stray = process.unreceived(None).into_iter().find(|(envelope, _)| Form::in_lane(envelope.context).is_some());
+    let stray = process.unreceived(None).into_iter().find(|(envelope, _)| Form::of_context(envelope.context).is_some());
     stray.map_or(Ok(()), |(stray, length)| Err(never_received(&stray, length, "this rank")))
 }
 
@@ -258,12 +258,12 @@ impl Unfinished {
         Self(comm.clone(), form)
     }
 
-    pub fn take(comm: &Comm, form: Form, check: Check) -> Result<(Self, Ticket)> {
+    pub fn take(comm: &Comm, form: Form, check: Check) -> Result<(Self, SequenceNumber)> {
         comm.call(|_| {
             if form == Form::Blocking {
                 comm.collectives().check_not_in_call()?;
             }
-            Ok((Self::new(comm, form), Ticket::take(comm.collectives(), form, check)))
+            Ok((Self::new(comm, form), SequenceNumber::take(comm.collectives(), form, check)))
         })
     }
 }

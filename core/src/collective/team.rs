@@ -12,8 +12,8 @@ use weft_backend::{Level, Peer};
 use super::check::{Check, Operation, Other};
 use super::exchange::share;
 use super::memory::View;
-use super::party::Party;
-use super::sequence::Ticket;
+use super::sequence::SequenceNumber;
+use super::subgroup::Subgroup;
 use super::table::Table;
 use crate::net::{Offloaded, TeamId};
 use crate::reduction::{Kernel, Reducer};
@@ -86,60 +86,60 @@ impl Drop for Running<'_> {
 }
 
 impl Team {
-    /// Asks the backend that joins a party for a team. All members get one, or none does.
-    pub async fn set_up(party: &Party<'_>, table: &Table) -> Result<Option<Self>> {
-        if party.size == 1 {
+    /// Asks the backend that joins a subgroup for a team. All members get one, or none does.
+    pub async fn set_up(subgroup: &Subgroup<'_>, table: &Table) -> Result<Option<Self>> {
+        if subgroup.size == 1 {
             return Ok(None);
         }
-        let (process, context) = (party.comm.process(), party.comm.context().0);
+        let (process, context) = (subgroup.comm.process(), subgroup.comm.context().0);
         let passed_over = |error: &Error| {
             process.log(Level::Info, format_args!("communicator {context:#x} keeps its default collectives: {error}"));
         };
         let mut setup = Vec::new();
-        let team = Self::create(party, table, &mut setup).inspect_err(passed_over).ok().flatten();
+        let team = Self::create(subgroup, table, &mut setup).inspect_err(passed_over).ok().flatten();
         let offer = team.as_ref().map_or([0; 2], |team| [team.operations, setup.len() as u32]);
-        let offers = share(party, bytemuck::bytes_of(&offer)).await?;
+        let offers = share(subgroup, bytemuck::bytes_of(&offer)).await?;
         let Some(team) =
             team.filter(|_| offers.chunks(size_of_val(&offer)).all(|other| other == bytemuck::bytes_of(&offer)))
         else {
             return Ok(None);
         };
-        let setups = share(party, &setup).await?;
+        let setups = share(subgroup, &setup).await?;
         let joined = {
             let mut vci = team.vci.lock();
             let (net, transport) = vci.network();
             net.join_team(transport, team.id, &setups).inspect_err(passed_over).unwrap_or(false)
         };
-        if share(party, &[joined.into()]).await?.contains(&0) {
+        if share(subgroup, &[joined.into()]).await?.contains(&0) {
             return Ok(None);
         }
-        if party.rank == 0 {
+        if subgroup.rank == 0 {
             let (backend, table) = (&team.backend, table.name);
             process.log(Level::Info, format_args!("{backend} replaces the {table} table of communicator {context:#x}"));
         }
         Ok(Some(team))
     }
 
-    fn create(party: &Party<'_>, table: &Table, setup: &mut Vec<u8>) -> Result<Option<Self>> {
-        let members: Vec<Rank> = (0..party.size).map(|place| party.member(place)).collect();
-        let peers: Box<[Peer]> = members.iter().map(|rank| party.comm.group().peer(*rank)).collect();
-        let mut locked = party.comm.vci().lock();
+    fn create(subgroup: &Subgroup<'_>, table: &Table, setup: &mut Vec<u8>) -> Result<Option<Self>> {
+        let members: Vec<Rank> = (0..subgroup.size).map(|place| subgroup.member(place)).collect();
+        let peers: Box<[Peer]> = members.iter().map(|rank| subgroup.comm.group().peer(*rank)).collect();
+        let mut locked = subgroup.comm.vci().lock();
         let (net, transport) = locked.network();
         net.check()?;
-        let link = net.connected(peers[party.after(1)], transport)?.route.link;
+        let link = net.connected(peers[subgroup.after(1)], transport)?.route.link;
         let (backend, can) = (transport.backend(link).name().to_owned(), *transport.backend(link).capabilities());
-        let operations = can.collectives & party.layout.free_operations();
+        let operations = can.collectives & subgroup.layout.free_operations();
         if !can.has(FEATURE_COLLECTIVES) || operations == 0 {
             return Ok(None);
         }
-        for peer in peers.iter().filter(|peer| **peer != party.comm.process().own()) {
+        for peer in peers.iter().filter(|peer| **peer != subgroup.comm.process().own()) {
             if net.connected(*peer, transport)?.route.link != link {
                 return Ok(None);
             }
         }
         Ok(net.create_team(transport, link, peers, setup)?.map(|id| Self {
             backend,
-            vci: party.comm.shared_vci(),
+            vci: subgroup.comm.shared_vci(),
             id,
             operations,
             takes_floating: table.reduces_like_a_team(),
@@ -190,26 +190,26 @@ impl Team {
     }
 
     /// False if the backend declines, which it does on every member alike.
-    pub async fn run(&self, comm: &Comm, work: &Work<'_>, ticket: Ticket) -> Result<bool> {
+    pub async fn run(&self, comm: &Comm, work: &Work<'_>, number: SequenceNumber) -> Result<bool> {
         let started =
-            std::future::poll_fn(|_| match self.start(&mut self.vci.lock(), comm.context(), work, ticket.check) {
+            std::future::poll_fn(|_| match self.start(&mut self.vci.lock(), comm.context(), work, number.check) {
                 Ok(Offloaded::Busy) => Poll::Pending,
                 started => Poll::Ready(started),
             });
         match started.await? {
-            Offloaded::Started(request) => self.finish(comm, ticket, request).await?,
-            Offloaded::Done => self.verdict(comm, ticket)?,
+            Offloaded::Started(request) => self.finish(comm, number, request).await?,
+            Offloaded::Done => self.verdict(comm, number)?,
             Offloaded::Refused | Offloaded::Busy => return Ok(false),
         }
         Ok(true)
     }
 
     /// Awaits a collective that has started.
-    pub async fn finish(&self, comm: &Comm, ticket: Ticket, request: Request) -> Result<()> {
+    pub async fn finish(&self, comm: &Comm, number: SequenceNumber, request: Request) -> Result<()> {
         let running = Running(self, request);
         comm.process().vcis().completion_of(request).await.into_result()?;
         std::mem::forget(running);
-        self.verdict(comm, ticket)
+        self.verdict(comm, number)
     }
 
     #[inline(always)]
@@ -219,13 +219,13 @@ impl Team {
 
     /// For a collective that has ended: fails if the members were found to differ.
     #[inline]
-    pub fn verdict(&self, comm: &Comm, ticket: Ticket) -> Result<()> {
+    pub fn verdict(&self, comm: &Comm, number: SequenceNumber) -> Result<()> {
         let [place, theirs] = [0, 1].map(|word| self.mismatch[word].load(Relaxed));
         let Some(&rank) = self.members.get(place as usize) else { return Ok(()) };
-        let error = ticket.check.mismatch(comm.rank(), Other { rank, remote: false }, Check(theirs));
+        let error = number.check.mismatch(comm.rank(), Other { rank, remote: false }, Check(theirs));
         // A member can leave these two before it has heard from the others, so the difference may lie that far back.
         let may_leave_early = |before: &Check| before.is(Operation::Broadcast) || before.is(Operation::Reduce);
-        Err(match ticket.previous(comm).filter(may_leave_early) {
+        Err(match number.previous(comm).filter(may_leave_early) {
             Some(before) if before.0 != theirs => {
                 Error::new(error.class(), format!("{error}, and before that {before}"))
             }

@@ -20,8 +20,8 @@ use crate::sync::lock;
 use crate::vci::{Locked, Plan, Runner, Starter, Vci};
 use crate::{Completion, Context, Group, Likeness, Process, Rank, Request, Result, error};
 
-/// The lanes of a context that communicators use for themselves.
-pub(crate) mod lane {
+/// The offsets of a context that communicators use for themselves.
+pub(crate) mod offset {
     pub const CREATION: u8 = 8;
     pub const LEADERS: u8 = 9;
     pub const GREETINGS: u8 = 10;

@@ -12,7 +12,7 @@ use std::task::Poll;
 
 use weft_backend::Peer;
 
-use super::{Comm, lane};
+use super::{Comm, offset};
 use crate::datatype::Buffer;
 use crate::sync::lock;
 use crate::vci::Runner;
@@ -58,11 +58,11 @@ impl Comm {
         let address = self.address(to, tag)?;
         if let Some((peer, envelope)) = address {
             let check = u64::from(stream) << 32 | u64::from(count);
-            let greeting = Envelope { context: self.context().lane(lane::GREETINGS), check, ..envelope };
+            let greeting = Envelope { context: self.context().with_offset(offset::GREETINGS), check, ..envelope };
             let send = self.call(|vci| vci.start_send(peer, greeting, &Buffer::empty(), false))?;
             process.free(send)?;
         }
-        let (context, tag) = (self.context().lane(lane::PARTITIONS), Tag(stream as i32));
+        let (context, tag) = (self.context().with_offset(offset::PARTITIONS), Tag(stream as i32));
         self.partition(
             buffer,
             partitions,
@@ -85,7 +85,7 @@ impl Comm {
             }
             Some(Pattern { tag: None, .. }) => return Err(error!(Tag, "a partitioned receive takes no MPI_ANY_TAG")),
             Some(pattern) => {
-                let pattern = Pattern { context: self.context().lane(lane::GREETINGS), ..pattern };
+                let pattern = Pattern { context: self.context().with_offset(offset::GREETINGS), ..pattern };
                 self.call(|vci| vci.post(pattern, &Buffer::empty()))?
             }
         };
@@ -172,7 +172,7 @@ impl Side {
         partition * each..(partition + 1) * each
     }
 
-    /// Those bytes of the buffer in place, or, if it is scattered, room for a packed copy of them.
+    /// Those bytes of the buffer in place, or, if it is noncontiguous, room for a packed copy of them.
     ///
     /// # Safety
     /// The copy must outlive every use of the buffer returned.
@@ -212,8 +212,11 @@ impl Side {
         let greeting = greeted.wait().clone()?;
         let Source::Rank(source) = greeting.source else { return Ok(greeting) };
         let (stream, partitions) = (Tag((greeting.check >> 32) as i32), greeting.check as u32 as usize);
-        let pattern =
-            Pattern { context: self.comm.context().lane(lane::PARTITIONS), source: Some(source), tag: Some(stream) };
+        let pattern = Pattern {
+            context: self.comm.context().with_offset(offset::PARTITIONS),
+            source: Some(source),
+            tag: Some(stream),
+        };
         lock(&self.round).marked = vec![false; partitions];
         let mut sent = 0;
         for _ in 0..partitions {

@@ -11,7 +11,7 @@ use weft_backend::Level;
 use weft_backend::settings::VCIS;
 
 use crate::collective::{Exchange, Operation};
-use crate::communicator::{Agreement, lane};
+use crate::communicator::{Agreement, offset};
 use crate::datatype::Buffer;
 use crate::deadlock::Purpose;
 use crate::job::{Addresses, encode};
@@ -92,7 +92,7 @@ impl Comm {
             let exchange = match way {
                 Ok(exchange) => exchange?,
                 Err(tag) => {
-                    let context = comm.context().lane(lane::CREATION);
+                    let context = comm.context().with_offset(offset::CREATION);
                     let [word, _] = spread(&comm, &comm.both_groups(), context, tag, [proposal.context, 0]).await?;
                     return Ok(comm.bequeath(Context(word)));
                 }
@@ -126,7 +126,7 @@ impl Comm {
         }
         let moves = group.size() > 1 && process.choose_vci(group).is_some();
         let (alone, proposal) = (process.alone(), [process.new_context().0, moves.into()]);
-        let spreading = spread(&alone, group, Context::RESERVED.lane(lane::CREATION), tag, proposal);
+        let spreading = spread(&alone, group, Context::RESERVED.with_offset(offset::CREATION), tag, proposal);
         let [context, moves] = alone.block_in(&Purpose::Requests, spreading)?;
         let comm =
             Self::new(process, Agreement::on_first_vci(Context(context), group.session()), group.clone(), None, None);

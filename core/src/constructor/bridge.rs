@@ -8,7 +8,7 @@ use weft_backend::Peer;
 
 use super::create::tag_of;
 use crate::collective::Operation;
-use crate::communicator::{Agreement, lane};
+use crate::communicator::{Agreement, offset};
 use crate::datatype::Buffer;
 use crate::deadlock::Purpose;
 use crate::job::{Card, encode};
@@ -23,7 +23,7 @@ impl Comm {
         self.bridge(leader, Class::Comm, || {
             let (comm, rank, tag) = other()?;
             let (peer, envelope) = comm.address(Some(rank), tag)?.expect("a rank has an address");
-            let envelope = Envelope { context: comm.context().lane(lane::LEADERS), ..envelope };
+            let envelope = Envelope { context: comm.context().with_offset(offset::LEADERS), ..envelope };
             Ok(by_message(comm, peer, envelope, rank))
         })
     }
@@ -37,7 +37,7 @@ impl Comm {
         let local = Self::from_group(process, group, name)?;
         let local = local.ok_or_else(|| error!(Group, "this process is not in the local group"))?;
         let bridged = local.bridge(leader, Class::Group, || {
-            let (context, peer) = (Context::RESERVED.lane(lane::LEADERS), remote.checked_peer(remote_leader)?);
+            let (context, peer) = (Context::RESERVED.with_offset(offset::LEADERS), remote.checked_peer(remote_leader)?);
             let envelope = Envelope { context, source: Rank(process.own().index()), tag: tag_of(name), check: 0 };
             Ok(by_message(process.alone(), peer, envelope, Rank(peer.index())))
         });

@@ -12,7 +12,7 @@ use crate::deadlock::Purpose;
 use crate::{Class, Comm, Error, Mode, Pending, Rank, Result, Source, Tag, error};
 
 #[derive(Clone, Copy)]
-pub(super) enum Lane {
+pub(super) enum Content {
     Agreement,
     Layout,
     Data,
@@ -104,25 +104,28 @@ impl Channel {
         self.comm.size() as usize
     }
 
-    pub fn send(&self, to: usize, lane: Lane, buffer: &Buffer) -> Transfer<'_> {
+    pub fn send(&self, to: usize, content: Content, buffer: &Buffer) -> Transfer<'_> {
         let request =
-            self.comm.start_send(buffer, Some(Rank(to as u32)), Tag(self.first_tag + lane as i32), Mode::Standard);
+            self.comm.start_send(buffer, Some(Rank(to as u32)), Tag(self.first_tag + content as i32), Mode::Standard);
         Transfer { pending: self.comm.process().pending(request), bytes: Vec::new() }
     }
 
-    pub fn receive(&self, from: usize, lane: Lane, buffer: &Buffer) -> Transfer<'_> {
-        let request =
-            self.comm.start_receive(buffer, Source::Rank(Rank(from as u32)), Some(Tag(self.first_tag + lane as i32)));
+    pub fn receive(&self, from: usize, content: Content, buffer: &Buffer) -> Transfer<'_> {
+        let request = self.comm.start_receive(
+            buffer,
+            Source::Rank(Rank(from as u32)),
+            Some(Tag(self.first_tag + content as i32)),
+        );
         Transfer { pending: self.comm.process().pending(request), bytes: Vec::new() }
     }
 
-    pub fn send_bytes(&self, to: usize, lane: Lane, mut bytes: Vec<u8>) -> Transfer<'_> {
-        Transfer { pending: self.send(to, lane, &lend(&mut bytes)).pending, bytes }
+    pub fn send_bytes(&self, to: usize, content: Content, mut bytes: Vec<u8>) -> Transfer<'_> {
+        Transfer { pending: self.send(to, content, &lend(&mut bytes)).pending, bytes }
     }
 
-    pub fn receive_bytes(&self, from: usize, lane: Lane, len: usize) -> Transfer<'_> {
+    pub fn receive_bytes(&self, from: usize, content: Content, len: usize) -> Transfer<'_> {
         let mut bytes = vec![0; len];
-        Transfer { pending: self.receive(from, lane, &lend(&mut bytes)).pending, bytes }
+        Transfer { pending: self.receive(from, content, &lend(&mut bytes)).pending, bytes }
     }
 
     /// Every rank's record, in rank order, by Bruck's algorithm.
@@ -131,8 +134,8 @@ impl Channel {
         while records.len() < size * each {
             let distance = records.len() / each;
             let len = distance.min(size - distance) * each;
-            let receive = self.receive_bytes((rank + distance) % size, Lane::Agreement, len);
-            let send = self.send_bytes((rank + size - distance) % size, Lane::Agreement, records[..len].to_vec());
+            let receive = self.receive_bytes((rank + distance) % size, Content::Agreement, len);
+            let send = self.send_bytes((rank + size - distance) % size, Content::Agreement, records[..len].to_vec());
             records.extend(receive.finish().await?);
             send.finish().await?;
         }
@@ -161,11 +164,11 @@ impl Channel {
         };
         if failed == self.rank() {
             for other in (0..self.size()).filter(|other| *other != failed) {
-                self.send_bytes(other, Lane::Agreement, complaint.clone()).finish().await?;
+                self.send_bytes(other, Content::Agreement, complaint.clone()).finish().await?;
             }
             return outcome.map(|_| Vec::new());
         }
-        let complaint = self.receive_bytes(failed, Lane::Agreement, len).finish().await?;
+        let complaint = self.receive_bytes(failed, Content::Agreement, len).finish().await?;
         let cause = format!("on rank {failed} of the file: {}", String::from_utf8_lossy(&complaint[1..]));
         outcome.and(Err(Error::new(CLASSES[usize::from(complaint[0])], cause)))
     }

@@ -12,7 +12,7 @@ use std::task::Poll;
 
 use bytemuck::{Pod, Zeroable};
 
-use super::channel::{Channel, Lane, Transfer};
+use super::channel::{Channel, Content, Transfer};
 use super::coverage::Coverage;
 use super::hints::Hints;
 use super::lock::Locking;
@@ -140,9 +140,10 @@ impl Gathering<'_> {
                     piece.serialise(&mut layout);
                 }
                 let notice = Notice { layout_len: layout.len(), position, next_round: round };
-                transfers.push((self.channel.send_bytes(to, Lane::Layout, bytemuck::bytes_of(&notice).into()), None));
+                transfers
+                    .push((self.channel.send_bytes(to, Content::Layout, bytemuck::bytes_of(&notice).into()), None));
                 if piece.size() != 0 {
-                    transfers.push((self.channel.send_bytes(to, Lane::Layout, layout), None));
+                    transfers.push((self.channel.send_bytes(to, Content::Layout, layout), None));
                     transfers.extend((to != self.channel.rank()).then(|| self.start_piece(to, position, piece.size())));
                 }
             }
@@ -154,14 +155,14 @@ impl Gathering<'_> {
     fn start_piece(&self, aggregator: usize, position: usize, len: usize) -> (Transfer<'_>, Option<usize>) {
         let part = self.buffer.contiguous().map(|_| self.buffer.part(position..position + len));
         match (self.direction, part) {
-            (Direction::Write, Some(part)) => (self.channel.send(aggregator, Lane::Data, &part), None),
-            (Direction::Read, Some(part)) => (self.channel.receive(aggregator, Lane::Data, &part), None),
+            (Direction::Write, Some(part)) => (self.channel.send(aggregator, Content::Data, &part), None),
+            (Direction::Read, Some(part)) => (self.channel.receive(aggregator, Content::Data, &part), None),
             (Direction::Write, None) => {
                 let mut bytes = vec![0; len];
                 self.buffer.pack(position, &mut bytes);
-                (self.channel.send_bytes(aggregator, Lane::Data, bytes), None)
+                (self.channel.send_bytes(aggregator, Content::Data, bytes), None)
             }
-            (Direction::Read, None) => (self.channel.receive_bytes(aggregator, Lane::Data, len), Some(position)),
+            (Direction::Read, None) => (self.channel.receive_bytes(aggregator, Content::Data, len), Some(position)),
         }
     }
 
@@ -196,11 +197,11 @@ impl Gathering<'_> {
     async fn collect_layouts(&self, round: u64, expected: &mut [u64]) -> Result<Vec<Piece>> {
         let mut pieces = Vec::new();
         for (client, next_round) in expected.iter_mut().enumerate().filter(|(_, next)| **next == round) {
-            let notice = self.channel.receive_bytes(client, Lane::Layout, size_of::<Notice>()).finish().await?;
+            let notice = self.channel.receive_bytes(client, Content::Layout, size_of::<Notice>()).finish().await?;
             let notice: Notice = bytemuck::pod_read_unaligned(&notice);
             *next_round = notice.next_round;
             if notice.layout_len != 0 {
-                let layout = self.channel.receive_bytes(client, Lane::Layout, notice.layout_len).finish().await?;
+                let layout = self.channel.receive_bytes(client, Content::Layout, notice.layout_len).finish().await?;
                 let layout = Datatype::deserialise(&layout)?;
                 let span = layout.span(1)?;
                 if span.start < 0 || span.end as usize > self.hints.region_bytes {
@@ -222,8 +223,8 @@ impl Gathering<'_> {
         let (own, others): (Vec<_>, Vec<_>) =
             places.into_iter().partition(|(piece, _)| piece.client == self.channel.rank());
         let start = |(piece, place): (&Piece, Buffer)| match self.direction {
-            Direction::Read => self.channel.send(piece.client, Lane::Data, &place),
-            Direction::Write => self.channel.receive(piece.client, Lane::Data, &place),
+            Direction::Read => self.channel.send(piece.client, Content::Data, &place),
+            Direction::Write => self.channel.receive(piece.client, Content::Data, &place),
         };
         let transfers: Vec<_> = others.into_iter().map(start).collect();
         for (piece, place) in own {

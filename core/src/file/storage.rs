@@ -50,7 +50,7 @@ impl Storage {
         let mut options = OpenOptions::new();
         options.write(mode.write).create(mode.create).create_new(mode.create && mode.exclusive);
         let open = |read| with_fresh_name(path, || options.clone().read(read).open(path));
-        // Reading helps to write scattered data, so ask for it even if the program did not.
+        // Reading helps to write noncontiguous data, so ask for it even if the program did not.
         let (opened, is_readable) = match open(true) {
             Err(error) if !mode.read && error.kind() == ErrorKind::PermissionDenied => (open(false), false),
             opened => (opened, true),

@@ -130,6 +130,6 @@ impl Job {
     pub fn new_context(&self) -> Context {
         let first = (self.own.sibling(0).0.wrapping_mul(0x9e37_79b9_7f4a_7c15) >> 24 | 1 << 35)
             + (u64::from(self.own.index()) << 36);
-        Context((first + self.contexts_made.fetch_add(1, Relaxed)).wrapping_mul(Context::LANES))
+        Context((first + self.contexts_made.fetch_add(1, Relaxed)).wrapping_mul(Context::OFFSETS))
     }
 }

@@ -7,7 +7,7 @@ use std::sync::Arc;
 
 use weft_backend::settings::Settings;
 
-pub use thread_job::Crew;
+pub use thread_job::ThreadJob;
 
 use crate::job::Job;
 use crate::launch::{self, Launcher};

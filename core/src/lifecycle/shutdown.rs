@@ -124,7 +124,7 @@ impl Process {
         let mut all = Unreceived::default();
         self.vcis().vcis().for_each(|vci| all.add(vci.lock().view().0.dropped()));
         let dropped = (all.count > 0).into();
-        let held = self.unreceived(None).into_iter().filter(|(envelope, _)| envelope.context.lane_number() == 0);
+        let held = self.unreceived(None).into_iter().filter(|(envelope, _)| envelope.context.offset() == 0);
         held.for_each(|message| all.add(Unreceived { count: 1, example: Some(message) }));
         let (Envelope { source, tag, .. }, length) = all.example.unwrap_or_default();
         let (count, length, receiver) = (all.count, length as u64, self.own().index());

@@ -9,14 +9,14 @@ use crate::{Envelope, Pattern};
 const SCAN: usize = 8;
 const NONE: u32 = u32::MAX;
 
-/// A lane, a source and a tag. Posted receives hold wildcards as reserved values.
+/// An offset, a source and a tag. Posted receives hold wildcards as reserved values.
 #[derive(Clone, Copy, PartialEq, Eq)]
 pub struct Key(u64);
 
 impl Key {
     /// Ranks have 28 bits here.
     const ANY_SOURCE: u64 = 0x0fff_ffff;
-    const LANE: u64 = 0xf << 28;
+    const OFFSET: u64 = 0xf << 28;
     const ANY_TAG: u64 = 0xffff_ffff << 32;
 
     #[inline]
@@ -28,7 +28,7 @@ impl Key {
     pub fn of_receive(pattern: &Pattern) -> Self {
         let source = pattern.source.map_or(Self::ANY_SOURCE, |source| source.0.into());
         let tag = pattern.tag.map_or(Self::ANY_TAG, |tag| u64::from(tag.0 as u32) << 32);
-        Self(((source | tag) & !Self::LANE) | u64::from(pattern.context.lane_number()) << 28)
+        Self(((source | tag) & !Self::OFFSET) | u64::from(pattern.context.offset()) << 28)
     }
 
     /// The bits that a receive with this key does not compare.

@@ -15,8 +15,10 @@ enum Step {
 
 /// Runs of one kind of step build queues deep enough to be indexed.
 fn steps() -> impl Strategy<Value = Vec<Step>> {
-    let context =
-        || (1..3u64, 0..2u8).prop_map(|(communicator, lane)| Context(communicator * Context::LANES).lane(lane));
+    let context = || {
+        (1..3u64, 0..2u8)
+            .prop_map(|(communicator, offset)| Context(communicator * Context::OFFSETS).with_offset(offset))
+    };
     let pattern = move || {
         let (source, tag) = ((0..3u32).prop_map(Rank), (0..5).prop_map(Tag));
         (context(), prop::option::weighted(0.85, source), prop::option::weighted(0.85, tag))
@@ -84,7 +86,7 @@ proptest! {
 #[test]
 fn a_freed_communicator_matches_its_posted_receives_and_is_then_forgotten() {
     let mut matching = Matching::<&str, ()>::default();
-    let context = Context(100 * Context::LANES);
+    let context = Context(100 * Context::OFFSETS);
     matching.open(context, Group::EMPTY);
     matching.post(&Pattern { context, source: None, tag: None }, "receive");
     matching.free(context);

@@ -12,9 +12,9 @@ use crate::{Error, Result, error};
 #[derive(Clone, Default)]
 pub struct Backends {
     /// For ranks on this rank's machine.
-    pub near: Option<Plugin>,
+    pub intranode: Option<Plugin>,
     /// For all others.
-    pub far: Option<Plugin>,
+    pub internode: Option<Plugin>,
 }
 
 /// The backends for one VCI.
@@ -52,23 +52,23 @@ impl Opened {
 
 /// The backend for this machine and the one for the network.
 fn open(identity: &Identity, given: Option<&Backends>) -> Result<[Option<Instance>; 2]> {
-    if let Some(Backends { near, far }) = given {
+    if let Some(Backends { intranode, internode }) = given {
         let open = |plugin: &Option<Plugin>| plugin.as_ref().map(|plugin| Instance::open(plugin, identity.clone()));
-        return Ok([open(near).transpose()?, open(far).transpose()?]);
+        return Ok([open(intranode).transpose()?, open(internode).transpose()?]);
     }
     let registry = Registry::new(&identity.settings);
-    let near = if identity.settings.is(&SHM, "on") {
+    let intranode = if identity.settings.is(&SHM, "on") {
         let plugin = registry.find(NODE_BACKEND).map_err(|cause| error!(Other, "{cause}"))?;
         Some(Instance::open(&plugin, identity.clone())?)
     } else {
         None
     };
-    let reached = if near.is_some() { identity.node_size } else { 1 };
+    let reached = if intranode.is_some() { identity.node_size } else { 1 };
     let needed = reached < identity.job_size;
     // A job that may spawn onto other hosts opens a netmod if it can.
-    let may_spawn_far = !needed && std::env::var_os(crate::launch::wire::FREE_SLOTS).is_some();
-    let far = may_spawn_far.then(|| netmod(identity, &registry, true).ok()).flatten();
-    Ok([near, far.map_or_else(|| netmod(identity, &registry, needed), Ok)?])
+    let may_spawn_elsewhere = !needed && std::env::var_os(crate::launch::wire::FREE_SLOTS).is_some();
+    let internode = may_spawn_elsewhere.then(|| netmod(identity, &registry, true).ok()).flatten();
+    Ok([intranode, internode.map_or_else(|| netmod(identity, &registry, needed), Ok)?])
 }
 
 fn netmod(identity: &Identity, registry: &Registry, needed: bool) -> Result<Option<Instance>> {

@@ -185,7 +185,18 @@ impl Ops {
             if vci == 0 { (1 << 22, 1 << 22..Request::FURTHER_VCI) } else { (1 << 20, further(vci)..further(vci + 1)) };
         let (counters, spent_regions, has_work, woken) = Default::default();
         let (slots, slot_mask) = (Vec::new(), slots - 1);
-        Self { slots, first_vacant: 0, last_vacant: 0, slot_mask, ids, counters, spent_regions, has_work, woken, completions: 0 }
+        Self {
+            slots,
+            first_vacant: 0,
+            last_vacant: 0,
+            slot_mask,
+            ids,
+            counters,
+            spent_regions,
+            has_work,
+            woken,
+            completions: 0,
+        }
     }
 
     #[inline(always)]

@@ -37,7 +37,7 @@ impl Report<'_> {
 
     fn place(&self, context: Context) -> String {
         // Contexts of one job differ in their high or their low bits.
-        let label = (context.0 / Context::LANES).wrapping_mul(0x9e37_79b9_7f4a_7c15) >> 48;
+        let label = (context.0 / Context::OFFSETS).wrapping_mul(0x9e37_79b9_7f4a_7c15) >> 48;
         match (context.communicator(), self.targets(context)) {
             (Context::WORLD, _) => "on MPI_COMM_WORLD".into(),
             (Context::ALONE, _) => "on MPI_COMM_SELF".into(),
@@ -73,7 +73,7 @@ impl Report<'_> {
             _ if context.communicator() == Context::RESERVED => "for other ranks to make a communicator".into(),
             _ => format!("in a collective or window operation {}", self.place(context)),
         };
-        let is_users = |context: Context| context.lane_number() == 0 && context != Context::RESERVED;
+        let is_users = |context: Context| context.offset() == 0 && context != Context::RESERVED;
         let receives = self.patterns().map(|pattern @ Pattern { context, source, .. }| {
             let peer =
                 source.and_then(
@@ -114,9 +114,9 @@ impl Report<'_> {
 
     /// Unexpected messages that differ from a receive in just one of source, tag and communicator.
     pub fn near_misses(&self) -> Vec<String> {
-        let wanted: Vec<_> = self.patterns().filter(|pattern| pattern.context.lane_number() == 0).take(64).collect();
+        let wanted: Vec<_> = self.patterns().filter(|pattern| pattern.context.offset() == 0).take(64).collect();
         let held = self.vcis.iter().flat_map(|vci| vci.view().0.messages()).map(|(envelope, _)| envelope);
-        let misses = held.filter(|held| held.context.lane_number() == 0).take(MOST_SEARCHED).filter_map(|held| {
+        let misses = held.filter(|held| held.context.offset() == 0).take(MOST_SEARCHED).filter_map(|held| {
             let sender = self.job_rank(held.context, held.source);
             let difference = wanted.iter().find_map(|want| {
                 let source = want.source.is_none_or(|rank| match sender {

@@ -248,7 +248,7 @@ impl Pt2pt {
     /// yet cancel it, or it is evidence of mismatched collectives.
     pub(super) fn keep(&mut self, net: &mut Net, envelope: Envelope, message: Message) {
         let length = message.length();
-        if envelope.context.lane_number() == 0
+        if envelope.context.offset() == 0
             && message.waiting_send().is_none()
             && self.matching.stage(envelope.context) == matching::Stage::Freed
         {
@@ -328,7 +328,7 @@ pub fn confirm_match(net: &mut Net, peer: Peer, send: Request, receive: Request)
 }
 
 fn record_receive(net: &Net, context: Context, receive: Request) {
-    net.recorder.iter().filter(|_| context.lane_number() == 0).for_each(|recorder| recorder.receiving(receive));
+    net.recorder.iter().filter(|_| context.offset() == 0).for_each(|recorder| recorder.receiving(receive));
 }
 
 /// For a receive that has ended without becoming an operation.

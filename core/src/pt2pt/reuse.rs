@@ -18,7 +18,7 @@ pub enum History {
     /// Not sent lately.
     Unknown,
     Unchanged,
-    /// It held something else when it was last sent. So, in effect, does scattered data, which is packed anew.
+    /// It held something else when it was last sent. So, in effect, does noncontiguous data, which is packed anew.
     Rewritten,
 }
 

@@ -335,7 +335,7 @@ impl Recorder {
     pub fn sending(&self, peer: Peer, envelope: &Envelope, bytes: usize, eager: bool, backend: &str) -> Envelope {
         let state = &mut *self.state();
         state.count_for_backend(backend, bytes);
-        let Some(thread) = state.measured_thread().filter(|_| envelope.context.lane_number() == 0) else {
+        let Some(thread) = state.measured_thread().filter(|_| envelope.context.offset() == 0) else {
             return *envelope;
         };
         state.add_bytes(thread, bytes);
@@ -352,7 +352,7 @@ impl Recorder {
         Envelope { check: state.serial, ..*envelope }
     }
 
-    /// A receive in a communicator's lane for users has begun.
+    /// A receive of the program's has begun.
     #[cold]
     pub fn receiving(&self, receive: Request) {
         let state = &mut *self.state();
@@ -429,5 +429,5 @@ impl Recorder {
 }
 
 fn is_programs(envelope: &Envelope) -> bool {
-    envelope.context.lane_number() == 0 && envelope.check != 0
+    envelope.context.offset() == 0 && envelope.check != 0
 }

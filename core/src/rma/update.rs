@@ -31,7 +31,7 @@ pub fn accumulate(
     let packed = |stream: &Buffer, at: usize, length: usize, stage: usize| match stream.contiguous() {
         Some(base) => (base.wrapping_add(at), None),
         None => {
-            // SAFETY: with a scattered stream the step is at most a stage.
+            // SAFETY: with a noncontiguous stream the step is at most a stage.
             let stage = unsafe { Buffer::from_raw(stages.wrapping_add(stage * STAGE), length) };
             stage.copy_part(0, stream, at, length);
             (stage.base(), Some(stage))

@@ -167,7 +167,7 @@ impl Vci {
         drop(locked);
         // If a function of the program's throws, the rest are put back.
         let mut rest = PutBack(self, taken.into_iter());
-        while let Some((id, future)) = rest.1.next() {
+        for (id, future) in &mut rest.1 {
             self.poll_task(id, future);
         }
     }

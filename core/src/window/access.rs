@@ -47,7 +47,7 @@ pub struct Form {
     /// It returns a request, which completes when the buffers are free. Otherwise it returns [`Request::DONE`].
     pub request: bool,
     /// The target is notified with this tag. For a put or a get only.
-    pub notice: Option<Tag>,
+    pub notification: Option<Tag>,
 }
 
 /// An access that has passed its checks.
@@ -212,7 +212,7 @@ impl Window {
     /// Any access, in any form.
     #[inline(never)]
     pub fn access(&self, action: Action<'_>, place: Place<'_>, form: Form) -> Result<Request> {
-        if let Some(tag) = form.notice.filter(|tag| tag.0 < 0) {
+        if let Some(tag) = form.notification.filter(|tag| tag.0 < 0) {
             return Err(error!(Tag, "tag {tag} is not valid: it is negative"));
         }
         let Some(rank) = place.rank else { return Ok(Request::DONE) };
@@ -244,7 +244,7 @@ impl Window {
                 _ => request = self.access_remotely(action, &access, &reach.keys, form)?,
             }
         }
-        if let Some(tag) = form.notice {
+        if let Some(tag) = form.notification {
             self.notify(rank, tag)?;
         }
         Ok(request)

@@ -1,11 +1,11 @@
 //! Active-target epochs: fences, and post, start, complete and wait.
 //!
-//! "Posted" and "completed" are empty messages on a lane of the window's context. They follow this origin's active
+//! "Posted" and "completed" are empty messages at an offset of the window's context. They follow this origin's active
 //! messages in the same queue, so the end of an access epoch waits for no answer to those.
 
 use std::sync::atomic::Ordering::Relaxed;
 
-use super::{Window, epoch, lane};
+use super::{Window, epoch, offset};
 use crate::datatype::Buffer;
 use crate::deadlock::Purpose;
 use crate::rma::unconfirmed::{MESSAGES, PUTS};
@@ -139,13 +139,18 @@ impl Window {
     }
 
     fn announce(&self, to: Rank, tag: Tag) -> Result<Request> {
-        let envelope =
-            Envelope { context: self.comm.context().lane(lane::EPOCHS), source: self.comm.rank(), tag, check: 0 };
+        let envelope = Envelope {
+            context: self.comm.context().with_offset(offset::EPOCHS),
+            source: self.comm.rank(),
+            tag,
+            check: 0,
+        };
         self.comm.vci().lock().send(self.targets[to.0 as usize].peer, envelope, &Buffer::empty(), false)
     }
 
     fn expect(&self, from: Rank, tag: Tag) -> Result<Request> {
-        let pattern = Pattern { context: self.comm.context().lane(lane::EPOCHS), source: Some(from), tag: Some(tag) };
+        let pattern =
+            Pattern { context: self.comm.context().with_offset(offset::EPOCHS), source: Some(from), tag: Some(tag) };
         self.comm.vci().lock().post(pattern, &Buffer::empty())
     }
 

@@ -54,7 +54,7 @@ struct Ends {
 
 #[repr(C)]
 #[derive(Clone, Copy, Pod, Zeroable)]
-struct Wish {
+struct SetupRecord {
     destination: u32,
     source: u32,
     bytes: u64,
@@ -75,15 +75,17 @@ impl Channel {
     ) -> Result<Self> {
         comm.check_intra()?;
         let [to, from] = [destination, source].map(|rank| rank.map_or(NOBODY, |rank| rank.0));
-        let wish = Wish { destination: to, source: from, bytes: bytes as u64, names_nic: nic.is_some().into() };
-        let wishes: Vec<Wish> = pod_collect_to_vec(&comm.allgather_bytes(Operation::WinCreate, bytes_of(&wish))?);
-        check(&wishes)?;
+        let record =
+            SetupRecord { destination: to, source: from, bytes: bytes as u64, names_nic: nic.is_some().into() };
+        let records: Vec<SetupRecord> =
+            pod_collect_to_vec(&comm.allgather_bytes(Operation::WinCreate, bytes_of(&record))?);
+        check(&records)?;
         // An absurd size saturates, and then fails as an allocation does.
         let size = bytes
             .checked_next_multiple_of(ALIGNMENT)
             .map_or(usize::MAX, |room| room.saturating_mul(3).saturating_add(ALIGNMENT));
         let window = Window::allocate(comm, size, 1, Placement::default())?;
-        let nic = wishes.iter().any(|wish| wish.names_nic != 0).then_some(nic);
+        let nic = records.iter().any(|record| record.names_nic != 0).then_some(nic);
         let path = match Path::new(&window, destination, bytes, nic) {
             Ok(path) => path,
             // SAFETY: nothing else knows of the window.
@@ -313,22 +315,22 @@ impl Ends {
     }
 }
 
-fn check(wishes: &[Wish]) -> Result<()> {
+fn check(records: &[SetupRecord]) -> Result<()> {
     let name = |rank: u32| if rank == NOBODY { "MPI_PROC_NULL".into() } else { format!("rank {rank}") };
-    for (rank, wish) in (0..).zip(wishes) {
+    for (rank, record) in (0..).zip(records) {
         let partner = |other: u32| {
             let missing =
-                || error!(Rank, "rank {rank} names rank {other}, and the communicator has {} ranks", wishes.len());
-            (other != NOBODY).then(|| wishes.get(other as usize).ok_or_else(missing)).transpose()
+                || error!(Rank, "rank {rank} names rank {other}, and the communicator has {} ranks", records.len());
+            (other != NOBODY).then(|| records.get(other as usize).ok_or_else(missing)).transpose()
         };
-        let (to, from) = (wish.destination, wish.source);
+        let (to, from) = (record.destination, record.source);
         if let Some(receiver) = partner(to)? {
             if receiver.source != rank {
                 return Err(error!(Rank, "rank {rank} sends to rank {to}, whose source is {}", name(receiver.source)));
-            } else if receiver.bytes != wish.bytes {
+            } else if receiver.bytes != record.bytes {
                 return Err(error!(
                     Count,
-                    "rank {rank} sends {} bytes to rank {to}, which expects {}", wish.bytes, receiver.bytes
+                    "rank {rank} sends {} bytes to rank {to}, which expects {}", record.bytes, receiver.bytes
                 ));
             }
         }

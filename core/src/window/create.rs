@@ -35,7 +35,7 @@ pub struct Placement {
 /// What a rank tells all others first.
 #[repr(C)]
 #[derive(Clone, Copy, Pod, Zeroable)]
-struct Wish {
+struct SetupRecord {
     context: u64,
     /// The same for ranks that may be able to map each other's memory.
     node: u64,
@@ -88,12 +88,12 @@ struct Layout {
 
 impl Layout {
     /// A sum that overflows saturates, and no memory of that size is to be had.
-    fn new(members: Vec<Rank>, wishes: &[Wish], allocates: bool) -> Self {
+    fn new(members: Vec<Rank>, records: &[SetupRecord], allocates: bool) -> Self {
         let to_page = |bytes: usize| bytes.checked_next_multiple_of(page_size()).unwrap_or(usize::MAX);
-        let contiguous = wishes.iter().any(|wish| wish.contiguous != 0);
+        let contiguous = records.iter().any(|record| record.contiguous != 0);
         let mut offsets = vec![to_page(members.len() * size_of::<Control>())];
-        for wish in members.iter().map(|rank| &wishes[rank.0 as usize]) {
-            let (size, slack) = (wish.size as usize, (wish.alignment as usize).saturating_sub(page_size()));
+        for record in members.iter().map(|rank| &records[rank.0 as usize]) {
+            let (size, slack) = (record.size as usize, (record.alignment as usize).saturating_sub(page_size()));
             let room = if contiguous { size } else { to_page(size.saturating_add(slack)) };
             offsets.push(offsets[offsets.len() - 1].saturating_add(if allocates { room } else { 0 }));
         }
@@ -149,7 +149,7 @@ impl Window {
         parent.check_intra()?;
         let (process, own) = (parent.process(), parent.process().own());
         let maps = process.first_vci().view().2.mapping_link().is_some();
-        let wish = Wish {
+        let record = SetupRecord {
             context: process.new_context().0,
             node: if maps { process.node_of(own) } else { !own.0 },
             size: size as u64,
@@ -158,18 +158,20 @@ impl Window {
             flavor: flavor as u32,
             contiguous: placement.contiguous.into(),
         };
-        let wishes: Vec<Wish> = pod_collect_to_vec(&parent.allgather_bytes(Operation::WinCreate, bytes_of(&wish))?);
-        check(&wishes)?;
-        let comm = Comm::new(process, parent.bequeath(Context(wishes[0].context)), parent.group().clone(), None, None);
+        let records: Vec<SetupRecord> =
+            pod_collect_to_vec(&parent.allgather_bytes(Operation::WinCreate, bytes_of(&record))?);
+        check(&records)?;
+        let comm = Comm::new(process, parent.bequeath(Context(records[0].context)), parent.group().clone(), None, None);
         let allocates = matches!(flavor, Flavor::Allocated | Flavor::Shared);
-        let (layout, block) = lay_out(&comm, &wishes, flavor, allocates)?;
+        let (layout, block) = lay_out(&comm, &records, flavor, allocates)?;
 
         let Some((block, place)) = block.zip(layout.place_of(comm.rank())) else {
             // The others learn of it from the card that is missing.
-            return read_cards(&comm, &wishes, Vec::new()).and(Err(error!(NoMem, "there is no memory for the window")));
+            return read_cards(&comm, &records, Vec::new())
+                .and(Err(error!(NoMem, "there is no memory for the window")));
         };
         let (start, contiguous) =
-            (block.base().wrapping_add(layout.offsets[place]), wishes.iter().any(|wish| wish.contiguous != 0));
+            (block.base().wrapping_add(layout.offsets[place]), records.iter().any(|record| record.contiguous != 0));
         let skipped = if contiguous { 0 } else { start.align_offset(placement.alignment.max(1)) };
         let own_base = if allocates { start.wrapping_add(skipped) } else { base };
         let is_copied = flavor == Flavor::Allocated && !contiguous && block.is_shared();
@@ -178,7 +180,7 @@ impl Window {
         // SAFETY: the memory is the window's own, or its creator has vouched for it.
         let (memory, shareable) = (unsafe { Buffer::from_raw(own_base, size) }, process.shareable(own_base, size));
         let is_mapped = allocates || shareable.is_some() || flavor == Flavor::Created && size == 0;
-        let needs_service = comm.size() > 1 && (layout.members.len() < wishes.len() || !is_mapped);
+        let needs_service = comm.size() > 1 && (layout.members.len() < records.len() || !is_mapped);
         let members = (comm.group().clone(), comm.rank());
         let exposure =
             Exposure::new(comm.context(), members, control(&block, place), layout.members.clone(), needs_service);
@@ -200,21 +202,27 @@ impl Window {
             catalogues: Mutex::default(),
             holdings: Mutex::new(Holdings { copy_on_fork, own: Some(block), ..Holdings::default() }),
         };
-        let cards = read_cards(&window.comm, &wishes, encode(&(skipped as u64, card)));
-        let targets = cards.and_then(|cards| window.meet(&wishes, &layout, cards, own_base));
+        let cards = read_cards(&window.comm, &records, encode(&(skipped as u64, card)));
+        let targets = cards.and_then(|cards| window.meet(&records, &layout, cards, own_base));
         window.targets = targets.inspect_err(|_| window.release())?;
         Ok(window)
     }
 
     /// Makes the table of targets from every rank's card.
-    fn meet(&self, wishes: &[Wish], layout: &Layout, cards: Vec<Card>, own_base: *mut u8) -> Result<Box<[Target]>> {
+    fn meet(
+        &self,
+        records: &[SetupRecord],
+        layout: &Layout,
+        cards: Vec<Card>,
+        own_base: *mut u8,
+    ) -> Result<Box<[Target]>> {
         if self.flavor == Flavor::Created {
             let shares = |rank: &Rank| cards[rank.0 as usize].1.shareable.is_some();
             let owners: Vec<Rank> = layout.members.iter().copied().filter(shares).collect();
             handshake(&self.comm, &layout.members, &owners)?;
         }
         let mut holdings = lock(&self.holdings);
-        let target = |((rank, wish), (skipped, card)): ((u32, &Wish), Card)| {
+        let target = |((rank, record), (skipped, card)): ((u32, &SetupRecord), Card)| {
             let (rank, peer) = (Rank(rank), self.comm.group().peer(Rank(rank)));
             let (place, block) = (layout.place_of(rank), holdings.own.as_ref()?);
             let control = place.map(|place| control(block, place));
@@ -231,7 +239,7 @@ impl Window {
             Some(Target {
                 mapped: mapped.unwrap_or_default(),
                 mapped_size: mapped.map_or(0, |_| card.size as usize),
-                unit: wish.unit as usize,
+                unit: record.unit as usize,
                 control,
                 epoch: 0.into(),
                 has_traffic: false.into(),
@@ -241,7 +249,7 @@ impl Window {
                 keys: card.keys,
             })
         };
-        let targets: Option<_> = (0..).zip(wishes).zip(cards).map(target).collect();
+        let targets: Option<_> = (0..).zip(records).zip(cards).map(target).collect();
         targets.ok_or_else(malformed)
     }
 
@@ -294,15 +302,15 @@ impl Window {
 type Card = (u64, RegionCard);
 
 /// Exchanges the ranks' cards. A rank that got no memory sends none.
-fn read_cards(comm: &Comm, wishes: &[Wish], own: Vec<u8>) -> Result<Vec<Card>> {
+fn read_cards(comm: &Comm, records: &[SetupRecord], own: Vec<u8>) -> Result<Vec<Card>> {
     let cards = comm.allgather_any(Operation::WinCreate, own)?;
     if let Some(rank) = cards.iter().position(Vec::is_empty) {
-        return Err(error!(NoMem, "rank {rank} cannot allocate its {} bytes of the window", wishes[rank].size));
+        return Err(error!(NoMem, "rank {rank} cannot allocate its {} bytes of the window", records[rank].size));
     }
-    let read = |(bytes, wish): (&Vec<u8>, &Wish)| {
-        postcard::from_bytes::<Card>(bytes).ok().filter(|(_, card)| card.is_sound() && card.size == wish.size)
+    let read = |(bytes, record): (&Vec<u8>, &SetupRecord)| {
+        postcard::from_bytes::<Card>(bytes).ok().filter(|(_, card)| card.is_sound() && card.size == record.size)
     };
-    cards.iter().zip(wishes).map(read).collect::<Option<_>>().ok_or_else(malformed)
+    cards.iter().zip(records).map(read).collect::<Option<_>>().ok_or_else(malformed)
 }
 
 fn malformed() -> crate::Error {
@@ -316,13 +324,13 @@ fn control(block: &Block, place: usize) -> ControlPointer {
     unsafe { ControlPointer::new(control) }
 }
 
-fn check(wishes: &[Wish]) -> Result<()> {
-    if let Some(rank) = wishes.iter().position(|wish| wish.flavor != wishes[0].flavor) {
+fn check(records: &[SetupRecord]) -> Result<()> {
+    if let Some(rank) = records.iter().position(|record| record.flavor != records[0].flavor) {
         Err(error!(RmaFlavor, "ranks 0 and {rank} called different constructors of a window"))
-    } else if let Some(rank) = wishes.iter().position(|wish| wish.unit == 0) {
+    } else if let Some(rank) = records.iter().position(|record| record.unit == 0) {
         Err(error!(Disp, "the displacement unit of rank {rank} is 0, and must be positive"))
-    } else if wishes[0].flavor == Flavor::Shared as u32
-        && let Some(rank) = wishes.iter().position(|wish| wish.node != wishes[0].node)
+    } else if records[0].flavor == Flavor::Shared as u32
+        && let Some(rank) = records.iter().position(|record| record.node != records[0].node)
     {
         Err(error!(
             RmaShared,
@@ -334,13 +342,13 @@ fn check(wishes: &[Wish]) -> Result<()> {
 }
 
 /// This rank's node and its block of memory, if there is any to be had.
-fn lay_out(comm: &Comm, wishes: &[Wish], flavor: Flavor, allocates: bool) -> Result<(Layout, Option<Block>)> {
-    let (process, node) = (comm.process(), wishes[comm.rank().0 as usize].node);
-    let mut nodes: Vec<u64> = wishes.iter().map(|wish| wish.node).collect();
+fn lay_out(comm: &Comm, records: &[SetupRecord], flavor: Flavor, allocates: bool) -> Result<(Layout, Option<Block>)> {
+    let (process, node) = (comm.process(), records[comm.rank().0 as usize].node);
+    let mut nodes: Vec<u64> = records.iter().map(|record| record.node).collect();
     nodes.sort_unstable();
     if nodes.windows(2).any(|pair| pair[0] == pair[1]) {
-        let members = (0..).zip(wishes).filter(|(_, wish)| wish.node == node).map(|(rank, _)| Rank(rank));
-        let layout = Layout::new(members.collect(), wishes, allocates);
+        let members = (0..).zip(records).filter(|(_, record)| record.node == node).map(|(rank, _)| Rank(rank));
+        let layout = Layout::new(members.collect(), records, allocates);
         let (leader, mut name) = (layout.members[0], Vec::new());
         handshake(comm, &layout.members, &[leader])?;
         let leads = leader == comm.rank() && layout.members.len() > 1;
@@ -366,7 +374,7 @@ fn lay_out(comm: &Comm, wishes: &[Wish], flavor: Flavor, allocates: bool) -> Res
             });
         }
     }
-    let layout = Layout::new(vec![comm.rank()], wishes, allocates);
+    let layout = Layout::new(vec![comm.rank()], records, allocates);
     let block = Block::private(layout.len()).ok();
     Ok((layout, block))
 }

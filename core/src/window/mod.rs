@@ -31,8 +31,8 @@ pub use crate::rma::LockKind;
 use crate::rma::{ControlPointer, Keys, WindowId};
 use crate::{Comm, Error, Peer, Process, Rank, Result, error};
 
-/// The lanes of a window's context.
-mod lane {
+/// The offsets of a window's context.
+mod offset {
     pub const NOTIFICATIONS: u8 = 12;
     pub const EPOCHS: u8 = 13;
 }

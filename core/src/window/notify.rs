@@ -1,7 +1,7 @@
-//! Notified access. A notification is an empty message on a lane of the window's context, sent after the data, so
+//! Notified access. A notification is an empty message at an offset of the window's context, sent after the data, so
 //! matching gives it wildcards, order and bounded memory.
 
-use super::{Action, Form, Place, Window, lane};
+use super::{Action, Form, Place, Window, offset};
 use crate::datatype::Buffer;
 use crate::vci::Plan;
 use crate::{Envelope, Pattern, Rank, Request, Result, Source, Tag, error};
@@ -19,14 +19,15 @@ impl Window {
                 self.notify(rank, tag)
             }
             _ => {
-                let form = Form { request: false, notice: Some(tag) };
+                let form = Form { request: false, notification: Some(tag) };
                 self.access(Action::Put(&origin.clone()), Place { ..place }, form).map(drop)
             }
         }
     }
 
     pub(super) fn notify(&self, rank: Rank, tag: Tag) -> Result<()> {
-        let (context, peer) = (self.comm.context().lane(lane::NOTIFICATIONS), self.targets[rank.0 as usize].peer);
+        let (context, peer) =
+            (self.comm.context().with_offset(offset::NOTIFICATIONS), self.targets[rank.0 as usize].peer);
         let envelope = Envelope { context, source: self.comm.rank(), tag, check: 0 };
         self.comm.call(|vci| {
             let send = vci.start_send(peer, envelope, &Buffer::empty(), false)?;
@@ -41,7 +42,7 @@ impl Window {
 
     /// `MPIX_Notify_init`: a persistent request that completes after `count` notifications, with the status of the last.
     pub fn notifications(&self, from: Source, tag: Option<Tag>, count: usize) -> Result<Request> {
-        let context = self.comm.context().lane(lane::NOTIFICATIONS);
+        let context = self.comm.context().with_offset(offset::NOTIFICATIONS);
         let source = match from {
             Source::Rank(rank) => Some(self.target(rank).map(|_| rank)?),
             Source::Any | Source::Nobody => None,
@@ -63,7 +64,8 @@ impl Window {
 
     /// Takes in the notifications that no request has asked for, which frees their memory and their senders' credit.
     pub(super) fn drop_notifications(&self) -> Result<()> {
-        let pattern = Pattern { context: self.comm.context().lane(lane::NOTIFICATIONS), source: None, tag: None };
+        let pattern =
+            Pattern { context: self.comm.context().with_offset(offset::NOTIFICATIONS), source: None, tag: None };
         let mut vci = self.comm.vci().lock();
         while vci.messages().0.probe(&pattern).is_some() {
             let receive = vci.post(pattern, &Buffer::empty())?;

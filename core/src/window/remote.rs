@@ -65,8 +65,8 @@ impl Window {
             let origin = &mut vci.window(self.id);
             let route = origin.route(rank)?;
             // A notification has to follow its data, and only active messages are ordered with it at no cost.
-            let may_transfer =
-                target.suits_transfer(&route, access.bytes) && (form.notice.is_none() || target.control.is_some());
+            let may_transfer = target.suits_transfer(&route, access.bytes)
+                && (form.notification.is_none() || target.control.is_some());
             let transfer = if may_transfer { transfer(origin, action, access, keys)? } else { None };
             let request = transfer.map_or_else(|| send(origin, action, access, form), Ok)?;
             let (backlog, pending) = (origin.backlog(rank), origin.pending_at(rank));
@@ -75,7 +75,7 @@ impl Window {
                 .iter()
                 .for_each(|recorder| recorder.carried(transport.backend(route.link).name(), access.bytes));
             let is_batched = route.pack_limit > 0 || matches!(action, Action::Put(_)) && access.bytes <= BRIEF;
-            if !is_batched || backlog >= BATCH || transfer.is_some() || (form.request && form.notice.is_none()) {
+            if !is_batched || backlog >= BATCH || transfer.is_some() || (form.request && form.notification.is_none()) {
                 vci.flush();
                 if !vci.net().is_drained() {
                     vci.want_progress_thread(Urgency::Eventually);
@@ -86,7 +86,7 @@ impl Window {
             }
             Ok::<_, crate::Error>((request, transfer.is_some(), backlog.max(pending)))
         })?;
-        if transferred && form.notice.is_some() {
+        if transferred && form.notification.is_some() {
             self.finish("a notified access", &[rank], PUTS)?;
         } else if under_way >= MOST_UNDER_WAY {
             let under_way = || self.with_origin(|origin| origin.backlog(rank).max(origin.pending_at(rank)));
@@ -156,7 +156,7 @@ fn send(origin: &mut Origin<'_>, action: Action<'_>, access: &Checked<'_>, form:
     let (opcode, op, element, result) = match action {
         Action::Put(_) => (opcode::PUT, None, element, None),
         // The data must have been read by the time that the notification arrives.
-        Action::Get(result) if form.notice.is_some() => (opcode::ACCUMULATE, None, Basic::Byte, Some(result)),
+        Action::Get(result) if form.notification.is_some() => (opcode::ACCUMULATE, None, Basic::Byte, Some(result)),
         Action::Get(result) => (opcode::GET, None, element, Some(result)),
         Action::Accumulate { op, result, .. } => (opcode::ACCUMULATE, op.as_builtin(), element, result),
         Action::CompareAndSwap { result, .. } => (opcode::COMPARE_AND_SWAP, None, element, Some(result)),

@@ -11,7 +11,7 @@ use weft_core::{Backends, Config, Process, Rank, Source, Tag};
 use crate::job::{other, receive, send};
 
 fn start(launcher: Box<dyn Launcher>) -> Process {
-    let backends = Some(Backends { near: Some(Plugin::of::<weft_shm::Shm>()), far: None });
+    let backends = Some(Backends { intranode: Some(Plugin::of::<weft_shm::Shm>()), internode: None });
     Process::start(Config { launcher, settings: Default::default(), backends }).unwrap()
 }
 

@@ -18,7 +18,7 @@ pub fn run(ranks: usize, settings: &[(&str, &str)], body: impl Fn(&Comm) + Copy 
         let report = report.clone();
         std::thread::spawn(move || {
             let ended = std::panic::catch_unwind(std::panic::AssertUnwindSafe(|| {
-                let backends = Some(Backends { near: Some(Plugin::of::<weft_shm::Shm>()), far: None });
+                let backends = Some(Backends { intranode: Some(Plugin::of::<weft_shm::Shm>()), internode: None });
                 let process = Process::start(Config { launcher, settings, backends }).unwrap();
                 body(&process.world());
                 process.finalize().unwrap();

@@ -92,8 +92,8 @@ pub(crate) fn with_mpi<T>(
 ) -> Verdict<T> {
     // Only the backend for a rank's own machine is asked to share memory.
     let backends = match features & FEATURE_MAPPED_MEMORY != 0 && is_one_machine(&launcher.nodes()?) {
-        true => Backends { near: Some(plugin), far: None },
-        false => Backends { near: None, far: Some(plugin) },
+        true => Backends { intranode: Some(plugin), internode: None },
+        false => Backends { intranode: None, internode: Some(plugin) },
     };
     // A rank that fails keeps its backend open, so that no peer reports its loss before the true cause.
     let process = ManuallyDrop::new(Process::start(Config { launcher, settings, backends: Some(backends) })?);

@@ -115,8 +115,8 @@ impl Job {
     pub fn launch<T>(&self, main: impl Fn(Config) -> Result<T>) -> Run<T> {
         let settings = Settings::new(self.settings.iter().cloned()).unwrap_or_else(|cause| panic!("{cause}"));
         let backends = Backends {
-            near: self.near.map(|_| Plugin::of::<Simulated<NEAR>>()),
-            far: self.far.map(|_| Plugin::of::<Simulated<FAR>>()),
+            intranode: self.near.map(|_| Plugin::of::<Simulated<NEAR>>()),
+            internode: self.far.map(|_| Plugin::of::<Simulated<FAR>>()),
         };
         schedule::run(self, &|rank| {
             let launcher = Box::new(Member(rank));

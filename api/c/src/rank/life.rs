@@ -9,7 +9,7 @@ use std::{
     },
 };
 
-use weft_core::{Config, Crew};
+use weft_core::{Config, ThreadJob};
 
 use super::Local;
 use crate::lock;
@@ -27,7 +27,7 @@ pub(super) struct Users {
     /// a dangling pointer.
     pub local: Option<&'static Local>,
     /// What a thread starts its rank with.
-    pub seat: Option<(Crew, Config)>,
+    pub seat: Option<(ThreadJob, Config)>,
     /// The open sessions, and one more between `MPI_Init` and `MPI_Finalize`.
     pub count: usize,
     /// Whether the rank has left its job.
@@ -40,7 +40,7 @@ static OF_PROCESS: Life = Life::new(None);
 /// The process's running rank while there is no job of threads. It spares most programs thread-local storage.
 static SOLE: AtomicPtr<Local> = AtomicPtr::new(ptr::null_mut());
 /// How many jobs of threads are running. `SOLE` changes only under this lock.
-static CREWS: Mutex<usize> = Mutex::new(0);
+static THREAD_JOBS: Mutex<usize> = Mutex::new(0);
 
 thread_local! {
     /// The life and the number of a rank that is this thread.
@@ -48,7 +48,7 @@ thread_local! {
 }
 
 impl Life {
-    const fn new(seat: Option<(Crew, Config)>) -> Self {
+    const fn new(seat: Option<(ThreadJob, Config)>) -> Self {
         Self {
             running: AtomicPtr::new(ptr::null_mut()),
             initialized: AtomicBool::new(false),
@@ -59,14 +59,14 @@ impl Life {
 
     pub fn set_running(&self, local: Option<&'static Local>) {
         self.running.store(local.map_or(ptr::null_mut(), |local| ptr::from_ref(local).cast_mut()), Release);
-        count_crews(0);
+        count_thread_jobs(0);
     }
 }
 
-fn count_crews(change: isize) {
-    let mut crews = lock(&CREWS);
-    *crews = crews.wrapping_add_signed(change);
-    SOLE.store(if *crews == 0 { OF_PROCESS.running.load(Acquire) } else { ptr::null_mut() }, Release);
+fn count_thread_jobs(change: isize) {
+    let mut thread_jobs = lock(&THREAD_JOBS);
+    *thread_jobs = thread_jobs.wrapping_add_signed(change);
+    SOLE.store(if *thread_jobs == 0 { OF_PROCESS.running.load(Acquire) } else { ptr::null_mut() }, Release);
 }
 
 pub(super) fn life() -> &'static Life {
@@ -97,22 +97,22 @@ pub(crate) fn sole() -> Option<&'static Local> {
 
 /// Runs a job of threads.
 pub(crate) fn among_threads<T>(job: impl FnOnce() -> T) -> T {
-    count_crews(1);
+    count_thread_jobs(1);
     let result = job();
-    count_crews(-1);
+    count_thread_jobs(-1);
     result
 }
 
 /// Makes this thread a rank while `program` runs. If that leaves MPI running, the other ranks' calls fail.
-pub(crate) fn as_thread(crew: &Crew, config: Config, program: impl FnOnce()) {
+pub(crate) fn as_thread(thread_job: &ThreadJob, config: Config, program: impl FnOnce()) {
     let rank = config.launcher.rank();
-    let life = Life::new(Some((crew.clone(), config)));
+    let life = Life::new(Some((thread_job.clone(), config)));
     // SAFETY: only calls of this thread see the reference, and it is withdrawn before `life` is dropped.
     OF_THREAD.set(Some((unsafe { &*ptr::from_ref(&life) }, rank)));
     program();
     let mut users = lock(&life.users);
     if users.count > 0 {
-        crew.fail(weft_core::error!(ProcAborted, "rank {rank} returned without calling MPI_Finalize"));
+        thread_job.fail(weft_core::error!(ProcAborted, "rank {rank} returned without calling MPI_Finalize"));
     }
     // A rank that used only sessions leaves its job here. Any failure is one that the other ranks report.
     drop(users.end());

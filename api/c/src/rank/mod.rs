@@ -14,7 +14,7 @@ use std::{
 
 use life::{Users, life};
 pub(crate) use life::{among_threads, as_thread, running, sole, thread_rank};
-use weft_core::{Config, Crew, Process, Tag, launch};
+use weft_core::{Config, Process, Tag, ThreadJob, launch};
 
 use crate::{Communicator, Error, Handle, Handler, Name, Out, Result, abi, datatype, error, lock, reduction};
 
@@ -92,11 +92,11 @@ pub(crate) fn abort(code: i32, message: &str) -> ! {
 
 impl Local {
     /// A rank that is a thread brings its `seat`. Any other meets the rest of its job in the background, unless it `waits`.
-    fn start(seat: Option<(Crew, Config)>, waits: bool) -> Result<&'static Self> {
+    fn start(seat: Option<(ThreadJob, Config)>, waits: bool) -> Result<&'static Self> {
         static PREPARE: Once = Once::new();
         PREPARE.call_once(prepare_process);
         let (process, parent) = match seat {
-            Some((crew, config)) => (crew.start(config)?, None),
+            Some((thread_job, config)) => (thread_job.start(config)?, None),
             None => {
                 let start = if waits { Process::start } else { Process::start_locally };
                 start(Config::from_environment()?).and_then(|it| Ok((it.clone(), it.meet_parent()?)))?

@@ -10,7 +10,7 @@ use super::Window;
 use crate::point::{destination, sent_tag};
 use crate::{Address, Handle, Operation, Place, Request, Result, Type};
 
-const WITH_REQUEST: Form = Form { request: true, notice: None };
+const WITH_REQUEST: Form = Form { request: true, notification: None };
 
 #[inline(always)]
 fn place(rank: i32, displacement: i64, count: usize, datatype: &Type) -> Result<window::Place<'_>> {
@@ -104,7 +104,7 @@ pub fn MPIX_Rput_notify(
     tag: i32,
     request: Place<Request>,
 ) -> Result {
-    let form = Form { request: true, notice: Some(sent_tag(tag)?) };
+    let form = Form { request: true, notification: Some(sent_tag(tag)?) };
     request.start(win.window.access(
         Action::Put(&origin.buffer(count, datatype)?),
         place(rank, disp, target_count, target_type)?,
@@ -154,7 +154,7 @@ pub fn MPIX_Get_notify(
     win: &Window,
     tag: i32,
 ) -> Result {
-    let form = Form { request: false, notice: Some(sent_tag(tag)?) };
+    let form = Form { request: false, notification: Some(sent_tag(tag)?) };
     Ok(win
         .window
         .access(Action::Get(&origin.buffer(count, datatype)?), place(rank, disp, target_count, target_type)?, form)
@@ -173,7 +173,7 @@ pub fn MPIX_Rget_notify(
     tag: i32,
     request: Place<Request>,
 ) -> Result {
-    let form = Form { request: true, notice: Some(sent_tag(tag)?) };
+    let form = Form { request: true, notification: Some(sent_tag(tag)?) };
     request.start(win.window.access(
         Action::Get(&origin.buffer(count, datatype)?),
         place(rank, disp, target_count, target_type)?,

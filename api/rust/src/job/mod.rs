@@ -10,7 +10,7 @@ use std::sync::atomic::AtomicUsize;
 use std::sync::atomic::Ordering::Relaxed;
 use std::sync::{Arc, Mutex, MutexGuard, OnceLock, PoisonError};
 
-use weft_core::{Class, Crew, Process};
+use weft_core::{Class, Process, ThreadJob};
 
 use crate::ffi::Bridge;
 use crate::request::{Driver, Probes};
@@ -29,7 +29,7 @@ pub(crate) struct Job {
 #[derive(Default)]
 pub(crate) struct Shared {
     /// Present where ranks are threads.
-    crew: Option<Crew>,
+    thread_job: Option<ThreadJob>,
     /// Present where the job was started over a C library's communicator.
     pub bridge: Option<Arc<Bridge>>,
     /// The intercommunicator with the job that spawned this one.
@@ -119,8 +119,8 @@ impl Job {
     pub fn end(&self, message: &str) {
         self.shared.blame.get_or_init(|| Blame::Own);
         let message = self.signed(message);
-        match &self.shared.crew {
-            Some(crew) => drop(crew.fail(weft_core::error!(ProcAborted, "the job has ended: {message}"))),
+        match &self.shared.thread_job {
+            Some(thread_job) => drop(thread_job.fail(weft_core::error!(ProcAborted, "the job has ended: {message}"))),
             None => {
                 eprintln!("{message}");
                 self.process.abort(1)

@@ -6,7 +6,7 @@ use std::sync::atomic::AtomicBool;
 use std::sync::atomic::Ordering::Relaxed;
 use std::sync::{Mutex, PoisonError};
 
-use weft_core::{Class, Config, Crew, Process};
+use weft_core::{Class, Config, Process, ThreadJob};
 
 use super::{Blame, Job, Shared, lock};
 use crate::{Comm, Error, Result};
@@ -93,10 +93,10 @@ pub fn try_threads<T: Send, E: From<Error> + Display + Send>(
     program: impl Fn(&Comm) -> Result<T, E> + Sync,
 ) -> Result<Vec<T>, E> {
     let failures = Mutex::new(Vec::new());
-    let results = Crew::run(ranks, |crew, config| {
-        let (blame, failure) = match crew.start(config) {
+    let results = ThreadJob::run(ranks, |thread_job, config| {
+        let (blame, failure) = match thread_job.start(config) {
             Ok(process) => {
-                let job = Job::new(process, Shared { crew: Some(crew.clone()), ..Shared::default() });
+                let job = Job::new(process, Shared { thread_job: Some(thread_job.clone()), ..Shared::default() });
                 let failure = match job.live(&program) {
                     Ok(Ok(result)) => return Some(result),
                     Ok(Err(error)) => Ok(error),

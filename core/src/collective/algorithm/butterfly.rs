@@ -8,7 +8,7 @@ use std::ops::Range;
 use super::powers_below;
 use super::sum::Sum;
 use crate::Result;
-use crate::collective::party::Party;
+use crate::collective::subgroup::Subgroup;
 
 #[derive(Clone, Copy)]
 pub struct Butterfly {
@@ -22,7 +22,7 @@ pub struct Butterfly {
 
 impl Butterfly {
     #[inline]
-    pub fn new(&Party { rank, size, .. }: &Party<'_>) -> Self {
+    pub fn new(&Subgroup { rank, size, .. }: &Subgroup<'_>) -> Self {
         let seats = 1 << size.ilog2();
         let pairs = size - seats;
         let mate = (rank < 2 * pairs).then_some(rank ^ 1);
@@ -41,26 +41,26 @@ impl Butterfly {
     }
 
     /// Brings a pair's two vectors together on its seat.
-    pub async fn pair_up(&self, party: &Party<'_>, sum: &mut Sum<'_>) -> Result<()> {
+    pub async fn pair_up(&self, subgroup: &Subgroup<'_>, sum: &mut Sum<'_>) -> Result<()> {
         let Some(mate) = self.mate else { return Ok(()) };
         if self.seat.is_none() {
-            return party.send(mate, sum.value).await;
+            return subgroup.send(mate, sum.value).await;
         }
         let all = 0..sum.value.len();
-        party.take(mate, sum.landing(all.clone())).await?;
+        subgroup.take(mate, sum.landing(all.clone())).await?;
         sum.add(all, false);
         Ok(())
     }
 
     /// Recursive halving, nearest seats first, which keeps the order. Each seat ends with its [`share`] of the result.
-    pub async fn halve(&self, party: &Party<'_>, sum: &mut Sum<'_>, unit: usize) -> Result<()> {
-        self.pair_up(party, sum).await?;
+    pub async fn halve(&self, subgroup: &Subgroup<'_>, sum: &mut Sum<'_>, unit: usize) -> Result<()> {
+        self.pair_up(subgroup, sum).await?;
         let (Some(seat), len) = (self.seat, sum.value.len()) else { return Ok(()) };
         for bit in powers_below(self.seats) {
             let (kept, given) = (share(seat, 2 * bit, len, unit), share(seat ^ bit, 2 * bit, len, unit));
             let other = self.rank(seat ^ bit);
-            party.exchange(other, sum.value.part(given), other, sum.landing(kept.clone())).await?;
-            sum.add(kept, other < party.rank);
+            subgroup.exchange(other, sum.value.part(given), other, sum.landing(kept.clone())).await?;
+            sum.add(kept, other < subgroup.rank);
         }
         Ok(())
     }

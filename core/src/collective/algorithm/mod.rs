@@ -1,6 +1,6 @@
 //! The algorithms. Each is written once, as a schedule that serves the blocking, nonblocking and persistent forms.
 //!
-//! The first function of a module is the table's entry: it offers the call to the party's team, and else runs the
+//! The first function of a module is the table's entry: it offers the call to the subgroup's team, and else runs the
 //! algorithm that the table chooses. Algorithms for long data are boxed, so that short calls have small frames.
 
 pub mod allgather;

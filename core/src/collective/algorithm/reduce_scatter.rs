@@ -7,60 +7,65 @@ use super::powers_below;
 use super::sum::Sum;
 use crate::Result;
 use crate::collective::memory::{Parts, Scratch, View};
-use crate::collective::party::Party;
+use crate::collective::subgroup::Subgroup;
 use crate::collective::table::{Algorithm, Family};
 use crate::reduction::Reducer;
 
-pub async fn reduce_scatter(party: &Party<'_>, input: &Parts<'_>, output: View<'_>, reducer: &Reducer) -> Result<()> {
-    match party.choose(Family::ReduceScatter, input.span(0..party.size).len(), Some(reducer)) {
-        Algorithm::Halving => halving(party, input, output, reducer).await,
-        _ => pairwise(party, input, output, reducer).await,
+pub async fn reduce_scatter(
+    subgroup: &Subgroup<'_>,
+    input: &Parts<'_>,
+    output: View<'_>,
+    reducer: &Reducer,
+) -> Result<()> {
+    match subgroup.choose(Family::ReduceScatter, input.span(0..subgroup.size).len(), Some(reducer)) {
+        Algorithm::Halving => halving(subgroup, input, output, reducer).await,
+        _ => pairwise(subgroup, input, output, reducer).await,
     }
 }
 
 /// Recursive halving, farthest seats first. The operation must commute.
-async fn halving(party: &Party<'_>, input: &Parts<'_>, output: View<'_>, reducer: &Reducer) -> Result<()> {
-    let (butterfly, whole) = (Butterfly::new(party), input.span(0..party.size));
+async fn halving(subgroup: &Subgroup<'_>, input: &Parts<'_>, output: View<'_>, reducer: &Reducer) -> Result<()> {
+    let (butterfly, whole) = (Butterfly::new(subgroup), input.span(0..subgroup.size));
     let scratch = Scratch::new(if butterfly.operands() > 0 { whole.len() } else { 0 })?;
     let mut sum = Sum::new(reducer, whole, scratch.view(), butterfly.operands(), whole.len())?;
-    butterfly.pair_up(party, &mut sum).await?;
-    let Some(seat) = butterfly.seat else { return party.take(party.rank - 1, output).await };
+    butterfly.pair_up(subgroup, &mut sum).await?;
+    let Some(seat) = butterfly.seat else { return subgroup.take(subgroup.rank - 1, output).await };
     for width in powers_below(butterfly.seats).rev() {
         let half = |seat: usize| -> Range<usize> {
             let first = seat & !(width - 1);
             input.bytes(butterfly.rank(first)..butterfly.rank(first + width))
         };
         let other = butterfly.rank(seat ^ width);
-        party.exchange(other, sum.value.part(half(seat ^ width)), other, sum.landing(half(seat))).await?;
-        sum.add(half(seat), other < party.rank);
+        subgroup.exchange(other, sum.value.part(half(seat ^ width)), other, sum.landing(half(seat))).await?;
+        sum.add(half(seat), other < subgroup.rank);
     }
     let result = |rank| sum.value.part(input.bytes(rank..rank + 1));
     if let Some(mate) = butterfly.mate {
-        party.send(mate, result(mate)).await?;
+        subgroup.send(mate, result(mate)).await?;
     }
-    output.copy_from(result(party.rank));
+    output.copy_from(result(subgroup.rank));
     Ok(())
 }
 
 /// Each rank gets its share from every other. They come in falling order, first from the ranks below and then from the
 /// ranks above, so two sums keep the order.
-async fn pairwise(party: &Party<'_>, input: &Parts<'_>, output: View<'_>, reducer: &Reducer) -> Result<()> {
-    let (own, len) = (input.get(party.rank), output.len());
+async fn pairwise(subgroup: &Subgroup<'_>, input: &Parts<'_>, output: View<'_>, reducer: &Reducer) -> Result<()> {
+    let (own, len) = (input.get(subgroup.rank), output.len());
     let scratch = Scratch::new(3 * len)?;
     let [below, above, landing] = [0, 1, 2].map(|place| scratch.view().part(place * len..(place + 1) * len));
     let mut so_far = own;
-    for distance in 1..party.size {
-        let (to, from) = (party.after(distance), party.before(distance));
-        let is_last = from == party.size - 1;
-        party.exchange(to, input.get(to), from, if is_last { above } else { landing }).await?;
-        if from < party.rank {
+    for distance in 1..subgroup.size {
+        let (to, from) = (subgroup.after(distance), subgroup.before(distance));
+        let is_last = from == subgroup.size - 1;
+        subgroup.exchange(to, input.get(to), from, if is_last { above } else { landing }).await?;
+        if from < subgroup.rank {
             below.combine(reducer, landing, so_far);
             so_far = below;
         } else if !is_last {
             above.combine(reducer, landing, above);
         }
     }
-    if party.rank < party.size - 1 {
+    if subgroup.rank < subgroup.size - 1 {
         below.combine(reducer, so_far, above);
         so_far = below;
     }

@@ -3,43 +3,44 @@
 use super::{powers_below, segments};
 use crate::Result;
 use crate::collective::memory::{Scratch, View};
-use crate::collective::party::{Party, Transfers, finish};
+use crate::collective::subgroup::{Subgroup, Transfers, finish};
 use crate::collective::table::{Algorithm, Family};
 use crate::reduction::Reducer;
 
 pub async fn scan(
-    party: &Party<'_>,
+    subgroup: &Subgroup<'_>,
     input: View<'_>,
     output: View<'_>,
     reducer: &Reducer,
     inclusive: bool,
 ) -> Result<()> {
-    if party.rank == 0 && inclusive {
+    if subgroup.rank == 0 && inclusive {
         output.copy_from(input);
     }
-    match party.choose(Family::Scan, input.len(), Some(reducer)) {
-        Algorithm::Chain => chain(party, input, output, reducer, inclusive).await,
-        _ => doubling(party, input, output, reducer, inclusive).await,
+    match subgroup.choose(Family::Scan, input.len(), Some(reducer)) {
+        Algorithm::Chain => chain(subgroup, input, output, reducer, inclusive).await,
+        _ => doubling(subgroup, input, output, reducer, inclusive).await,
     }
 }
 
 /// In each step a rank's sum comes to cover twice as many ranks, ending with its own.
 async fn doubling(
-    party: &Party<'_>,
+    subgroup: &Subgroup<'_>,
     input: View<'_>,
     output: View<'_>,
     reducer: &Reducer,
     inclusive: bool,
 ) -> Result<()> {
-    let len = if party.rank == 0 { 0 } else { input.len() };
+    let len = if subgroup.rank == 0 { 0 } else { input.len() };
     let (landing, apart) = (Scratch::new(len)?, Scratch::new(if inclusive { 0 } else { len })?);
     let (landing, home) = (landing.view(), if inclusive { output } else { apart.view() });
     let (mut sum, mut transfers) = (input, Transfers::default());
-    for distance in powers_below(party.size) {
-        transfers.extend((party.rank + distance < party.size).then(|| party.send(party.rank + distance, sum)));
-        transfers.extend(party.rank.checked_sub(distance).map(|from| party.take(from, landing)));
+    for distance in powers_below(subgroup.size) {
+        transfers
+            .extend((subgroup.rank + distance < subgroup.size).then(|| subgroup.send(subgroup.rank + distance, sum)));
+        transfers.extend(subgroup.rank.checked_sub(distance).map(|from| subgroup.take(from, landing)));
         finish(&mut transfers).await?;
-        if distance <= party.rank {
+        if distance <= subgroup.rank {
             home.combine(reducer, landing, sum);
             sum = home;
             match distance {
@@ -53,18 +54,24 @@ async fn doubling(
 }
 
 /// Passes segments from each rank to the next: every element is combined once on each rank.
-async fn chain(party: &Party<'_>, input: View<'_>, output: View<'_>, reducer: &Reducer, inclusive: bool) -> Result<()> {
+async fn chain(
+    subgroup: &Subgroup<'_>,
+    input: View<'_>,
+    output: View<'_>,
+    reducer: &Reducer,
+    inclusive: bool,
+) -> Result<()> {
     let segments = || segments(input.len(), reducer.element_size());
     let longest = segments().next().map_or(0, |first| first.len());
     let (landing, apart) = (Scratch::new(longest)?, Scratch::new(if inclusive { 0 } else { longest })?);
     let mut sending = Transfers::default();
     for bytes in segments() {
         let (earlier, mut sum) = (landing.view().part(0..bytes.len()), input.part(bytes.clone()));
-        if party.rank > 0 {
-            party.take(party.rank - 1, earlier).await?;
+        if subgroup.rank > 0 {
+            subgroup.take(subgroup.rank - 1, earlier).await?;
         }
         finish(&mut sending).await?;
-        if party.rank > 0 {
+        if subgroup.rank > 0 {
             let (own, result) = (sum, output.part(bytes));
             sum = if inclusive { result } else { apart.view().part(0..own.len()) };
             sum.combine(reducer, earlier, own);
@@ -72,7 +79,7 @@ async fn chain(party: &Party<'_>, input: View<'_>, output: View<'_>, reducer: &R
                 result.copy_from(earlier);
             }
         }
-        sending.extend((party.rank + 1 < party.size).then(|| party.send(party.rank + 1, sum)));
+        sending.extend((subgroup.rank + 1 < subgroup.size).then(|| subgroup.send(subgroup.rank + 1, sum)));
     }
     finish(&mut sending).await
 }

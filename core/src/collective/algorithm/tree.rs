@@ -6,7 +6,7 @@
 use std::ops::Range;
 
 use super::powers_below;
-use crate::collective::party::Party;
+use crate::collective::subgroup::Subgroup;
 
 #[derive(Clone, Copy)]
 pub struct Tree {
@@ -19,8 +19,8 @@ pub struct Tree {
 
 impl Tree {
     #[inline]
-    pub fn new(party: &Party<'_>, root: usize) -> Self {
-        Self::seen_by(party.rank, party.size, root)
+    pub fn new(subgroup: &Subgroup<'_>, root: usize) -> Self {
+        Self::seen_by(subgroup.rank, subgroup.size, root)
     }
 
     pub fn seen_by(rank: usize, size: usize, root: usize) -> Self {

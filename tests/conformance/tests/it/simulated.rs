@@ -77,7 +77,7 @@ fn run(case: &Case, seed: u64, fabric: Fabric) {
     let job = case.settings.iter().fold(job, |job, (name, value)| job.set(name, value));
     let venue = Simulation::default();
     let run = job.launch(|Config { launcher, settings, backends }| {
-        let plugin = backends.and_then(|backends| backends.near.or(backends.far)).unwrap();
+        let plugin = backends.and_then(|backends| backends.intranode.or(backends.internode)).unwrap();
         case.run((plugin, features), launcher, settings, &venue, (seed, Effort::Quick))
             .map_err(|broken| error!(Other, "{broken:?}"))
     });

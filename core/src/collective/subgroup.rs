@@ -6,7 +6,7 @@ use std::task::{self, Poll};
 use super::check::{Check, Other};
 use super::layout::Layout;
 use super::memory::View;
-use super::sequence::{Form, Ticket};
+use super::sequence::{Form, SequenceNumber};
 use super::table::{Algorithm, Family, Shape, Table};
 use super::team::{Team, Work};
 use crate::reduction::Reducer;
@@ -14,13 +14,13 @@ use crate::{Comm, Completion, Context, Envelope, Error, Pattern, Pending, Rank, 
 
 /// The local group, some of it, or the remote group, for the length of one call.
 #[derive(Clone, Copy)]
-pub struct Party<'a> {
+pub struct Subgroup<'a> {
     pub comm: &'a Comm,
     pub layout: &'a Layout,
     /// This rank's place. Towards the remote group, its rank in the local one.
     pub rank: usize,
     pub size: usize,
-    pub ticket: Ticket,
+    pub number: SequenceNumber,
     table: &'static Table,
     team: Option<&'a Team>,
     /// The communicator's rank for each place, unless they are the same.
@@ -28,11 +28,11 @@ pub struct Party<'a> {
     remote: bool,
 }
 
-impl<'a> Party<'a> {
+impl<'a> Subgroup<'a> {
     #[inline]
-    pub fn new(comm: &'a Comm, ticket: Ticket, layout: &'a Layout) -> Self {
+    pub fn new(comm: &'a Comm, number: SequenceNumber, layout: &'a Layout) -> Self {
         let (rank, size) = (comm.rank().0 as usize, comm.size() as usize);
-        Self { comm, layout, rank, size, ticket, table: layout.table, team: None, members: None, remote: false }
+        Self { comm, layout, rank, size, number, table: layout.table, team: None, members: None, remote: false }
     }
 
     /// Some of the local group, among which this rank has place `rank`.
@@ -88,22 +88,22 @@ impl<'a> Party<'a> {
     /// Lets the team do the work. False if there is none, or it declines.
     pub async fn offer(&self, work: Work<'_>) -> Result<bool> {
         match self.team {
-            Some(team) if team.takes(&work) => team.run(self.comm, &work, self.ticket).await,
+            Some(team) if team.takes(&work) => team.run(self.comm, &work, self.number).await,
             _ => Ok(false),
         }
     }
 
     #[inline]
     fn address(&self, bytes: usize) -> (Context, Check) {
-        let check = self.ticket.check;
+        let check = self.number.check;
         let check = if self.remote || check.is_pairwise() { check.with_bytes(bytes) } else { check };
-        (self.comm.context().lane(self.ticket.form.lane(self.remote)), check)
+        (self.comm.context().with_offset(self.number.form.offset(self.remote)), check)
     }
 
     pub fn send<'t>(&'t self, to: usize, data: View<'t>) -> Transfer<'t> {
         let (context, check) = self.address(data.len());
         let peer = if self.remote { self.comm.targets() } else { self.comm.group() }.peer(self.member(to));
-        let envelope = Envelope { context, source: self.comm.rank(), tag: self.ticket.tag, check: check.0 };
+        let envelope = Envelope { context, source: self.comm.rank(), tag: self.number.tag, check: check.0 };
         let started = self.comm.vci().lock().send(peer, envelope, &data.buffer(), false);
         let is_done = matches!(started, Ok(Request::DONE));
         Transfer { pending: (!is_done).then(|| self.comm.process().pending(started)), expected: None }
@@ -111,7 +111,7 @@ impl<'a> Party<'a> {
 
     #[inline]
     fn pattern(&self, source: Rank) -> Pattern {
-        Pattern { context: self.address(0).0, source: Some(source), tag: Some(self.ticket.tag) }
+        Pattern { context: self.address(0).0, source: Some(source), tag: Some(self.number.tag) }
     }
 
     pub fn receive<'t>(&'t self, from: usize, data: View<'t>) -> Transfer<'t> {
@@ -122,7 +122,7 @@ impl<'a> Party<'a> {
 
     /// Like `receive`, where nothing else has to be started first. In a blocking call it is a blocking receive's spin.
     pub fn take<'t>(&'t self, from: usize, data: View<'t>) -> Transfer<'t> {
-        if self.ticket.form != Form::Blocking {
+        if self.number.form != Form::Blocking {
             return self.receive(from, data);
         }
         let source = self.member(from);
@@ -171,7 +171,7 @@ impl<'a> Party<'a> {
 pub struct Transfer<'a> {
     /// `None` if it was complete at once.
     pending: Option<Pending<'a>>,
-    expected: Option<(&'a Party<'a>, Rank, usize)>,
+    expected: Option<(&'a Subgroup<'a>, Rank, usize)>,
 }
 
 impl Future for Transfer<'_> {
@@ -180,8 +180,10 @@ impl Future for Transfer<'_> {
     fn poll(mut self: Pin<&mut Self>, context: &mut task::Context<'_>) -> Poll<Result<()>> {
         let Some(pending) = &mut self.pending else { return Poll::Ready(Ok(())) };
         Pin::new(pending).poll(context).map(|completion| match self.expected {
-            Some((party, source, bytes)) if completion.error.is_some() || !party.expects(&completion.status, bytes) => {
-                Err(party.complain(source, bytes, completion))
+            Some((subgroup, source, bytes))
+                if completion.error.is_some() || !subgroup.expects(&completion.status, bytes) =>
+            {
+                Err(subgroup.complain(source, bytes, completion))
             }
             _ => completion.into_result().map(drop),
         })

@@ -1,4 +1,4 @@
-//! The creation hook: when a backend is asked to replace a communicator's table, and whose turn it is to use it.
+//! A communicator's offload context: when a backend is asked for teams, and whose turn it is to use them.
 //!
 //! Teams are set up within the collective that brings the communicator's use to a threshold, which is the same call on
 //! every rank. From then on the calls that suit a team take turns, in the order in which they were made.
@@ -9,7 +9,7 @@ use std::sync::atomic::Ordering::{Acquire, Relaxed, SeqCst};
 use std::task::Poll;
 
 use super::check::Check;
-use super::party::Party;
+use super::subgroup::Subgroup;
 use super::team::Team;
 use super::{by_node, table};
 use crate::{Comm, Result};
@@ -18,7 +18,7 @@ use crate::{Comm, Result};
 const BYTES_PER_USE: usize = 64 << 10;
 
 #[derive(Default)]
-pub struct Hook {
+pub struct OffloadContext {
     uses: AtomicU32,
     /// How many turns were taken, and how many of them have ended.
     taken: AtomicU32,
@@ -36,11 +36,11 @@ pub struct Teams {
 
 pub static NO_TEAMS: Teams = Teams { whole: None, node: None, roots: None };
 
-pub struct Turn(u32);
+pub struct QueuePosition(u32);
 
 /// A turn that has come. Dropping it lets the next call in.
 pub struct Held<'a> {
-    hook: &'a Hook,
+    offload: &'a OffloadContext,
     comm: &'a Comm,
 }
 
@@ -49,10 +49,10 @@ impl Teams {
         [&self.whole, &self.node, &self.roots].into_iter().flatten()
     }
 
-    async fn set_up(party: &Party<'_>) -> Result<Self> {
+    async fn set_up(subgroup: &Subgroup<'_>) -> Result<Self> {
         let mut teams = Self::default();
-        match by_node::Levels::of(party, &NO_TEAMS) {
-            None => teams.whole = Team::set_up(party, party.layout.table).await?,
+        match by_node::Levels::of(subgroup, &NO_TEAMS) {
+            None => teams.whole = Team::set_up(subgroup, subgroup.layout.table).await?,
             Some(levels) => {
                 teams.node = Team::set_up(&levels.node, &table::NODE).await?;
                 if let Some(roots) = &levels.roots {
@@ -64,7 +64,7 @@ impl Teams {
     }
 }
 
-impl Hook {
+impl OffloadContext {
     /// The team of the whole communicator, if no call is using it or waiting for it.
     #[inline(always)]
     pub fn idle_team(&self) -> Option<&Team> {
@@ -88,19 +88,19 @@ impl Hook {
     }
 
     /// Counts a call that suits a team, as it is made. It may use teams if it gets a turn, which it must then wait for.
-    pub fn enter(&self, comm: &Comm, check: Check) -> Option<Turn> {
+    pub fn enter(&self, comm: &Comm, check: Check) -> Option<QueuePosition> {
         if self.has_no_teams() {
             return None;
         }
         let weight = u32::try_from(1 + check.bytes() / BYTES_PER_USE).unwrap_or(u32::MAX);
         let uses = self.uses.load(Relaxed).saturating_add(weight);
         self.uses.store(uses, Relaxed);
-        (uses >= comm.layout().teams_from?).then(|| Turn(self.taken.fetch_add(1, SeqCst)))
+        (uses >= comm.layout().teams_from?).then(|| QueuePosition(self.taken.fetch_add(1, SeqCst)))
     }
 
-    pub async fn wait_for<'a>(&'a self, Turn(turn): Turn, comm: &'a Comm) -> Held<'a> {
+    pub async fn wait_for<'a>(&'a self, QueuePosition(turn): QueuePosition, comm: &'a Comm) -> Held<'a> {
         std::future::poll_fn(|_| if self.served.load(SeqCst) == turn { Poll::Ready(()) } else { Poll::Pending }).await;
-        Held { hook: self, comm }
+        Held { offload: self, comm }
     }
 
     /// Releases the teams now, unless a nonblocking call still needs them.
@@ -121,18 +121,18 @@ impl Hook {
 
 impl<'a> Held<'a> {
     /// The teams, which the first turn sets up.
-    pub async fn teams(&self, party: &Party<'_>) -> Result<&'a Teams> {
-        if let Some(teams) = self.hook.teams.get() {
+    pub async fn teams(&self, subgroup: &Subgroup<'_>) -> Result<&'a Teams> {
+        if let Some(teams) = self.offload.teams.get() {
             return Ok(teams);
         }
-        let teams = Box::pin(Teams::set_up(party)).await?;
-        Ok(self.hook.teams.get_or_init(|| Box::new(teams)))
+        let teams = Box::pin(Teams::set_up(subgroup)).await?;
+        Ok(self.offload.teams.get_or_init(|| Box::new(teams)))
     }
 }
 
 impl Drop for Held<'_> {
     fn drop(&mut self) {
-        if self.hook.served.fetch_add(1, SeqCst).wrapping_add(1) != self.hook.taken.load(SeqCst) {
+        if self.offload.served.fetch_add(1, SeqCst).wrapping_add(1) != self.offload.taken.load(SeqCst) {
             self.comm.vci().lock().notify();
         }
     }
