@@ -72,8 +72,10 @@ impl Description for Collective {
                     Blocks::Even(all) => View::contiguous(all)?,
                     Blocks::Listed(blocks) => View::adjoining(blocks)?,
                 };
-                let in_place = || Some(Parts::even(all, comm.size() as usize).get(comm.rank().0 as usize));
-                let own = send.as_ref().map_or_else(in_place, View::contiguous)?;
+                let own = match send {
+                    Some(send) => View::contiguous(send)?,
+                    None => Parts::even(all, comm.size() as usize).get(comm.rank().0 as usize),
+                };
                 Some(Work::blocks(entry::COLLECTIVE_ALLGATHER, own, all, own.len()))
             }
             Self::Alltoall { send: Some(Blocks::Even(send)), receive: Blocks::Even(receive) } => {

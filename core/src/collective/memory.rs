@@ -44,14 +44,14 @@ impl<'a> View<'a> {
     #[inline(always)]
     pub fn adjoining(blocks: &'a [Buffer]) -> Option<Self> {
         let Self { start, len, .. } = Self::contiguous(blocks.first()?)?;
-        let is_in_place = |(index, block): (usize, &Buffer)| {
-            block.len() == len && block.contiguous() == Some(start.wrapping_add(index * len))
-        };
-        blocks.iter().enumerate().all(is_in_place).then_some(Self {
-            start,
-            len: len * blocks.len(),
-            noncontiguous: None,
-        })
+        let mut end = start.wrapping_add(len);
+        for block in &blocks[1..] {
+            if block.len() != len || block.contiguous() != Some(end) {
+                return None;
+            }
+            end = end.wrapping_add(len);
+        }
+        Some(Self { start, len: len * blocks.len(), noncontiguous: None })
     }
 
     pub fn of_bytes(bytes: &'a mut [u8]) -> Self {

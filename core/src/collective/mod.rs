@@ -36,7 +36,7 @@ use std::sync::atomic::AtomicBool;
 use std::sync::{Arc, OnceLock};
 
 pub use check::{Check, Operation};
-pub use description::{Blocks, Collective, Reduction, Root};
+pub use description::{BlockList, Blocks, Collective, Reduction, Root};
 pub(crate) use exchange::Exchange;
 pub(crate) use sequence::unreceived;
 

@@ -1,54 +1,71 @@
 //! Sends and receives for a caller that has no time to spare. They make the same calls on the VCI as those of
-//! `point_to_point`, but answer `None`, with nothing changed, where those would report an error, wait for the lock or make
+//! `point_to_point`, but decline, with nothing changed, where those would report an error, wait for the lock or make
 //! progress that is due. Having no such cases to come back from, they keep their arguments in registers.
 
 use super::Comm;
 use crate::datatype::Buffer;
-use crate::{Envelope, Pattern, Rank, Request, Result, Status, Tag};
+use crate::net::Injected;
+use crate::{Envelope, Error, Pattern, Rank, Request, Result, Status, Tag};
+
+/// What became of a direct call. In an `Option<Result<_>>` the compiler could not tell a refusal from what a cold function
+/// has returned, and would keep every argument for a second attempt.
+pub enum Attempt {
+    /// Nothing has changed.
+    Declined,
+    Done,
+    Started(Request),
+    Failed(Error),
+}
+
+impl From<Result<Request>> for Attempt {
+    #[inline(always)]
+    fn from(started: Result<Request>) -> Self {
+        match started {
+            Ok(Request::DONE) => Self::Done,
+            Ok(request) => Self::Started(request),
+            Err(error) => Self::Failed(error),
+        }
+    }
+}
 
 impl Comm {
-    /// A standard send, if it can be injected. Most are `DONE`; the caller says whether it `WAITS` for any other.
+    /// A standard send, if it can be injected. The caller says whether it `WAITS` for one that is not done.
     #[inline(always)]
-    pub fn try_inject<const WAITS: bool>(&self, buffer: &Buffer, to: Rank, tag: Tag) -> Option<Result<Request>> {
+    pub fn try_inject<const WAITS: bool>(&self, buffer: &Buffer, to: Rank, tag: Tag) -> Attempt {
         #[cold]
         #[inline(never)]
-        fn watch(comm: &Comm, send: Request) -> Request {
+        fn watch(comm: &Comm, send: Request) {
             comm.call(|vci| vci.watch_send(send));
-            send
         }
-        let peer = self.targets().find_peer(to).filter(|_| tag.0 >= 0)?;
+        let (Some(peer), 0..) = (self.targets().find_peer(to), tag.0) else { return Attempt::Declined };
+        let Some(mut vci) = self.vci().try_enter() else { return Attempt::Declined };
         let envelope = Envelope { context: self.context(), source: self.rank(), tag, check: 0 };
-        let started = self.vci().try_call(
-            #[inline(always)]
-            |vci| vci.inject(peer, envelope, buffer),
-        );
-        Some(started?.map(|send| if WAITS || send == Request::DONE { send } else { watch(self, send) }))
+        let attempt = match vci.inject(peer, envelope, buffer) {
+            Injected::Gone => return Attempt::Done,
+            Injected::Declined => return Attempt::Declined,
+            answered => vci.follow_injection(peer, envelope, buffer, answered).into(),
+        };
+        drop(vci);
+        if !WAITS && let Attempt::Started(send) = attempt {
+            watch(self, send);
+        }
+        attempt
     }
 
-    /// A blocking receive, as far as one spin takes it. If it is `DONE`, it has given `done` its status.
+    /// A blocking receive, as far as one spin takes it. If it is done, it has given `done` its status.
     #[inline(always)]
-    pub fn try_receive(
-        &self,
-        buffer: &Buffer,
-        from: Rank,
-        tag: Tag,
-        done: impl FnOnce(Status),
-    ) -> Option<Result<Request>> {
-        let pattern = self.exact_pattern(from, tag)?;
-        self.vci().try_call(
-            #[inline(always)]
-            |vci| Some(vci.receive(pattern, buffer, done)),
-        )
+    pub fn try_receive(&self, buffer: &Buffer, from: Rank, tag: Tag, done: impl FnOnce(Status)) -> Attempt {
+        let Some(pattern) = self.exact_pattern(from, tag) else { return Attempt::Declined };
+        let Some(mut vci) = self.vci().try_enter() else { return Attempt::Declined };
+        vci.receive(pattern, buffer, done).into()
     }
 
     /// Posts a receive that is too short to need the progress thread.
     #[inline(always)]
-    pub fn try_start_receive(&self, buffer: &Buffer, from: Rank, tag: Tag) -> Option<Result<Request>> {
-        let pattern = self.exact_pattern(from, tag)?;
-        self.vci().try_call(
-            #[inline(always)]
-            |vci| if vci.is_long(buffer) { None } else { Some(vci.post(pattern, buffer)) },
-        )
+    pub fn try_start_receive(&self, buffer: &Buffer, from: Rank, tag: Tag) -> Attempt {
+        let Some(pattern) = self.exact_pattern(from, tag) else { return Attempt::Declined };
+        let Some(mut vci) = self.vci().try_enter() else { return Attempt::Declined };
+        if vci.is_long(buffer) { Attempt::Declined } else { vci.post(pattern, buffer).into() }
     }
 
     #[inline(always)]

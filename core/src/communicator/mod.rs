@@ -11,6 +11,7 @@ use std::sync::atomic::{AtomicU16, AtomicU32};
 use std::sync::{Arc, Mutex, OnceLock};
 
 pub use buffered::Attachment;
+pub use direct::Attempt;
 pub use point_to_point::{Inbound, Outbound};
 pub use topology::{DistributedGraph, Edge, Graph, Grid, Neighbours, Shape, Topology, balanced_dimensions};
 

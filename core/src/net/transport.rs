@@ -142,6 +142,14 @@ impl Transport {
         Ok(())
     }
 
+    #[inline(always)]
+    pub fn poll_first(&mut self, listener: &mut impl Listener) -> Result<()> {
+        match self.backends.first_mut() {
+            Some(backend) => Ok(backend.poll(listener)?),
+            None => Ok(()),
+        }
+    }
+
     /// Prepares every backend for sleep. `None` if one has work.
     pub fn arm(&mut self) -> Result<Option<Watch>> {
         let mut watch = Watch { has_netmod: self.internode.is_some(), ..Watch::default() };

@@ -181,11 +181,11 @@ impl<T> Lock<T> {
     }
 }
 
-impl<T> Guard<'_, T> {
-    /// Whether another thread waits for the lock.
+impl<'a, T> Guard<'a, T> {
+    /// It is set while another thread waits for the lock.
     #[inline(always)]
-    pub fn is_wanted(&self) -> bool {
-        self.lock.wanted.load(Relaxed)
+    pub fn wanted(&self) -> &'a AtomicBool {
+        &self.lock.wanted
     }
 }
 

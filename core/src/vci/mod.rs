@@ -13,6 +13,7 @@ mod sleep;
 mod tasks;
 
 use std::mem::ManuallyDrop;
+use std::ops::{Deref, DerefMut};
 use std::sync::Arc;
 use std::sync::atomic::Ordering::Relaxed;
 use std::sync::atomic::{AtomicBool, AtomicU32};
@@ -87,6 +88,33 @@ pub struct Locked<'a> {
     vci: &'a Vci,
 }
 
+/// A locked VCI that has no sleeper to wake when it is unlocked.
+pub struct Entered<'a>(ManuallyDrop<Locked<'a>>);
+
+impl<'a> Deref for Entered<'a> {
+    type Target = Locked<'a>;
+
+    #[inline(always)]
+    fn deref(&self) -> &Locked<'a> {
+        &self.0
+    }
+}
+
+impl DerefMut for Entered<'_> {
+    #[inline(always)]
+    fn deref_mut(&mut self) -> &mut Self::Target {
+        &mut self.0
+    }
+}
+
+impl Drop for Entered<'_> {
+    #[inline(always)]
+    fn drop(&mut self) {
+        // SAFETY: the guard is dropped only here.
+        drop(unsafe { std::ptr::read(&self.0.state) });
+    }
+}
+
 impl Vci {
     /// It reaches only its own rank until it is given backends.
     pub fn new(job: &Arc<Job>, number: usize) -> Self {
@@ -127,14 +155,11 @@ impl Vci {
         Locked { state: self.state.lock(), vci: self }
     }
 
-    /// One call of the program's, if the thread has the bias, no progress is due and no thread sleeps here.
+    /// Begins a call of the program's, if the thread has the bias, no progress is due and no thread sleeps here.
     #[inline(always)]
-    pub fn try_call<T>(&self, body: impl FnOnce(&mut Locked<'_>) -> Option<T>) -> Option<T> {
-        let mut locked = ManuallyDrop::new(Locked { state: self.state.lock_if_biased()?, vci: self });
-        let result = if locked.state.sleep.has_sleepers() || locked.is_due() { None } else { body(&mut locked) };
-        // SAFETY: the guard is dropped only here. Nothing else is left to do, since there is no sleeper to wake.
-        drop(unsafe { std::ptr::read(&locked.state) });
-        result
+    pub fn try_enter(&self) -> Option<Entered<'_>> {
+        let mut entered = Entered(ManuallyDrop::new(Locked { state: self.state.lock_if_biased()?, vci: self }));
+        if entered.state.sleep.has_sleepers() || entered.is_due() { None } else { Some(entered) }
     }
 
     /// `None` if another thread is inside.

@@ -1,5 +1,6 @@
 //! The one `progress`: send what is queued, poll the backends, and answer what came.
 
+use std::sync::atomic::AtomicBool;
 use std::sync::atomic::Ordering::Relaxed;
 
 use weft_backend::Peer;
@@ -20,6 +21,32 @@ impl State {
         }
         self.work()?;
         self.test_teams()
+    }
+
+    /// Makes progress until `enough` says so, for as long as no other thread or task needs a turn and a spin may last.
+    #[inline(always)]
+    pub(super) fn spin(&mut self, wanted: &AtomicBool, enough: impl Fn(&Protocols) -> bool) -> Result<bool> {
+        let mut left = self.spins;
+        loop {
+            self.progress(&enough)?;
+            if enough(&self.protocols) {
+                return Ok(true);
+            } else if left == 0 || wanted.load(Relaxed) || self.has_tasks_to_run() {
+                return Ok(false);
+            }
+            left -= 1;
+            std::hint::spin_loop();
+        }
+    }
+
+    /// False if there is more to see to than a poll of one backend.
+    #[inline(always)]
+    pub(super) fn poll_first_backend(&mut self) -> bool {
+        if self.protocols.net.has_work() {
+            return false;
+        }
+        self.polls += 1;
+        self.transport.poll_first(&mut self.protocols).map_err(|error| self.protocols.net.halt(error)).is_ok()
     }
 
     #[inline(always)]
@@ -79,20 +106,10 @@ impl Locked<'_> {
         self.progress()
     }
 
-    /// Makes progress until `enough` says so, for as long as no other thread or task needs a turn and a spin may last.
     #[inline(always)]
     pub(super) fn spin(&mut self, enough: impl Fn(&Protocols) -> bool) -> Result<bool> {
-        let mut left = self.state.spins;
-        loop {
-            self.state.progress(&enough)?;
-            if enough(&self.state.protocols) {
-                return Ok(true);
-            } else if left == 0 || self.state.is_wanted() || self.has_tasks_to_run() {
-                return Ok(false);
-            }
-            left -= 1;
-            std::hint::spin_loop();
-        }
+        let wanted = self.state.wanted();
+        self.state.spin(wanted, enough)
     }
 
     /// Spins until anything happens. True if it has.

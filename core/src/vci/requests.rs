@@ -1,7 +1,8 @@
 //! Starting sends and receives on a locked VCI, and the first spin of a wait for one.
 
+use std::sync::atomic::AtomicBool;
+
 use weft_backend::Peer;
-use weft_backend::machine::rarely;
 
 use super::listener::Protocols;
 use super::{Locked, State, Urgency};
@@ -22,16 +23,28 @@ impl Locked<'_> {
         }
     }
 
-    /// The same, if it can be injected. `None` has done nothing.
+    /// Only the first step of [`Locked::send`]. A recorded message is declined, since it must be numbered.
     #[inline(always)]
-    pub fn inject(&mut self, peer: Peer, envelope: Envelope, buffer: &Buffer) -> Option<Result<Request>> {
+    pub fn inject(&mut self, peer: Peer, envelope: Envelope, buffer: &Buffer) -> Injected {
         let State { protocols: Protocols { net, .. }, transport, .. } = &mut *self.state;
-        let data = buffer.as_bytes().filter(|_| net.recorder.is_none())?;
-        match net.inject(transport, peer, wire::header(kind::EAGER, &envelope), data) {
-            Injected::Gone => Some(Ok(Request::DONE)),
-            Injected::Declined => None,
-            answered => Some(self.state.follow_injection((peer, Envelope { ..envelope }), buffer.clone(), answered)),
+        match buffer.as_bytes() {
+            Some(data) if net.recorder.is_none() => {
+                net.inject(transport, peer, wire::header(kind::EAGER, &envelope), data)
+            }
+            _ => Injected::Declined,
         }
+    }
+
+    /// The rest of it, for an injection that the backend has not finished.
+    #[inline(always)]
+    pub fn follow_injection(
+        &mut self,
+        peer: Peer,
+        envelope: Envelope,
+        buffer: &Buffer,
+        answer: Injected,
+    ) -> Result<Request> {
+        self.state.follow_injection((peer, Envelope { ..envelope }), buffer.clone(), answer)
     }
 
     /// Whether a message of this size may need this rank after its send or receive has started.
@@ -112,11 +125,12 @@ impl Locked<'_> {
             self.flush();
             return Ok(found.conclude(done));
         }
-        // A failure shows when the receive is posted, or in the wait for it.
-        if let Err(failure) = self.spin(|protocols| !protocols.pt2pt.is_expecting()) {
-            rarely();
-            drop(failure);
+        // The first poll is not part of the loop, so that a message which is there already pays for none of that.
+        if !self.state.poll_first_backend() || self.state.protocols.pt2pt.is_expecting() {
+            let wanted = self.state.wanted();
+            self.state.spin_while_expecting(wanted);
         }
+        self.flush();
         let (pt2pt, net) = self.messages();
         pt2pt.stop_expecting(net, done)
     }
@@ -151,6 +165,12 @@ impl Locked<'_> {
 }
 
 impl State {
+    /// A failure shows when the receive is posted, or in the wait for it.
+    #[inline(never)]
+    fn spin_while_expecting(&mut self, wanted: &AtomicBool) {
+        drop(self.spin(wanted, |protocols| !protocols.pt2pt.is_expecting()));
+    }
+
     #[cold]
     #[inline(never)]
     fn follow_injection(&mut self, to: (Peer, Envelope), buffer: Buffer, answered: Injected) -> Result<Request> {

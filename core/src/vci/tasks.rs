@@ -9,7 +9,7 @@ use std::task::{self, Poll, RawWaker, RawWakerVTable, Waker};
 
 use slab::Slab;
 
-use super::{Locked, Urgency, Vci};
+use super::{Locked, State, Urgency, Vci};
 use crate::op::{Stage, Waiter};
 use crate::{Completion, Context, Request, Result, datatype::Buffer, error};
 
@@ -77,6 +77,13 @@ pub fn waking_task(vci: &Vci, waker: &Waker) -> Option<u32> {
     (std::ptr::eq(waker.vtable(), &NAME) && name >> 32 == vci.number).then_some(name as u32)
 }
 
+impl State {
+    #[inline(always)]
+    pub(super) fn has_tasks_to_run(&self) -> bool {
+        !self.tasks.ready.is_empty() | !self.protocols.net.ops.woken.is_empty()
+    }
+}
+
 impl Locked<'_> {
     /// A request that stays pending until [`Locked::complete`] is called for it.
     pub fn open_request(&mut self, context: Context) -> Result<Request> {
@@ -103,7 +110,7 @@ impl Locked<'_> {
 
     #[inline(always)]
     pub fn has_tasks_to_run(&self) -> bool {
-        !self.state.tasks.ready.is_empty() | !self.state.protocols.net.ops.woken.is_empty()
+        self.state.has_tasks_to_run()
     }
 
     #[inline]

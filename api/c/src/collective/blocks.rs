@@ -1,6 +1,6 @@
 //! A collective's arguments, as the core takes them.
 
-use weft_core::collective::{Blocks, Root};
+use weft_core::collective::{BlockList, Blocks, Root};
 use weft_core::datatype::Buffer;
 use weft_core::{Comm, Rank};
 
@@ -69,6 +69,12 @@ pub fn one(address: Address, count: i64, datatype: Handle<Type>) -> Result<Buffe
     address.buffer(checked(count)?, datatype.get()?)
 }
 
+/// The same, or `None` for `MPI_IN_PLACE`.
+#[inline(always)]
+pub fn own_block(address: Address, count: i64, datatype: Handle<Type>) -> Result<Option<Buffer>> {
+    Ok(if address.is(abi::IN_PLACE) { None } else { Some(one(address, count, datatype)?) })
+}
+
 /// `blocks` blocks of `count` elements each.
 #[inline(always)]
 pub fn even(address: Address, count: i64, datatype: Handle<Type>, blocks: usize) -> Result<Blocks> {
@@ -90,7 +96,7 @@ pub fn listed(
 ) -> Result<Blocks> {
     let datatype = datatype.get()?;
     let extent = datatype.committed()?.extent();
-    let mut buffers = Vec::with_capacity(blocks);
+    let mut buffers = BlockList::with_capacity(blocks);
     let (base, size) = (address.pointer(), usize::from(datatype.plain_size));
     let is_plain = Address::is_ordinary(base) && size != 0;
     for (count, place) in counts.elements(blocks)?.zip(places.elements(blocks)?) {
@@ -114,7 +120,7 @@ pub fn typed(
     types: Handles<Type>,
     blocks: usize,
 ) -> Result<Blocks> {
-    let mut buffers = Vec::with_capacity(blocks);
+    let mut buffers = BlockList::with_capacity(blocks);
     for ((count, place), datatype) in counts.elements(blocks)?.zip(places.elements(blocks)?).zip(types.places(blocks)?)
     {
         buffers.push(match checked(count.get())? {

@@ -1,6 +1,6 @@
 //! The collectives in which all ranks send to all.
 
-use super::blocks::{in_place_if_own_block, nth_even, nth_listed};
+use super::blocks::{in_place_if_own_block, nth_even, nth_listed, own_block};
 use super::prelude::*;
 
 fn ranks(comm: &Comm) -> usize {
@@ -16,7 +16,7 @@ pub fn MPI_Allgather_init();
         receive: Address, count: i64, datatype: Handle<Type>; comm
     ) {
         let send = in_place_if_own_block(send, (receive, datatype), comm, nth_even(count));
-        let send = unless_in_place(send, || one(send, send_count, send_type))?;
+        let send = own_block(send, send_count, send_type)?;
         Ok(Collective::Allgather { send, receive: even(receive, count, datatype, ranks(comm))? })
     }
 }
@@ -30,7 +30,7 @@ pub fn MPI_Allgatherv_init();
         receive: Address, counts: Numbers, places: Numbers, datatype: Handle<Type>; comm
     ) {
         let send = in_place_if_own_block(send, (receive, datatype), comm, nth_listed(places));
-        let send = unless_in_place(send, || one(send, send_count, send_type))?;
+        let send = own_block(send, send_count, send_type)?;
         Ok(Collective::Allgather { send, receive: listed(receive, counts, places, datatype, ranks(comm))? })
     }
 }

@@ -38,7 +38,7 @@ pub fn MPI_Gatherv_init();
     ) {
         let send = at_root(send, (receive, datatype), to, comm, nth_listed(places));
         let all = |ranks| listed(receive, counts, places, datatype, ranks);
-        let sides = sides(comm, to, (send, send_count, send_type), Blocks::Listed(Vec::new()), &all)?;
+        let sides = sides(comm, to, (send, send_count, send_type), Blocks::Listed(Default::default()), &all)?;
         Ok(sides.map_or(Collective::Aside, gathering))
     }
 }
@@ -68,7 +68,7 @@ pub fn MPI_Scatterv_init();
     ) {
         let receive = at_root(receive, (send, datatype), from, comm, nth_listed(places));
         let all = |ranks| listed(send, counts, places, datatype, ranks);
-        let sides = sides(comm, from, (receive, own_count, own_type), Blocks::Listed(Vec::new()), &all)?;
+        let sides = sides(comm, from, (receive, own_count, own_type), Blocks::Listed(Default::default()), &all)?;
         Ok(sides.map_or(Collective::Aside, scattering))
     }
 }

@@ -9,8 +9,10 @@
 )]
 
 use std::ffi::c_void;
+use std::hint::{assert_unchecked, black_box};
 use std::mem::ManuallyDrop;
 
+use weft_core::communicator::Attempt;
 use weft_core::datatype::Buffer;
 use weft_core::{Comm, Rank, Request as Id, Tag};
 
@@ -27,8 +29,11 @@ pub(crate) fn communicator<'call>(comm: Handle<Communicator>) -> Option<&'call C
 /// A destructor would keep it out of registers, and it owns nothing.
 #[inline(always)]
 pub(crate) fn buffer(bytes: *mut [u8]) -> ManuallyDrop<Buffer> {
-    // SAFETY: this is the memory that the program lends to the operation.
-    ManuallyDrop::new(unsafe { Buffer::from_raw(bytes.cast(), bytes.len()) })
+    // SAFETY: this is the memory that the program lends to the operation, and `plain_bytes` gives no null pointer.
+    unsafe {
+        assert_unchecked(!bytes.is_null());
+        ManuallyDrop::new(Buffer::from_raw(bytes.cast(), bytes.len()))
+    }
 }
 
 #[cold]
@@ -37,19 +42,32 @@ pub(crate) fn failed(error: Error, call: &str, comm: &Comm) -> i32 {
     raise(error, call, Scope::of(comm.context()))
 }
 
-#[cold]
-#[inline(never)]
-fn wait(started: weft_core::Result<Id>, comm: &Comm, status: Status, call: &str) -> i32 {
-    let completion = started.and_then(|request| comm.process().wait(request));
-    status.conclude(completion.unwrap_or_else(Into::into)).map_or_else(|error| failed(error, call, comm), |()| 0)
+#[inline(always)]
+fn finish(attempt: Attempt, comm: &Comm, status: Status, call: &str) -> Option<i32> {
+    #[cold]
+    #[inline(never)]
+    fn wait(request: Id, comm: &Comm, status: Status, call: &str) -> i32 {
+        let completion = comm.process().wait(request).unwrap_or_else(Into::into);
+        status.conclude(completion).map_or_else(|error| failed(error, call, comm), |()| 0)
+    }
+    // A tail call would take the frame that names the MPI call out of a stack trace.
+    Some(match attempt {
+        Attempt::Declined => return None,
+        Attempt::Done => 0,
+        Attempt::Started(request) => black_box(wait(request, comm, status, call)),
+        Attempt::Failed(error) => black_box(failed(error.into(), call, comm)),
+    })
 }
 
 #[inline(always)]
-fn hand_over(started: weft_core::Result<Id>, comm: &Comm, request: Place<Request>, call: &str) -> i32 {
-    match request.start(started) {
-        Ok(()) => 0,
-        Err(error) => failed(error, call, comm),
+fn hand_over(attempt: Attempt, comm: &Comm, request: Place<Request>, call: &str) -> Option<i32> {
+    match attempt {
+        Attempt::Declined => return None,
+        Attempt::Done => request.hold(Id::DONE),
+        Attempt::Started(started) => request.hold(started),
+        Attempt::Failed(error) => return Some(black_box(failed(error.into(), call, comm))),
     }
+    Some(0)
 }
 
 #[inline(always)]
@@ -63,10 +81,7 @@ pub unsafe fn try_MPI_Send(
 ) -> Option<i32> {
     let (bytes, comm) = (plain_bytes(buf, count, datatype)?, communicator(comm)?);
     // A negative rank needs no check: as a `Rank` it exists nowhere.
-    Some(match comm.try_inject::<true>(&buffer(bytes), Rank(dest as u32), Tag(tag))? {
-        Ok(Id::DONE) => 0,
-        started => wait(started, comm, Status::IGNORED, "MPI_Send"),
-    })
+    finish(comm.try_inject::<true>(&buffer(bytes), Rank(dest as u32), Tag(tag)), comm, Status::IGNORED, "MPI_Send")
 }
 
 #[inline(always)]
@@ -81,7 +96,7 @@ pub unsafe fn try_MPI_Isend(
 ) -> Option<i32> {
     // SAFETY: the program passed a request's variable.
     let (bytes, comm, request) = (plain_bytes(buf, count, datatype)?, communicator(comm)?, unsafe { request.place() }?);
-    Some(hand_over(comm.try_inject::<false>(&buffer(bytes), Rank(dest as u32), Tag(tag))?, comm, request, "MPI_Isend"))
+    hand_over(comm.try_inject::<false>(&buffer(bytes), Rank(dest as u32), Tag(tag)), comm, request, "MPI_Isend")
 }
 
 #[inline(always)]
@@ -104,10 +119,7 @@ pub unsafe fn try_MPI_Recv(
         #[inline(always)]
         |received| status.report(&received),
     );
-    Some(match started? {
-        Ok(Id::DONE) => 0,
-        started => wait(started, comm, status, "MPI_Recv"),
-    })
+    finish(started, comm, status, "MPI_Recv")
 }
 
 #[inline(always)]
@@ -122,5 +134,5 @@ pub unsafe fn try_MPI_Irecv(
 ) -> Option<i32> {
     // SAFETY: the program passed a request's variable.
     let (bytes, comm, request) = (plain_bytes(buf, count, datatype)?, communicator(comm)?, unsafe { request.place() }?);
-    Some(hand_over(comm.try_start_receive(&buffer(bytes), Rank(source as u32), Tag(tag))?, comm, request, "MPI_Irecv"))
+    hand_over(comm.try_start_receive(&buffer(bytes), Rank(source as u32), Tag(tag)), comm, request, "MPI_Irecv")
 }

@@ -54,7 +54,7 @@ impl Place<Request> {
     }
 
     #[inline(always)]
-    fn hold(self, id: Id) {
+    pub(crate) fn hold(self, id: Id) {
         self.set(Handle::new(MARK | id.bits() as usize));
     }
 

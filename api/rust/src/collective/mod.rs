@@ -85,7 +85,7 @@ collectives! { comm, element;
     fn gatherv / start_gatherv([data] all, counts: &[usize], root: usize)
     example(["vec![world.rank() + 1; world.rank() + 1]"] "vec![0; 3]", ", &[1, 2], 0" => "[[1, 2, 2], [0; 3]]") {
         rooted(root, |root| {
-            let receive = if root.is_own(&comm.core) { cut(comm, &all, counts, element)? } else { Blocks::Listed(Vec::new()) };
+            let receive = if root.is_own(&comm.core) { cut(comm, &all, counts, element)? } else { Blocks::Listed(Default::default()) };
             Ok(Collective::Gather { send: Some(data), receive, root })
         })
     }
@@ -103,7 +103,7 @@ collectives! { comm, element;
     fn scatterv / start_scatterv([all] share, counts: &[usize], root: usize)
     example(["vec![1, 2, 3]"] "vec![0; 1 + world.rank()]", ", &[1, 2], 0" => "[vec![1], vec![2, 3]]") {
         rooted(root, |root| {
-            let send = if root.is_own(&comm.core) { cut(comm, &all, counts, element)? } else { Blocks::Listed(Vec::new()) };
+            let send = if root.is_own(&comm.core) { cut(comm, &all, counts, element)? } else { Blocks::Listed(Default::default()) };
             Ok(Collective::Scatter { send, receive: Some(share), root })
         })
     }
