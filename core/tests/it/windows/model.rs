@@ -130,7 +130,7 @@ impl Access {
             }
             Verb::CompareAndSwap => Action::CompareAndSwap { new: &values, expected: &expected, result: &fetched },
         };
-        let request = window.access(action, place, Form { request: self.request, notice: None })?;
+        let request = window.access(action, place, Form { request: self.request, notification: None })?;
         if self.request {
             window.comm().process().wait(request)?.into_result()?;
             self.values.fill(77);

@@ -16,7 +16,7 @@ fn a_notice_follows_its_data_without_any_flush() {
             let (window, right, left) = (&cells.window, (own + 1) % 3, (own + 2) % 3);
             let [put, read] = [1, 2].map(|tag| window.notifications(Source::Any, Some(Tag(tag)), 1).unwrap());
             let told = |request| process.start_persistent(request).and_then(|()| process.wait(request)?.into_result());
-            let form = |tag| Form { request: true, notice: Some(Tag(tag)) };
+            let form = |tag| Form { request: true, notification: Some(Tag(tag)) };
             window.lock_all(true)?;
             for (round, count) in (1..).zip([1, 0, 1000, 30, 2]) {
                 let (mut out, mut back) = (vec![round * 10 + i64::from(own); count], vec![0; count]);
@@ -57,7 +57,7 @@ fn requests_count_matching_notices_oldest_first_and_a_cancelled_one_takes_no_mor
             world.barrier()?;
             // More than the credit allows, and more than anybody asks for.
             for tag in [1, 7, 2, 7, 7, 3, 4].into_iter().chain(100..1100) {
-                let form = Form { request: false, notice: Some(Tag(tag)) };
+                let form = Form { request: false, notification: Some(Tag(tag)) };
                 window.access(Action::Put(&over(&mut [])), cells.place(other.0, 0, 0, LONG), form)?;
             }
             window.unlock_all()?;

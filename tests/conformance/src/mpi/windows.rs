@@ -146,7 +146,7 @@ fn notified_access(world: &Comm, _: &mut Rng) -> Verdict {
         window.lock_all(true)?;
         for (tag, length) in (0..).map(Tag).zip(LENGTHS) {
             let (mut out, form) =
-                (pattern((length as u32 + own).into(), length), Form { request: true, notice: Some(tag) });
+                (pattern((length as u32 + own).into(), length), Form { request: true, notification: Some(tag) });
             let put = window.access(Action::Put(&over(&mut out)), place(other, 0, length, BYTE), form)?;
             process.start_persistent(arrival)?;
             let status = process.wait(arrival)?.into_result()?;
