@@ -4,7 +4,6 @@
 
 use super::Comm;
 use crate::datatype::Buffer;
-use crate::net::Injected;
 use crate::{Envelope, Error, Pattern, Rank, Request, Result, Status, Tag};
 
 /// What became of a direct call. In an `Option<Result<_>>` the compiler could not tell a refusal from what a cold function
@@ -29,9 +28,9 @@ impl From<Result<Request>> for Attempt {
 }
 
 impl Comm {
-    /// A standard send, if it can be injected. The caller says whether it `WAITS` for one that is not done.
+    /// A standard send. The caller says whether it `WAITS` for one that is not done.
     #[inline(always)]
-    pub fn try_inject<const WAITS: bool>(&self, buffer: &Buffer, to: Rank, tag: Tag) -> Attempt {
+    pub fn try_send<const WAITS: bool>(&self, buffer: &Buffer, to: Rank, tag: Tag) -> Attempt {
         #[cold]
         #[inline(never)]
         fn watch(comm: &Comm, send: Request) {
@@ -40,11 +39,7 @@ impl Comm {
         let (Some(peer), 0..) = (self.targets().find_peer(to), tag.0) else { return Attempt::Declined };
         let Some(mut vci) = self.vci().try_enter() else { return Attempt::Declined };
         let envelope = Envelope { context: self.context(), source: self.rank(), tag, check: 0 };
-        let attempt = match vci.inject(peer, envelope, buffer) {
-            Injected::Gone => return Attempt::Done,
-            Injected::Declined => return Attempt::Declined,
-            answered => vci.follow_injection(peer, envelope, buffer, answered).into(),
-        };
+        let attempt = vci.send_plain(peer, envelope, buffer).into();
         drop(vci);
         if !WAITS && let Attempt::Started(send) = attempt {
             watch(self, send);

@@ -433,6 +433,15 @@ impl Ops {
         completion
     }
 
+    /// `take`, for a request that has simply succeeded. Any other stays as it is.
+    #[inline(always)]
+    pub fn take_success(&mut self, request: Request) -> Option<Status> {
+        let index = self.index(request);
+        let status = self.slots.get(index).filter(|op| op.id == request && op.is_done() && !op.tied)?.status;
+        self.remove(request);
+        Some(status)
+    }
+
     /// The operations that are under way.
     pub fn pending(&self) -> impl Iterator<Item = &Op> {
         let idle = |stage| matches!(stage, Stage::Vacant | Stage::Done | Stage::Persistent { .. } | Stage::Probed);

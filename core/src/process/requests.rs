@@ -7,7 +7,7 @@ use super::Process;
 use crate::datatype::Buffer;
 use crate::deadlock::Purpose;
 use crate::vci::{Locked, Vci};
-use crate::{Completion, Context, Request, Result, State};
+use crate::{Completion, Context, Request, Result, State, Status};
 
 impl Process {
     #[inline(always)]
@@ -52,6 +52,19 @@ impl Process {
             |vci| vci.wait(request),
         );
         taken?.map_or_else(|| self.progress.wait_for_request(request), Ok)
+    }
+
+    /// Takes the statuses of requests that have simply succeeded, all under one lock, for as long as the function lives.
+    /// It answers `None` for any other request, and for one of another VCI than `first`. The caller must not use the rank
+    /// meanwhile.
+    #[inline(always)]
+    pub fn successes(&self, first: Request) -> impl FnMut(Request) -> Option<Status> {
+        let mut vci = if first == Request::DONE { None } else { self.progress.vci_of(first).try_enter() };
+        #[inline(always)]
+        move |request| match request {
+            Request::DONE => Some(Status::EMPTY),
+            _ => vci.as_mut()?.net().ops.take_success(request),
+        }
     }
 
     /// Whether none is pending.

@@ -22,7 +22,7 @@ use crate::{Result, error};
 
 /// The least and the most time between two looks at a program that is polling.
 const TICKS: (Duration, Duration) = (Duration::from_micros(250), Duration::from_millis(4));
-/// With `WEFT_PROGRESS=thread`, the most.
+/// The most while active messages are coming, or with `WEFT_PROGRESS=thread`.
 const EAGER_TICK: Duration = Duration::from_micros(500);
 /// Looks between two checks that a busy VCI still needs watching. A check takes the lock, and so its bias.
 const TICKS_PER_CHECK: u32 = 16;
@@ -139,13 +139,15 @@ impl Progress {
             let mut before = [(0, 0); MAX_VCIS];
             self.vcis().for_each(|vci| before[vci.number()] = (vci.polls(), vci.served()));
             if bed.rest((!is_idle).then_some(tick)) {
+                tick = if is_idle { TICKS.0 } else { tick };
                 self.first.try_lock().map_or(Ok(()), |mut first| first.net().check())?;
                 continue;
             }
-            let mut neglected = [false; MAX_VCIS];
+            let (mut neglected, mut longest) = ([false; MAX_VCIS], longest);
             for vci in self.vcis().filter(|vci| vci.is_watched()) {
                 let (polls, served) = before[vci.number()];
                 let polls = vci.polls().wrapping_sub(polls);
+                longest = if vci.served() == served { longest } else { EAGER_TICK };
                 neglected[vci.number()] = polls == 0 || (vci.served() != served && SLOW_POLL * polls < tick);
                 if neglected[vci.number()] || look.is_multiple_of(TICKS_PER_CHECK) {
                     neglected[vci.number()] &= self.needs_watching(vci);
@@ -167,6 +169,7 @@ impl Progress {
         let polls = || self.vcis().filter(|vci| is_chosen(vci)).fold(0u32, |sum, vci| sum.wrapping_add(vci.polls()));
         let (began, mut was_useful, mut nap) = (polls(), false, NAPS.0);
         let is_over = || self.thread.stop.load(SeqCst) || polls().wrapping_sub(began) >= BACK;
+        let is_needed = || self.vcis().filter(|vci| is_chosen(vci)).any(|vci| self.needs_watching(vci));
         while !is_over() {
             let mut happened = bed.make(None, is_chosen)?;
             if !happened && bed.is_made() {
@@ -177,14 +180,15 @@ impl Progress {
                 // Making the bed has reset the alarm, and with it any ring that came meanwhile.
                 happened = !is_over() && bed.sleep(None, nap)?;
                 nap = (2 * nap).min(NAPS.1);
-                if !happened && (bed.sleeper().alarm.has_rung() || self.has_several()) {
+                // Each poll of the program's rings, and a few of those do not show that it is back.
+                if !happened && (self.has_several() || bed.sleeper().alarm.has_rung() && !is_needed()) {
                     break;
                 }
             }
             if happened {
                 (was_useful, nap) = (true, NAPS.0);
                 self.linger(is_chosen, is_over)?;
-                if !self.vcis().filter(|vci| is_chosen(vci)).any(|vci| self.needs_watching(vci)) {
+                if !is_needed() {
                     break;
                 }
             }

@@ -110,7 +110,9 @@ impl Pt2pt {
         let expected = &mut self.expected;
         expected.label = wire::label(source.unwrap_or_default(), tag.unwrap_or_default());
         expected.mask = wire::label(Rank(source.map_or(0, |_| !0)), Tag(tag.map_or(0, |_| !0)));
-        (expected.context, expected.buffer) = (context.0, buffer.clone());
+        expected.context = context.0;
+        // The old one owns nothing, since `stop_expecting` takes any other away.
+        std::mem::forget(std::mem::replace(&mut expected.buffer, buffer.clone()));
         Ok(None)
     }
 
@@ -140,11 +142,14 @@ impl Pt2pt {
 
     /// Returns the receive's operation, or else gives `done` its status and returns `DONE`.
     #[inline(always)]
-    pub fn stop_expecting(&mut self, net: &mut Net, done: impl FnOnce(Status)) -> Result<Request> {
+    pub fn stop_expecting(&mut self, net: &mut Net, buffer: &Buffer, done: impl FnOnce(Status)) -> Result<Request> {
         let Expected { context, label, request, length, immediate, .. } = self.expected;
         if context != 0 {
             return self.post_expected(net);
-        } else if request != Request::DONE.bits() {
+        } else if buffer.contiguous().is_none() {
+            self.expected.buffer = Buffer::empty();
+        }
+        if request != Request::DONE.bits() {
             return Ok(Request::from_bits(request));
         }
         done(Status::of(

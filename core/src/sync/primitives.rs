@@ -4,7 +4,7 @@ pub use std::sync::atomic::{AtomicBool, AtomicPtr, AtomicUsize};
 use std::sync::atomic::{Ordering, compiler_fence};
 use std::time::Duration;
 
-use rustix::thread::{MembarrierCommand, membarrier, membarrier_query};
+use rustix::thread::{MembarrierCommand, membarrier};
 
 /// Acquisitions in a row that earn a thread the bias. Each revocation doubles it, up to the second number.
 pub const STREAKS: (usize, usize) = (64, 4096);
@@ -18,14 +18,14 @@ pub fn back_off(attempt: usize) {
     }
 }
 
+/// Registering is free while the process has one thread, and takes milliseconds once it has more.
 pub fn can_fence_all() -> bool {
-    membarrier_query().contains_command(MembarrierCommand::PrivateExpedited)
+    membarrier(MembarrierCommand::RegisterPrivateExpedited).is_ok()
 }
 
 /// A full fence, here and at every [`fence_if_asked`] of this process.
 pub fn fence_all() {
-    let registered = membarrier(MembarrierCommand::RegisterPrivateExpedited);
-    if let Err(cause) = registered.and_then(|()| membarrier(MembarrierCommand::PrivateExpedited)) {
+    if let Err(cause) = membarrier(MembarrierCommand::PrivateExpedited) {
         eprintln!("weft: a second thread cannot enter MPI: membarrier was allowed at start-up, and now: {cause}");
         std::process::abort();
     }

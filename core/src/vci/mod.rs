@@ -155,11 +155,13 @@ impl Vci {
         Locked { state: self.state.lock(), vci: self }
     }
 
-    /// Begins a call of the program's, if the thread has the bias, no progress is due and no thread sleeps here.
+    /// Begins a call of the program's, if the thread has the bias, no progress is due, no thread sleeps here, and
+    /// nothing is recorded.
     #[inline(always)]
     pub fn try_enter(&self) -> Option<Entered<'_>> {
         let mut entered = Entered(ManuallyDrop::new(Locked { state: self.state.lock_if_biased()?, vci: self }));
-        if entered.state.sleep.has_sleepers() || entered.is_due() { None } else { Some(entered) }
+        let is_observed = entered.state.sleep.has_sleepers() | entered.net().recorder.is_some();
+        if is_observed || entered.is_due() { None } else { Some(entered) }
     }
 
     /// `None` if another thread is inside.

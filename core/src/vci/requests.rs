@@ -23,28 +23,19 @@ impl Locked<'_> {
         }
     }
 
-    /// Only the first step of [`Locked::send`]. A recorded message is declined, since it must be numbered.
+    /// [`Locked::send`] for a standard send that is not recorded, with all but the injection out of line.
     #[inline(always)]
-    pub fn inject(&mut self, peer: Peer, envelope: Envelope, buffer: &Buffer) -> Injected {
+    pub fn send_plain(&mut self, peer: Peer, envelope: Envelope, buffer: &Buffer) -> Result<Request> {
         let State { protocols: Protocols { net, .. }, transport, .. } = &mut *self.state;
-        match buffer.as_bytes() {
-            Some(data) if net.recorder.is_none() => {
-                net.inject(transport, peer, wire::header(kind::EAGER, &envelope), data)
-            }
-            _ => Injected::Declined,
+        let header = wire::header(kind::EAGER, &envelope);
+        let injected = match buffer.as_bytes() {
+            Some(data) => net.inject(transport, peer, header, data),
+            None => Injected::Declined,
+        };
+        match injected {
+            Injected::Gone => Ok(Request::DONE),
+            other => self.state.queue((peer, Envelope { ..envelope }), buffer.clone(), other),
         }
-    }
-
-    /// The rest of it, for an injection that the backend has not finished.
-    #[inline(always)]
-    pub fn follow_injection(
-        &mut self,
-        peer: Peer,
-        envelope: Envelope,
-        buffer: &Buffer,
-        answer: Injected,
-    ) -> Result<Request> {
-        self.state.follow_injection((peer, Envelope { ..envelope }), buffer.clone(), answer)
     }
 
     /// Whether a message of this size may need this rank after its send or receive has started.
@@ -130,9 +121,10 @@ impl Locked<'_> {
             let wanted = self.state.wanted();
             self.state.spin_while_expecting(wanted);
         }
-        self.flush();
         let (pt2pt, net) = self.messages();
-        pt2pt.stop_expecting(net, done)
+        let receive = pt2pt.stop_expecting(net, buffer, done);
+        self.flush();
+        receive
     }
 
     /// Takes a request's result, if it has one or gets one within one spin.
@@ -173,7 +165,7 @@ impl State {
 
     #[cold]
     #[inline(never)]
-    fn follow_injection(&mut self, to: (Peer, Envelope), buffer: Buffer, answered: Injected) -> Result<Request> {
+    fn queue(&mut self, to: (Peer, Envelope), buffer: Buffer, answered: Injected) -> Result<Request> {
         let Protocols { net, pt2pt, .. } = &mut self.protocols;
         let send = pt2pt.queue(net, &mut self.transport, to, &buffer, false, answered)?;
         Ok(self.push_out(send))

@@ -7,7 +7,7 @@ use super::prelude::*;
 use super::reduce::reduction;
 use crate::argument::plain_bytes;
 use crate::observed::is_recorded;
-use crate::point::plain::{buffer, communicator, failed};
+use crate::point::plain::{buffer, communicator, failed, not_a_tail_call};
 use crate::{Object, Operation, abi};
 
 #[inline(always)]
@@ -54,7 +54,7 @@ pub unsafe fn try_MPI_Allreduce(
     let reducer = ManuallyDrop::new(op.bind_collective(&Type::predefined(datatype.value())?.datatype)?);
     Some(match comm.try_allreduce(&buffer(input), &buffer(output), in_place, &reducer)? {
         Ok(()) => 0,
-        Err(error) => failed(error.into(), "MPI_Allreduce", comm),
+        Err(error) => not_a_tail_call(failed(error.into(), "MPI_Allreduce", comm)),
     })
 }
 

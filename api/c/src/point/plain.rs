@@ -9,8 +9,9 @@
 )]
 
 use std::ffi::c_void;
-use std::hint::{assert_unchecked, black_box};
+use std::hint::assert_unchecked;
 use std::mem::ManuallyDrop;
+use std::sync::atomic::{Ordering, compiler_fence};
 
 use weft_core::communicator::Attempt;
 use weft_core::datatype::Buffer;
@@ -42,6 +43,13 @@ pub(crate) fn failed(error: Error, call: &str, comm: &Comm) -> i32 {
     raise(error, call, Scope::of(comm.context()))
 }
 
+/// A tail call would take the frame that names the MPI call out of a stack trace.
+#[inline(always)]
+pub(crate) fn not_a_tail_call(code: i32) -> i32 {
+    compiler_fence(Ordering::SeqCst);
+    code
+}
+
 #[inline(always)]
 fn finish(attempt: Attempt, comm: &Comm, status: Status, call: &str) -> Option<i32> {
     #[cold]
@@ -50,12 +58,11 @@ fn finish(attempt: Attempt, comm: &Comm, status: Status, call: &str) -> Option<i
         let completion = comm.process().wait(request).unwrap_or_else(Into::into);
         status.conclude(completion).map_or_else(|error| failed(error, call, comm), |()| 0)
     }
-    // A tail call would take the frame that names the MPI call out of a stack trace.
     Some(match attempt {
         Attempt::Declined => return None,
         Attempt::Done => 0,
-        Attempt::Started(request) => black_box(wait(request, comm, status, call)),
-        Attempt::Failed(error) => black_box(failed(error.into(), call, comm)),
+        Attempt::Started(request) => not_a_tail_call(wait(request, comm, status, call)),
+        Attempt::Failed(error) => not_a_tail_call(failed(error.into(), call, comm)),
     })
 }
 
@@ -65,7 +72,7 @@ fn hand_over(attempt: Attempt, comm: &Comm, request: Place<Request>, call: &str)
         Attempt::Declined => return None,
         Attempt::Done => request.hold(Id::DONE),
         Attempt::Started(started) => request.hold(started),
-        Attempt::Failed(error) => return Some(black_box(failed(error.into(), call, comm))),
+        Attempt::Failed(error) => return Some(not_a_tail_call(failed(error.into(), call, comm))),
     }
     Some(0)
 }
@@ -81,7 +88,7 @@ pub unsafe fn try_MPI_Send(
 ) -> Option<i32> {
     let (bytes, comm) = (plain_bytes(buf, count, datatype)?, communicator(comm)?);
     // A negative rank needs no check: as a `Rank` it exists nowhere.
-    finish(comm.try_inject::<true>(&buffer(bytes), Rank(dest as u32), Tag(tag)), comm, Status::IGNORED, "MPI_Send")
+    finish(comm.try_send::<true>(&buffer(bytes), Rank(dest as u32), Tag(tag)), comm, Status::IGNORED, "MPI_Send")
 }
 
 #[inline(always)]
@@ -96,7 +103,7 @@ pub unsafe fn try_MPI_Isend(
 ) -> Option<i32> {
     // SAFETY: the program passed a request's variable.
     let (bytes, comm, request) = (plain_bytes(buf, count, datatype)?, communicator(comm)?, unsafe { request.place() }?);
-    hand_over(comm.try_inject::<false>(&buffer(bytes), Rank(dest as u32), Tag(tag)), comm, request, "MPI_Isend")
+    hand_over(comm.try_send::<false>(&buffer(bytes), Rank(dest as u32), Tag(tag)), comm, request, "MPI_Isend")
 }
 
 #[inline(always)]

@@ -128,7 +128,17 @@ fn finish_some(
 pub fn MPI_Waitall(count: usize, requests: Handles<Request>, statuses: Statuses) -> Result {
     let (process, mut failures) = (process()?, Failures::new("MPI_Waitall"));
     // Waiting for one makes progress on all, so one pass in order is enough.
-    for index in 0..requests.places(count)?.len() {
+    let (count, mut index) = (requests.places(count)?.len(), 0);
+    while index < count {
+        if let Some(first) = requests.at(index).handle().plain_id() {
+            let (mut take, before) = (process.successes(first), index);
+            while index < count && requests.at(index).retire_success(&mut take, statuses.at(index)) {
+                index += 1;
+            }
+            if index > before {
+                continue;
+            }
+        }
         let request = requests.at(index);
         let completion = match request.handle().id().and_then(|id| Ok(process.wait(id)?)) {
             Ok(completion) => completion,
@@ -143,6 +153,7 @@ pub fn MPI_Waitall(count: usize, requests: Handles<Request>, statuses: Statuses)
         if let Err(error) = request.retire(completion, statuses.at(index)) {
             failures.add(index, index, error);
         }
+        index += 1;
     }
     failures.conclude(statuses, count)
 }

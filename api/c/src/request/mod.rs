@@ -16,11 +16,16 @@ impl Handle<Request> {
         (self.value() ^ MARK) >> Id::BITS == 0
     }
 
+    #[inline(always)]
+    fn plain_id(self) -> Option<Id> {
+        self.is_plain().then_some(Id::from_bits((self.value() ^ MARK) as u32))
+    }
+
     /// The core's request. The core checks that it is still alive.
     #[inline(always)]
     pub fn id(self) -> Result<Id> {
-        if self.is_plain() {
-            Ok(Id::from_bits((self.value() ^ MARK) as u32))
+        if let Some(id) = self.plain_id() {
+            Ok(id)
         } else if self.is_null() {
             Ok(Id::NULL)
         } else {
@@ -58,6 +63,15 @@ impl Place<Request> {
         self.set(Handle::new(MARK | id.bits() as usize));
     }
 
+    /// Ends a request with what `Process::successes` returns. False if it has not simply succeeded, and stays as it is.
+    #[inline(always)]
+    fn retire_success(self, take: &mut impl FnMut(Id) -> Option<weft_core::Status>, status: Status) -> bool {
+        let Some(success) = self.handle().plain_id().and_then(take) else { return false };
+        self.set_null();
+        status.report(&success);
+        true
+    }
+
     /// Reports the completion that the core has given up, and frees the handle unless it is persistent.
     #[inline(always)]
     fn retire(self, completion: Completion, status: Status) -> Result {
@@ -86,7 +100,11 @@ pub(crate) fn report(completion: Completion, status: Status) -> Result {
 
 #[inline]
 pub fn MPI_Wait(request: Place<Request>, status: Status) -> Result {
-    request.retire(process()?.wait(request.handle().id()?)?, status)
+    let (process, id) = (process()?, request.handle().id()?);
+    if request.retire_success(&mut process.successes(id), status) {
+        return Ok(());
+    }
+    request.retire(process.wait(id)?, status)
 }
 
 pub fn MPI_Test(request: Place<Request>, flag: Out, status: Status) -> Result {

@@ -217,7 +217,8 @@ impl<T: Pod> Shared<'_, T> {
     }
 
     fn notify(&self, name: &'static str, target: usize, tag: i32) -> Result<()> {
-        let (form, place) = (Form { notification: Some(Tag(tag)), ..Form::default() }, place(target, 0, 0, Basic::Byte));
+        let (form, place) =
+            (Form { notification: Some(Tag(tag)), ..Form::default() }, place(target, 0, 0, Basic::Byte));
         self.window
             .complete(name, target, 0, || self.window.core.access(Action::Put(&Buffer::empty()), place, form).map(drop))
     }
