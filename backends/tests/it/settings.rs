@@ -14,7 +14,7 @@ fn case_blanks_and_units_do_not_matter_and_empty_means_unset() {
 #[test]
 fn a_bad_value_is_an_error_that_lists_the_good_ones() {
     let error = Settings::new([("WEFT_PROGRESS", "threads")]).unwrap_err().to_string();
-    assert_eq!(error, "WEFT_PROGRESS=\"threads\" is not valid; it takes: caller, thread");
+    assert_eq!(error, "WEFT_PROGRESS=\"threads\" is not valid; it takes: auto, caller, thread");
     for size in ["-1", "1.5M", "K", "99999999999999G"] {
         assert!(Settings::new([("WEFT_EAGER_LIMIT", size)]).is_err(), "{size}");
     }
