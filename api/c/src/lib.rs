@@ -58,7 +58,7 @@ pub mod export {
         argument::{Argument, RawStatus, in_place_if_same, refuse_section},
         communicator::Communicator,
         datatype::Type,
-        error::{Scope, handler::Errhandler, raise, tool_code, unsupported},
+        error::{Scope, handler::Errhandler, not_a_tail_call, raise, tool_code, unsupported},
         file::File,
         group::Group,
         handle::{Handle, RawHandles},

@@ -152,7 +152,7 @@ fn body(function: &Function, path: Option<&str>) -> String {
     text + &if function.is_tool() {
         "tool_code(error)".into()
     } else {
-        format!("raise(error, {name:?}, {})", scope(function))
+        format!("not_a_tail_call(raise(error, {name:?}, {}))", scope(function))
     }
 }
 

@@ -6,8 +6,9 @@ use std::mem::ManuallyDrop;
 use super::prelude::*;
 use super::reduce::reduction;
 use crate::argument::plain_bytes;
+use crate::error::not_a_tail_call;
 use crate::observed::is_recorded;
-use crate::point::plain::{buffer, communicator, failed, not_a_tail_call};
+use crate::point::plain::{buffer, communicator, failed};
 use crate::{Object, Operation, abi};
 
 #[inline(always)]

@@ -115,3 +115,10 @@ pub fn tool_code(error: Error) -> i32 {
 pub(crate) fn at_root<T>(read: impl FnOnce() -> Result<T>) -> impl FnOnce() -> weft_core::Result<T> {
     || read().map_err(|error| weft_core::error!(Arg, "{error}"))
 }
+
+/// A tail call would take the frame that names the MPI call out of a stack trace.
+#[inline(always)]
+pub fn not_a_tail_call(code: i32) -> i32 {
+    std::sync::atomic::compiler_fence(std::sync::atomic::Ordering::SeqCst);
+    code
+}

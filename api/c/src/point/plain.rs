@@ -11,14 +11,13 @@
 use std::ffi::c_void;
 use std::hint::assert_unchecked;
 use std::mem::ManuallyDrop;
-use std::sync::atomic::{Ordering, compiler_fence};
 
 use weft_core::communicator::Attempt;
 use weft_core::datatype::Buffer;
 use weft_core::{Comm, Rank, Request as Id, Tag};
 
 use crate::argument::{RawStatus, plain_bytes};
-use crate::error::raise;
+use crate::error::{not_a_tail_call, raise};
 use crate::handle::RawHandles;
 use crate::{Communicator, Error, Handle, Place, Request, Scope, Status, Type, abi, rank};
 
@@ -41,13 +40,6 @@ pub(crate) fn buffer(bytes: *mut [u8]) -> ManuallyDrop<Buffer> {
 #[inline(never)]
 pub(crate) fn failed(error: Error, call: &str, comm: &Comm) -> i32 {
     raise(error, call, Scope::of(comm.context()))
-}
-
-/// A tail call would take the frame that names the MPI call out of a stack trace.
-#[inline(always)]
-pub(crate) fn not_a_tail_call(code: i32) -> i32 {
-    compiler_fence(Ordering::SeqCst);
-    code
 }
 
 #[inline(always)]

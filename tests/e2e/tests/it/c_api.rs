@@ -74,22 +74,11 @@ fn an_exception_from_a_callback_reaches_the_program() {
 }
 
 #[test]
-fn what_programs_have_learnt_from_other_libraries_holds() {
-    let of_peers = [
-        "tool_probes_for_a_variable",
-        "habit_world_handler_takes_stray_errors",
-        "habit_logical_ops_on_address_types",
-        "habit_waitall_writes_success",
-        "habit_empty_shared_segment_is_null",
-        "mpich_empty_message_of_null_type",
-        "mpich_failed_creation_gives_null",
-        "mpich_reduce_local_refuses_one_buffer",
-    ];
-    let others = [("corners", "info_env_early"), ("corners", "split_by_hardware")];
-    for (suite, name) in of_peers.map(|name| ("peers", name)).into_iter().chain(others) {
-        let (job, ranks) = case(&format!("tests/checks/{suite}.c"), name);
-        job.run().finished(ranks);
+fn constructors_sessions_and_corners_behave_as_in_other_libraries() {
+    for suite in ["habits", "corners", "peers"] {
+        pass_checks(suite, &[], &SHM);
     }
+    pass_checks("load", &["short_sends_are_buffered"], &SHM);
 }
 
 #[test]

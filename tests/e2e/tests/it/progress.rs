@@ -12,8 +12,6 @@ fn a_rank_that_keeps_calling_serves_all_its_operations() {
 #[test]
 fn nothing_starves_or_grows_quadratic_under_load() {
     let names = [
-        "send_completes_amid_allreduces",
-        "get_completes_amid_allreduces",
         "waitsome_is_fair",
         "lock_all_is_granted",
         "spaced_sends_leave",
