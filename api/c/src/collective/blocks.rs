@@ -102,9 +102,9 @@ pub fn listed(
     for (count, place) in counts.elements(blocks)?.zip(places.elements(blocks)?) {
         let (count, displacement) = (count.get(), (place.get() as isize).wrapping_mul(extent));
         match u32::try_from(count) {
-            // SAFETY: this is the memory that the program described, which the standard has it lend.
             Ok(count) if is_plain => {
-                buffers.push(unsafe { Buffer::from_raw(base.wrapping_offset(displacement), count as usize * size) })
+                // SAFETY: this is the memory that the program described, which the standard has it lend.
+                buffers.push(unsafe { Buffer::from_raw(base.wrapping_offset(displacement), count as usize * size) });
             }
             _ => buffers.push(block(address, checked(count)?, datatype, displacement)?),
         }

@@ -6,7 +6,7 @@ mod switching;
 use std::fs;
 
 use tempfile::TempDir;
-use weft_e2e::{Job, SHM, case, cases, installed, mpiexec, pass_all_cases, pass_checks, program, source, transports};
+use weft_e2e::{Job, SHM, cases, installed, mpiexec, pass_all_cases, pass_checks, program, source, transports};
 
 const ABIS: [&str; 3] = ["--abi=standard", "--abi=mpich", "--abi=openmpi"];
 
@@ -78,7 +78,7 @@ fn constructors_sessions_and_corners_behave_as_in_other_libraries() {
     for suite in ["habits", "corners", "peers"] {
         pass_checks(suite, &[], &SHM);
     }
-    pass_checks("load", &["short_sends_are_buffered"], &SHM);
+    pass_checks("load", &["short_sends_are_buffered", "same_sum_every_call"], &SHM);
 }
 
 #[test]
