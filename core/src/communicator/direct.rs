@@ -4,6 +4,7 @@
 
 use super::Comm;
 use crate::datatype::Buffer;
+use crate::vci::Slack;
 use crate::{Envelope, Error, Pattern, Rank, Request, Result, Status, Tag};
 
 /// What became of a direct call. In an `Option<Result<_>>` the compiler could not tell a refusal from what a cold function
@@ -37,7 +38,9 @@ impl Comm {
             comm.call(|vci| vci.watch_send(send));
         }
         let (Some(peer), 0..) = (self.targets().find_peer(to), tag.0) else { return Attempt::Declined };
-        let Some(mut vci) = self.vci().try_enter() else { return Attempt::Declined };
+        let Some(mut vci) = self.vci().try_enter(if WAITS { Slack::None } else { Slack::Burst }) else {
+            return Attempt::Declined;
+        };
         let envelope = Envelope { context: self.context(), source: self.rank(), tag, check: 0 };
         let attempt = vci.send_plain(peer, envelope, buffer).into();
         drop(vci);
@@ -51,7 +54,7 @@ impl Comm {
     #[inline(always)]
     pub fn try_receive(&self, buffer: &Buffer, from: Rank, tag: Tag, done: impl FnOnce(Status)) -> Attempt {
         let Some(pattern) = self.exact_pattern(from, tag) else { return Attempt::Declined };
-        let Some(mut vci) = self.vci().try_enter() else { return Attempt::Declined };
+        let Some(mut vci) = self.vci().try_enter(Slack::None) else { return Attempt::Declined };
         vci.receive(pattern, buffer, done).into()
     }
 
@@ -59,7 +62,7 @@ impl Comm {
     #[inline(always)]
     pub fn try_start_receive(&self, buffer: &Buffer, from: Rank, tag: Tag) -> Attempt {
         let Some(pattern) = self.exact_pattern(from, tag) else { return Attempt::Declined };
-        let Some(mut vci) = self.vci().try_enter() else { return Attempt::Declined };
+        let Some(mut vci) = self.vci().try_enter(Slack::Burst) else { return Attempt::Declined };
         if vci.is_long(buffer) { Attempt::Declined } else { vci.post(pattern, buffer).into() }
     }
 

@@ -6,7 +6,7 @@ use weft_backend::Peer;
 use super::Comm;
 use crate::datatype::Buffer;
 use crate::deadlock::Purpose;
-use crate::vci::{Plan, Runner};
+use crate::vci::{Plan, Runner, Slack};
 use crate::{Completion, Envelope, Error, Mode, Pattern, Rank, Request, Result, Source, Status, Tag, error};
 
 /// The sending half of an exchange.
@@ -39,7 +39,9 @@ impl Comm {
         let synchronous = mode == Mode::Synchronous;
         match mode {
             Mode::Buffered => self.send_copy(peer, envelope, buffer).map(|()| Request::DONE),
-            _ => self.call(
+            _ => self.process().vcis().call_with(
+                if WAITS { Slack::None } else { Slack::Burst },
+                self.vci(),
                 #[inline(always)]
                 |vci| match WAITS {
                     true => vci.send(peer, envelope, buffer, synchronous),
@@ -75,7 +77,9 @@ impl Comm {
     #[inline(always)]
     pub fn start_receive(&self, buffer: &Buffer, from: Source, tag: Option<Tag>) -> Result<Request> {
         let Some(pattern) = self.pattern(from, tag)? else { return Ok(Request::FROM_NOBODY) };
-        self.call(
+        self.process().vcis().call_with(
+            Slack::Burst,
+            self.vci(),
             #[inline(always)]
             |vci| vci.start_receive(pattern, buffer),
         )

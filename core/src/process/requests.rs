@@ -6,7 +6,7 @@
 use super::Process;
 use crate::datatype::Buffer;
 use crate::deadlock::Purpose;
-use crate::vci::{Locked, Vci};
+use crate::vci::{Locked, Slack, Vci};
 use crate::{Completion, Context, Request, Result, State, Status};
 
 impl Process {
@@ -59,7 +59,7 @@ impl Process {
     /// meanwhile.
     #[inline(always)]
     pub fn successes(&self, first: Request) -> impl FnMut(Request) -> Option<Status> {
-        let mut vci = if first == Request::DONE { None } else { self.progress.vci_of(first).try_enter() };
+        let mut vci = if first == Request::DONE { None } else { self.progress.vci_of(first).try_enter(Slack::None) };
         #[inline(always)]
         move |request| match request {
             Request::DONE => Some(Status::EMPTY),
@@ -179,7 +179,9 @@ impl Process {
     #[inline]
     pub fn start_persistent(&self, request: Request) -> Result<()> {
         let vci = self.progress.vci_of(request);
-        let Some(mut starter) = self.progress.call(vci, |vci| vci.start(request))? else { return Ok(()) };
+        let Some(mut starter) = self.progress.call_with(Slack::Burst, vci, |vci| vci.start(request))? else {
+            return Ok(());
+        };
         let round = starter();
         let unwanted = vci.lock().started(request, starter, *round.as_ref().unwrap_or(&Request::NULL));
         drop(unwanted);

@@ -24,7 +24,7 @@ use crate::job::Job;
 use crate::net::Opened;
 use crate::op::MAX_VCIS;
 use crate::sync::{Padded, lock};
-use crate::vci::{Locked, Runner, Sleeper, Task, Vci};
+use crate::vci::{Locked, Runner, Slack, Sleeper, Task, Vci};
 use crate::{Context, Request, Result};
 
 /// How often a wait polls before it leaves the lock: with one VCI, and when others need their turns.
@@ -146,9 +146,14 @@ impl Progress {
     /// Does one call of the program's under a VCI's lock, and then any progress that is due.
     #[inline(always)]
     pub fn call<T>(&self, vci: &Vci, body: impl FnOnce(&mut Locked<'_>) -> T) -> T {
+        self.call_with(Slack::None, vci, body)
+    }
+
+    #[inline(always)]
+    pub fn call_with<T>(&self, slack: Slack, vci: &Vci, body: impl FnOnce(&mut Locked<'_>) -> T) -> T {
         let mut locked = vci.lock();
         let result = body(&mut locked);
-        let is_due = locked.is_due();
+        let is_due = locked.is_due(slack);
         drop(locked);
         if is_due {
             self.keep_moving(vci);

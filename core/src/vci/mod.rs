@@ -33,7 +33,16 @@ use crate::sync::{Guard, Lock, Padded};
 use crate::{Context, Group};
 
 /// One in this many calls makes progress even if it has its answer, so that a rank serves its peers whatever it calls.
-const PROGRESS_EVERY: u32 = 16;
+const PROGRESS_EVERY: i32 = 16;
+
+/// How many calls progress that is due may still be put off.
+#[derive(Clone, Copy)]
+pub enum Slack {
+    None = 0,
+    /// For calls that start a request. They come in bursts, and a poll in the middle of one would turn the messages
+    /// whose receives are about to be posted into unexpected ones.
+    Burst = 240,
+}
 
 pub struct Vci {
     state: Lock<State>,
@@ -60,7 +69,7 @@ struct State {
     polls: u64,
     unseen_polls: u64,
     /// Calls until one is due to make progress.
-    countdown: u32,
+    countdown: i32,
     /// How often a wait may poll without leaving the lock.
     spins: u32,
     /// A message of this size may need this rank after its send or receive has started.
@@ -158,10 +167,10 @@ impl Vci {
     /// Begins a call of the program's, if the thread has the bias, no progress is due, no thread sleeps here, and
     /// nothing is recorded.
     #[inline(always)]
-    pub fn try_enter(&self) -> Option<Entered<'_>> {
+    pub fn try_enter(&self, slack: Slack) -> Option<Entered<'_>> {
         let mut entered = Entered(ManuallyDrop::new(Locked { state: self.state.lock_if_biased()?, vci: self }));
         let is_observed = entered.state.sleep.has_sleepers() | entered.net().recorder.is_some();
-        if is_observed || entered.is_due() { None } else { Some(entered) }
+        if is_observed || entered.is_due(slack) { None } else { Some(entered) }
     }
 
     /// `None` if another thread is inside.
@@ -272,9 +281,9 @@ impl Locked<'_> {
 
     /// Counts a call of the program's. True if it must make progress, or alert the progress thread, before it returns.
     #[inline(always)]
-    pub fn is_due(&mut self) -> bool {
+    pub fn is_due(&mut self, slack: Slack) -> bool {
         self.state.countdown = self.state.countdown.wrapping_sub(1);
-        self.state.countdown as i32 <= 0
+        self.state.countdown <= -(slack as i32)
     }
 
     /// For a call that is due: starts the count again, and says whether the progress thread is wanted.
@@ -288,7 +297,7 @@ impl Locked<'_> {
     pub fn want_progress_thread(&mut self, urgency: Urgency) {
         if urgency == Urgency::Soon || !self.vci.is_watched() {
             self.vci.watched.store(true, Relaxed);
-            (self.state.alert, self.state.countdown) = (self.state.alert.max(Some(urgency)), 0);
+            (self.state.alert, self.state.countdown) = (self.state.alert.max(Some(urgency)), -(Slack::Burst as i32));
         }
     }
 
