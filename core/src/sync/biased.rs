@@ -157,7 +157,9 @@ impl<T> Lock<T> {
                     return None;
                 }
             }
-            self.streak_needed.store((2 * self.streak_needed.load(Relaxed)).min(STREAKS.1), Relaxed);
+            // A thread that only tries the lock is helping out, and is no sign that the lock is shared.
+            let needed = self.streak_needed.load(Relaxed);
+            self.streak_needed.store(if waits { 2 * needed } else { needed / 4 }.clamp(STREAKS.0, STREAKS.1), Relaxed);
             self.streak.store(0, Relaxed);
         }
         self.wanted.store(false, Relaxed);

@@ -6,8 +6,8 @@ use std::time::Duration;
 
 use rustix::thread::{MembarrierCommand, membarrier};
 
-/// Acquisitions in a row that earn a thread the bias. Each revocation doubles it, up to the second number.
-pub const STREAKS: (usize, usize) = (64, 4096);
+/// Acquisitions in a row that earn a thread the bias. Contention raises it, up to the second number.
+pub const STREAKS: (usize, usize) = (32, 1024);
 
 /// Waits a little for a lock, the longer the more often it has. The holder may have lost its core, or be copying.
 pub fn back_off(attempt: usize) {
