@@ -35,6 +35,9 @@ pub struct Info {
 
 impl Info {
     pub fn choose(services: &Services) -> Result<Self> {
+        // Over TCP, `ofi_rxm` would post 4,096 buffers of 16 KiB, and allocate 1,024 more when the first is in use.
+        // SAFETY: this runs while a rank starts.
+        unsafe { preset(&[("FI_OFI_RXM_MSG_RX_SIZE", "128")]) };
         if services.job_size() > DEFAULT_UNIVERSE {
             // SAFETY: this runs while a rank starts.
             unsafe { preset(&[("FI_UNIVERSE_SIZE", &services.job_size().to_string())]) };

@@ -1,11 +1,12 @@
 //! Memory that Weft allocates: between containers, after `fork`, under a cache of registrations, and once it is freed.
 
-use weft_e2e::{SHM, case, mpiexec, pass_all_cases, pass_checks, program};
+use weft_e2e::{OFI, SHM, case, mpiexec, pass_all_cases, pass_checks, program};
 
 #[test]
 fn a_forked_child_has_its_own_copy_and_freed_memory_returns() {
     pass_all_cases("memory.c", &[SHM]);
     pass_checks("load", &["freed_memory_returns", "freed_windows_return", "busy_communicators"], &SHM);
+    pass_checks("load", &["busy_communicators"], &OFI);
 }
 
 #[test]
