@@ -13,7 +13,7 @@ use crate::inbox::Inbox;
 use crate::ring::{BounceBuffers, Loan, Writer};
 
 /// Changes whenever the layout of anything shared does, so that two releases never misread each other's memory.
-pub const LAYOUT: u64 = u64::from_le_bytes(*b"weftshm2");
+pub const LAYOUT: u64 = u64::from_le_bytes(*b"weftshm3");
 
 #[derive(Clone, Copy, Pod, Zeroable)]
 #[repr(C)]
@@ -58,6 +58,8 @@ pub struct Connection {
     pub refused: Option<usize>,
     /// How many messages go through the shared ring before this rank tries to get a private one.
     promote_after: u32,
+    /// This rank's number among the writers of the peer's shared ring.
+    claim: usize,
 }
 
 impl Connection {
@@ -73,19 +75,20 @@ impl Connection {
             granted: None,
             refused: None,
             promote_after,
+            claim: 0,
         }
     }
 
-    /// Maps the peer's inbox.
-    pub fn attach(&mut self, arena: BorrowedFd<'_>) -> io::Result<()> {
-        self.inbox = Some(Inbox::map(arena, self.address.rings as usize)?);
+    /// Maps the peer's inbox, as a writer with this doorbell.
+    pub fn attach(&mut self, arena: BorrowedFd<'_>, doorbell: u64) -> io::Result<()> {
+        self.claim = self.inbox.insert(Inbox::map(arena, self.address.rings as usize)?).claims.enrol(doorbell);
         self.route = Route::Shared(self.promote_after);
         Ok(())
     }
 
     /// Maps the peer's inbox from the file that it sent.
-    pub fn accept(&mut self, arena: OwnedFd) -> io::Result<()> {
-        self.attach(arena.as_fd())?;
+    pub fn accept(&mut self, arena: OwnedFd, doorbell: u64) -> io::Result<()> {
+        self.attach(arena.as_fd(), doorbell)?;
         self.granted = Some(arena);
         Ok(())
     }
@@ -130,11 +133,12 @@ impl Connection {
         bounce_buffers: &mut BounceBuffers,
     ) -> Option<(Loan, *mut u8)> {
         let inbox = self.inbox.as_ref()?;
+        let claim = |end| inbox.claims.note(self.claim, end);
         if let Route::Shared(0) = self.route {
             self.route = inbox.take_ring().map_or(Route::Shared(u32::MAX), Route::Moving);
         }
         if let Route::Moving(number) = self.route {
-            let (notice, _) = inbox.shared.reserve_shared(own.0, 1)?;
+            let (notice, _) = inbox.shared.reserve_shared(own.0, 1, claim)?;
             // SAFETY: the loan is fresh. The ring was given to this connection alone, which holds its mapping until
             // `disconnect`. A new ring has room, so a commit follows, which wakes the peer for both.
             unsafe {
@@ -144,7 +148,7 @@ impl Connection {
             self.route = Route::Private;
         }
         match &mut self.route {
-            Route::Shared(left) => inbox.shared.reserve_shared(own.0, length).inspect(|_| *left -= 1),
+            Route::Shared(left) => inbox.shared.reserve_shared(own.0, length, claim).inspect(|_| *left -= 1),
             _ => self.writer.reserve(length, bounce_buffers),
         }
     }

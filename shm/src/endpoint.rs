@@ -113,7 +113,9 @@ impl Endpoint {
         let is_thread = (address.process, address.pid) == (self.address.process, self.address.pid);
         let arena = address.arena.open(address.pid, address.descriptor).filter(|_| self.tuning.through_proc);
         if let Some(arena) = &arena {
-            connection.attach(arena.as_fd()).map_err(|error| format!("cannot map the memory of {peer}: {error}"))?;
+            connection
+                .attach(arena.as_fd(), self.address.doorbell)
+                .map_err(|error| format!("cannot map the memory of {peer}: {error}"))?;
             if !connection.inbox.as_ref().is_some_and(|inbox| inbox.has_key(key)) {
                 return Err(format!("that is not the key of {peer}'s job").into());
             }
@@ -267,7 +269,8 @@ impl Endpoint {
         if (due || unexplained || !self.asked.is_empty()) && self.liveness.check(&mut self.ended) {
             self.answer_doorbell()?;
         }
-        let mut made_room = self.receiver.be_fair(&mut self.outbox.bounce_buffers, events);
+        let mut made_room = due && self.receiver.pass_over_the_dead();
+        made_room |= self.receiver.be_fair(&mut self.outbox.bounce_buffers, events);
         while let Some(peer) = self.ended.pop() {
             self.receiver.drain(peer, &mut self.outbox.bounce_buffers, events);
             made_room = true;
@@ -321,9 +324,9 @@ impl Endpoint {
                 self.outbox.connections.get(*peer).is_some_and(|connection| connection.address.arena.is(&arena))
             };
             if let Some(place) = self.asked.iter().position(is_owner) {
-                let peer = self.asked.swap_remove(place);
+                let (peer, doorbell) = (self.asked.swap_remove(place), self.address.doorbell);
                 self.connection(peer)?
-                    .accept(arena)
+                    .accept(arena, doorbell)
                     .map_err(|error| format!("cannot map the memory of {peer}: {error}"))?;
             }
         }
@@ -343,7 +346,9 @@ impl Endpoint {
         // The socket is drained before a sleep and not after it, where that would delay the program.
         self.answer_doorbell()?;
         (self.armed, self.slept, self.countdown) = (true, true, 1);
-        let will_be_rung = self.receiver.inbox.sleep_flags.fall_asleep() && self.asked.is_empty();
+        // A writer that holds up the shared ring may be dead.
+        let will_be_rung =
+            self.receiver.inbox.sleep_flags.fall_asleep() && self.asked.is_empty() && !self.receiver.is_held_up();
         let (has_room, will_hear_of_room) = self.outbox.await_room(self.doorbell.number());
         self.ended.extend(self.outbox.stuck());
         Ok(match (self.receiver.is_ready() || has_room || !self.ended.is_empty(), will_be_rung && will_hear_of_room) {

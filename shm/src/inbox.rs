@@ -12,6 +12,7 @@ use std::sync::atomic::{AtomicBool, AtomicU8, AtomicUsize};
 use weft_backend::{Events, Key, Peer, PeerMap};
 
 use crate::arena::{Arena, Mapping};
+use crate::claims::Claims;
 use crate::machine::SLOTS;
 use crate::ring::{BounceBuffers, Entry, Reader, Ring};
 use crate::sleep_flags::SleepFlags;
@@ -31,6 +32,7 @@ pub struct Header {
     /// The key of the owner's job, stored before anyone has its address.
     key: [AtomicU8; 16],
     pub shared: Ring,
+    pub claims: Claims,
 }
 
 /// A mapping of a rank's inbox, its own or a peer's.
@@ -216,9 +218,21 @@ impl Receiver {
         }
     }
 
+    /// Whether messages in the shared ring wait behind one that is still being written.
+    pub fn is_held_up(&self) -> bool {
+        self.shared.is_held_up()
+    }
+
+    /// Passes over the next message of the shared ring, if its writer has died before committing it.
+    pub fn pass_over_the_dead(&mut self) -> bool {
+        let claims = self.is_held_up().then(|| self.inbox.claims.of_the_dead(|end| self.shared.is_claimed_by(end)));
+        claims.flatten().is_some_and(|ends| self.shared.pass_over(ends))
+    }
+
     /// Delivers all that a peer sent before it ended.
     pub fn drain(&mut self, peer: Peer, bounce_buffers: &mut PeerMap<BounceBuffers>, events: &mut Events<'_>) {
-        (0..SLOTS).map_while(|_| self.take_shared(bounce_buffers, events)).for_each(drop);
+        let takes = |_: &usize| self.take_shared(bounce_buffers, events).is_some() || self.pass_over_the_dead();
+        (0..SLOTS).take_while(takes).for_each(drop);
         if let Some(mut reader) = self.private.remove(peer) {
             let bounce_buffers = bounce_buffers.get_or_insert_with(peer, BounceBuffers::default);
             while reader.read(bounce_buffers, |bytes| events.message(peer, bytes)).is_some() {}

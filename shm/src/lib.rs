@@ -5,6 +5,7 @@
 //! settings.
 
 mod arena;
+mod claims;
 mod connection;
 mod copy;
 mod doorbell;

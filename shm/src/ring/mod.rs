@@ -201,10 +201,13 @@ impl Ring {
     }
 
     /// Takes room in a ring that has many writers. The reader waits at this message until it is committed.
-    pub fn reserve_shared(&self, writer: u64, length: usize) -> Option<(Loan, *mut u8)> {
+    /// `claim` is told beforehand where the room would end, and 0 if there is none.
+    pub fn reserve_shared(&self, writer: u64, length: usize, claim: impl Fn(u64)) -> Option<(Loan, *mut u8)> {
         loop {
-            let (at, after) = self.vacancy(length)?;
-            if self.claimed.0.compare_exchange(at.word(), after.word(), Relaxed, Relaxed).is_ok() {
+            let vacancy = self.vacancy(length);
+            claim(vacancy.map_or(0, |(_, after)| after.word()));
+            let (at, after) = vacancy?;
+            if self.claimed.0.compare_exchange(at.word(), after.word(), Release, Relaxed).is_ok() {
                 // SAFETY: the exchange made this slot and these lines ours, and the reader has left them.
                 return Some(unsafe {
                     self.slot(at.slot).body.get().cast::<u64>().write(writer);

@@ -156,6 +156,28 @@ impl Reader {
         Some(answer)
     }
 
+    /// Whether a shared ring's next slot is taken and not committed, and holds up a later one.
+    pub fn is_held_up(&self) -> bool {
+        let claimed = Position::from_word(self.ring().claimed.0.load(Acquire));
+        claimed.slot.wrapping_sub(self.next.slot) > 1 && self.word().is_none()
+    }
+
+    /// Whether a writer's claim is on a shared ring's next slot.
+    pub fn is_claimed_by(&self, end: u64) -> bool {
+        Position::from_word(end).slot == self.next.slot.wrapping_add(1)
+    }
+
+    /// Passes over a slot that is held up, unless it has been committed since. `ends` are all the claims on it, and
+    /// their writers are dead.
+    pub fn pass_over(&mut self, ends: Vec<u64>) -> bool {
+        // Which of them took the slot is not known. If it took more data, the next long message frees that.
+        let least = ends.into_iter().map(|end| Position::from_word(end).data.wrapping_sub(self.next.data)).min();
+        let Some(data) = least.filter(|_| self.word().is_none()) else { return false };
+        self.next.data = self.next.data.wrapping_add(data);
+        self.advance();
+        true
+    }
+
     #[inline(always)]
     fn lend<T>(&mut self, word: u64, inline: usize, take: impl FnOnce(&[u8]) -> T) -> T {
         let length = length_of(word);

@@ -80,6 +80,26 @@ fn a_death_is_noticed_without_a_process_descriptor() {
 }
 
 #[test]
+fn a_writer_that_dies_in_a_shared_ring_holds_up_no_other() {
+    let variables = &[("WEFT_SHM_RINGS", "0")];
+    let mut side = Side::new(variables);
+    if side.own == 1 {
+        side.rank.backend.reserve(peer(0), 30_000).unwrap().unwrap();
+        side.exchange(b"holding");
+        std::process::exit(3);
+    }
+    side.exchange(b"holding");
+    side.rank.until(|rank| !rank.seen.lost.is_empty());
+    let mut third = Rank::open(peer(2), 3, variables);
+    third.backend.connect(peer(0), &side.rank.backend.address().unwrap(), KEY).unwrap();
+    for number in 0..50 {
+        third.send(peer(0), &pattern(number, 20_000));
+        side.rank.until(|rank| rank.seen.messages.len() > number);
+    }
+    assert!(side.rank.seen.messages.iter().enumerate().all(|(number, it)| *it == (peer(2), pattern(number, 20_000))));
+}
+
+#[test]
 fn processes_read_and_write_each_others_buffers() {
     let mut side = Side::new(&[]);
     let mut buffer = pattern(side.own, 300_001);

@@ -47,7 +47,7 @@ rules! {
     WakeOnMessage "wake-on-message" "`arm` says that work is pending, or its descriptor becomes readable, whenever `poll` has a message."
     WakeOnRoom "wake-on-room" "A sleeper is woken when a busy call would succeed, and when `drained` is due."
     Close "close" "`close` returns with traffic in flight, loses nothing that was Done or drained, and makes no peer's `poll` fail."
-    Death "death" "With `FEATURE_DEATH_NOTICE`, a connected peer that dies is reported, also to a sleeper. No live peer is ever reported."
+    Death "death" "With `FEATURE_DEATH_NOTICE`, a connected peer that dies is reported, also to a sleeper, and holds up no message of another. No live peer is ever reported."
     Get "get" "When a get is complete, its bytes and no others have changed, at any length and alignment."
     Put "put" "When a put is complete, its local bytes may change. It changes its remote bytes and no others."
     Flush "flush" "When a flush is complete, every earlier put to that peer is in its memory, without a further call on either side."

@@ -170,13 +170,13 @@ fn two_writers_share_a_ring_and_one_moves_to_its_own_without_losing_its_order() 
     check(2, |world| {
         let (first, second) = (world.clone(), world.clone());
         let stayer = spawn(move || {
-            let lent = first.rings[0].reserve_shared(1, 150);
+            let lent = first.rings[0].reserve_shared(1, 150, drop);
             lent.inspect(|lent| first.send(*lent, 150)).is_some()
         });
         spawn(move || {
             let bounce_buffers = &mut BounceBuffers::default();
-            second.send(second.rings[0].reserve_shared(2, 8).unwrap(), 8);
-            let (notice, _) = eventually(|| second.rings[0].reserve_shared(2, 1));
+            second.send(second.rings[0].reserve_shared(2, 8, drop).unwrap(), 8);
+            let (notice, _) = eventually(|| second.rings[0].reserve_shared(2, 1, drop));
             // SAFETY: the loan is fresh.
             unsafe { Writer::announce(notice, 1) };
             second.send(second.writer(1, bounce_buffers).reserve(9, bounce_buffers).unwrap(), 9);

@@ -15,6 +15,7 @@ use crate::{Case, Rule};
 pub const CASES: &[Case] = &[
     Case::contract("contract/death/is-reported", Rule::Death, 3, is_reported).needing(FEATURE_DEATH_NOTICE),
     Case::contract("contract/death/of-several-unheard", Rule::Death, 4, several_unheard).needing(FEATURE_DEATH_NOTICE),
+    Case::contract("contract/death/in-mid-message", Rule::Death, 3, in_mid_message).needing(FEATURE_DEATH_NOTICE),
     Case::contract("contract/death/not-of-a-slow-peer", Rule::Death, 3, slow_peer).slow(),
 ];
 
@@ -47,6 +48,29 @@ fn is_reported(stage: &Stage<'_>) -> Verdict {
     // The survivors still reach each other. Whichever is done first may close.
     end.send(other, 8)?;
     end.expect(other, 8)?;
+    end.until("`drained`", |end| Ok(!end.heard.undrained.contains(&other_peer) || end.heard.lost.len() > 1))?;
+    end.close();
+    Ok(())
+}
+
+/// Rank 2 dies between `reserve` and `commit`, and then rank 1 sends to the same rank.
+fn in_mid_message(stage: &Stage<'_>) -> Verdict {
+    let mut end = stage.join()?;
+    stage.others().try_for_each(|other| end.greet(other))?;
+    end.meet()?;
+    end.peers_may_leave = true;
+    stage.meet_idly()?;
+    let length = flood_length(&end);
+    if stage.rank == 2 {
+        let receiver = end.peer(0)?;
+        end.until("room for a message", |end| Ok(end.backend.reserve(receiver, length)?.is_some()))?;
+        stage.venue.die();
+        return Ok(());
+    }
+    await_death(&mut end, 2)?;
+    let (other, other_peer) = (1 - stage.rank, end.peer(1 - stage.rank)?);
+    (0..100).try_for_each(|_| if stage.rank == 1 { end.send(0, length) } else { end.expect(1, length) })?;
+    end.greet(other)?;
     end.until("`drained`", |end| Ok(!end.heard.undrained.contains(&other_peer) || end.heard.lost.len() > 1))?;
     end.close();
     Ok(())
