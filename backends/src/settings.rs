@@ -40,6 +40,9 @@ settings! {
     EAGER_LIMIT: Kind::Size, "", "The longest message that leaves before its receive is posted. Each backend has its own default.";
     EAGER_MEMORY: Kind::Size, "32M",
         "The memory that a rank spends on messages whose receives are not posted. Peers borrow it as they need it.";
+    WINDOW_EXCHANGE: Kind::Number, "64",
+        "Up to this many ranks, all exchange the addresses of a new window. In a larger one, an origin asks a target on \
+         another node when it first accesses it.";
     NAME_FOLDER: Kind::Text, "", "Where `MPI_Publish_name` keeps its names. The default is `~/.cache/weft/names`.";
     CONNECT_TIMEOUT: Kind::Number, "180",
         "The seconds that `MPI_Comm_connect` waits to be accepted, unless its hint `timeout` says otherwise. 0: no limit.";

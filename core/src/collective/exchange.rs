@@ -13,16 +13,25 @@ use crate::{Comm, Rank, Result};
 pub struct Exchange {
     comm: Unfinished,
     number: SequenceNumber,
+    /// Those who take part, in order, unless all do.
+    members: Option<Box<[Rank]>>,
 }
 
 impl Exchange {
     pub fn begin(comm: &Comm, operation: Operation) -> Result<Self> {
         let (comm, number) = Unfinished::take(comm, Form::of(operation), Check::new(operation, None, None, 0))?;
-        Ok(Self { comm, number })
+        Ok(Self { comm, number, members: None })
+    }
+
+    /// Leaves the further rounds to some members, this one among them. They are in order, and each names the same.
+    pub fn among(self, members: &[Rank]) -> Self {
+        Self { members: Some(members.into()), ..self }
     }
 
     fn subgroup(&self) -> Subgroup<'_> {
-        Subgroup::new(&self.comm, self.number, &layout::PLAIN)
+        let all = Subgroup::new(&self.comm, self.number, &layout::PLAIN);
+        let place = |members: &[Rank]| members.partition_point(|rank| *rank < self.comm.rank());
+        self.members.as_deref().map_or(all, |members| all.among(members, place(members), layout::PLAIN.table))
     }
 
     /// A message of a later round may come before this one has ended, so strays are looked for only while it waits.

@@ -30,6 +30,8 @@ pub mod opcode {
     pub const FIND_REGIONS: u8 = 10;
     /// Goes back to the origin: its access lies in no attached region.
     pub const REFUSAL: u8 = 11;
+    /// Fetches, into up to `bytes` bytes, what the target has published of its part of the window.
+    pub const FETCH_CARD: u8 = 12;
 }
 
 /// What follows the frame's header.

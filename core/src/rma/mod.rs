@@ -76,11 +76,13 @@ pub struct Exposure {
     /// The ranks that map the control block, this one included.
     neighbours: Vec<Rank>,
     regions: Regions<Registered>,
+    /// The answer to `FETCH_CARD`.
+    card: Vec<u8>,
     /// The locks that this rank awaits for others, oldest first.
     lock_queue: VecDeque<(Ticket, Peer, Request)>,
     /// The first refusal of this rank's own accesses that no call has reported.
     refusal: Option<Error>,
-    /// The targets that this rank has sent anything to.
+    /// The targets that this rank has sent anything to lately.
     targets: HashMap<Rank, origin::Outstanding>,
     /// Some origin cannot do without this rank's help.
     needs_service: bool,
@@ -94,8 +96,16 @@ impl Exposure {
         neighbours: Vec<Rank>,
         needs_service: bool,
     ) -> Self {
-        let (regions, lock_queue, refusal, targets) = Default::default();
-        Self { context, group, rank, control, neighbours, regions, lock_queue, refusal, targets, needs_service }
+        let (regions, card, lock_queue, refusal, targets) = Default::default();
+        Self { context, group, rank, control, neighbours, regions, card, lock_queue, refusal, targets, needs_service }
+    }
+
+    pub fn publish(&mut self, card: Vec<u8>) {
+        self.card = card;
+    }
+
+    pub fn neighbours(&self) -> &[Rank] {
+        &self.neighbours
     }
 
     pub fn regions(&self) -> &Regions<Registered> {

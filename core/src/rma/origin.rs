@@ -66,9 +66,17 @@ impl<'a> Origin<'a> {
         })
     }
 
-    /// The ranks that this origin has ever sent anything to.
-    pub fn targets(&mut self) -> SmallVec<[Rank; 8]> {
-        let mut ranks: SmallVec<_> = self.exposure().targets.keys().copied().collect();
+    /// The ranks at which anything is pending or unconfirmed. The others are forgotten, so that the next call visits
+    /// only these and those that have been used since.
+    pub fn busy_targets(&mut self) -> SmallVec<[Rank; 8]> {
+        let (targets, ops) = (&mut self.rma.windows[self.id.0].targets, &mut self.net.ops);
+        targets.retain(|_, target| {
+            let is_busy = target.unconfirmed != 0 || ops.counted(target.pending) > 0;
+            (!is_busy).then(|| ops.free_counter(target.pending));
+            is_busy
+        });
+        targets.shrink_to(4 * targets.len() + 16);
+        let mut ranks: SmallVec<_> = targets.keys().copied().collect();
         ranks.sort_unstable();
         ranks
     }

@@ -81,10 +81,10 @@ impl Rma {
                 window.wake_lock_waiters(net, window.control.release(kind));
             }
             opcode::LOCK_RELEASED => window.grant_locks(net),
-            opcode::FIND_REGIONS => {
-                let list = window.list_from(address);
-                let unused = (operands.bytes as usize).checked_sub(list.len())?;
-                reply_with(net, from, reply_to, list.into())?;
+            asked @ (opcode::FIND_REGIONS | opcode::FETCH_CARD) => {
+                let answer = if asked == opcode::FETCH_CARD { window.card.clone() } else { window.list_from(address) };
+                let unused = (operands.bytes as usize).checked_sub(answer.len())?;
+                reply_with(net, from, reply_to, answer.into())?;
                 (unused > 0).then(|| net.acknowledge(from, reply_to, unused));
             }
             opcode::REFUSAL => window.refused(net, &message),

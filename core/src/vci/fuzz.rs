@@ -66,7 +66,7 @@ proptest! {
                     let operands = Operands {
                         bytes: b,
                         layout: layout.len() as u32,
-                        opcode: small[0] % (opcode::REFUSAL + 2),
+                        opcode: small[0] % (opcode::FETCH_CARD + 2),
                         op: small[1] % 16,
                         element: small[2] % 64,
                         unused: 0,

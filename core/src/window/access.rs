@@ -2,6 +2,7 @@
 
 use std::sync::atomic::Ordering::Relaxed;
 
+use super::targets::Card;
 use super::{Flavor, Target, Window};
 use crate::datatype::{Buffer, Datatype, Family, copy};
 use crate::reduction::{Builtin, Op, Reducer};
@@ -93,18 +94,11 @@ impl Place<'_> {
 }
 
 impl Window {
-    /// A target that may be accessed now, and a displacement in bytes.
-    #[inline(always)]
-    fn open_target(&self, rank: Rank, displacement: isize) -> Option<(&Target, usize)> {
-        let target = self.targets.get(rank.0 as usize)?;
-        let offset = (displacement as usize).checked_mul(target.unit)?;
-        (self.epoch.load(Relaxed) | target.epoch.load(Relaxed) != 0).then_some((target, offset))
-    }
-
     /// The first of a target's bytes, if they are mapped and may be accessed now.
     #[inline(always)]
-    fn cells(&self, rank: Rank, displacement: isize, bytes: usize) -> Option<(*mut u8, &Target)> {
-        let (target, offset) = self.open_target(rank, displacement)?;
+    fn cells<'t>(&self, target: &'t Target, displacement: isize, bytes: usize) -> Option<(*mut u8, &'t Target)> {
+        let offset = (displacement as usize).checked_mul(target.unit)?;
+        (self.epoch.load(Relaxed) | target.epoch.load(Relaxed) != 0).then_some(())?;
         let fits = offset < target.mapped_size && bytes <= target.mapped_size - offset;
         fits.then_some((target.mapped.wrapping_add(offset), target))
     }
@@ -112,7 +106,7 @@ impl Window {
     /// Like `cells`, where `place` must describe just so many contiguous bytes.
     #[inline(always)]
     pub(super) fn mapped(&self, place: &Place<'_>, bytes: usize) -> Option<(Buffer, &Target)> {
-        let (cells, target) = self.cells(place.holding(bytes)?, place.displacement, bytes)?;
+        let (cells, target) = self.cells(self.targets.find(place.holding(bytes)?)?, place.displacement, bytes)?;
         // SAFETY: the bytes are within the target's mapped memory, and an epoch is open.
         Some((unsafe { Buffer::from_raw(cells, bytes) }, target))
     }
@@ -120,7 +114,10 @@ impl Window {
     /// The shortest path of a put of plain bytes. False leaves it, and any error, to [`Window::put`].
     #[inline(always)]
     pub fn try_put(&self, origin: &[u8], rank: Rank, displacement: isize) -> bool {
-        let Some((cells, _)) = self.cells(rank, displacement, origin.len()) else { return false };
+        let Some((cells, _)) = self.targets.direct(rank).and_then(|it| self.cells(it, displacement, origin.len()))
+        else {
+            return false;
+        };
         // SAFETY: both have that many bytes.
         unsafe { copy::block(origin.as_ptr(), cells, origin.len()) };
         true
@@ -129,7 +126,10 @@ impl Window {
     /// The same for a get.
     #[inline(always)]
     pub fn try_get(&self, origin: &mut [u8], rank: Rank, displacement: isize) -> bool {
-        let Some((cells, _)) = self.cells(rank, displacement, origin.len()) else { return false };
+        let Some((cells, _)) = self.targets.direct(rank).and_then(|it| self.cells(it, displacement, origin.len()))
+        else {
+            return false;
+        };
         // SAFETY: both have that many bytes.
         unsafe { copy::block(cells, origin.as_mut_ptr(), origin.len()) };
         true
@@ -146,7 +146,7 @@ impl Window {
         displacement: isize,
     ) -> Option<[u8; N]> {
         let kernel = op.kernel(datatype).filter(|_| datatype.size() == N)?;
-        let ((cell, target), mut before) = (self.cells(rank, displacement, N)?, [0; N]);
+        let ((cell, target), mut before) = (self.cells(self.targets.direct(rank)?, displacement, N)?, [0; N]);
         target.control?.exclusively(
             #[inline(always)]
             // SAFETY: both sides have `N` bytes of whole elements.
@@ -231,10 +231,11 @@ impl Window {
                 access.address = place.displacement as u64;
                 self.find_attached(&access, action)?
             } else {
-                let offset = target.offset_of(rank, &place)?;
-                access.address = target.base.wrapping_add(offset as u64);
+                let card = self.card_of(rank)?;
+                let offset = card.offset_of(rank, &place)?;
+                access.address = card.region.base.wrapping_add(offset as u64);
                 let mapped = (target.mapped_size > 0).then(|| target.mapped.wrapping_offset(offset));
-                Reach { mapped, keys: if mapped.is_some() { Keys::default() } else { target.keys.clone() } }
+                Reach { mapped, keys: if mapped.is_some() { Keys::default() } else { card.region.keys.clone() } }
             };
             match (reach.mapped, target.control) {
                 (Some(base), Some(control)) => {
@@ -251,7 +252,7 @@ impl Window {
     }
 }
 
-impl Target {
+impl Card {
     /// The displacement in bytes, once the whole of `place` is known to lie within this rank's memory.
     fn offset_of(&self, rank: Rank, place: &Place<'_>) -> Result<isize> {
         let (displacement, span) = (place.displacement, place.datatype.span(place.count)?);
@@ -260,8 +261,8 @@ impl Target {
         }
         let offset = displacement as i128 * self.unit as i128;
         let (start, end) = (offset + span.start as i128, offset + span.end as i128);
-        if start < 0 || end > self.size as i128 {
-            let (size, unit) = (self.size, self.unit);
+        if start < 0 || end > self.region.size as i128 {
+            let (size, unit) = (self.region.size, self.unit);
             return Err(error!(
                 RmaRange,
                 "the access covers bytes {start} to {} (displacement {displacement}, unit {unit}), \

@@ -74,7 +74,7 @@ impl Window {
             self.await_all("MPI_Win_start", posts)?;
         }
         self.epoch.store(0, Relaxed);
-        targets.iter().for_each(|rank| self.targets[rank.0 as usize].epoch.store(epoch::STARTED, Relaxed));
+        targets.iter().for_each(|rank| self.targets.at(*rank).epoch.store(epoch::STARTED, Relaxed));
         lock(&self.active).started = Some(targets);
         Ok(())
     }
@@ -84,7 +84,7 @@ impl Window {
         let call = "MPI_Win_complete";
         let targets = lock(&self.active).started.take();
         let targets = targets.ok_or_else(|| error!(RmaSync, "no epoch of MPI_Win_start is open"))?;
-        targets.iter().for_each(|rank| self.targets[rank.0 as usize].epoch.store(0, Relaxed));
+        targets.iter().for_each(|rank| self.targets.at(*rank).epoch.store(0, Relaxed));
         // Only on a dynamic window can a target have refused a message, and that must be known before this returns.
         let confirm = if self.flavor == super::Flavor::Dynamic { PUTS | MESSAGES } else { PUTS };
         let finished = self.finish(call, &self.with_traffic(targets.iter().copied()), confirm);
@@ -145,7 +145,7 @@ impl Window {
             tag,
             check: 0,
         };
-        self.comm.vci().lock().send(self.targets[to.0 as usize].peer, envelope, &Buffer::empty(), false)
+        self.comm.vci().lock().send(self.comm.group().peer(to), envelope, &Buffer::empty(), false)
     }
 
     fn expect(&self, from: Rank, tag: Tag) -> Result<Request> {

@@ -93,6 +93,7 @@ impl Channel {
         };
         for rank in [destination, source].into_iter().flatten().filter(|rank| *rank != comm.rank()) {
             window.with_origin(|origin| origin.route(rank))?;
+            window.card_of(rank)?;
         }
         let waker = comm.vci().lock().view().2.mapping_link();
         let ends = Arc::new(Ends { window, own: comm.rank(), destination, source, bytes, waker, path });
@@ -218,7 +219,13 @@ impl Channel {
 impl Ends {
     #[inline]
     fn target(&self, rank: Rank) -> &Target {
-        &self.window.targets[rank.0 as usize]
+        self.window.targets.at(rank)
+    }
+
+    /// In a neighbour's address space. Its card has been known since the channel was made.
+    #[inline]
+    fn address(&self, rank: Rank, offset: usize) -> Result<u64> {
+        Ok(self.window.card_of(rank)?.region.base + offset as u64)
     }
 
     #[inline]
@@ -271,8 +278,9 @@ impl Ends {
             unsafe { Buffer::from_raw(target.mapped.add(offset), self.bytes) }.copy_from(&self.data());
         } else if self.bytes > 0 {
             self.window.note_traffic(rank);
+            let address = self.address(rank, offset)?;
             let departure = self.window.with_origin(|origin| {
-                let message = origin.message(opcode::PUT).at(target.base + offset as u64, self.bytes);
+                let message = origin.message(opcode::PUT).at(address, self.bytes);
                 origin.send(rank, message, (&[], &self.data()), None)
             });
             self.window.process().free(departure?)?;
@@ -286,7 +294,8 @@ impl Ends {
         let target = self.target(rank);
         if target.mapped_size == 0 {
             self.window.note_traffic(rank);
-            return self.window.with_origin(|origin| origin.signal(rank, target.base + counter as u64, value));
+            let address = self.address(rank, counter)?;
+            return self.window.with_origin(|origin| origin.signal(rank, address, value));
         }
         // SAFETY: as in `counter`.
         unsafe { AtomicU64::from_ptr(target.mapped.add(counter).cast()) }.store(value, Release);
@@ -309,7 +318,7 @@ impl Ends {
     /// Starts to write a step with the backend's remote memory, until it is visible. `None` if the path has none.
     fn put(&self, rank: Rank, step: u64) -> Result<Option<Request>> {
         let Some((region, key)) = self.path.remote.clone() else { return Ok(None) };
-        let remote = (region.link, self.target(rank).base + self.receive_buffer(step) as u64, key);
+        let remote = (region.link, self.address(rank, self.receive_buffer(step))?, key);
         self.window
             .send_to(rank, |origin| origin.transfer(rank, Access::PutAndFlush, (&self.data(), Some(region)), remote))
     }

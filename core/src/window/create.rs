@@ -3,6 +3,9 @@
 //! The first rank of each node makes one segment for the control blocks of the node's ranks and, where Weft allocates the
 //! window, for their memory. Pages go to whoever first touches them. If any rank cannot map the segment, the ranks of
 //! that node each take private memory, and treat one another as they do ranks on other nodes.
+//!
+//! Only a *circle* of ranks exchange records and cards: those of one node, or all those of a small window. The window
+//! as a whole combines a few words at the start and at the end, so its cost to a rank does not grow with its size.
 
 use std::ptr::{NonNull, null_mut};
 use std::sync::Mutex;
@@ -10,13 +13,15 @@ use std::sync::Mutex;
 use bytemuck::{Pod, Zeroable, bytes_of, pod_collect_to_vec};
 use hashbrown::HashMap;
 use rustix::param::page_size;
+use weft_backend::settings::WINDOW_EXCHANGE;
 
-use super::{Flavor, Target, Window};
-use crate::collective::Operation;
+use super::targets::{Card, Target, Targets, malformed};
+use super::{Flavor, Window};
+use crate::collective::{Exchange, Operation};
 use crate::datatype::Buffer;
 use crate::job::encode;
 use crate::memory::{Block, CopyOnFork};
-use crate::rma::{Control, ControlPointer, Exposure, RegionCard, Shareable};
+use crate::rma::{Control, ControlPointer, Exposure, Shareable};
 use crate::sync::lock;
 use crate::vci::Urgency;
 use crate::{Comm, Context, Mode, Peer, Process, Rank, Result, Source, Tag, error};
@@ -32,11 +37,10 @@ pub struct Placement {
     pub alignment: usize,
 }
 
-/// What a rank tells all others first.
+/// What a rank tells its circle first.
 #[repr(C)]
 #[derive(Clone, Copy, Pod, Zeroable)]
 struct SetupRecord {
-    context: u64,
     /// The same for ranks that may be able to map each other's memory.
     node: u64,
     size: u64,
@@ -44,6 +48,47 @@ struct SetupRecord {
     alignment: u64,
     flavor: u32,
     contiguous: u32,
+}
+
+/// The ranks with which this one exchanges everything, in order, and their records.
+struct Circle<'a> {
+    comm: &'a Comm,
+    exchange: Exchange,
+    ranks: Vec<Rank>,
+    records: Vec<SetupRecord>,
+}
+
+impl<'a> Circle<'a> {
+    fn meet(comm: &'a Comm, ranks: Vec<Rank>, own: &SetupRecord) -> Result<Self> {
+        let exchange = Exchange::begin(comm, Operation::WinCreate)?.among(&ranks);
+        let records = comm.block_in(&Operation::WinCreate.purpose(comm), exchange.allgather(bytes_of(own)))?;
+        Ok(Self { comm, exchange, ranks, records: pod_collect_to_vec(&records) })
+    }
+
+    fn share(&self, own: Vec<u8>) -> Result<Vec<Vec<u8>>> {
+        self.comm.block_in(&Operation::WinCreate.purpose(self.comm), self.exchange.allgather_any(own))
+    }
+
+    /// Where a member stands in what is shared.
+    fn place_of(&self, rank: Rank) -> usize {
+        self.ranks.partition_point(|other| *other < rank)
+    }
+
+    /// Exchanges the cards, and ends the circle. A rank that got no memory sends none, and then all get `None`.
+    fn read_cards(self, own: Vec<u8>) -> Result<Option<Vec<(Rank, Card)>>> {
+        let cards = self.share(own)?;
+        let read = |(rank, bytes): (&Rank, &Vec<u8>)| Ok((*rank, Card::parse(bytes)?));
+        (!cards.iter().any(Vec::is_empty)).then(|| self.ranks.iter().zip(&cards).map(read).collect()).transpose()
+    }
+}
+
+/// What all ranks of a new window have found.
+struct Consensus {
+    context: Context,
+    /// Some rank asks for contiguous memory.
+    contiguous: bool,
+    /// The most ranks that form one circle, whatever their nodes.
+    widest_circle: u64,
 }
 
 /// The memory that a window keeps mapped.
@@ -88,11 +133,10 @@ struct Layout {
 
 impl Layout {
     /// A sum that overflows saturates, and no memory of that size is to be had.
-    fn new(members: Vec<Rank>, records: &[SetupRecord], allocates: bool) -> Self {
+    fn new(members: Vec<Rank>, circle: &Circle<'_>, allocates: bool, contiguous: bool) -> Self {
         let to_page = |bytes: usize| bytes.checked_next_multiple_of(page_size()).unwrap_or(usize::MAX);
-        let contiguous = records.iter().any(|record| record.contiguous != 0);
         let mut offsets = vec![to_page(members.len() * size_of::<Control>())];
-        for record in members.iter().map(|rank| &records[rank.0 as usize]) {
+        for record in members.iter().map(|rank| &circle.records[circle.place_of(*rank)]) {
             let (size, slack) = (record.size as usize, (record.alignment as usize).saturating_sub(page_size()));
             let room = if contiguous { size } else { to_page(size.saturating_add(slack)) };
             offsets.push(offsets[offsets.len() - 1].saturating_add(if allocates { room } else { 0 }));
@@ -150,7 +194,6 @@ impl Window {
         let (process, own) = (parent.process(), parent.process().own());
         let maps = process.first_vci().view().2.mapping_link().is_some();
         let record = SetupRecord {
-            context: process.new_context().0,
             node: if maps { process.node_of(own) } else { !own.0 },
             size: size as u64,
             unit: unit as u64,
@@ -158,20 +201,19 @@ impl Window {
             flavor: flavor as u32,
             contiguous: placement.contiguous.into(),
         };
-        let records: Vec<SetupRecord> =
-            pod_collect_to_vec(&parent.allgather_bytes(Operation::WinCreate, bytes_of(&record))?);
-        check(&records)?;
-        let comm = Comm::new(process, parent.bequeath(Context(records[0].context)), parent.group().clone(), None, None);
+        let Consensus { context, contiguous, widest_circle } = agree(parent, &record)?;
+        let comm = Comm::new(process, parent.bequeath(context), parent.group().clone(), None, None);
+        let is_small = u64::from(comm.size()) <= widest_circle;
+        let is_near = |rank: &Rank| is_small || process.node_of(comm.group().peer(*rank)) == process.node_of(own);
+        let circle = Circle::meet(&comm, (0..comm.size()).map(Rank).filter(is_near).collect(), &record)?;
         let allocates = matches!(flavor, Flavor::Allocated | Flavor::Shared);
-        let (layout, block) = lay_out(&comm, &records, flavor, allocates)?;
+        let (layout, block) = lay_out(&circle, flavor, allocates, contiguous)?;
 
         let Some((block, place)) = block.zip(layout.place_of(comm.rank())) else {
-            // The others learn of it from the card that is missing.
-            return read_cards(&comm, &records, Vec::new())
-                .and(Err(error!(NoMem, "there is no memory for the window")));
+            circle.read_cards(Vec::new())?;
+            return conclude(&comm, Some(size)).and(Err(malformed()));
         };
-        let (start, contiguous) =
-            (block.base().wrapping_add(layout.offsets[place]), records.iter().any(|record| record.contiguous != 0));
+        let start = block.base().wrapping_add(layout.offsets[place]);
         let skipped = if contiguous { 0 } else { start.align_offset(placement.alignment.max(1)) };
         let own_base = if allocates { start.wrapping_add(skipped) } else { base };
         let is_copied = flavor == Flavor::Allocated && !contiguous && block.is_shared();
@@ -180,20 +222,22 @@ impl Window {
         // SAFETY: the memory is the window's own, or its creator has vouched for it.
         let (memory, shareable) = (unsafe { Buffer::from_raw(own_base, size) }, process.shareable(own_base, size));
         let is_mapped = allocates || shareable.is_some() || flavor == Flavor::Created && size == 0;
-        let needs_service = comm.size() > 1 && (layout.members.len() < records.len() || !is_mapped);
+        let needs_service = comm.size() > 1 && (layout.members.len() < comm.size() as usize || !is_mapped);
         let members = (comm.group().clone(), comm.rank());
         let exposure =
             Exposure::new(comm.context(), members, control(&block, place), layout.members.clone(), needs_service);
         let (id, card) = comm.call(|vci| {
             needs_service.then(|| vci.want_progress_thread(Urgency::Eventually));
             let id = vci.windows().0.open(exposure);
-            (id, vci.window(id).attach(&memory, shareable))
+            let card = encode(&Card { unit, skipped, region: vci.window(id).attach(&memory, shareable) });
+            vci.window(id).exposure().publish(card.clone());
+            (id, card)
         });
         let mut window = Self {
-            comm,
+            comm: comm.clone(),
             id,
             flavor,
-            targets: Box::default(),
+            targets: Targets::new(comm.group(), Vec::new()),
             epoch: 0.into(),
             locks: 0.into(),
             idle_calls: 0.into(),
@@ -202,55 +246,43 @@ impl Window {
             catalogues: Mutex::default(),
             holdings: Mutex::new(Holdings { copy_on_fork, own: Some(block), ..Holdings::default() }),
         };
-        let cards = read_cards(&window.comm, &records, encode(&(skipped as u64, card)));
-        let targets = cards.and_then(|cards| window.meet(&records, &layout, cards, own_base));
+        let targets = circle.read_cards(card).and_then(|cards| {
+            let targets = cards.map(|cards| window.meet(&layout, cards, own_base));
+            conclude(&comm, None).and(targets.unwrap_or_else(|| Err(malformed())))
+        });
         window.targets = targets.inspect_err(|_| window.release())?;
         Ok(window)
     }
 
-    /// Makes the table of targets from every rank's card.
-    fn meet(
-        &self,
-        records: &[SetupRecord],
-        layout: &Layout,
-        cards: Vec<Card>,
-        own_base: *mut u8,
-    ) -> Result<Box<[Target]>> {
+    /// Makes the table of targets from the circle's cards.
+    fn meet(&self, layout: &Layout, cards: Vec<(Rank, Card)>, own_base: *mut u8) -> Result<Targets> {
         if self.flavor == Flavor::Created {
-            let shares = |rank: &Rank| cards[rank.0 as usize].1.shareable.is_some();
-            let owners: Vec<Rank> = layout.members.iter().copied().filter(shares).collect();
+            let shares =
+                |(rank, card): &&(Rank, Card)| card.region.shareable.is_some() && layout.place_of(*rank).is_some();
+            let owners: Vec<Rank> = cards.iter().filter(shares).map(|(rank, _)| *rank).collect();
             handshake(&self.comm, &layout.members, &owners)?;
         }
         let mut holdings = lock(&self.holdings);
-        let target = |((rank, record), (skipped, card)): ((u32, &SetupRecord), Card)| {
-            let (rank, peer) = (Rank(rank), self.comm.group().peer(Rank(rank)));
+        let target = |(rank, card): (Rank, Card)| {
+            let (peer, size) = (self.comm.group().peer(rank), card.region.size as usize);
             let (place, block) = (layout.place_of(rank), holdings.own.as_ref()?);
             let control = place.map(|place| control(block, place));
             let mapped = match (place, self.flavor) {
                 _ if rank == self.comm.rank() => Some(own_base),
                 (Some(place), Flavor::Allocated | Flavor::Shared) => {
-                    let room = (layout.offsets[place + 1] - layout.offsets[place]) as u64;
-                    room.checked_sub(skipped)?.checked_sub(card.size)?;
-                    Some(block.base().wrapping_add(layout.offsets[place] + skipped as usize))
+                    let room = layout.offsets[place + 1] - layout.offsets[place];
+                    room.checked_sub(card.skipped)?.checked_sub(size)?;
+                    Some(block.base().wrapping_add(layout.offsets[place] + card.skipped))
                 }
-                (Some(_), _) => card.shareable.as_ref().and_then(|memory| holdings.map(self.process(), peer, memory)),
+                (Some(_), _) => card.region.shareable.as_ref().and_then(|it| holdings.map(self.process(), peer, it)),
                 (None, _) => None,
             };
-            Some(Target {
-                mapped: mapped.unwrap_or_default(),
-                mapped_size: mapped.map_or(0, |_| card.size as usize),
-                unit: record.unit as usize,
-                control,
-                epoch: 0.into(),
-                has_traffic: false.into(),
-                peer,
-                base: card.base,
-                size: card.size as usize,
-                keys: card.keys,
-            })
+            let (mapped, mapped_size) = mapped.map_or((null_mut(), 0), |base| (base, size));
+            let (unit, card) = (card.unit, Box::new(card).into());
+            Some((rank, Target { mapped, mapped_size, unit, control, card, ..Target::remote(peer) }))
         };
-        let targets: Option<_> = (0..).zip(records).zip(cards).map(target).collect();
-        targets.ok_or_else(malformed)
+        let met = cards.into_iter().map(target).collect::<Option<_>>().ok_or_else(malformed)?;
+        Ok(Targets::new(self.comm.group(), met))
     }
 
     /// `MPI_Win_free`. It fails, and leaves the window as it is, while this rank has an epoch open.
@@ -298,23 +330,36 @@ impl Window {
     }
 }
 
-/// The bytes that a rank has skipped to align its memory, and that memory.
-type Card = (u64, RegionCard);
-
-/// Exchanges the ranks' cards. A rank that got no memory sends none.
-fn read_cards(comm: &Comm, records: &[SetupRecord], own: Vec<u8>) -> Result<Vec<Card>> {
-    let cards = comm.allgather_any(Operation::WinCreate, own)?;
-    if let Some(rank) = cards.iter().position(Vec::is_empty) {
-        return Err(error!(NoMem, "rank {rank} cannot allocate its {} bytes of the window", records[rank].size));
-    }
-    let read = |(bytes, record): (&Vec<u8>, &SetupRecord)| {
-        postcard::from_bytes::<Card>(bytes).ok().filter(|(_, card)| card.is_sound() && card.size == record.size)
-    };
-    cards.iter().zip(records).map(read).collect::<Option<_>>().ok_or_else(malformed)
+/// Combines all ranks' words with bitwise or.
+fn combine<const N: usize>(comm: &Comm, mut words: [u64; N]) -> Result<[u64; N]> {
+    let operation = Operation::WinCreate;
+    comm.block_in(&operation.purpose(comm), Exchange::begin(comm, operation)?.or(&mut words))?;
+    Ok(words)
 }
 
-fn malformed() -> crate::Error {
-    error!(Intern, "a rank described its window in a way that makes no sense")
+/// The first step. Only if some rank's arguments are wrong are all records gathered, to name that rank.
+fn agree(parent: &Comm, own: &SetupRecord) -> Result<Consensus> {
+    let process = parent.process();
+    let chosen = || [process.new_context().0, process.settings().number(&WINDOW_EXCHANGE).unwrap_or(0) as u64];
+    let [context, widest] = if parent.rank() == Rank(0) { chosen() } else { [0; 2] };
+    let words = [context, widest, own.contiguous.into(), 1 << own.flavor, (own.unit == 0).into(), own.node, !own.node];
+    let [context, widest_circle, contiguous, flavors, lacks_unit, ones, zeroes] = combine(parent, words)?;
+    let spans_nodes = ones & zeroes != 0;
+    if !flavors.is_power_of_two() || lacks_unit != 0 || spans_nodes && own.flavor == Flavor::Shared as u32 {
+        check(&pod_collect_to_vec(&parent.allgather_bytes(Operation::WinCreate, bytes_of(own))?))?;
+    }
+    Ok(Consensus { context: Context(context), contiguous: contiguous != 0, widest_circle })
+}
+
+/// The last step, after which every rank can be asked for its card. It fails on all if any is `lacking` its bytes.
+fn conclude(comm: &Comm, lacking: Option<usize>) -> Result<()> {
+    let own = [lacking.is_some().into(), lacking.unwrap_or(0) as u64];
+    if combine(comm, own)?[0] == 0 {
+        return Ok(());
+    }
+    let all: Vec<[u64; 2]> = pod_collect_to_vec(&comm.allgather_bytes(Operation::WinCreate, bytes_of(&own))?);
+    let rank = all.iter().position(|[lacks, _]| *lacks != 0).ok_or_else(malformed)?;
+    Err(error!(NoMem, "rank {rank} cannot allocate its {} bytes of the window", all[rank][1]))
 }
 
 fn control(block: &Block, place: usize) -> ControlPointer {
@@ -342,27 +387,25 @@ fn check(records: &[SetupRecord]) -> Result<()> {
 }
 
 /// This rank's node and its block of memory, if there is any to be had.
-fn lay_out(comm: &Comm, records: &[SetupRecord], flavor: Flavor, allocates: bool) -> Result<(Layout, Option<Block>)> {
-    let (process, node) = (comm.process(), records[comm.rank().0 as usize].node);
+fn lay_out(circle: &Circle<'_>, flavor: Flavor, allocates: bool, contiguous: bool) -> Result<(Layout, Option<Block>)> {
+    let Circle { comm, ranks, records, .. } = circle;
+    let (process, node) = (comm.process(), records[circle.place_of(comm.rank())].node);
     let mut nodes: Vec<u64> = records.iter().map(|record| record.node).collect();
     nodes.sort_unstable();
     if nodes.windows(2).any(|pair| pair[0] == pair[1]) {
-        let members = (0..).zip(records).filter(|(_, record)| record.node == node).map(|(rank, _)| Rank(rank));
-        let layout = Layout::new(members.collect(), records, allocates);
+        let members = ranks.iter().zip(records).filter(|(_, record)| record.node == node).map(|(rank, _)| *rank);
+        let layout = Layout::new(members.collect(), circle, allocates, contiguous);
         let (leader, mut name) = (layout.members[0], Vec::new());
         handshake(comm, &layout.members, &[leader])?;
         let leads = leader == comm.rank() && layout.members.len() > 1;
         let mut block = leads.then(|| Block::segment(process, layout.len(), &mut name)).flatten();
         // A name may be empty, so a byte before it says that there is one.
-        let names = comm.allgather_any(
-            Operation::WinCreate,
-            if block.is_some() { [&[1], &name[..]].concat() } else { Vec::new() },
-        )?;
-        if let (false, [_, name @ ..]) = (leads, &names[leader.0 as usize][..]) {
+        let names = circle.share(if block.is_some() { [&[1], &name[..]].concat() } else { Vec::new() })?;
+        if let (false, [_, name @ ..]) = (leads, &names[circle.place_of(leader)][..]) {
             block = Block::map(process, comm.group().peer(leader), name, layout.len());
         }
-        let mapped = comm.allgather_bytes(Operation::WinCreate, &[block.is_some().into()])?;
-        let Some(failed) = layout.members.iter().find(|rank| mapped[rank.0 as usize] == 0) else {
+        let mapped = circle.share(vec![block.is_some().into()])?;
+        let Some(failed) = layout.members.iter().find(|rank| mapped[circle.place_of(**rank)] == [0]) else {
             return Ok((layout, block));
         };
         Holdings { own: block, ..Holdings::default() }.release(process);
@@ -374,7 +417,7 @@ fn lay_out(comm: &Comm, records: &[SetupRecord], flavor: Flavor, allocates: bool
             });
         }
     }
-    let layout = Layout::new(vec![comm.rank()], records, allocates);
+    let layout = Layout::new(vec![comm.rank()], circle, allocates, contiguous);
     let block = Block::private(layout.len()).ok();
     Ok((layout, block))
 }

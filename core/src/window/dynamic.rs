@@ -12,7 +12,6 @@ use hashbrown::HashMap;
 use super::access::{Action, Checked, Reach};
 use super::{Flavor, Window};
 use crate::datatype::Buffer;
-use crate::deadlock::Purpose;
 use crate::rma::{Coverage, RegionCard, RegionList, Regions, opcode, unattached};
 use crate::sync::lock;
 use crate::{Rank, Result, error};
@@ -105,7 +104,7 @@ impl Window {
     /// Checks that an access lies in attached memory, and says how that is reached.
     pub(super) fn find_attached(&self, access: &Checked<'_>, action: Action<'_>) -> Result<Reach> {
         let Checked { rank, datatype, bytes, address, .. } = *access;
-        let target = &self.targets[rank.0 as usize];
+        let target = self.targets.at(rank);
         if rank == self.comm.rank() {
             let is_outside = self.with_origin(|it| {
                 matches!(it.exposure().regions().coverage(address, datatype, bytes), Coverage::Outside(_))
@@ -150,15 +149,7 @@ impl Window {
 
     /// Fetches a target's regions from an address on. Returns that address, and the target's count of detaches.
     fn learn_regions(&self, rank: Rank, address: u64) -> Result<(u64, u64)> {
-        let (target, mut bytes) = (&self.targets[rank.0 as usize], vec![0u8; RegionList::ROOM]);
-        // SAFETY: the reply is awaited, or ended by being dropped, before the bytes are used.
-        let room = unsafe { Buffer::over(&mut bytes) };
-        let reply = self.send_to(rank, |origin| {
-            let message = origin.message(opcode::FIND_REGIONS).at(address, 0);
-            origin.ask(rank, message, &room)
-        });
-        let purpose = Purpose::Call("a one-sided access", self.comm.context());
-        self.comm.block_in(&purpose, async { self.process().pending(reply).await.into_result() })?;
+        let (target, bytes) = (self.targets.at(rank), self.inquire(rank, opcode::FIND_REGIONS, address)?);
         let list =
             postcard::from_bytes::<RegionList>(&bytes).ok().filter(|it| it.cards.iter().all(RegionCard::is_sound));
         let RegionList { detaches, cards } =

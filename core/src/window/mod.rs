@@ -17,6 +17,7 @@ mod notify;
 mod passive;
 mod path;
 mod remote;
+mod targets;
 
 use std::sync::Mutex;
 use std::sync::atomic::{AtomicBool, AtomicU8, AtomicU32};
@@ -28,8 +29,9 @@ pub use create::Placement;
 
 use crate::deadlock::Purpose;
 pub use crate::rma::LockKind;
-use crate::rma::{ControlPointer, Keys, WindowId};
-use crate::{Comm, Error, Peer, Process, Rank, Result, error};
+use crate::rma::WindowId;
+use crate::{Comm, Error, Process, Rank, Result, error};
+use targets::{Target, Targets};
 
 /// The offsets of a window's context.
 mod offset {
@@ -65,7 +67,7 @@ pub struct Window {
     comm: Comm,
     id: WindowId,
     flavor: Flavor,
-    targets: Box<[Target]>,
+    targets: Targets,
     epoch: AtomicU8,
     /// How many targets are locked one by one.
     locks: AtomicU32,
@@ -77,28 +79,6 @@ pub struct Window {
     catalogues: Mutex<dynamic::Catalogues>,
     holdings: Mutex<create::Holdings>,
 }
-
-/// One rank's part of a window, as this origin sees it.
-struct Target {
-    /// Where its memory is here, and how many bytes are; null and 0 unless it is mapped.
-    mapped: *mut u8,
-    mapped_size: usize,
-    unit: usize,
-    /// Present on this node. Memory is mapped only where this is.
-    control: Option<ControlPointer>,
-    epoch: AtomicU8,
-    /// Something has gone to it through the VCI, ever.
-    has_traffic: AtomicBool,
-    peer: Peer,
-    base: u64,
-    size: usize,
-    keys: Keys,
-}
-
-// SAFETY: the pointer leads to window memory, which any thread may access within an epoch.
-unsafe impl Send for Target {}
-// SAFETY: as above.
-unsafe impl Sync for Target {}
 
 /// One rank's part of a window, as this process can address it.
 #[derive(Clone, Copy, Debug)]
@@ -121,7 +101,7 @@ impl Window {
 
     /// This rank's memory.
     pub fn own_part(&self) -> Part {
-        self.targets[self.comm.rank().0 as usize].part()
+        self.targets.at(self.comm.rank()).part()
     }
 
     /// `MPI_Win_shared_query`: a rank's memory, with a size of 0 if it is not mapped here. `None` names the first rank
@@ -130,13 +110,14 @@ impl Window {
         if self.flavor == Flavor::Dynamic {
             return Err(error!(RmaFlavor, "a dynamic window has no memory of its own"));
         }
-        let first = || self.targets.iter().find(|target| target.mapped_size > 0).unwrap_or(&self.targets[0]);
-        Ok(rank.map_or_else(|| Ok(first()), |rank| self.target(rank))?.part())
+        let first = || self.neighbours().into_iter().find(|rank| self.targets.at(*rank).mapped_size > 0);
+        let rank = rank.or_else(first).unwrap_or(Rank(0));
+        Ok(Part { unit: self.target(rank).and_then(|_| self.card_of(rank))?.unit, ..self.targets.at(rank).part() })
     }
 
-    /// The bytes that a rank has in the window, mapped or not.
-    pub fn size_of(&self, rank: Rank) -> Result<usize> {
-        Ok(self.target(rank)?.size)
+    /// The ranks whose control blocks are mapped here, in order.
+    fn neighbours(&self) -> Vec<Rank> {
+        self.with_origin(|origin| origin.exposure().neighbours().to_vec())
     }
 
     #[inline(always)]
@@ -146,16 +127,21 @@ impl Window {
 
     #[inline]
     fn target(&self, rank: Rank) -> Result<&Target> {
-        self.targets.get(rank.0 as usize).ok_or_else(|| self.no_such_rank(rank))
+        self.check_rank(rank).map(|()| self.targets.at(rank))
+    }
+
+    #[inline]
+    fn check_rank(&self, rank: Rank) -> Result<()> {
+        if rank.0 < self.comm.size() { Ok(()) } else { Err(self.no_such_rank(rank)) }
     }
 
     #[cold]
     fn no_such_rank(&self, rank: Rank) -> Error {
-        error!(Rank, "rank {rank} does not exist: the window has {} ranks", self.targets.len())
+        error!(Rank, "rank {rank} does not exist: the window has {} ranks", self.comm.size())
     }
 
     fn ranks(&self) -> impl Iterator<Item = Rank> + Clone + use<> {
-        (0..self.targets.len() as u32).map(Rank)
+        (0..self.comm.size()).map(Rank)
     }
 
     fn wait_until(&self, call: &'static str, mut ready: impl FnMut() -> bool) -> Result<()> {

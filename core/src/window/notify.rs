@@ -26,8 +26,7 @@ impl Window {
     }
 
     pub(super) fn notify(&self, rank: Rank, tag: Tag) -> Result<()> {
-        let (context, peer) =
-            (self.comm.context().with_offset(offset::NOTIFICATIONS), self.targets[rank.0 as usize].peer);
+        let (context, peer) = (self.comm.context().with_offset(offset::NOTIFICATIONS), self.comm.group().peer(rank));
         let envelope = Envelope { context, source: self.comm.rank(), tag, check: 0 };
         self.comm.call(|vci| {
             let send = vci.start_send(peer, envelope, &Buffer::empty(), false)?;
@@ -44,7 +43,7 @@ impl Window {
     pub fn notifications(&self, from: Source, tag: Option<Tag>, count: usize) -> Result<Request> {
         let context = self.comm.context().with_offset(offset::NOTIFICATIONS);
         let source = match from {
-            Source::Rank(rank) => Some(self.target(rank).map(|_| rank)?),
+            Source::Rank(rank) => Some(self.check_rank(rank).map(|()| rank)?),
             Source::Any | Source::Nobody => None,
         };
         if let Some(tag) = tag.filter(|tag| tag.0 < 0) {

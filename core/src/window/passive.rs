@@ -4,7 +4,7 @@ use std::sync::atomic::Ordering::{Relaxed, SeqCst};
 use std::sync::atomic::fence;
 use std::time::Duration;
 
-use super::{LockKind, Target, Window, epoch};
+use super::{LockKind, Window, epoch};
 use crate::datatype::Buffer;
 use crate::deadlock::Purpose;
 use crate::rma::unconfirmed::{MESSAGES, PUTS};
@@ -60,8 +60,8 @@ impl Window {
 
     /// The lock that this rank really holds on a target, if any.
     pub fn held(&self, rank: Rank) -> Option<LockKind> {
-        let state = self.epoch.load(Relaxed) | self.targets.get(rank.0 as usize)?.epoch.load(Relaxed);
-        LockKind::of(state).filter(|_| state & epoch::UNCHECKED == 0)
+        let state = self.epoch.load(Relaxed) | self.targets.find(rank).map_or(0, |it| it.epoch.load(Relaxed));
+        LockKind::of(state).filter(|_| state & epoch::UNCHECKED == 0 && rank.0 < self.comm.size())
     }
 
     /// `MPI_Win_lock_all`.
@@ -92,11 +92,13 @@ impl Window {
     /// The shortest path of a flush, where a fence is all that it takes. False leaves it to [`Window::flush`].
     #[inline(always)]
     pub fn try_flush(&self, rank: Rank) -> bool {
-        let (Some(target), calls) = (self.targets.get(rank.0 as usize), self.idle_calls.load(Relaxed).wrapping_add(1))
-        else {
+        let (Some(target), calls) = (self.targets.direct(rank), self.idle_calls.load(Relaxed).wrapping_add(1)) else {
             return false;
         };
-        if !self.has_lock_on(target) || target.has_traffic.load(Relaxed) || calls.is_multiple_of(PROGRESS_EVERY) {
+        if !self.has_lock(target.epoch.load(Relaxed))
+            || target.has_traffic.load(Relaxed)
+            || calls.is_multiple_of(PROGRESS_EVERY)
+        {
             return false;
         }
         fence(SeqCst);
@@ -107,9 +109,9 @@ impl Window {
     /// `MPI_Win_flush`.
     #[inline(always)]
     pub fn flush(&self, rank: Rank) -> Result<()> {
-        let target = self.locked(rank)?;
+        let has_traffic = self.check_locked(rank)?;
         fence(SeqCst);
-        if target.has_traffic.load(Relaxed) {
+        if has_traffic {
             self.finish("MPI_Win_flush", &[rank], MESSAGES | PUTS)?;
         }
         self.keep_moving()
@@ -118,7 +120,7 @@ impl Window {
     /// `MPI_Win_flush_local`.
     #[inline]
     pub fn flush_local(&self, rank: Rank) -> Result<()> {
-        if self.locked(rank)?.has_traffic.load(Relaxed) {
+        if self.check_locked(rank)? {
             self.finish("MPI_Win_flush_local", &[rank], 0)?;
         }
         self.keep_moving()
@@ -153,7 +155,11 @@ impl Window {
 
     #[inline]
     fn used_targets(&self) -> smallvec::SmallVec<[Rank; 8]> {
-        if self.has_traffic.load(Relaxed) { self.with_origin(|origin| origin.targets()) } else { Default::default() }
+        if self.has_traffic.load(Relaxed) {
+            self.with_origin(|origin| origin.busy_targets())
+        } else {
+            Default::default()
+        }
     }
 
     #[inline(always)]
@@ -168,19 +174,24 @@ impl Window {
         if calls.is_multiple_of(PROGRESS_EVERY) { progress(self) } else { Ok(()) }
     }
 
+    /// Returns whether the target has had traffic.
     #[inline(always)]
-    fn locked(&self, rank: Rank) -> Result<&Target> {
+    fn check_locked(&self, rank: Rank) -> Result<bool> {
         #[cold]
         #[inline(never)]
         fn unlocked(rank: Rank) -> Error {
             error!(RmaSync, "this rank holds no lock on rank {rank}; a flush belongs in a passive-target epoch")
         }
-        Some(self.target(rank)?).filter(|target| self.has_lock_on(target)).ok_or_else(|| unlocked(rank))
+        let (epoch, has_traffic) = match self.targets.find(rank) {
+            Some(target) => (target.epoch.load(Relaxed), target.has_traffic.load(Relaxed)),
+            None => self.check_rank(rank).map(|()| (0, false))?,
+        };
+        if self.has_lock(epoch) { Ok(has_traffic) } else { Err(unlocked(rank)) }
     }
 
     #[inline(always)]
-    fn has_lock_on(&self, target: &Target) -> bool {
-        (self.epoch.load(Relaxed) | target.epoch.load(Relaxed)) & epoch::LOCKED != 0
+    fn has_lock(&self, targets_epoch: u8) -> bool {
+        (self.epoch.load(Relaxed) | targets_epoch) & epoch::LOCKED != 0
     }
 
     pub(super) fn is_passive(&self) -> bool {
@@ -213,7 +224,7 @@ impl Window {
     }
 
     fn claim(&self, rank: Rank, kind: LockKind) -> Result<Claim> {
-        match self.targets[rank.0 as usize].control {
+        match self.targets.at(rank).control {
             Some(control) => Ok(Claim::Ticket(control.draw(kind))),
             None => self.ask_for(opcode::LOCK, rank, kind).map(Claim::Asked),
         }
@@ -221,7 +232,7 @@ impl Window {
 
     /// It is not asked again once it has said yes.
     fn is_granted(&self, rank: Rank, claim: Claim) -> bool {
-        match (claim, self.targets[rank.0 as usize].control) {
+        match (claim, self.targets.at(rank).control) {
             (Claim::Ticket(ticket), Some(control)) => control.admits_or_wakes(ticket, self.comm.rank()),
             (Claim::Asked(request), _) => matches!(self.process().take(request), Ok(Some(_))),
             (Claim::Ticket(_), None) => unreachable!("a ticket comes from a control block"),
@@ -274,7 +285,7 @@ impl Window {
         ranks: impl Iterator<Item = Rank> + Clone,
         held: Option<LockKind>,
     ) -> Result<()> {
-        let control = |rank: Rank| self.targets[rank.0 as usize].control;
+        let control = |rank: Rank| self.targets.at(rank).control;
         let finish = |is_mapped: bool, confirm: u8| match self.has_traffic.load(Relaxed) {
             true => self.finish(
                 call,
@@ -306,8 +317,8 @@ impl Window {
         vci.window(self.id).wake_lock_waiters(waiters);
         vci.flush();
         drop(vci);
-        let neighbours =
-            self.ranks().filter(|rank| waiters.may_include(*rank) && self.targets[rank.0 as usize].control.is_some());
+        let all = self.neighbours();
+        let neighbours = all.iter().copied().filter(|rank| waiters.may_include(*rank));
         self.wait_until(call, || self.with_origin(|origin| neighbours.clone().all(|rank| origin.backlog(rank) == 0)))
     }
 }

@@ -27,7 +27,7 @@ impl Path {
     /// With `Some`, some rank has named a card, and the call is collective; the inner value is this rank's choice.
     pub fn new(window: &Window, destination: Option<Rank>, bytes: usize, nic: Option<Option<&str>>) -> Result<Self> {
         let destination = destination
-            .map(|rank| (rank, &window.targets[rank.0 as usize]))
+            .map(|rank| (rank, window.targets.at(rank)))
             .filter(|(_, target)| target.mapped_size == 0 && bytes > 0);
         let mut path = Self { remote: None, registration: Mutex::default() };
         if let Some(nic) = nic {
@@ -47,11 +47,12 @@ impl Path {
                 return Ok(Self { remote: Some((region, key.clone())), ..path });
             }
         }
-        let Some((rank, target)) = destination else { return Ok(path) };
+        let Some((rank, _)) = destination else { return Ok(path) };
+        let keys = &window.card_of(rank)?.region.keys;
         window.with_origin(|origin| {
             // Active messages cost no round trip before the flag may follow, which outweighs a copy up to the eager limit.
             if bytes > origin.route(rank)?.eager_limit
-                && let Some((link, key)) = origin.key_for(rank, &target.keys)?
+                && let Some((link, key)) = origin.key_for(rank, keys)?
             {
                 let own = origin.exposure().regions().0.values().next();
                 path.remote = own.and_then(|region| region.with(link)).map(|region| (region, key));

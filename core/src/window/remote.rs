@@ -48,7 +48,7 @@ impl Window {
     /// From now on, a flush of this target is more than a fence.
     #[inline]
     pub(super) fn note_traffic(&self, rank: Rank) {
-        self.targets[rank.0 as usize].has_traffic.store(true, Relaxed);
+        self.targets.at(rank).has_traffic.store(true, Relaxed);
         self.has_traffic.store(true, Relaxed);
     }
 
@@ -59,7 +59,7 @@ impl Window {
         keys: &Keys,
         form: Form,
     ) -> Result<Request> {
-        let (rank, target) = (access.rank, &self.targets[access.rank.0 as usize]);
+        let (rank, target) = (access.rank, self.targets.at(access.rank));
         self.note_traffic(rank);
         let (request, transferred, under_way) = self.comm.call(|vci| {
             let origin = &mut vci.window(self.id);
@@ -97,14 +97,14 @@ impl Window {
 
     /// Those of `ranks` that this origin has ever sent anything to.
     pub(super) fn with_traffic(&self, ranks: impl Iterator<Item = Rank>) -> SmallVec<[Rank; 8]> {
-        ranks.filter(|rank| self.targets[rank.0 as usize].has_traffic.load(Relaxed)).collect()
+        ranks.filter(|rank| self.targets.find(*rank).is_some_and(|it| it.has_traffic.load(Relaxed))).collect()
     }
 
     /// Completes this origin's accesses to `ranks` locally, and at the targets for the kinds in `confirm`.
     #[inline(never)]
     pub(super) fn finish(&self, call: &'static str, ranks: &[Rank], confirm: u8) -> Result<()> {
         if ranks.is_empty() {
-            return Ok(());
+            return self.take_refusal();
         }
         let progress = self.process().vcis();
         let ask = |confirm: &dyn Fn(&mut Origin<'_>, Rank) -> Result<bool>| {
@@ -122,7 +122,12 @@ impl Window {
         if confirm & PUTS != 0 && ask(&|origin, rank| origin.confirm_puts(rank))? {
             self.await_pending(call, ranks)?;
         }
-        let refusal = (self.flavor == Flavor::Dynamic).then(|| self.with_origin(|origin| origin.take_refusal()));
+        self.take_refusal()
+    }
+
+    fn take_refusal(&self) -> Result<()> {
+        let may_have_one = self.flavor == Flavor::Dynamic && self.has_traffic.load(Relaxed);
+        let refusal = may_have_one.then(|| self.with_origin(|origin| origin.take_refusal()));
         refusal.flatten().map_or(Ok(()), Err)
     }
 

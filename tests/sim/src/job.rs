@@ -81,6 +81,7 @@ impl Job {
         .set("WEFT_EAGER_MEMORY", pick(rng, &["1", "32M"]))
         .set("WEFT_TEAMS", pick(rng, &["auto", "always", "always"]))
         .set("WEFT_PROGRESS", pick(rng, &["auto", "auto", "auto", "caller", "thread"]))
+        .set("WEFT_WINDOW_EXCHANGE", pick(rng, &["0", "64"]))
     }
 
     /// Adds a `WEFT_` setting, which overrides an earlier one.
