@@ -20,8 +20,11 @@ macro_rules! settings {
 settings! {
     NETMOD: Kind::Text, "auto",
         "The network backend: `auto`, `none`, a name, the path of a plugin, or a list of them with commas, best first. \
-         `auto` loads none while shared memory reaches every rank. If all that are named fail, that is an error.";
+         `auto` takes the best, and none while shared memory reaches every rank. If all that are named fail, that is an error.";
     NIC: Kind::Text, "", "The network card that the netmod uses, such as `mlx5_1` or `eth0`. The default is the nearest.";
+    RAILS: Kind::Number, "4", "Over how many equally near cards of one network a long transfer is striped, up to 4.";
+    OFFLOAD: Kind::Switch, "on",
+        "Whether windows leave short accesses, locks and integer accumulates to a card that can serve them. `off`: the target does.";
     SHM: Kind::Switch, "on", "Whether ranks on one machine talk through shared memory. `off` sends all through the netmod.";
     BACKEND_PATH: Kind::Text, "", "More folders with plugins, separated by colons, searched first.";
     CHECK_BACKEND: Kind::Switch, "off",
