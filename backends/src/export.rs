@@ -100,7 +100,7 @@ fn guard(services: &Services, call: impl FnOnce() -> Result<Status>) -> Status {
 }
 
 /// Copies bytes out to the core, which gave `room` bytes at `to`.
-unsafe fn hand_over(bytes: &[u8], room: usize, to: *mut u8, length: *mut usize) -> Result<Status> {
+pub(crate) unsafe fn hand_over(bytes: &[u8], room: usize, to: *mut u8, length: *mut usize) -> Result<Status> {
     if bytes.len() > room {
         return Err(format!("it wrote an address or key of {} bytes, and the limit is {room}", bytes.len()).into());
     }

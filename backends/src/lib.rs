@@ -7,6 +7,7 @@
 //! The contract is small because the core can do everything with messages alone. Each optional group of calls only
 //! makes something faster.
 
+pub mod accelerator;
 #[cfg(feature = "host")]
 #[doc(hidden)]
 pub mod check;

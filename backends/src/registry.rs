@@ -183,7 +183,7 @@ impl Registry {
         names
     }
 
-    fn all_folders(&self) -> Vec<PathBuf> {
+    pub(crate) fn all_folders(&self) -> Vec<PathBuf> {
         [self.folders.clone(), installed_folders()].concat()
     }
 }
