@@ -74,7 +74,7 @@ install-redirect: $(OUT)/c/redirect.so
 $(ABIS:%=install-c-%): install-c-%: $(OUT)/c/%/c.so
 	$(call install-library,$(LIBRARY_$*),mpi)
 	$(if $(FOLDER_$*),,ln -sf $(LIBRARY_$*) "$(DEST)/lib/libmpi_abi.so")
-	install -D -m 644 -t "$(DEST)/include$(FOLDER_$*)" $(<D)/mpi.h
+	install -D -m 644 -t "$(DEST)/include$(FOLDER_$*)" $(<D)/mpi.h api/c/spec/mpi-ext.h
 
 $(ABIS:%=install-fortran-%): install-fortran-%: $(OUT)/c/%/fortran.so $(OUT)/c/%/blocks.so
 	$(call install-library,$(FORTRAN_$*),mpifort $(if $(filter openmpi,$*),mpi_mpifh))

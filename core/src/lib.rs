@@ -13,6 +13,8 @@ pub mod system;
 
 mod group;
 
+pub mod accelerator;
+
 pub mod datatype;
 
 pub mod reduction;

@@ -74,26 +74,3 @@ pub fn MPI_Aint_add(base: i64, disp: i64) -> i64 {
 pub fn MPI_Aint_diff(addr1: i64, addr2: i64) -> i64 {
     addr1.wrapping_sub(addr2)
 }
-
-// Weft cannot use the memory of any GPU.
-
-pub fn MPIX_GPU_query_support(_gpu_type: i32, is_supported: Out) -> Result {
-    is_supported.set(false);
-    Ok(())
-}
-
-pub fn MPIX_Query_cuda_support() -> i32 {
-    0
-}
-
-pub fn MPIX_Query_hip_support() -> i32 {
-    0
-}
-
-pub fn MPIX_Query_rocm_support() -> i32 {
-    0
-}
-
-pub fn MPIX_Query_ze_support() -> i32 {
-    0
-}

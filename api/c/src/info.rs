@@ -52,7 +52,7 @@ impl Info {
     pub(crate) fn used<K: Into<String>, V: Into<String>>(hints: impl IntoIterator<Item = (K, V)>) -> Self {
         let used = Self::from_iter(hints);
         lock(&used.0).retain(|(key, value)| checked(key).is_ok() && value.len() <= longest_value());
-        used.set("mpi_memory_alloc_kinds", "mpi,system");
+        used.set("mpi_memory_alloc_kinds", &crate::accelerator::granted_kinds());
         used
     }
 

@@ -7,6 +7,7 @@
 #![allow(clippy::too_many_arguments, reason = "the standard chose the parameters")]
 
 pub mod abi;
+pub mod accelerator;
 mod argument;
 pub mod attribute;
 pub mod collective;

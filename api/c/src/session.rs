@@ -4,7 +4,9 @@ use std::sync::atomic::{AtomicU32, Ordering::Relaxed};
 
 use weft_core::Comm;
 
-use crate::{Errhandler, Group, Handle, Handler, Info, Kind, Object, Out, Place, Result, Text, error, rank};
+use crate::{
+    Errhandler, Group, Handle, Handler, Info, Kind, Object, Out, Place, Result, Text, accelerator, error, rank,
+};
 
 const PROCESS_SETS: [&str; 2] = ["mpi://WORLD", "mpi://SELF"];
 const THREAD_LEVELS: [&str; 4] =
@@ -41,6 +43,7 @@ pub fn MPI_Session_init(info: Option<&Info>, errhandler: Handle<Errhandler>, ses
     let handler = Handler::new(errhandler, Kind::Session)?;
     static OPENED: AtomicU32 = AtomicU32::new(0);
     rank::enter(false)?;
+    info.and_then(|info| info.get("mpi_memory_alloc_kinds")).into_iter().for_each(accelerator::request_kinds);
     session.create(Session { handler, number: OPENED.fetch_add(1, Relaxed) + 1, thread_level })
 }
 

@@ -177,10 +177,12 @@ impl Side {
     /// # Safety
     /// The copy must outlive every use of the buffer returned.
     unsafe fn part(&self, bytes: &Range<usize>) -> (Buffer, Vec<u8>) {
-        let mut copy = vec![0; if self.buffer.contiguous().is_some() { 0 } else { bytes.len() }];
-        let base = self.buffer.contiguous().map_or(copy.as_mut_ptr(), |base| base.wrapping_add(bytes.start));
-        // SAFETY: the range lies within the buffer, and the caller keeps the copy.
-        (unsafe { Buffer::from_raw(base, bytes.len()) }, copy)
+        if self.buffer.contiguous().is_some() || self.buffer.is_device_block() {
+            return (self.buffer.part(bytes.clone()), Vec::new());
+        }
+        let mut copy = vec![0; bytes.len()];
+        // SAFETY: the caller keeps the copy.
+        (unsafe { Buffer::over(&mut copy) }, copy)
     }
 
     fn start(self: Arc<Self>) -> Result<Request> {

@@ -4,17 +4,17 @@ use std::mem::MaybeUninit;
 use std::ops::Range;
 use std::sync::Arc;
 
-use super::Datatype;
 use super::copy::{self, Side};
 use super::plan::Plan;
 use super::walk::{Blocks, Strip, Visitor, walk};
+use super::{Datatype, device};
 
 /// Memory that an operation reads or writes. The promise that it is valid is made once, by whoever makes the buffer.
 pub struct Buffer {
     /// The first byte if there is no plan; else what the plan's displacements count from.
-    base: *mut u8,
-    len: usize,
-    plan: Option<Arc<Plan>>,
+    pub(super) base: *mut u8,
+    pub(super) len: usize,
+    pub(super) plan: Option<Arc<Plan>>,
 }
 
 // SAFETY: the maker's promise covers use from any thread.
@@ -32,7 +32,8 @@ impl Clone for Buffer {
 }
 
 impl Buffer {
-    /// `count` elements of `datatype` at `base`, which is null for `MPI_BOTTOM`.
+    /// `count` elements of `datatype` at `base`, which is null for `MPI_BOTTOM`. The memory is the host's;
+    /// [`Buffer::locate`] takes any.
     ///
     /// # Safety
     /// For as long as the buffer or a clone is used, their data must be readable and unchanged by others; and, if the
@@ -85,7 +86,7 @@ impl Buffer {
         self.len == 0
     }
 
-    /// The first byte, if the stream is one block of memory. An empty buffer's may be null.
+    /// The first byte, if the stream is one block of the host's memory. An empty buffer's may be null.
     #[inline]
     pub fn contiguous(&self) -> Option<*mut u8> {
         self.plan.is_none().then_some(self.base)
@@ -106,6 +107,7 @@ impl Buffer {
             Some(plan) if bytes.start.is_multiple_of(plan.size) => {
                 plan.extent.wrapping_mul((bytes.start / plan.size) as isize)
             }
+            Some(plan) if plan.is_device_block() => bytes.start as isize,
             Some(_) => return self.gather([Ok(bytes)]).expect("a part is no larger than the whole"),
             None => bytes.start as isize,
         };
@@ -177,6 +179,9 @@ impl Buffer {
     #[inline(never)]
     fn relay(&self, offset: usize, source: &Buffer, from: usize, len: usize) {
         const STAGE: usize = 8192;
+        if self.is_on_device() || source.is_on_device() {
+            return self.relay_on_device(offset, source, from, len);
+        }
         let mut stage = MaybeUninit::<[u8; STAGE]>::uninit();
         for done in (0..len).step_by(STAGE) {
             let take = STAGE.min(len - done);
@@ -228,7 +233,11 @@ impl<const PACK: bool> Visitor for Copier<PACK> {
 
 #[inline(never)]
 unsafe fn noncontiguous<const PACK: bool>(plan: &Plan, base: *mut u8, offset: usize, packed: *mut u8, len: usize) {
-    walk(plan, offset..offset + len, &mut Copier::<PACK> { base, packed });
+    match &plan.device {
+        None => walk(plan, offset..offset + len, &mut Copier::<PACK> { base, packed }),
+        // SAFETY: the caller vouches for both sides.
+        Some(on) => unsafe { device::transfer::<PACK>((base, plan, on), offset..offset + len, packed) },
+    }
 }
 
 impl Default for Buffer {

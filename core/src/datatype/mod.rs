@@ -8,6 +8,7 @@ mod basic;
 mod buffer;
 mod compose;
 pub(crate) mod copy;
+mod device;
 mod external;
 mod fortran;
 mod plan;

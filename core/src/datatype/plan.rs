@@ -5,6 +5,7 @@
 
 use std::sync::Arc;
 
+use super::device::OnDevice;
 use super::{Basic, Datatype};
 
 /// Where the data of one element lies. Elements repeat every `extent` bytes.
@@ -13,6 +14,8 @@ pub(super) struct Plan {
     pub runs: Box<[Run]>,
     pub size: usize,
     pub extent: isize,
+    /// Only in the plan of a buffer that lies on a device, and never in a datatype's.
+    pub device: Option<Box<OnDevice>>,
 }
 
 /// `count` items, `stride` apart from `offset` on, each with `len` bytes of data.
@@ -67,7 +70,7 @@ impl Run {
             Self { count: self.count * count, ..self }
         } else {
             let (offset, size) = (self.offset, self.size());
-            let item = Plan { runs: Box::new([Self { start: 0, offset: 0, ..self }]), size, extent: 0 };
+            let item = Plan { runs: Box::new([Self { start: 0, offset: 0, ..self }]), size, ..Plan::default() };
             Self { start: 0, offset, len: size, count, stride, item: Some(Arc::new(item)) }
         }
     }
@@ -127,7 +130,7 @@ impl Builder {
 
     pub fn finish(mut self, extent: isize) -> Arc<Plan> {
         self.close();
-        Arc::new(Plan { runs: self.runs.into(), size: self.size, extent })
+        Arc::new(Plan { runs: self.runs.into(), size: self.size, extent, device: None })
     }
 }
 

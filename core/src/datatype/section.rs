@@ -19,7 +19,7 @@ impl Buffer {
         }
         item.bytes(items)?;
         // SAFETY: the caller's promise.
-        Ok(unsafe { Self::new(base, items, &item) })
+        Ok(unsafe { Self::locate(base, items, &item) })
     }
 
     /// What `count` elements of `datatype` at byte `offset` would be, if this stream were contiguous memory.
@@ -46,6 +46,6 @@ impl Buffer {
             }
         }
         // SAFETY: every block is part of this buffer, whose maker's promise covers it.
-        Ok(unsafe { Self::new(self.base(), 1, &new.finish(None)?) })
+        Ok(unsafe { Self::locate(self.base(), 1, &new.finish(None)?) })
     }
 }

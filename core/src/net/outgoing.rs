@@ -43,7 +43,7 @@ impl Outgoing {
 
     /// As many frames as these bytes need.
     pub fn pieces(header: Header, data: &Buffer, rest: Range<usize>) -> Self {
-        Self { header, head: SmallVec::new(), data: data.clone(), rest, piece: 0, counts_down: None }
+        Self { header, head: SmallVec::new(), data: data.reading_ahead(&rest), rest, piece: 0, counts_down: None }
     }
 
     #[inline]

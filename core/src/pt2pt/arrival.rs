@@ -121,7 +121,8 @@ impl Pt2pt {
         let assembly = match receive {
             Some(receive) if matches!(net.ops.alive(receive).stage, Stage::Counting { .. }) => return None,
             Some(receive) => {
-                begin(net, receive, &envelope, length, from);
+                let wanted = begin(net, receive, &envelope, length, from);
+                net.ops.alive(receive).buffer.write_behind(wanted);
                 confirm.inspect(|send| confirm_match(net, from, *send, receive));
                 Assembly::Direct { receive, filled: 0, length }
             }

@@ -10,6 +10,7 @@
 //! A short message that lacks credit sends an `RTS` too. Its receiver fetches it at once if the rank's pool has room.
 
 mod arrival;
+mod device;
 mod receive;
 mod rendezvous;
 mod reuse;

@@ -11,8 +11,8 @@ use bytemuck::bytes_of;
 use weft_backend::Peer;
 use weft_backend::table::FEATURE_FAST_PUT;
 
-use super::Pt2pt;
-use super::wire::{Cts, Rts};
+use super::wire::{Cts, ON_DEVICE, Rts};
+use super::{Pt2pt, device};
 use crate::net::frame::{self, Header, kind};
 use crate::net::{Access, MemoryKey, Net, Outgoing, Transfer, Transfers, Transport};
 use crate::op::Stage;
@@ -46,6 +46,10 @@ impl Rendezvous {
         let part = Part { peer, local: receive, remote, start: 0, skipped };
         if rts.address == 0 {
             part.end_get(net, 0..wanted);
+        } else if rts.flags & ON_DEVICE != 0 {
+            let buffer = net.ops.alive(receive).buffer.clone();
+            let moved = if device::get(net, peer, &rts, &key, (&buffer, wanted)) { wanted } else { 0 };
+            part.end_get(net, moved..wanted);
         } else {
             self.matched.push((part, rts.address, key, wanted));
             net.note_work();
@@ -135,6 +139,7 @@ impl Part {
     fn end_get(&self, net: &mut Net, rest: Range<usize>) {
         self.report(net, &rest);
         if !rest.is_empty() {
+            net.ops.alive(self.local).buffer.write_behind(rest.len());
             self.clear_to_send(net, rest, 0, &[]);
         }
     }

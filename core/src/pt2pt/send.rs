@@ -3,9 +3,9 @@
 use bytemuck::bytes_of;
 use weft_backend::Peer;
 
-use super::Pt2pt;
 use super::reuse::History;
-use super::wire::{self, CONFIRM, FOLLOWS, LACKS_CREDIT, Rts};
+use super::wire::{self, CONFIRM, FOLLOWS, LACKS_CREDIT, ON_DEVICE, Rts};
+use super::{Pt2pt, device};
 use crate::datatype::Buffer;
 use crate::net::frame::{Header, kind};
 use crate::net::{Injected, MemoryKey, Net, Outgoing, Route, Transport};
@@ -69,7 +69,9 @@ impl Pt2pt {
             return Ok(send);
         }
         let long = length > route.eager_limit;
-        let streamed = long && self.is_better_streamed(&route, buffer);
+        let offer =
+            (long && buffer.is_on_device()).then(|| device::offer(net, transport, (peer, &route), buffer)).flatten();
+        let streamed = long && offer.is_none() && self.is_better_streamed(&route, buffer);
         // Whether a send waits for its receive must not depend on what its buffer holds.
         let synchronous = synchronous || long;
         let mut rts = Rts { length: length as u64, address: 0, send: send.bits(), flags: 0 };
@@ -90,6 +92,10 @@ impl Pt2pt {
                     net.ops.remove(send);
                     return Err(error);
                 }
+            }
+            if let Some(offer) = offer {
+                op.expose();
+                (rts.address, rts.flags, key) = (buffer.base() as u64, ON_DEVICE, offer);
             }
             net.push(peer, Outgoing::control(announcement, &[bytes_of(&rts), &key]));
             return Ok(send);

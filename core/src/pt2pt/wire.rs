@@ -27,6 +27,8 @@ pub const FOLLOWS: u32 = 1;
 pub const CONFIRM: u32 = 2;
 /// The message would be eager if its sender had the credit.
 pub const LACKS_CREDIT: u32 = 4;
+/// The address is in a device's memory, and an offer to map that stands in place of the key.
+pub const ON_DEVICE: u32 = 8;
 
 /// The body of an `RTS`. A memory key follows it if it has an address.
 #[repr(C)]

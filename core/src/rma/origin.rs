@@ -137,6 +137,7 @@ impl<'a> Origin<'a> {
         let mut request = Request::DONE;
         if let Some(reply) = reply {
             request = self.track(rank, reply, if reply.is_empty() { 1 } else { message.operands.bytes as usize })?;
+            self.net.ops.alive(request).buffer.write_behind(message.operands.bytes as usize);
             message.reply_to = request;
         } else if !data.is_empty() && !is_inline(&route, layout.len() + data.len()) {
             request = self.track(rank, &Buffer::empty(), 0)?;

@@ -258,7 +258,11 @@ impl Incoming {
             self.fetched = zeroes(bytes)?;
         }
         // SAFETY: the bytes that the message touches lie in regions that the program has opened to such accesses.
-        Some(Some(unsafe { Buffer::new(with_exposed_provenance_mut(address as usize), count, datatype) }))
+        let mut target = unsafe { Buffer::locate(with_exposed_provenance_mut(address as usize), count, datatype) };
+        if operands.opcode == opcode::PUT {
+            target.write_behind(bytes);
+        }
+        Some(Some(target))
     }
 
     /// Applies the whole elements that have come, and keeps the rest for the next piece.

@@ -23,16 +23,19 @@ pub fn accumulate(
     result: &Buffer,
 ) {
     assert!(bytes.end <= target.len() && (operand.is_empty() || bytes.len() <= operand.len()));
-    let most = if target.contiguous().and(operand.contiguous()).is_some() { STRETCH } else { STAGE };
+    // Each copy from or to a device takes microseconds, whatever its size.
+    let on_device = bytes.len() > STAGE && [target, operand, result].into_iter().any(Buffer::is_on_device);
+    let most = if on_device || target.contiguous().and(operand.contiguous()).is_some() { STRETCH } else { STAGE };
     let step = most - most % reducer.element_size();
-    let mut stages = MaybeUninit::<[[u8; STAGE]; 2]>::uninit();
-    let stages = stages.as_mut_ptr().cast::<u8>();
+    let (mut small, mut large) = (MaybeUninit::<[[u8; STAGE]; 2]>::uninit(), Vec::<u8>::new());
+    large.reserve(if on_device { 2 * most } else { 0 });
+    let stages = if on_device { large.as_mut_ptr() } else { small.as_mut_ptr().cast() };
     // Where `length` bytes of a stream lie packed, and the stage that holds them if they had to be gathered.
     let packed = |stream: &Buffer, at: usize, length: usize, stage: usize| match stream.contiguous() {
         Some(base) => (base.wrapping_add(at), None),
         None => {
             // SAFETY: with a noncontiguous stream the step is at most a stage.
-            let stage = unsafe { Buffer::from_raw(stages.wrapping_add(stage * STAGE), length) };
+            let stage = unsafe { Buffer::from_raw(stages.wrapping_add(stage * most), length) };
             stage.copy_part(0, stream, at, length);
             (stage.base(), Some(stage))
         }

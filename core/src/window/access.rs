@@ -240,7 +240,7 @@ impl Window {
             match (reach.mapped, target.control) {
                 (Some(base), Some(control)) => {
                     // SAFETY: the bytes that the action touches are within the target's mapped memory.
-                    action.perform(&control, &unsafe { Buffer::new(base, place.count, place.datatype) }, &access);
+                    action.perform(&control, &unsafe { Buffer::locate(base, place.count, place.datatype) }, &access);
                 }
                 _ => request = self.access_remotely(action, &access, &reach.keys, form)?,
             }

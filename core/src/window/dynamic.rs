@@ -67,7 +67,7 @@ impl Window {
         let end = start.checked_add(size as u64).filter(|_| start != 0);
         let end = end.ok_or_else(|| error!(RmaAttach, "there is no memory of {size} bytes at {start:#x}"))?;
         // SAFETY: the caller's promise.
-        let (memory, shareable) = (unsafe { Buffer::from_raw(base, size) }, self.process().shareable(base, size));
+        let (memory, shareable) = (unsafe { Buffer::locate_raw(base, size) }, self.process().shareable(base, size));
         self.comm.call(|vci| {
             let mut origin = vci.window(self.id);
             if let Some(RegionCard { base, size: other, .. }) = origin.exposure().regions().overlapping(start..end) {

@@ -13,7 +13,7 @@ pub const CONSTRUCTOR: &str = "WEFT_CONSTRUCTOR";
 
 /// Makes each `MPI_` name a second name of its `PMPI_` function, which a profiler can override.
 pub fn aliases(abi: Abi) -> String {
-    let mut text = format!("EXTERN({CONSTRUCTOR})\n");
+    let mut text = format!("EXTERN({CONSTRUCTOR} __gmon_start__)\n");
     for function in function::exported(abi) {
         let name = &function.name;
         text += &format!("EXTERN(P{name}) {name} = P{name};\n");

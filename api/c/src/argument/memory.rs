@@ -75,13 +75,14 @@ impl Address {
     /// The buffer, if the address is an ordinary one and the type only a block of bytes.
     #[inline(always)]
     pub(crate) fn plain(self, count: usize, datatype: &Type) -> Option<Buffer> {
-        let bytes = u32::try_from(count).ok()? as usize * usize::from(datatype.plain_size);
+        let size = datatype.plain_size();
+        let bytes = u32::try_from(count).ok()? as usize * size;
         let is_plain = Self::is_ordinary(self.pointer) || {
             rarely();
             count == 0
         };
         // SAFETY: this is the memory that the program described, which the standard has it lend.
-        (is_plain && datatype.plain_size != 0).then(|| unsafe { Buffer::from_raw(self.pointer, bytes) })
+        (is_plain && size != 0).then(|| unsafe { Buffer::from_raw(self.pointer, bytes) })
     }
 
     #[cold]
@@ -96,7 +97,7 @@ impl Address {
             check_special(self.pointer.addr(), datatype.true_lower_bound(), self.name)?;
         }
         // SAFETY: this is the memory that the program described, which the standard has it lend to the operation.
-        Ok(unsafe { Buffer::new(self.pointer, count, datatype) })
+        Ok(unsafe { Buffer::locate(self.pointer, count, datatype) })
     }
 
     fn in_section(self, count: usize, datatype: &Datatype) -> Result<Buffer> {
@@ -104,7 +105,7 @@ impl Address {
         Ok(unsafe { section::whole(self.pointer) }?.select(self.skip, count, datatype)?)
     }
 
-    /// `len` bytes here, which are contiguous unless this is an array section.
+    /// `len` bytes here, which are contiguous unless this is an array section or a device's memory.
     pub fn bytes(self, len: usize) -> Result<Buffer> {
         if Self::is_section(self.pointer.addr()) {
             return self.in_section(len, Datatype::basic(Basic::Byte));
@@ -113,7 +114,7 @@ impl Address {
             return Err(error!(Buffer, "`{}` is a null pointer", self.name));
         }
         // SAFETY: as in `buffer`.
-        Ok(unsafe { Buffer::from_raw(self.pointer, len) })
+        Ok(unsafe { Buffer::locate_raw(self.pointer, len) })
     }
 
     /// The program's function, or `None` for a null pointer.

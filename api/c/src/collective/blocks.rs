@@ -97,7 +97,7 @@ pub fn listed(
     let datatype = datatype.get()?;
     let extent = datatype.committed()?.extent();
     let mut buffers = BlockList::with_capacity(blocks);
-    let (base, size) = (address.pointer(), usize::from(datatype.plain_size));
+    let (base, size) = (address.pointer(), datatype.plain_size());
     let is_plain = Address::is_ordinary(base) && size != 0;
     for (count, place) in counts.elements(blocks)?.zip(places.elements(blocks)?) {
         let (count, displacement) = (count.get(), (place.get() as isize).wrapping_mul(extent));

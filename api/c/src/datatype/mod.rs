@@ -7,7 +7,7 @@ pub mod extent;
 pub mod kind;
 pub mod pack;
 
-use std::sync::atomic::{AtomicBool, Ordering::Relaxed};
+use std::sync::atomic::{AtomicBool, AtomicU8, Ordering::Relaxed};
 
 use weft_core::datatype::{Basic, Datatype, Distribution, Recipe};
 
@@ -22,8 +22,7 @@ pub struct Type {
     pub name: Name,
     pub attributes: Attributes,
     pub is_committed: AtomicBool,
-    /// The size of a small type that was born committed and is only a block of bytes; otherwise 0.
-    pub plain_size: u8,
+    plain_size: AtomicU8,
 }
 
 const DISTRIBUTIONS: [(abi::Constant, Distribution); 3] = [
@@ -47,15 +46,19 @@ impl Object for Type {
 
 impl Type {
     fn new(datatype: Datatype, committed: bool) -> Self {
-        let plain = committed && datatype.is_contiguous() && datatype.true_lower_bound() == 0;
-        let plain_size = u8::try_from(datatype.size()).ok().filter(|_| plain).unwrap_or(0);
         Self {
             datatype,
-            plain_size,
+            plain_size: 0.into(),
             name: Name::default(),
             attributes: Attributes::default(),
             is_committed: committed.into(),
         }
+    }
+
+    /// The size of a predefined type that is only a block of bytes, while all buffers are the host's; otherwise 0.
+    #[inline(always)]
+    pub fn plain_size(&self) -> usize {
+        self.plain_size.load(Relaxed).into()
     }
 
     /// The datatype, for use in communication.
@@ -99,12 +102,22 @@ pub(crate) fn define_predefined() {
     for (name, mut datatype) in basics.chain(others) {
         if let Some((_, handle)) = abi::DATATYPES.iter().find(|(known, handle)| *known == name && handle.exists()) {
             datatype.set_handle(handle.word() as u64);
-            let defined = Type { name: Name::new(name), ..Type::new(datatype, true) };
-            if defined.plain_size != 0 {
-                PLAIN_SIZES.define(*handle, defined.plain_size);
+            let plain = datatype.is_contiguous() && datatype.true_lower_bound() == 0;
+            let plain_size = u8::try_from(datatype.size()).ok().filter(|_| plain).unwrap_or(0);
+            if plain_size != 0 {
+                PLAIN_SIZES.define(*handle, plain_size);
             }
+            let defined = Type { name: Name::new(name), plain_size: plain_size.into(), ..Type::new(datatype, true) };
             PREDEFINED.define(*handle, defined);
         }
+    }
+}
+
+/// Sends every buffer the way that asks whether it is a device's.
+pub(crate) fn withdraw_plain_sizes() {
+    for (_, handle) in abi::DATATYPES.iter().filter(|(_, handle)| handle.exists()) {
+        PLAIN_SIZES.remove(*handle);
+        PREDEFINED.find(handle.word()).inspect(|defined| defined.plain_size.store(0, Relaxed));
     }
 }
 

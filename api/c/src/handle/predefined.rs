@@ -55,6 +55,11 @@ impl Bytes {
         self.0[index(handle.word())].store((handle.word() as u64) << 8 | u64::from(byte), Relaxed);
     }
 
+    pub fn remove(&self, handle: Constant) {
+        let index = index(handle.word());
+        self.0[index].store(if index == 0 { 1 << 8 } else { 0 }, Relaxed);
+    }
+
     #[inline(always)]
     pub fn find(&self, handle: usize) -> Option<u8> {
         let place = self.0[index(handle)].load(Relaxed);

@@ -16,7 +16,9 @@ use life::{Users, life};
 pub(crate) use life::{among_threads, as_thread, running, sole, thread_rank};
 use weft_core::{Config, Process, Tag, ThreadJob, launch};
 
-use crate::{Communicator, Error, Handle, Handler, Name, Out, Result, abi, datatype, error, lock, reduction};
+use crate::{
+    Communicator, Error, Handle, Handler, Name, Out, Result, abi, accelerator, datatype, error, lock, reduction,
+};
 
 /// A running rank.
 #[repr(C)]
@@ -96,10 +98,15 @@ impl Local {
         static PREPARE: Once = Once::new();
         PREPARE.call_once(prepare_process);
         let (process, parent) = match seat {
-            Some((thread_job, config)) => (thread_job.start(config)?, None),
+            Some((thread_job, config)) => {
+                accelerator::watch(&config.settings)?;
+                (thread_job.start(config)?, None)
+            }
             None => {
                 let start = if waits { Process::start } else { Process::start_locally };
-                start(Config::from_environment()?).and_then(|it| Ok((it.clone(), it.meet_parent()?)))?
+                let config = Config::from_environment()?;
+                accelerator::watch(&config.settings)?;
+                start(config).and_then(|it| Ok((it.clone(), it.meet_parent()?)))?
             }
         };
         let handler = match launch::errors_return_initially() {
@@ -188,6 +195,7 @@ impl Users {
     fn end(&mut self) -> Result {
         let Some(local) = self.local.filter(|_| !self.ended) else { return Ok(()) };
         self.ended = true;
+        weft_core::accelerator::unmap_all();
         let finalized = local.process.finalize();
         Communicator::made_by(local).for_each(|(comm, _)| drop(comm.release()));
         Ok(finalized?)

@@ -74,7 +74,7 @@ pub unsafe fn try_MPI_Fetch_and_op(
     let window = window(win).filter(|_| Address::is_ordinary(origin.cast()) && Address::is_ordinary(result.cast()))?;
     // SAFETY: the program passed one element at each.
     unsafe {
-        match element.plain_size {
+        match element.plain_size() {
             8 => *result.cast() = window.try_fetch::<8>(*origin.cast(), op, &element.datatype, rank, disp as isize)?,
             4 => *result.cast() = window.try_fetch::<4>(*origin.cast(), op, &element.datatype, rank, disp as isize)?,
             _ => return None,
