@@ -3,13 +3,13 @@
 
 use super::algorithm::{allgather, allreduce::allreduce, barrier, broadcast::broadcast, gather, reduce::reduce};
 use super::description::Reduction;
-use super::layout::Nodes;
 use super::memory::{Parts, Scratch, Stage, View};
+use super::nodes::Nodes;
 use super::offload::Teams;
 use super::subgroup::Subgroup;
 use super::table::{self, Family};
+use crate::Result;
 use crate::reduction::Reducer;
-use crate::{Rank, Result};
 
 pub struct Levels<'a> {
     pub node: Subgroup<'a>,
@@ -21,12 +21,12 @@ pub struct Levels<'a> {
 impl<'a> Levels<'a> {
     /// `None` unless the communicator is a parent.
     pub fn of(subgroup: &Subgroup<'a>, teams: &'a Teams) -> Option<Self> {
-        let nodes = subgroup.layout.nodes.as_ref()?;
-        let place = nodes.neighbours.binary_search(&subgroup.comm.rank()).ok()?;
+        let nodes = subgroup.layout.nodes.as_deref()?;
+        let place = nodes.neighbours.place_of(subgroup.rank as u64)? as usize;
         let node = subgroup.among(&nodes.neighbours, place, &table::NODE).with_team(&teams.node);
         let roots = || {
             subgroup
-                .among(&nodes.roots, nodes.node_of[subgroup.rank] as usize, &table::NODE_ROOTS)
+                .among(&nodes.roots, nodes.places.node_of(subgroup.rank as u32) as usize, &table::NODE_ROOTS)
                 .with_team(&teams.roots)
         };
         Some(Self { node, roots: (place == 0).then(roots), nodes })
@@ -51,7 +51,8 @@ impl<'a> Levels<'a> {
 
     /// A rank's place on this node, if it is here, and its node's place among the roots.
     fn locate(&self, rank: usize) -> (Option<usize>, usize) {
-        (self.nodes.neighbours.binary_search(&Rank(rank as u32)).ok(), self.nodes.node_of[rank] as usize)
+        let here = self.nodes.neighbours.place_of(rank as u64);
+        (here.map(|place| place as usize), self.nodes.places.node_of(rank as u32) as usize)
     }
 
     pub async fn barrier(&self) -> Result<()> {
@@ -105,7 +106,7 @@ impl<'a> Levels<'a> {
         let of_node = Parts::even(whole.part(first * each..(first + self.node.size) * each), self.node.size);
         gather::gather(&self.node, own, &of_node, 0).await?;
         if let Some(roots) = &self.roots {
-            let starts = self.nodes.roots.iter().map(|root| root.0 as usize * each);
+            let starts = self.nodes.roots.iter().map(|root| root as usize * each);
             let bounds: Vec<usize> = starts.chain([whole.len()]).collect();
             let of_roots = Parts::Cut { whole, bounds: &bounds };
             allgather::by_messages(roots, of_roots.get(roots.rank), &of_roots).await?;

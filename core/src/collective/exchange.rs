@@ -6,6 +6,7 @@ use super::sequence::{Form, SequenceNumber, Unfinished};
 use super::subgroup::Subgroup;
 use super::{algorithm, layout};
 use crate::datatype::{Basic, Datatype};
+use crate::group::Runs;
 use crate::reduction::{Builtin, Op};
 use crate::{Comm, Rank, Result};
 
@@ -14,7 +15,7 @@ pub struct Exchange {
     comm: Unfinished,
     number: SequenceNumber,
     /// Those who take part, in order, unless all do.
-    members: Option<Box<[Rank]>>,
+    members: Option<Runs>,
 }
 
 impl Exchange {
@@ -25,13 +26,13 @@ impl Exchange {
 
     /// Leaves the further rounds to some members, this one among them. They are in order, and each names the same.
     pub fn among(self, members: &[Rank]) -> Self {
-        Self { members: Some(members.into()), ..self }
+        Self { members: Some(members.iter().map(|rank| rank.0.into()).collect()), ..self }
     }
 
     fn subgroup(&self) -> Subgroup<'_> {
         let all = Subgroup::new(&self.comm, self.number, &layout::PLAIN);
-        let place = |members: &[Rank]| members.partition_point(|rank| *rank < self.comm.rank());
-        self.members.as_deref().map_or(all, |members| all.among(members, place(members), layout::PLAIN.table))
+        let place = |members: &Runs| members.place_of(self.comm.rank().0.into()).expect("it takes part") as usize;
+        self.members.as_ref().map_or(all, |members| all.among(members, place(members), layout::PLAIN.table))
     }
 
     /// A message of a later round may come before this one has ended, so strays are looked for only while it waits.
@@ -46,11 +47,7 @@ impl Exchange {
 
     /// Combines all members' words with bitwise or. No member leaves before all have come.
     pub async fn or(&self, words: &mut [u64]) -> Result<()> {
-        let (reducer, words) = (
-            Op::builtin(Builtin::Bor).bind(Datatype::basic(Basic::Uint64))?,
-            View::of_bytes(bytemuck::cast_slice_mut(words)),
-        );
-        self.round(algorithm::allreduce::allreduce(&self.subgroup(), words, words, &reducer)).await
+        self.round(combine_words(&self.subgroup(), words)).await
     }
 
     /// All members' bytes, end to end; each passes as many.
@@ -93,6 +90,13 @@ impl Comm {
     pub(crate) fn allgather_any(&self, operation: Operation, own: Vec<u8>) -> Result<Vec<Vec<u8>>> {
         self.block_in(&operation.purpose(self), Exchange::begin(self, operation)?.allgather_any(own))
     }
+}
+
+/// Combines all members' words with bitwise or.
+pub(super) async fn combine_words(subgroup: &Subgroup<'_>, words: &mut [u64]) -> Result<()> {
+    let reducer = Op::builtin(Builtin::Bor).bind(Datatype::basic(Basic::Uint64))?;
+    let words = View::of_bytes(bytemuck::cast_slice_mut(words));
+    algorithm::allreduce::allreduce(subgroup, words, words, &reducer).await
 }
 
 /// All members' bytes, end to end.

@@ -23,6 +23,7 @@ mod exchange;
 mod inter;
 mod layout;
 mod memory;
+mod nodes;
 mod offload;
 mod overlap;
 mod perform;

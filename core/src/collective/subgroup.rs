@@ -9,6 +9,7 @@ use super::memory::View;
 use super::sequence::{Form, SequenceNumber};
 use super::table::{Algorithm, Family, Shape, Table};
 use super::team::{Team, Work};
+use crate::group::Runs;
 use crate::reduction::Reducer;
 use crate::{Comm, Completion, Context, Envelope, Error, Pattern, Pending, Rank, Request, Result, Status, error};
 
@@ -24,7 +25,7 @@ pub struct Subgroup<'a> {
     table: &'static Table,
     team: Option<&'a Team>,
     /// The communicator's rank for each place, unless they are the same.
-    members: Option<&'a [Rank]>,
+    members: Option<&'a Runs>,
     remote: bool,
 }
 
@@ -36,8 +37,8 @@ impl<'a> Subgroup<'a> {
     }
 
     /// Some of the local group, among which this rank has place `rank`.
-    pub fn among(&self, members: &'a [Rank], rank: usize, table: &'static Table) -> Self {
-        Self { rank, size: members.len(), table, team: None, members: Some(members), ..*self }
+    pub fn among(&self, members: &'a Runs, rank: usize, table: &'static Table) -> Self {
+        Self { rank, size: members.len() as usize, table, team: None, members: Some(members), ..*self }
     }
 
     #[inline]
@@ -51,7 +52,7 @@ impl<'a> Subgroup<'a> {
 
     #[inline]
     pub fn member(&self, place: usize) -> Rank {
-        self.members.map_or(Rank(place as u32), |members| members[place])
+        self.members.map_or(Rank(place as u32), |members| Rank(members.get(place as u32) as u32))
     }
 
     /// The place `distance` further on, round the ring; at most once round.

@@ -10,7 +10,7 @@ use weft_backend::table::{self as entry, FEATURE_COLLECTIVES};
 use weft_backend::{Level, Peer};
 
 use super::check::{Check, Operation, Other};
-use super::exchange::share;
+use super::exchange::{combine_words, share};
 use super::memory::View;
 use super::sequence::SequenceNumber;
 use super::subgroup::Subgroup;
@@ -97,13 +97,11 @@ impl Team {
         };
         let mut setup = Vec::new();
         let team = Self::create(subgroup, table, &mut setup).inspect_err(passed_over).ok().flatten();
-        let offer = team.as_ref().map_or([0; 2], |team| [team.operations, setup.len() as u32]);
-        let offers = share(subgroup, bytemuck::bytes_of(&offer)).await?;
-        let Some(team) =
-            team.filter(|_| offers.chunks(size_of_val(&offer)).all(|other| other == bytemuck::bytes_of(&offer)))
-        else {
-            return Ok(None);
-        };
+        let offer = team.as_ref().map_or(0, |team| u64::from(team.operations) << 32 | setup.len() as u64);
+        // No bit is set in both words if all offer the same.
+        let mut offers = [offer, !offer];
+        combine_words(subgroup, &mut offers).await?;
+        let Some(team) = team.filter(|_| offers[0] & offers[1] == 0) else { return Ok(None) };
         let setups = share(subgroup, &setup).await?;
         let joined = {
             let mut vci = team.vci.lock();
@@ -121,17 +119,18 @@ impl Team {
     }
 
     fn create(subgroup: &Subgroup<'_>, table: &Table, setup: &mut Vec<u8>) -> Result<Option<Self>> {
-        let members: Vec<Rank> = (0..subgroup.size).map(|place| subgroup.member(place)).collect();
-        let peers: Box<[Peer]> = members.iter().map(|rank| subgroup.comm.group().peer(*rank)).collect();
+        let peer_of = |place: usize| subgroup.comm.group().peer(subgroup.member(place));
         let mut locked = subgroup.comm.vci().lock();
         let (net, transport) = locked.network();
         net.check()?;
-        let link = net.connected(peers[subgroup.after(1)], transport)?.route.link;
+        let link = net.connected(peer_of(subgroup.after(1)), transport)?.route.link;
         let (backend, can) = (transport.backend(link).name().to_owned(), *transport.backend(link).capabilities());
         let operations = can.collectives & subgroup.layout.free_operations();
         if !can.has(FEATURE_COLLECTIVES) || operations == 0 {
             return Ok(None);
         }
+        let members: Vec<Rank> = (0..subgroup.size).map(|place| subgroup.member(place)).collect();
+        let peers: Box<[Peer]> = (0..subgroup.size).map(peer_of).collect();
         for peer in peers.iter().filter(|peer| **peer != subgroup.comm.process().own()) {
             if net.connected(*peer, transport)?.route.link != link {
                 return Ok(None);

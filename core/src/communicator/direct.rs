@@ -37,7 +37,7 @@ impl Comm {
         fn watch(comm: &Comm, send: Request) {
             comm.call(|vci| vci.watch_send(send));
         }
-        let (Some(peer), 0..) = (self.targets().find_peer(to), tag.0) else { return Attempt::Declined };
+        let (Some(peer), 0..) = (self.targets().direct_peer(to), tag.0) else { return Attempt::Declined };
         let Some(mut vci) = self.vci().try_enter(if WAITS { Slack::None } else { Slack::Burst }) else {
             return Attempt::Declined;
         };

@@ -2,6 +2,7 @@
 //!
 //! Under `MPI_THREAD_MULTIPLE` it chooses the VCI that has the fewest communicators, so that threads which use different
 //! communicators get different VCIs. The first communicator on a VCI opens it, and its parent exchanges the addresses.
+//! Every member then keeps every other's, so what is made from a very large communicator stays on that one's VCI.
 
 use std::sync::atomic::AtomicUsize;
 use std::sync::atomic::Ordering::Relaxed;
@@ -17,6 +18,9 @@ use crate::deadlock::Purpose;
 use crate::job::{Addresses, encode};
 use crate::op::MAX_VCIS;
 use crate::{Comm, Context, Envelope, Group, Pattern, Process, Rank, Result, Tag};
+
+/// The most members among which the addresses of a VCI are exchanged.
+const LARGEST_EXCHANGE: u32 = 4096;
 
 /// What the first member has chosen. Any other member's is all zeroes.
 #[repr(C)]
@@ -38,7 +42,8 @@ impl Process {
         let (progress, exhausted) = (self.vcis(), self.extension::<Exhausted>().0.load(Relaxed));
         let limit = self.settings().number(&VCIS).unwrap_or(1).min(if exhausted == 0 { MAX_VCIS } else { exhausted });
         let load = |number: &usize| progress.vci(*number).map_or(0, |vci| vci.communicators());
-        (!progress.is_serial() && group.is_of_one_job()).then(|| (1..limit).min_by_key(load))?
+        let may_move = !progress.is_serial() && group.is_of_one_job() && group.size() <= LARGEST_EXCHANGE;
+        may_move.then(|| (1..limit).min_by_key(load))?
     }
 }
 

@@ -68,42 +68,61 @@ impl Comm {
         key: i32,
         topology: Option<Topology>,
     ) -> Result<Option<Self>> {
-        let (process, everyone) = (self.process(), self.everyone(operation)?);
-        let (records, agreement) = everyone.share_records(operation, colour, key, self.remote_group().is_none())?;
-        let Some(colour) = colour else { return Ok(None) };
-        let joining = |(record, _): &(&SplitRecord, Peer)| record.joins != 0 && record.colour == colour;
-        let mut members: Vec<_> = records.iter().zip(everyone.group().peers()).filter(joining).collect();
+        let everyone = self.everyone(operation)?;
+        let (own, exchange) =
+            (everyone.record(colour, key, self.remote_group().is_none()), Exchange::begin(&everyone, operation)?);
+        let (records, agreement) = everyone.block_in(&operation.purpose(&everyone), async {
+            let records: Vec<SplitRecord> = pod_collect_to_vec(&exchange.allgather(bytes_of(&own)).await?);
+            let agreement = everyone.follow(&exchange, records[0].choice).await?;
+            Ok((records, agreement))
+        })?;
+        Ok(self.part_of(colour, records.iter().zip(everyone.group().peers()), agreement, topology))
+    }
+
+    fn record(&self, colour: Option<u64>, key: i32, may_move: bool) -> SplitRecord {
+        SplitRecord { choice: self.propose(may_move), colour: colour.unwrap_or(0), key, joins: colour.is_some().into() }
+    }
+
+    /// The communicator of one colour. All members that have it are among the `candidates`.
+    fn part_of<'a>(
+        &self,
+        colour: Option<u64>,
+        candidates: impl Iterator<Item = (&'a SplitRecord, Peer)>,
+        agreement: Agreement,
+        topology: Option<Topology>,
+    ) -> Option<Self> {
+        let colour = colour?;
+        let mut members: Vec<_> =
+            candidates.filter(|(record, _)| record.joins != 0 && record.colour == colour).collect();
         members.sort_by_key(|(record, _)| record.key);
         let within = |group: &Group| {
             members.iter().map(|(_, peer)| *peer).filter(|peer| group.contains(*peer)).collect::<Group>()
         };
         let remote = self.remote_group().map(within);
         if remote.as_ref().is_some_and(|remote| remote.size() == 0) {
-            return Ok(None);
+            return None;
         }
-        Ok(Some(Self::new(
-            process,
-            agreement.with_context(Context(members[0].0.choice.context)),
-            within(self.group()),
-            remote,
-            topology.map(Arc::new),
-        )))
+        let agreement = agreement.with_context(Context(members[0].0.choice.context));
+        Some(Self::new(self.process(), agreement, within(self.group()), remote, topology.map(Arc::new)))
     }
 
-    fn share_records(
-        &self,
-        operation: Operation,
-        colour: Option<u64>,
-        key: i32,
-        may_move: bool,
-    ) -> Result<(Vec<SplitRecord>, Agreement)> {
-        let (choice, joins) = (self.propose(may_move), colour.is_some().into());
-        let (own, exchange) =
-            (SplitRecord { choice, colour: colour.unwrap_or(0), key, joins }, Exchange::begin(self, operation)?);
+    /// The split of `MPI_Comm_split_type`. Unless some member's colour `spans_nodes`, each hears only those of its node.
+    pub fn split_by_type(&self, colour: Option<u64>, key: i32, spans_nodes: bool) -> Result<Option<Self>> {
+        if self.remote_group().is_some() {
+            return self.split(colour, key);
+        }
+        let (operation, own) = (Operation::CommSplit, self.record(colour, key, true));
+        let exchange = Exchange::begin(self, operation)?;
         self.block_in(&operation.purpose(self), async {
-            let records: Vec<SplitRecord> = pod_collect_to_vec(&exchange.allgather(bytes_of(&own)).await?);
-            let agreement = self.follow(&exchange, records[0].choice).await?;
-            Ok((records, agreement))
+            let [context, vci] = if self.rank() == Rank(0) { bytemuck::cast(own.choice) } else { [0u64; 2] };
+            let mut words = [context, vci, spans_nodes.into()];
+            exchange.or(&mut words).await?;
+            let agreement = self.follow(&exchange, bytemuck::cast([words[0], words[1]])).await?;
+            let ranks = if words[2] == 0 { self.ranks_on_this_node() } else { (0..self.size()).map(Rank).collect() };
+            let records: Vec<SplitRecord> =
+                pod_collect_to_vec(&exchange.among(&ranks).allgather(bytes_of(&own)).await?);
+            let peers = ranks.iter().map(|rank| self.group().peer(*rank));
+            Ok(self.part_of(colour, records.iter().zip(peers), agreement, None))
         })
     }
 
@@ -111,7 +130,7 @@ impl Comm {
     pub fn split_shared(&self, takes_part: bool, key: i32) -> Result<Option<Self>> {
         let (process, own) = (self.process(), self.process().own());
         let colour = if process.first_vci().view().2.links()[0].is_some() { process.node_of(own) } else { !own.0 };
-        self.split(takes_part.then_some(colour), key)
+        self.split_by_type(takes_part.then_some(colour), key, false)
     }
 
     /// `MPI_Comm_create`. Members may name different groups, if they are disjoint.

@@ -107,7 +107,7 @@ impl Comm {
     pub fn split_by_hardware(&self, kind: Option<Hardware>, key: i32) -> Result<Option<Self>> {
         let (process, own) = (self.process(), self.process().own());
         let colour = kind.and_then(Hardware::of_caller).map(|resource| resource.wrapping_add(process.node_of(own)));
-        self.split(colour, key)
+        self.split_by_type(colour, key, false)
     }
 
     /// The split by the largest kind of resource that does not hold all members, and that kind.

@@ -18,7 +18,7 @@ use weft_backend::{Key, Level, Peer};
 pub use directory::{Addresses, Card, Directory, encode};
 pub use eager::EagerPool;
 
-use crate::launch::Launcher;
+use crate::launch::{Launcher, NodeMap};
 use crate::recording::Recorder;
 use crate::system::System;
 use crate::{Context, Result, error};
@@ -39,7 +39,7 @@ pub struct Job {
 pub struct Membership {
     pub identity: Identity,
     /// The launcher's number for the machine of each rank.
-    nodes: Box<[u32]>,
+    nodes: NodeMap,
     pub recorder: Option<Arc<Recorder>>,
 }
 
@@ -118,7 +118,7 @@ impl Job {
     /// it, provided that all its members are of one job; processes of other jobs each count as alone.
     pub fn node_of(&self, peer: Peer) -> u64 {
         match self.membership().filter(|_| peer.is_sibling_of(self.own)) {
-            Some(membership) => self.own.sibling(membership.nodes[peer.index() as usize] % Peer::MAX_RANKS).0,
+            Some(membership) => self.own.sibling(membership.nodes.node_of(peer.index()) % Peer::MAX_RANKS).0,
             None => peer.0,
         }
     }

@@ -12,9 +12,9 @@ impl Job {
     /// Every rank of the job calls this, once.
     pub fn meet(&self) -> Result<&Membership> {
         let Self { launcher, settings, own, size, .. } = self;
-        let (rank, nodes) = (own.index(), launcher.nodes()?);
-        if nodes.len() != *size as usize {
-            return Err(error!(Other, "the launcher has placed {} of {size} ranks", nodes.len()));
+        let (rank, nodes) = (own.index(), launcher.node_map()?);
+        if nodes.ranks() != *size {
+            return Err(error!(Other, "the launcher has placed {} of {size} ranks", nodes.ranks()));
         }
         if rank == 0 {
             settings.warnings().iter().for_each(|warning| self.log(Level::Warn, format_args!("{warning}")));
@@ -29,7 +29,8 @@ impl Job {
         let published = launcher.get(0, "job")?;
         let parts = published.split_first().and_then(|(wishes, key)| Some((*wishes, key.try_into().ok()?)));
         let (wishes, bytes) = parts.ok_or_else(|| error!(Other, "rank 0 published a malformed key"))?;
-        let neighbours: Vec<u32> = (0..*size).filter(|other| nodes[*other as usize] == nodes[rank as usize]).collect();
+        let here = nodes.node_of(rank);
+        let neighbours: Vec<u32> = nodes.iter().zip(0..).filter(|(node, _)| *node == here).map(|(_, it)| it).collect();
         let identity = Identity {
             node_size: neighbours.len() as u32,
             key: Key { bytes },
@@ -38,7 +39,7 @@ impl Job {
         };
         // Before the exchange of addresses, so that no rank makes a call before rank 0's recorder has begun.
         let recorder = Recorder::new(*own, Wishes::from_byte(wishes), settings, &**launcher)?;
-        Ok(self.membership.get_or_init(|| Membership { identity, nodes: nodes.into(), recorder }))
+        Ok(self.membership.get_or_init(|| Membership { identity, nodes, recorder }))
     }
 
     /// Whether a machine's ranks outnumber the cores that their masks together, and the cgroup's quota, allow.

@@ -90,8 +90,8 @@ impl Launcher for Member {
         std::thread::available_parallelism().map_or(1, |cores| cores.get() as u32).max(self.size())
     }
 
-    fn nodes(&self) -> Result<Vec<u32>> {
-        Ok(self.job.nodes.clone())
+    fn node_map(&self) -> Result<super::NodeMap> {
+        Ok(self.job.nodes.iter().copied().collect())
     }
 
     fn put(&self, key: &str, value: &[u8]) -> Result<()> {

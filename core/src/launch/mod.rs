@@ -3,6 +3,7 @@
 mod crash;
 pub mod fuse;
 mod in_process;
+mod node_map;
 mod pmi;
 mod pmix;
 mod process_mapping;
@@ -23,6 +24,7 @@ use std::sync::atomic::Ordering::Relaxed;
 pub use crate::group::name_ranks;
 pub use crash::show_failing_call;
 pub use in_process::in_process;
+pub use node_map::NodeMap;
 pub use watcher::{Heard, Watcher};
 
 use crate::system::{Linux, System};
@@ -105,7 +107,7 @@ pub fn random_job_name() -> String {
 }
 
 /// Numbers the ranks' machines, given a name for the machine of each.
-fn number_machines(names: impl Iterator<Item = Result<Vec<u8>>>) -> Result<Vec<u32>> {
+fn number_machines(names: impl Iterator<Item = Result<Vec<u8>>>) -> Result<NodeMap> {
     let mut numbers = HashMap::new();
     let number = |name: Result<Vec<u8>>| {
         let next = numbers.len() as u32;
@@ -160,8 +162,13 @@ pub trait Launcher: Send + Sync {
         self.size()
     }
 
-    /// For each rank, a number that it shares with exactly the ranks on its machine. Every rank calls it, as it may fence.
-    fn nodes(&self) -> Result<Vec<u32>>;
+    /// The machine of each rank. Every rank calls it, as it may fence.
+    fn node_map(&self) -> Result<NodeMap>;
+
+    /// The same as a list, for tools.
+    fn nodes(&self) -> Result<Vec<u32>> {
+        Ok(self.node_map()?.iter().collect())
+    }
 
     /// Publishes a value of any length under this rank and a short alphabetic `key`.
     fn put(&self, key: &str, value: &[u8]) -> Result<()>;

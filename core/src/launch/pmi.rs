@@ -164,7 +164,7 @@ impl Launcher for Client {
         self.universe_size
     }
 
-    fn nodes(&self) -> Result<Vec<u32>> {
+    fn node_map(&self) -> Result<super::NodeMap> {
         let mapping = self.mapping.clone().or_else(|| self.value("PMI_process_mapping").ok());
         if let Some(nodes) = mapping.and_then(|mapping| parse_mapping(&mapping, self.size)) {
             return Ok(nodes);

@@ -3,6 +3,8 @@
 //! A block is a machine's number, a triple of (first machine, machines, ranks on each), or `[blocks]xN` to repeat some.
 //! The whole list repeats until every rank has a machine.
 
+use super::NodeMap;
+
 /// How deep `[…]xN` may nest.
 const DEEPEST: u32 = 32;
 
@@ -20,17 +22,18 @@ pub fn format_mapping(nodes: &[u32]) -> String {
 }
 
 /// The machine of each of `size` ranks.
-pub fn parse_mapping(text: &str, size: u32) -> Option<Vec<u32>> {
-    let mut parser = Parser { rest: text.strip_prefix("(vector,")?, nodes: Vec::new(), size: size as usize };
+pub fn parse_mapping(text: &str, size: u32) -> Option<NodeMap> {
+    let mut parser = Parser { rest: text.strip_prefix("(vector,")?, nodes: NodeMap::default(), size };
     parser.blocks(0)?;
-    (parser.rest == ")").then(|| parser.nodes.iter().copied().cycle().take(parser.size).collect())
+    parser.repeat(0, u32::MAX);
+    (parser.rest == ")").then_some(parser.nodes)
 }
 
 struct Parser<'a> {
     rest: &'a str,
     /// Never longer than `size`, whatever the text says.
-    nodes: Vec<u32>,
-    size: usize,
+    nodes: NodeMap,
+    size: u32,
 }
 
 impl Parser<'_> {
@@ -45,10 +48,10 @@ impl Parser<'_> {
 
     fn block(&mut self, depth: u32) -> Option<()> {
         if depth < DEEPEST && self.skip("[").is_some() {
-            let start = self.nodes.len();
+            let start = self.nodes.ranks();
             self.blocks(depth + 1)?;
-            let (times, once) = (self.count_after("]x")?, self.nodes.split_off(start));
-            self.extend(once.iter().copied().cycle().take(once.len().saturating_mul(times as usize)));
+            let times = self.count_after("]x")?;
+            self.repeat(start, times);
         } else if self.skip("(").is_some() {
             let (first, machines, each) = (self.number()?, self.count_after(",")?, self.count_after(",")?);
             self.skip(")")?;
@@ -63,8 +66,15 @@ impl Parser<'_> {
     }
 
     fn extend(&mut self, nodes: impl Iterator<Item = u32>) {
-        let room = self.size - self.nodes.len();
-        self.nodes.extend(nodes.take(room));
+        nodes.take((self.size - self.nodes.ranks()) as usize).for_each(|node| self.nodes.push(node));
+    }
+
+    /// Has the ranks from `start` on appear so many times in all.
+    fn repeat(&mut self, start: u32, times: u32) {
+        let once = self.nodes.ranks() - start;
+        for rank in start + once..start.saturating_add(once.saturating_mul(times)).min(self.size) {
+            self.nodes.push(self.nodes.node_of(rank - once));
+        }
     }
 
     fn skip(&mut self, mark: &str) -> Option<()> {
@@ -86,7 +96,13 @@ impl Parser<'_> {
 mod tests {
     use proptest::prelude::*;
 
-    use super::*;
+    use super::format_mapping;
+
+    fn parse_mapping(text: &str, size: u32) -> Option<Vec<u32>> {
+        let map = super::parse_mapping(text, size)?;
+        assert!(map.iter().eq((0..size).map(|rank| map.node_of(rank))));
+        Some(map.iter().collect())
+    }
 
     #[test]
     fn every_form_that_hydra_and_slurm_write_is_read() {

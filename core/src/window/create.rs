@@ -204,8 +204,8 @@ impl Window {
         let Consensus { context, contiguous, widest_circle } = agree(parent, &record)?;
         let comm = Comm::new(process, parent.bequeath(context), parent.group().clone(), None, None);
         let is_small = u64::from(comm.size()) <= widest_circle;
-        let is_near = |rank: &Rank| is_small || process.node_of(comm.group().peer(*rank)) == process.node_of(own);
-        let circle = Circle::meet(&comm, (0..comm.size()).map(Rank).filter(is_near).collect(), &record)?;
+        let ranks = if is_small { (0..comm.size()).map(Rank).collect() } else { comm.ranks_on_this_node() };
+        let circle = Circle::meet(&comm, ranks, &record)?;
         let allocates = matches!(flavor, Flavor::Allocated | Flavor::Shared);
         let (layout, block) = lay_out(&circle, flavor, allocates, contiguous)?;
 

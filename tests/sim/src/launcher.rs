@@ -6,7 +6,7 @@ use std::sync::Arc;
 use std::time::Instant;
 
 use weft_core::deadlock::{Detector, Finding};
-use weft_core::launch::{Heard, Launcher, Watcher};
+use weft_core::launch::{Heard, Launcher, NodeMap, Watcher};
 use weft_core::system::System;
 use weft_core::{Result, error};
 
@@ -107,8 +107,8 @@ impl Launcher for Member {
         world::with(|world| world.name.to_string())
     }
 
-    fn nodes(&self) -> Result<Vec<u32>> {
-        Ok(world::with(|world| world.job.nodes.clone()))
+    fn node_map(&self) -> Result<NodeMap> {
+        Ok(world::with(|world| world.job.nodes.iter().copied().collect()))
     }
 
     fn put(&self, key: &str, value: &[u8]) -> Result<()> {

@@ -48,8 +48,8 @@ pub fn MPI_Comm_split_type(
     } else if split_type == abi::COMM_TYPE_HW_GUIDED || split_type == abi::COMM_TYPE_RESOURCE_GUIDED {
         let set = hint("mpi_pset_name").filter(|_| split_type == abi::COMM_TYPE_RESOURCE_GUIDED);
         match (set.as_deref(), hint(RESOURCE).as_deref()) {
-            (Some("mpi://world"), _) => parent.split(Some(process()?.own().sibling(0).0), key)?,
-            (Some("mpi://self"), _) => parent.split(Some(process()?.own().0), key)?,
+            (Some("mpi://world"), _) => parent.split_by_type(Some(process()?.own().sibling(0).0), key, true)?,
+            (Some("mpi://self"), _) => parent.split_by_type(Some(process()?.own().0), key, false)?,
             (_, Some("mpi_shared_memory")) => parent.split_shared(true, key)?,
             (_, resource) => parent.split_by_hardware(resource.and_then(Hardware::named), key)?,
         }

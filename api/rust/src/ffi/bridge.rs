@@ -114,7 +114,7 @@ impl Launcher for AsLauncher {
     }
 
     /// A machine goes by the first of its ranks.
-    fn nodes(&self) -> Result<Vec<u32>> {
+    fn node_map(&self) -> Result<weft_core::launch::NodeMap> {
         let (library, mut first) = (self.0.library, self.0.rank);
         let constants = &library.constants;
         // SAFETY: the handles are live, and `first` has 4 bytes.
@@ -126,7 +126,7 @@ impl Launcher for AsLauncher {
                 .MPI_Bcast((&raw mut first).cast(), 4, constants.byte, 0, node)
                 .and(library.MPI_Comm_free(&raw mut node))
         })?;
-        self.0.allgather_word(first)
+        Ok(self.0.allgather_word(first)?.into_iter().collect())
     }
 
     fn put(&self, key: &str, value: &[u8]) -> Result<()> {

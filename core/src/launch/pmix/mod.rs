@@ -133,7 +133,17 @@ impl Launcher for Client {
         self.number(EVERY_RANK, PMIX_UNIV_SIZE).unwrap_or(0).max(self.size)
     }
 
-    fn nodes(&self) -> Result<Vec<u32>> {
+    fn node_map(&self) -> Result<super::NodeMap> {
+        let text = |key: &CStr| match self.find(EVERY_RANK, key) {
+            Ok(Found::Bytes(bytes)) => String::from_utf8(bytes).ok(),
+            _ => None,
+        };
+        // Two answers spare a question about every rank: PMI's map, which Slurm gives, and the ranks of this machine.
+        if let Some(map) = text(c"pmix.anlmap").and_then(|map| super::process_mapping::parse_mapping(&map, self.size)) {
+            return Ok(map);
+        } else if text(c"pmix.lpeers").is_some_and(|ranks| ranks.split(',').count() == self.size as usize) {
+            return Ok((0..self.size).map(|_| 0).collect());
+        }
         // Servers give "pmix.nodeid" only for the ranks on their own machine.
         super::number_machines((0..self.size).map(|rank| match self.find(rank, PMIX_HOSTNAME)? {
             Found::Bytes(name) => Ok(name),

@@ -196,8 +196,8 @@ impl Launcher for &'static Seat {
         self.orders.job_name.clone()
     }
 
-    fn nodes(&self) -> weft_core::Result<Vec<u32>> {
-        Ok(self.orders.nodes.clone())
+    fn node_map(&self) -> weft_core::Result<weft_core::launch::NodeMap> {
+        Ok(self.orders.nodes.iter().copied().collect())
     }
 
     fn put(&self, key: &str, value: &[u8]) -> weft_core::Result<()> {

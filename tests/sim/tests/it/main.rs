@@ -2,4 +2,5 @@
 
 mod collective;
 mod programs;
+mod scale;
 mod simulator;

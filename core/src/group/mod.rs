@@ -1,11 +1,20 @@
-//! Groups: ordered sets of processes. One whose members are evenly spaced takes no memory per member.
+//! Groups: ordered sets of processes. One whose members are evenly spaced takes no memory per member, and a large
+//! one that has a few evenly spaced runs, such as the world less some ranks, takes a few words for each run.
+
+mod runs;
 
 use std::sync::{Arc, OnceLock};
 
-use hashbrown::HashMap;
 use weft_backend::Peer;
 
+pub(crate) use runs::Runs;
+
 use crate::{Rank, Result, error};
+
+/// A group of up to this size lists each member, which is quicker to read than runs.
+const SHORT: u32 = 1024;
+/// The most runs among which a member is sought one by one.
+const FEW_RUNS: usize = 32;
 
 #[derive(Clone, Debug)]
 pub struct Group {
@@ -20,10 +29,34 @@ pub struct Group {
     session: u32,
 }
 
+/// The members are in `peers` or in `runs`, and the other is empty.
 #[derive(Debug)]
 struct List {
     peers: Box<[Peer]>,
-    ranks: OnceLock<HashMap<Peer, Rank>>,
+    runs: Runs,
+    /// The ranks in the order of their `peers`.
+    sorted: OnceLock<Box<[u32]>>,
+    is_of_one_job: bool,
+}
+
+impl List {
+    #[inline(never)]
+    fn peer_in_runs(&self, rank: Rank) -> Option<Peer> {
+        (rank.0 < self.runs.len()).then(|| Peer(self.runs.get(rank.0)))
+    }
+
+    fn rank_of(&self, peer: Peer) -> Option<u32> {
+        if self.peers.is_empty() {
+            return self.runs.place_of(peer.0);
+        }
+        let peer_of = |rank: &u32| self.peers[*rank as usize];
+        let sorted = self.sorted.get_or_init(|| {
+            let mut ranks: Box<[u32]> = (0..self.peers.len() as u32).collect();
+            ranks.sort_unstable_by_key(peer_of);
+            ranks
+        });
+        sorted.binary_search_by_key(&peer, peer_of).ok().map(|place| sorted[place])
+    }
 }
 
 /// The result of `MPI_Group_compare` and `MPI_Comm_compare`, from most alike to least.
@@ -70,6 +103,12 @@ impl Group {
 
     #[inline(always)]
     pub(crate) fn find_peer(&self, rank: Rank) -> Option<Peer> {
+        self.direct_peer(rank).or_else(|| self.list.as_ref()?.peer_in_runs(rank))
+    }
+
+    /// For the shortest paths: finds a process only if that takes no search.
+    #[inline(always)]
+    pub(crate) fn direct_peer(&self, rank: Rank) -> Option<Peer> {
         if rank.0 < self.spaced {
             return Some(Peer(self.first.wrapping_add(self.step.wrapping_mul(rank.0.into()))));
         }
@@ -92,7 +131,7 @@ impl Group {
 
     pub fn rank_of(&self, peer: Peer) -> Option<Rank> {
         match &self.list {
-            Some(list) => list.ranks.get_or_init(|| self.peers().zip((0..).map(Rank)).collect()).get(&peer).copied(),
+            Some(list) => list.rank_of(peer).map(Rank),
             None => {
                 let distance = peer.0.wrapping_sub(self.first) as i64;
                 let rank = if self.step == 1 { distance } else { distance.checked_div(self.step as i64)? };
@@ -107,11 +146,17 @@ impl Group {
 
     /// Whether all members were started together.
     pub fn is_of_one_job(&self) -> bool {
-        self.list.is_none() || self.peers().all(|peer| peer.is_sibling_of(self.peer(Rank(0))))
+        self.list.as_ref().is_none_or(|list| list.is_of_one_job)
+    }
+
+    /// Whether both are known to be identical without reading their members, as a group and its clone are.
+    pub(crate) fn is_copy_of(&self, other: &Self) -> bool {
+        let essence = |group: &Self| (group.size, group.first, group.step, group.list.as_ref().map(Arc::as_ptr));
+        essence(self) == essence(other)
     }
 
     pub fn compare(&self, other: &Self) -> Likeness {
-        if self.peers().eq(other.peers()) {
+        if self.is_copy_of(other) || self.peers().eq(other.peers()) {
             Likeness::Identical
         } else if self.size == other.size && self.peers().all(|peer| other.contains(peer)) {
             Likeness::Similar
@@ -135,20 +180,15 @@ impl Group {
 
     /// The given ranks, in the given order.
     pub fn include(&self, ranks: impl IntoIterator<Item = i64>) -> Result<Self> {
-        let mut taken = vec![false; self.size as usize];
-        let member = |rank: i64| match usize::try_from(rank).ok().and_then(|rank| taken.get_mut(rank)) {
-            None => Err(error!(Rank, "rank {rank} does not exist: the group has {} ranks", self.size)),
-            Some(true) => Err(error!(Rank, "rank {rank} is named twice")),
-            Some(taken) => {
-                *taken = true;
-                Ok(self.peer(Rank(rank as u32)))
-            }
-        };
+        let mut named = Named::among(self);
+        let member = |rank: i64| named.add(rank).map(|rank| self.peer(rank));
         Ok(ranks.into_iter().map(member).collect::<Result<Self>>()?.in_session(self.session))
     }
 
     pub fn exclude(&self, ranks: impl IntoIterator<Item = i64>) -> Result<Self> {
-        Ok(self.difference(&self.include(ranks)?))
+        let mut named = Named::among(self);
+        ranks.into_iter().try_for_each(|rank| named.add(rank).map(drop))?;
+        Ok(self.derive((0..self.size).map(Rank).filter(|rank| !named.has(*rank)).map(|rank| self.peer(rank))))
     }
 
     /// The ranks that triples of first, last and stride name, for `include` and `exclude`.
@@ -164,21 +204,51 @@ impl Group {
     }
 }
 
+/// A bit for each rank of a group that a call has named.
+struct Named {
+    words: Vec<u64>,
+    size: u32,
+}
+
+impl Named {
+    fn among(group: &Group) -> Self {
+        Self { words: vec![0; group.size.div_ceil(64) as usize], size: group.size }
+    }
+
+    fn has(&self, rank: Rank) -> bool {
+        self.words[rank.0 as usize / 64] & 1 << (rank.0 % 64) != 0
+    }
+
+    fn add(&mut self, rank: i64) -> Result<Rank> {
+        match u32::try_from(rank).ok().filter(|rank| *rank < self.size).map(Rank) {
+            None => Err(error!(Rank, "rank {rank} does not exist: the group has {} ranks", self.size)),
+            Some(rank) if self.has(rank) => Err(error!(Rank, "rank {rank} is named twice")),
+            Some(rank) => {
+                self.words[rank.0 as usize / 64] |= 1 << (rank.0 % 64);
+                Ok(rank)
+            }
+        }
+    }
+}
+
 /// The processes must be distinct.
 impl FromIterator<Peer> for Group {
     fn from_iter<I: IntoIterator<Item = Peer>>(peers: I) -> Self {
-        let peers: Box<[Peer]> = peers.into_iter().collect();
-        let (first, step) = match *peers {
-            [] => return Self::EMPTY,
-            [only] => (only, 1),
-            [first, second, ..] => (first, second.0.wrapping_sub(first.0)),
-        };
-        let spaced =
-            Self { size: peers.len() as u32, spaced: peers.len() as u32, first: first.0, step, list: None, session: 0 };
-        if spaced.peers().eq(peers.iter().copied()) && peers.iter().all(|peer| peer.is_sibling_of(first)) {
+        let (mut first, mut is_of_one_job) = (None, true);
+        let note = |peer: &Peer| is_of_one_job &= first.get_or_insert(*peer).is_sibling_of(*peer);
+        let runs: Runs = peers.into_iter().inspect(note).map(|peer| peer.0).collect();
+        let (Some(Peer(first)), size) = (first, runs.len()) else { return Self::EMPTY };
+        let step = if size == 1 { 1 } else { runs.get(1).wrapping_sub(first) };
+        let spaced = Self { size, spaced: size, first, step, list: None, session: 0 };
+        if runs.count() == 1 && is_of_one_job {
             return spaced;
         }
-        Self { spaced: 0, list: Some(Arc::new(List { peers, ranks: OnceLock::new() })), ..spaced }
+        let is_regular = runs.count() <= if runs.is_ascending() { size as usize / 8 } else { FEW_RUNS };
+        let (peers, runs) = match size > SHORT && is_regular {
+            true => (Box::default(), runs),
+            false => (runs.iter().map(Peer).collect(), Runs::default()),
+        };
+        Self { spaced: 0, list: Some(Arc::new(List { peers, runs, sorted: OnceLock::new(), is_of_one_job })), ..spaced }
     }
 }
 
@@ -219,6 +289,31 @@ mod tests {
             prop_assert!(a.intersection(&b).peers().eq(shared));
             prop_assert!(a.difference(&b).peers().eq(only_first.clone()));
             prop_assert!(b.union(&a).peers().eq([second, only_first].concat()));
+        }
+
+        #[test]
+        fn runs_behave_like_plain_lists(members in members()) {
+            let runs: Runs = members.iter().map(|peer| peer.0).collect();
+            prop_assert!(runs.iter().map(Peer).eq(members.iter().copied()));
+            for number in (0..8).chain(u64::MAX - 3..=u64::MAX) {
+                let place = members.iter().position(|peer| peer.0 == number);
+                prop_assert_eq!(runs.place_of(number), place.map(|place| place as u32));
+            }
+        }
+    }
+
+    #[test]
+    fn a_large_group_with_gaps_is_kept_as_runs_in_either_order() {
+        let world = Group::of_job(Peer(0), 3000);
+        let gaps = [0, 7, 8, 1500, 2998];
+        let forwards = world.exclude(gaps).unwrap();
+        let backwards = forwards.include((0..2995).rev()).unwrap();
+        let members: Vec<Peer> = world.peers().filter(|peer| !gaps.contains(&(peer.0 as i64))).collect();
+        assert!(forwards.peers().eq(members.iter().copied()) && backwards.peers().eq(members.iter().rev().copied()));
+        for group in [forwards, backwards] {
+            assert!(group.list.as_ref().unwrap().peers.is_empty() && group.find_peer(Rank(2995)).is_none());
+            assert!(group.peers().zip(0..).all(|(peer, rank)| group.rank_of(peer) == Some(Rank(rank))));
+            assert!(gaps.into_iter().chain([3000]).all(|gap| !group.contains(Peer(gap as u64))));
         }
     }
 
