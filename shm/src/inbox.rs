@@ -175,10 +175,10 @@ impl Receiver {
     ) -> bool {
         let bounce_buffers = bounce_buffers.get_or_insert_with(from, BounceBuffers::default);
         for _ in 0..BATCH {
-            let mut take = |bytes: &[u8]| events.message(from, bytes);
-            match reader.read_short(&mut take).or_else(|| reader.read(bounce_buffers, take)) {
+            reader.look_ahead();
+            match reader.read(bounce_buffers, |bytes| events.message(from, bytes)) {
                 None => break,
-                Some(true) => reader.look_ahead(),
+                Some(true) => {}
                 Some(false) => return false,
             }
         }

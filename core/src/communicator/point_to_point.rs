@@ -7,7 +7,7 @@ use super::Comm;
 use crate::datatype::Buffer;
 use crate::deadlock::Purpose;
 use crate::vci::{Plan, Runner, Slack};
-use crate::{Completion, Envelope, Error, Mode, Pattern, Rank, Request, Result, Source, Status, Tag, error};
+use crate::{Class, Completion, Envelope, Error, Mode, Pattern, Rank, Request, Result, Source, Status, Tag, error};
 
 /// The sending half of an exchange.
 pub type Outbound<'a> = (&'a Buffer, Option<Rank>, Tag);
@@ -87,18 +87,34 @@ impl Comm {
 
     /// `MPI_Sendrecv`; with `replace`, the buffers may be the same.
     pub fn exchange(&self, out: Outbound<'_>, inbound: Inbound<'_>, replace: bool) -> Completion {
-        if replace {
-            let exchange = async { Ok(self.exchanging::<true>(out, inbound, true).await) };
-            return self.block_in(&Purpose::Requests, exchange).unwrap_or_else(Completion::from);
-        }
         let ((sent, to, sent_tag), (received, from, tag)) = (out, inbound);
         let send = match self.pattern(from, tag).and_then(|_| self.launch::<true>(sent, to, sent_tag, Mode::Standard)) {
             Ok(send) => send,
             Err(error) => return error.into(),
         };
-        let completion = self.receive(received, from, tag);
+        if replace && send != Request::DONE {
+            return self.receive_after(send, inbound);
+        }
+        self.conclude_exchange(send, self.receive(received, from, tag))
+    }
+
+    #[inline(always)]
+    fn conclude_exchange(&self, send: Request, received: Completion) -> Completion {
         let failure = self.process().wait(send).unwrap_or_else(Completion::from).error;
-        Completion { error: completion.error.or(failure), ..completion }
+        Completion { error: received.error.or(failure), ..received }
+    }
+
+    /// Receives into a buffer that `send` is still reading: the message waits in a copy until that has ended.
+    #[inline(never)]
+    fn receive_after(&self, send: Request, (buffer, from, tag): Inbound<'_>) -> Completion {
+        let mut copy = Vec::<u8>::with_capacity(buffer.len());
+        // SAFETY: the vector has that capacity, and outlives the receive. Only what was received is read.
+        let landing = unsafe { Buffer::from_raw(copy.as_mut_ptr(), buffer.len()) };
+        let completion = self.conclude_exchange(send, self.receive(&landing, from, tag));
+        if completion.error.as_ref().is_none_or(|error| error.class() == Class::Truncate) {
+            buffer.copy_from(&landing.part(0..completion.status.bytes));
+        }
+        completion
     }
 
     /// `MPI_Isendrecv`; with `replace`, the buffers may be the same.
@@ -106,12 +122,11 @@ impl Comm {
         let ((sent, to, sent_tag), (received, from, tag)) = (out, inbound);
         self.address(to, sent_tag).and(self.pattern(from, tag))?;
         let (comm, sent, received) = (self.clone(), sent.clone(), received.clone());
-        let exchange =
-            async move { comm.exchanging::<false>((&sent, to, sent_tag), (&received, from, tag), replace).await };
+        let exchange = async move { comm.exchanging((&sent, to, sent_tag), (&received, from, tag), replace).await };
         self.spawn_on(Runner::Background, false, exchange)
     }
 
-    async fn exchanging<const WAITS: bool>(
+    async fn exchanging(
         &self,
         (sent, to, sent_tag): Outbound<'_>,
         (received, from, tag): Inbound<'_>,
@@ -124,11 +139,10 @@ impl Comm {
         let mut copy = if replace { sent.to_vec() } else { Vec::new() };
         // SAFETY: the copy is declared before the send, which is therefore over when the copy is dropped.
         let copied = unsafe { Buffer::over(&mut copy) };
-        let send = self.launch::<WAITS>(if replace { &copied } else { sent }, to, sent_tag, Mode::Standard);
+        let send = self.launch::<false>(if replace { &copied } else { sent }, to, sent_tag, Mode::Standard);
         let send = self.process().pending(send);
         let receive = self.pending(|vci| match pattern {
             None => Ok(Request::FROM_NOBODY),
-            Some(pattern) if WAITS => vci.post(pattern, received),
             Some(pattern) => vci.start_receive(pattern, received),
         });
         let completion = receive.await;
@@ -157,7 +171,9 @@ impl Comm {
     }
 
     pub fn probe(&self, from: Source, tag: Option<Tag>) -> Result<Status> {
-        self.wait_in(&self.probing(from, tag)?, || self.look(from, tag))
+        let Some(pattern) = self.pattern(from, tag)? else { return Ok(Status::FROM_NOBODY) };
+        let found = self.call(|vci| vci.probe(&pattern));
+        found.map_or_else(|| self.wait_in(&Purpose::Probe(pattern), || self.look(from, tag)), Ok)
     }
 
     pub fn try_probe(&self, from: Source, tag: Option<Tag>) -> Result<Option<Status>> {

@@ -176,6 +176,8 @@ pub struct Ops {
     pub woken: Vec<u32>,
     /// How many operations have completed.
     pub completions: u64,
+    /// What the thread that polls is waiting for, if it has said so.
+    pub awaited: Request,
 }
 
 impl Ops {
@@ -196,6 +198,7 @@ impl Ops {
             has_work,
             woken,
             completions: 0,
+            awaited: Request::NULL,
         }
     }
 
@@ -383,7 +386,7 @@ impl Ops {
         }
     }
 
-    #[inline]
+    #[inline(always)]
     pub fn state(&mut self, request: Request) -> Result<State> {
         Ok(match self.current(request)? {
             Request::NULL => State::Inactive,
@@ -396,6 +399,17 @@ impl Ops {
     #[inline(always)]
     pub fn is_pending(&self, round: Request) -> bool {
         !round.is_constant() && !self.slots[self.index(round)].is_done()
+    }
+
+    /// The operation that a request is waiting for, if it is a valid one of this table.
+    #[inline(always)]
+    pub fn pending_round(&mut self, request: Request) -> Option<Request> {
+        let round = match self.get(request)?.stage {
+            Stage::Persistent { round, .. } => round,
+            Stage::Probed => return None,
+            _ => request,
+        };
+        self.is_pending(round).then_some(round)
     }
 
     /// The result of a request that is not pending, which stays as it is.
@@ -433,13 +447,24 @@ impl Ops {
         completion
     }
 
-    /// `take`, for a request that has simply succeeded. Any other stays as it is.
+    /// `take`, for a request that has simply succeeded or is inactive: its status, and whether it is persistent. Any
+    /// other stays as it is.
     #[inline(always)]
-    pub fn take_success(&mut self, request: Request) -> Option<Status> {
-        let index = self.index(request);
-        let status = self.slots.get(index).filter(|op| op.id == request && op.is_done() && !op.tied)?.status;
-        self.remove(request);
-        Some(status)
+    pub fn take_success(&mut self, request: Request) -> Option<(Status, bool)> {
+        let (op, mut round) = (self.get(request)?, request);
+        let persistent = matches!(op.stage, Stage::Persistent { .. });
+        if let Stage::Persistent { round: current, .. } = op.stage {
+            round = current;
+        }
+        let mut status = Status::EMPTY;
+        if round != Request::NULL && round != Request::DONE {
+            status = Some(self.get(round)?).filter(|op| op.is_done() && !op.tied)?.status;
+            self.remove(round);
+        }
+        if persistent && let Stage::Persistent { round, .. } = &mut self.alive(request).stage {
+            *round = Request::NULL;
+        }
+        Some((status, persistent))
     }
 
     /// The operations that are under way.

@@ -2,6 +2,7 @@
 //! which a program completes its requests.
 
 mod joining;
+mod lists;
 mod requests;
 
 use std::any::Any;

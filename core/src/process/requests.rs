@@ -1,17 +1,16 @@
-//! The wait and test family, and the rest of what a program does with requests.
+//! What a program does with one request: waits, tests, starts and the rest.
 //!
 //! An `Err` means that a request is not valid or that the job is broken; an operation's own error is in its
-//! [`Completion`]. Calls on several requests only say which are ready, and [`Process::wait`] collects each.
+//! [`Completion`].
 
 use super::Process;
 use crate::datatype::Buffer;
-use crate::deadlock::Purpose;
-use crate::vci::{Locked, Slack, Vci};
-use crate::{Completion, Context, Request, Result, State, Status};
+use crate::vci::{Locked, Slack};
+use crate::{Completion, Context, Request, Result, State};
 
 impl Process {
     #[inline(always)]
-    fn lock_for(&self, request: Request) -> Locked<'_> {
+    pub(super) fn lock_for(&self, request: Request) -> Locked<'_> {
         self.progress.vci_of(request).lock()
     }
 
@@ -52,98 +51,6 @@ impl Process {
             |vci| vci.wait(request),
         );
         taken?.map_or_else(|| self.progress.wait_for_request(request), Ok)
-    }
-
-    /// Takes the statuses of requests that have simply succeeded, all under one lock, for as long as the function lives.
-    /// It answers `None` for any other request, and for one of another VCI than `first`. The caller must not use the rank
-    /// meanwhile.
-    #[inline(always)]
-    pub fn successes(&self, first: Request) -> impl FnMut(Request) -> Option<Status> {
-        let mut vci = if first == Request::DONE { None } else { self.progress.vci_of(first).try_enter(Slack::None) };
-        #[inline(always)]
-        move |request| match request {
-            Request::DONE => Some(Status::EMPTY),
-            _ => vci.as_mut()?.net().ops.take_success(request),
-        }
-    }
-
-    /// Whether none is pending.
-    pub fn test_all(&self, requests: &[Request]) -> Result<bool> {
-        let mut rest = requests;
-        Ok(self.progress.test(self.home_of(requests), || self.skip_finished(&mut rest))?.is_some())
-    }
-
-    /// Returns once none is pending.
-    pub fn wait_all(&self, requests: &[Request]) -> Result<()> {
-        let mut rest = requests;
-        self.progress.wait(self.home_of(requests), &Purpose::Requests, || self.skip_finished(&mut rest))
-    }
-
-    fn skip_finished(&self, rest: &mut &[Request]) -> Result<Option<()>> {
-        let pending = self.search(rest, |_, state| state == State::Pending)?;
-        *rest = &rest[pending.unwrap_or(rest.len())..];
-        Ok(pending.is_none().then_some(()))
-    }
-
-    /// The places of up to `most` requests that are done; none if all are inactive. `None` while there are only
-    /// pending ones.
-    pub fn test_some(&self, requests: &[Request], most: usize) -> Result<Option<Vec<usize>>> {
-        let home = self.take_in_for(requests, most)?;
-        self.progress.test(home, || self.finished(requests, most))
-    }
-
-    /// The places of up to `most` requests that are done; none only if all are inactive.
-    pub fn wait_some(&self, requests: &[Request], most: usize) -> Result<Vec<usize>> {
-        let home = self.take_in_for(requests, most)?;
-        self.progress.wait(home, &Purpose::Requests, || self.finished(requests, most))
-    }
-
-    /// Takes in what has arrived, before a call that reads a whole list to return several. Reading it once for each
-    /// message would take quadratic time.
-    fn take_in_for(&self, requests: &[Request], most: usize) -> Result<&Vci> {
-        let home = self.home_of(requests);
-        self.progress.call(home, |_| ());
-        for _ in 1..most.min(requests.len()) {
-            if !self.progress.progress(home)? {
-                break;
-            }
-        }
-        Ok(home)
-    }
-
-    fn finished(&self, requests: &[Request], most: usize) -> Result<Option<Vec<usize>>> {
-        let (mut done, mut any_pending) = (Vec::new(), false);
-        self.search(requests, |place, state| {
-            any_pending |= state == State::Pending;
-            done.extend((state == State::Done).then_some(place));
-            done.len() == most
-        })?;
-        Ok((!done.is_empty() || !any_pending).then_some(done))
-    }
-
-    /// The VCI that a wait for a list spins in. It serves the others too, having been the last to lock them.
-    fn home_of(&self, requests: &[Request]) -> &Vci {
-        self.progress.vci_of(requests.iter().copied().find(|request| !request.is_constant()).unwrap_or(Request::NULL))
-    }
-
-    /// Shows `is_last` the state of each request, and returns the place at which it says to stop.
-    fn search(&self, requests: &[Request], mut is_last: impl FnMut(usize, State) -> bool) -> Result<Option<usize>> {
-        let mut held: Option<(usize, Locked<'_>)> = None;
-        for (place, &request) in requests.iter().enumerate() {
-            let state = match &mut held {
-                _ if request == Request::NULL => State::Inactive,
-                _ if request.is_constant() => State::Done,
-                Some((number, vci)) if *number == request.vci() => vci.net().ops.state(request)?,
-                _ => {
-                    drop(held.take());
-                    held.insert((request.vci(), self.lock_for(request))).1.net().ops.state(request)?
-                }
-            };
-            if is_last(place, state) {
-                return Ok(Some(place));
-            }
-        }
-        Ok(None)
     }
 
     /// Tries to cancel a send or a receive, which must still be completed. Any other request is left alone.

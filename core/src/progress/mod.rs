@@ -167,7 +167,7 @@ impl Progress {
         let mut locked = vci.lock();
         let alert = locked.take_alert();
         // A failure stays, and is reported by the next wait.
-        drop(self.serve(vci, locked, Locked::progress));
+        drop(self.serve(vci, locked, Locked::progress_when_due));
         if let Some(urgency) = alert {
             self.alert(urgency);
         }

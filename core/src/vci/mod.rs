@@ -34,6 +34,9 @@ use crate::{Context, Group};
 
 /// One in this many calls makes progress even if it has its answer, so that a rank serves its peers whatever it calls.
 const PROGRESS_EVERY: i32 = 16;
+/// Where the program's waits poll anyway, only one in this many of those calls polls too. It would take in the messages
+/// of the program's next step before their receives are posted; but a wait that ends at once may not reach every backend.
+const POLL_AGAIN_EVERY: u8 = 8;
 
 /// How many calls progress that is due may still be put off.
 #[derive(Clone, Copy)]
@@ -70,6 +73,9 @@ struct State {
     unseen_polls: u64,
     /// Calls until one is due to make progress.
     countdown: i32,
+    /// `polls` after the last call that was due, and how many such calls have not polled since one did.
+    polls_when_due: u64,
+    polls_skipped: u8,
     /// How often a wait may poll without leaving the lock.
     spins: u32,
     /// A message of this size may need this rank after its send or receive has started.
@@ -137,6 +143,8 @@ impl Vci {
             polls,
             unseen_polls,
             countdown,
+            polls_when_due: 0,
+            polls_skipped: 0,
             spins,
             long_from,
             alert,
@@ -290,6 +298,16 @@ impl Locked<'_> {
     pub fn take_alert(&mut self) -> Option<Urgency> {
         self.state.countdown = PROGRESS_EVERY;
         self.state.alert.take()
+    }
+
+    /// For a call that is due: makes progress, unless waits have done so. True if anything happened.
+    pub fn progress_when_due(&mut self) -> crate::Result<bool> {
+        let state = &mut *self.state;
+        let has_polled = state.polls != state.polls_when_due && !state.protocols.net.has_work();
+        state.polls_skipped = if has_polled { (state.polls_skipped + 1) % POLL_AGAIN_EVERY } else { 0 };
+        let happened = if state.polls_skipped == 0 { self.progress() } else { Ok(false) };
+        self.state.polls_when_due = self.state.polls;
+        happened
     }
 
     /// Notes that a peer may need this rank after the call has returned.

@@ -5,7 +5,7 @@ use weft_backend::Peer;
 use super::Locked;
 use crate::datatype::Buffer;
 use crate::op::Stage;
-use crate::{Context, Envelope, Pattern, Request, Result, error};
+use crate::{Context, Envelope, Error, Pattern, Request, Result, error};
 
 /// Starts one round of a persistent request, on the same VCI. It is called outside the lock.
 pub type Starter = Box<dyn FnMut() -> Result<Request> + Send>;
@@ -50,13 +50,20 @@ impl Locked<'_> {
     }
 
     /// `MPI_Start`. If it returns a starter, the caller calls that and then [`Locked::started`].
-    #[inline]
+    #[inline(always)]
     pub fn start(&mut self, request: Request) -> Result<Option<Starter>> {
-        let active = || error!(Request, "the request is already active");
+        #[cold]
+        fn active() -> Error {
+            error!(Request, "the request is already active")
+        }
+        #[cold]
+        fn not_persistent() -> Error {
+            error!(Request, "the request is not persistent")
+        }
         let plan = match self.net().ops.find(request)?.stage {
             Stage::Persistent { plan, round: Request::NULL } => plan,
             Stage::Persistent { .. } => return Err(active()),
-            _ => return Err(error!(Request, "the request is not persistent")),
+            _ => return Err(not_persistent()),
         };
         let round = match self.state.plans[plan as usize].0 {
             Plan::Send { peer, envelope, ref buffer, synchronous } => {
@@ -75,6 +82,14 @@ impl Locked<'_> {
         };
         self.net().ops.alive(request).stage = Stage::Persistent { plan, round };
         Ok(None)
+    }
+
+    /// Whether a request is an inactive send or receive of this VCI, so that [`Locked::start`] does all of its start.
+    #[inline(always)]
+    pub fn starts_under_lock(&mut self, request: Request) -> bool {
+        let stage = self.net().ops.get(request).map(|op| op.stage);
+        let Some(Stage::Persistent { plan, round: Request::NULL }) = stage else { return false };
+        !matches!(self.state.plans[plan as usize].0, Plan::Call(_))
     }
 
     /// Gives a request its starter back, and the round that it has started, or `NULL`. The starter is returned if the

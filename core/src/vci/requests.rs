@@ -127,6 +127,18 @@ impl Locked<'_> {
         receive
     }
 
+    /// The status of the message that a receive would get, if it has come or comes first within one spin.
+    #[inline]
+    pub fn probe(&mut self, pattern: &Pattern) -> Option<Status> {
+        let pt2pt = self.messages().0;
+        let seen = pt2pt.unexpected();
+        pt2pt.probe(pattern).or_else(|| {
+            // A failure is left to the rest of the wait.
+            self.spin(|protocols| protocols.pt2pt.unexpected() != seen).ok()?;
+            self.messages().0.probe(pattern)
+        })
+    }
+
     /// Takes a request's result, if it has one or gets one within one spin.
     #[inline(always)]
     pub fn wait(&mut self, request: Request) -> Result<Option<Completion>> {
@@ -139,7 +151,8 @@ impl Locked<'_> {
 
     /// A failure is left to the rest of the wait.
     #[inline(never)]
-    fn spin_for(&mut self, round: Request) -> bool {
+    pub fn spin_for(&mut self, round: Request) -> bool {
+        self.net().ops.awaited = round;
         self.spin(|protocols| !protocols.net.ops.is_pending(round)).unwrap_or(false)
     }
 

@@ -12,6 +12,8 @@ use super::{
 /// How much of a long message is fetched ahead of its use.
 const AHEAD: usize = 2048 + 64;
 const AHEAD_ON_ZEN: usize = 8192 + 64;
+/// While a message up to this long is read, the next one is fetched. A longer one keeps the core's fetches busy alone.
+const OVERLAPPED: usize = 4096 + 64;
 /// How many slots ahead a reader fetches in a burst.
 const BURST_AHEAD: u32 = 4;
 /// The reader publishes its position once in this many slots. A writer that waits for room polls that cache line, so
@@ -21,6 +23,12 @@ const FREED_TOGETHER: u32 = (SLOTS as u32).div_ceil(16);
 #[inline(always)]
 fn length_of(word: u64) -> usize {
     ((word & !OUTSIDE) >> LENGTH_SHIFT) as usize
+}
+
+/// The writer's outbound ring is the reader's inbound one, so the two number their bounce buffers differently.
+#[inline(always)]
+fn bounce_buffer_of(word: u64) -> usize {
+    ((word >> BOUNCE_SHIFT) as usize + BOUNCE_BUFFERS) % (2 * BOUNCE_BUFFERS)
 }
 
 /// What a reader finds in a shared ring.
@@ -37,13 +45,15 @@ pub struct Reader {
     /// prefetches in another way.
     zen: bool,
     next: Position,
+    /// The last slot whose message was fetched ahead of its turn.
+    fetched: u32,
 }
 
 impl Reader {
     /// # Safety
     /// The ring has had no other reader, and outlives this one.
     pub unsafe fn new(ring: &Ring, zen: bool) -> Self {
-        Self { ring: ring.into(), zen, next: Position::default() }
+        Self { ring: ring.into(), zen, next: Position::default(), fetched: u32::MAX }
     }
 
     /// # Safety
@@ -79,14 +89,12 @@ impl Reader {
         self.word().is_some()
     }
 
-    /// In a burst, starts to fetch a later slot, so that the reader does not wait for each line in turn. On Zen that
-    /// would cost the writer more than it saves.
+    /// In a burst, starts to fetch a later slot, so that the reader does not wait for each line in turn. On Zen, to go
+    /// further than the next would cost the writer more than it saves.
     #[inline(always)]
     pub fn look_ahead(&self) {
-        let later = self.ring().slot(self.next.slot.wrapping_add(BURST_AHEAD));
-        if !self.zen {
-            prefetch(std::ptr::from_ref(later).cast(), 64);
-        }
+        let later = self.ring().slot(self.next.slot.wrapping_add(if self.zen { 1 } else { BURST_AHEAD }));
+        prefetch(std::ptr::from_ref(later).cast(), 64);
     }
 
     /// Prefetches the start of a long message, so that its header and its payload cost one cache miss and not two.
@@ -98,29 +106,55 @@ impl Reader {
         }
     }
 
+    /// Where the long message of a private ring's committed slot starts.
+    #[inline(always)]
+    fn start_of(&self, slot: &Slot, word: u64, bounce_buffers: &BounceBuffers) -> *mut u8 {
+        match word & BOUNCED {
+            // SAFETY: the slot was committed with a span, and has not been freed.
+            0 => self.ring().line(unsafe { slot.body.get().cast::<Span>().add(1).read() }.start).wrapping_add(LEAD),
+            _ => bounce_buffers.room(bounce_buffer_of(word)),
+        }
+    }
+
+    /// Prefetches the next message, which is long, and the one after it if that has come. The faces of a halo then cross
+    /// between the caches together, and not one after another.
+    #[inline(always)]
+    fn fetch_two(&mut self, start: *const u8, length: usize, bounce_buffers: &BounceBuffers) {
+        if self.fetched != self.next.slot {
+            self.fetch(start.wrapping_sub(LEAD), length);
+        }
+        let number = self.next.slot.wrapping_add(1);
+        let slot = self.ring().slot(number);
+        let word = if length <= OVERLAPPED { slot.word.load(Acquire) } else { 0 };
+        if word & OUTSIDE != 0 && word as u32 == number.wrapping_add(1) {
+            self.fetch(self.start_of(slot, word, bounce_buffers).wrapping_sub(LEAD), length_of(word));
+            self.fetched = number;
+        }
+    }
+
     /// Lends the next message of a private ring to `take`, then frees its room.
     #[inline(always)]
     pub fn read<T>(&mut self, bounce_buffers: &mut BounceBuffers, take: impl FnOnce(&[u8]) -> T) -> Option<T> {
         let word = self.word()?;
-        let answer = if word & BOUNCED == 0 {
-            self.lend(word, INLINE, take)
-        } else {
-            // The writer's outbound ring is this side's inbound one.
-            let (bounce_buffer, length) =
-                (((word >> BOUNCE_SHIFT) as usize + BOUNCE_BUFFERS) % (2 * BOUNCE_BUFFERS), length_of(word));
-            let start = bounce_buffers.room(bounce_buffer);
-            bounce_buffers.push(bounce_buffer);
-            self.fetch(start.wrapping_sub(LEAD), length);
-            // SAFETY: the slot was committed with this length, and the bounce buffer is now this rank's.
-            let answer = take(unsafe { std::slice::from_raw_parts(start, length) });
-            // This rank's next message will probably be as long as its last. It would not write the lines beyond that.
-            if self.zen && length > bounce_buffers.last_sent {
-                // SAFETY: as above.
-                unsafe { claim_lines(start.add(bounce_buffers.last_sent), length - bounce_buffers.last_sent) };
-            }
-            answer
-        };
-        self.advance();
+        if word & OUTSIDE == 0 {
+            return self.read_short(take);
+        }
+        let (start, length) = (self.start_of(self.slot(), word, bounce_buffers), length_of(word));
+        self.fetch_two(start, length, bounce_buffers);
+        if word & BOUNCED == 0 {
+            let answer = self.lend_long(word, take);
+            self.advance();
+            return Some(answer);
+        }
+        bounce_buffers.push(bounce_buffer_of(word));
+        // SAFETY: the slot was committed with this length, and the bounce buffer is now this rank's.
+        let answer = take(unsafe { std::slice::from_raw_parts(start, length) });
+        // This rank's next message will probably be as long as its last. It would not write the lines beyond that.
+        if self.zen && length > bounce_buffers.last_sent {
+            // SAFETY: as above.
+            unsafe { claim_lines(start.add(bounce_buffers.last_sent), length - bounce_buffers.last_sent) };
+        }
+        self.free_slot();
         Some(answer)
     }
 
@@ -148,9 +182,17 @@ impl Reader {
         let word = self.word()?;
         // SAFETY: the slot was committed, and is ours until `advance`.
         let writer = unsafe { self.slot().body.get().cast::<u64>().read() };
-        let answer = match word & NOTICE {
-            0 => self.lend(word, INLINE - 8, |bytes| take(writer, Entry::Message(bytes))),
-            _ => take(writer, Entry::Moved(length_of(word))),
+        let (body, length) = (self.slot().body.get(), length_of(word));
+        // SAFETY: as above. A short message follows its writer's name, and so does a long one's span.
+        let answer = unsafe {
+            match (word & NOTICE, word & OUTSIDE) {
+                (0, 0) => take(writer, Entry::Message(std::slice::from_raw_parts(body.cast::<u8>().add(8), length))),
+                (0, _) => {
+                    self.fetch(self.ring().line(body.cast::<Span>().add(1).read().start), length);
+                    self.lend_long(word, |bytes| take(writer, Entry::Message(bytes)))
+                }
+                _ => take(writer, Entry::Moved(length)),
+            }
         };
         self.advance();
         Some(answer)
@@ -178,19 +220,15 @@ impl Reader {
         true
     }
 
+    /// Lends a message that lies in the data area.
     #[inline(always)]
-    fn lend<T>(&mut self, word: u64, inline: usize, take: impl FnOnce(&[u8]) -> T) -> T {
+    fn lend_long<T>(&mut self, word: u64, take: impl FnOnce(&[u8]) -> T) -> T {
         let length = length_of(word);
         // SAFETY: the slot was committed with this length, and it and its lines are ours until `advance`.
         unsafe {
-            let body = self.slot().body.get();
-            if word & OUTSIDE == 0 {
-                return take(std::slice::from_raw_parts(body.cast::<u8>().add(INLINE - inline), length));
-            }
-            let span = body.cast::<Span>().add(1).read();
+            let span = self.slot().body.get().cast::<Span>().add(1).read();
             let line = self.ring().line(span.start);
             self.next.data = span.end;
-            self.fetch(line, length);
             let answer = take(std::slice::from_raw_parts(line.add(LEAD), length));
             if self.zen {
                 claim_lines(line, LEAD + length);

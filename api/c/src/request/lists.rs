@@ -1,5 +1,7 @@
 //! Waiting for and testing several requests at once.
 
+use std::ops::Range;
+
 use smallvec::SmallVec;
 use weft_core::{Completion, Process, Request as Id};
 
@@ -15,11 +17,12 @@ enum Then {
 }
 
 impl Then {
+    #[inline]
     fn apply(self, process: &Process, request: Place<Request>, status: Status) -> Result {
         let handle = request.handle();
         // Only a request that was listed twice can be gone by now, and that is the core's error.
         match self {
-            Self::Retire => request.retire(process.wait(handle.id()?)?, status),
+            Self::Retire => request.finish(process, status),
             Self::Show => handle.show(process.peek(handle.id()?)?.unwrap_or(Completion::EMPTY), status),
         }
     }
@@ -45,20 +48,36 @@ impl Failures {
         self.first.get_or_insert_with(|| (error.scope(), format!("request {request}: {error}")));
     }
 
-    #[inline]
+    #[inline(always)]
     fn conclude(self, statuses: Statuses, count: usize) -> Result {
         statuses.clear_errors(count);
+        if self.first.is_none() { Ok(()) } else { self.report(statuses) }
+    }
+
+    #[cold]
+    fn report(self, statuses: Statuses) -> Result {
         let Some((scope, cause)) = self.first else { return Ok(()) };
         self.codes.iter().for_each(|(index, code)| statuses.at(*index).set_error(*code));
         Err(error!(InStatus, "{cause}").within(scope))
     }
 }
 
-fn ids(requests: &Handles<Request>, count: usize) -> Result<SmallVec<[Id; 32]>> {
-    requests.places(count)?.map(|request| request.handle().id()).collect()
+/// Lends the core's ids of a list to `use_them`.
+#[inline(always)]
+fn with_ids<T>(
+    requests: &Handles<Request>,
+    count: usize,
+    use_them: impl FnOnce(&[Id]) -> weft_core::Result<T>,
+) -> Result<T> {
+    let (places, mut ids) = (requests.places(count)?, SmallVec::<[Id; 64]>::from_elem(Id::NULL, count));
+    for (id, request) in ids.iter_mut().zip(places) {
+        *id = request.handle().id()?;
+    }
+    Ok(use_them(&ids)?)
 }
 
 /// Deals with the requests at `places`, which are done; the first gets the first status.
+#[inline]
 fn finish(
     call: &'static str,
     requests: &Handles<Request>,
@@ -75,6 +94,7 @@ fn finish(
     failures.conclude(statuses, count)
 }
 
+#[inline]
 fn test_all(
     call: &'static str,
     count: usize,
@@ -83,12 +103,14 @@ fn test_all(
     statuses: Statuses,
     then: Then,
 ) -> Result {
-    let done = process()?.test_all(&ids(&requests, count)?)?;
+    let process = process()?;
+    let done = with_ids(&requests, count, |ids| process.test_all(ids))?;
     flag.set(done);
     if done { finish(call, &requests, 0..count, statuses, then) } else { Ok(()) }
 }
 
 /// `done` is empty if no request is active.
+#[inline]
 fn finish_any(done: &[usize], requests: Handles<Request>, index: Out, status: Status, then: Then) -> Result {
     index.set_or_undefined(done.first().copied());
     match done.first() {
@@ -100,8 +122,10 @@ fn finish_any(done: &[usize], requests: Handles<Request>, index: Out, status: St
     }
 }
 
+#[inline]
 fn test_any(count: usize, requests: Handles<Request>, index: Out, flag: Out, status: Status, then: Then) -> Result {
-    let done = process()?.test_some(&ids(&requests, count)?, 1)?;
+    let process = process()?;
+    let done = with_ids(&requests, count, |ids| process.test_some(ids, 1))?;
     flag.set(done.is_some());
     index.set(abi::UNDEFINED);
     done.map_or(Ok(()), |done| finish_any(&done, requests, index, status, then))
@@ -111,34 +135,39 @@ fn test_any(count: usize, requests: Handles<Request>, index: Out, flag: Out, sta
 type Results = (Out, Numbers, Statuses);
 
 /// `done` is `None` while all active requests are pending, and empty if none is active.
+#[inline]
 fn finish_some(
     call: &'static str,
-    done: Option<Vec<usize>>,
+    done: Option<&[usize]>,
     requests: Handles<Request>,
     results: Results,
     then: Then,
 ) -> Result {
     let (outcount, indices, statuses) = results;
-    outcount.set_or_undefined(done.as_ref().map_or(Some(0), |done| Some(done.len()).filter(|count| *count > 0)));
+    outcount.set_or_undefined(done.map_or(Some(0), |done| Some(done.len()).filter(|count| *count > 0)));
     let done = done.unwrap_or_default();
     indices.write(done.iter().copied())?;
-    finish(call, &requests, done.into_iter(), statuses, then)
+    finish(call, &requests, done.iter().copied(), statuses, then)
 }
 
+#[inline]
 pub fn MPI_Waitall(count: usize, requests: Handles<Request>, statuses: Statuses) -> Result {
-    let (process, mut failures) = (process()?, Failures::new("MPI_Waitall"));
-    // Waiting for one makes progress on all, so one pass in order is enough.
-    let (count, mut index) = (requests.places(count)?.len(), 0);
-    while index < count {
-        if let Some(first) = requests.at(index).handle().plain_id() {
-            let (mut take, before) = (process.successes(first), index);
-            while index < count && requests.at(index).retire_success(&mut take, statuses.at(index)) {
-                index += 1;
-            }
-            if index > before {
-                continue;
-            }
-        }
+    let (process, count) = (process()?, requests.places(count)?.len());
+    let retire = |place, success, persistent| {
+        requests.at(place).retire_success(&success, persistent, statuses.at(place));
+        statuses.at(place).set_error(0);
+    };
+    match process.collect(0..count, |place| requests.at(place).listed_id(), retire) {
+        all if all == count => Ok(()),
+        first => wait_for_rest(process, first..count, requests, statuses),
+    }
+}
+
+/// The rest of `MPI_Waitall`. Waiting for one makes progress on all, so one pass in order is enough.
+#[inline(never)]
+fn wait_for_rest(process: &Process, rest: Range<usize>, requests: Handles<Request>, statuses: Statuses) -> Result {
+    let (mut failures, count) = (Failures::new("MPI_Waitall"), rest.end);
+    for index in rest {
         let request = requests.at(index);
         let completion = match request.handle().id().and_then(|id| Ok(process.wait(id)?)) {
             Ok(completion) => completion,
@@ -153,11 +182,11 @@ pub fn MPI_Waitall(count: usize, requests: Handles<Request>, statuses: Statuses)
         if let Err(error) = request.retire(completion, statuses.at(index)) {
             failures.add(index, index, error);
         }
-        index += 1;
     }
     failures.conclude(statuses, count)
 }
 
+#[inline]
 pub fn MPI_Testall(count: usize, requests: Handles<Request>, flag: Out, statuses: Statuses) -> Result {
     test_all("MPI_Testall", count, requests, flag, statuses, Then::Retire)
 }
@@ -166,10 +195,13 @@ pub fn MPI_Request_get_status_all(count: usize, requests: Handles<Request>, flag
     test_all("MPI_Request_get_status_all", count, requests, flag, statuses, Then::Show)
 }
 
+#[inline]
 pub fn MPI_Waitany(count: usize, requests: Handles<Request>, index: Out, status: Status) -> Result {
-    finish_any(&process()?.wait_some(&ids(&requests, count)?, 1)?, requests, index, status, Then::Retire)
+    let process = process()?;
+    finish_any(&with_ids(&requests, count, |ids| process.wait_some(ids, 1))?, requests, index, status, Then::Retire)
 }
 
+#[inline]
 pub fn MPI_Testany(count: usize, requests: Handles<Request>, index: Out, flag: Out, status: Status) -> Result {
     test_any(count, requests, index, flag, status, Then::Retire)
 }
@@ -184,6 +216,7 @@ pub fn MPI_Request_get_status_any(
     test_any(count, requests, index, flag, status, Then::Show)
 }
 
+#[inline]
 pub fn MPI_Waitsome(
     count: usize,
     requests: Handles<Request>,
@@ -191,10 +224,12 @@ pub fn MPI_Waitsome(
     indices: Numbers,
     statuses: Statuses,
 ) -> Result {
-    let done = process()?.wait_some(&ids(&requests, count)?, usize::MAX)?;
-    finish_some("MPI_Waitsome", Some(done), requests, (outcount, indices, statuses), Then::Retire)
+    let process = process()?;
+    let done = with_ids(&requests, count, |ids| process.wait_some(ids, usize::MAX))?;
+    finish_some("MPI_Waitsome", Some(&done), requests, (outcount, indices, statuses), Then::Retire)
 }
 
+#[inline]
 pub fn MPI_Testsome(
     count: usize,
     requests: Handles<Request>,
@@ -202,8 +237,9 @@ pub fn MPI_Testsome(
     indices: Numbers,
     statuses: Statuses,
 ) -> Result {
-    let done = process()?.test_some(&ids(&requests, count)?, usize::MAX)?;
-    finish_some("MPI_Testsome", done, requests, (outcount, indices, statuses), Then::Retire)
+    let process = process()?;
+    let done = with_ids(&requests, count, |ids| process.test_some(ids, usize::MAX))?;
+    finish_some("MPI_Testsome", done.as_deref(), requests, (outcount, indices, statuses), Then::Retire)
 }
 
 pub fn MPI_Request_get_status_some(
@@ -213,6 +249,7 @@ pub fn MPI_Request_get_status_some(
     indices: Numbers,
     statuses: Statuses,
 ) -> Result {
-    let done = process()?.test_some(&ids(&requests, count)?, usize::MAX)?;
-    finish_some("MPI_Request_get_status_some", done, requests, (outcount, indices, statuses), Then::Show)
+    let process = process()?;
+    let done = with_ids(&requests, count, |ids| process.test_some(ids, usize::MAX))?;
+    finish_some("MPI_Request_get_status_some", done.as_deref(), requests, (outcount, indices, statuses), Then::Show)
 }

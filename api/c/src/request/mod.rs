@@ -4,7 +4,7 @@ pub mod generalized;
 pub mod lists;
 
 pub use generalized::Request;
-use weft_core::{Completion, Request as Id, State};
+use weft_core::{Completion, Process, Request as Id, State};
 
 use crate::{Error, Handle, Handles, Out, Place, Result, Scope, Status, error, rank::process};
 
@@ -63,13 +63,35 @@ impl Place<Request> {
         self.set(Handle::new(MARK | id.bits() as usize));
     }
 
-    /// Ends a request with what `Process::successes` returns. False if it has not simply succeeded, and stays as it is.
+    /// What the core's calls on lists take: `None` for a generalized request, or a handle that is none.
     #[inline(always)]
-    fn retire_success(self, take: &mut impl FnMut(Id) -> Option<weft_core::Status>, status: Status) -> bool {
-        let Some(success) = self.handle().plain_id().and_then(take) else { return false };
-        self.set_null();
-        status.report(&success);
-        true
+    fn listed_id(self) -> Option<Id> {
+        let handle = self.handle();
+        handle.plain_id().or_else(|| handle.is_null().then_some(Id::NULL))
+    }
+
+    /// Ends a request that `Process::collect` has taken.
+    #[inline(always)]
+    fn retire_success(self, success: &weft_core::Status, persistent: bool, status: Status) {
+        if !persistent {
+            self.set_null();
+        }
+        status.report(success);
+    }
+
+    /// Waits for a request, and ends it.
+    #[inline(always)]
+    fn finish(self, process: &Process, status: Status) -> Result {
+        #[inline(never)]
+        fn in_general(request: Place<Request>, process: &Process, status: Status) -> Result {
+            request.retire(process.wait(request.handle().id()?)?, status)
+        }
+        let retire = |_, success, persistent| self.retire_success(&success, persistent, status);
+        if process.collect(0..1, |_| self.listed_id(), retire) == 1 {
+            Ok(())
+        } else {
+            in_general(self, process, status)
+        }
     }
 
     /// Reports the completion that the core has given up, and frees the handle unless it is persistent.
@@ -100,13 +122,10 @@ pub(crate) fn report(completion: Completion, status: Status) -> Result {
 
 #[inline]
 pub fn MPI_Wait(request: Place<Request>, status: Status) -> Result {
-    let (process, id) = (process()?, request.handle().id()?);
-    if request.retire_success(&mut process.successes(id), status) {
-        return Ok(());
-    }
-    request.retire(process.wait(id)?, status)
+    request.finish(process()?, status)
 }
 
+#[inline]
 pub fn MPI_Test(request: Place<Request>, flag: Out, status: Status) -> Result {
     let completion = process()?.test(request.handle().id()?)?;
     flag.set(completion.is_some());
@@ -145,6 +164,15 @@ pub fn MPI_Start(request: Place<Request>) -> Result {
     process()?.start_persistent(handle.live_id()?).map_err(|error| handle.misused(error))
 }
 
+#[inline]
 pub fn MPI_Startall(count: usize, requests: Handles<Request>) -> Result {
-    requests.places(count)?.try_for_each(MPI_Start)
+    let (count, mut next) = (requests.places(count)?.len(), 0);
+    while next < count {
+        let started = process()?.start_together(next..count, |place| requests.at(place).handle().plain_id());
+        next = match started.map_err(|(place, error)| requests.at(place).handle().misused(error))? {
+            place if place == next => MPI_Start(requests.at(place)).map(|()| place + 1)?,
+            place => place,
+        };
+    }
+    Ok(())
 }
