@@ -26,6 +26,11 @@ settings! {
     OFFLOAD: Kind::Switch, "on",
         "Whether windows leave short accesses, locks and integer accumulates to a card that can serve them. `off`: the target does.";
     SHM: Kind::Switch, "on", "Whether ranks on one machine talk through shared memory. `off` sends all through the netmod.";
+    ACCELERATOR: Kind::Text, "auto",
+        "The plugin for device memory: `auto`, `none`, a name such as `cuda`, or a path. `auto` loads none until the program \
+         has loaded its driver. One that is named is opened at the start, and if it fails, that is an error.";
+    ACCELERATOR_MAPPINGS: Kind::Number, "64",
+        "How many device allocations of other ranks stay mapped. 0: each is unmapped before its send ends, which is slow.";
     BACKEND_PATH: Kind::Text, "", "More folders with plugins, separated by colons, searched first.";
     CHECK_BACKEND: Kind::Switch, "off",
         "Whether a checking layer stands before each backend, and names the rule that it breaks. Slow. Set it on every rank.";

@@ -10,7 +10,7 @@ use libloading::os::unix::{Library, RTLD_LOCAL, RTLD_NOW};
 
 use super::table::{ACCELERATOR_VERSION, AcceleratorTable};
 use crate::registry::Registry;
-use crate::settings::Settings;
+use crate::settings::{self, Settings};
 
 #[derive(Debug, thiserror::Error)]
 pub enum LoadError {
@@ -80,7 +80,7 @@ pub enum Choice {
 }
 
 pub fn choice(settings: &Settings) -> Result<Choice, LoadError> {
-    Ok(match settings.by_name("WEFT_ACCELERATOR").and_then(|it| it.to_str().ok()).unwrap_or("auto") {
+    Ok(match settings.text(&settings::ACCELERATOR).unwrap_or_default() {
         word if word.eq_ignore_ascii_case("auto") => Choice::Among(candidates(settings)),
         word if word.eq_ignore_ascii_case("none") => Choice::Among(Vec::new()),
         name => Choice::Named(find(settings, name)?),

@@ -11,7 +11,7 @@ use std::sync::atomic::{AtomicBool, AtomicU64};
 use weft_backend::Level;
 use weft_backend::accelerator::instance::Instance;
 use weft_backend::accelerator::registry::{self, Candidate, Choice, Plugin};
-use weft_backend::settings::Settings;
+use weft_backend::settings::{self, Settings};
 
 use crate::{Result, error};
 
@@ -155,7 +155,7 @@ fn open(
     if settings.logs(Level::Info) {
         (hooks.log)(Level::Info, &format!("accelerator {} serves device memory", candidate.name));
     }
-    Ok(Accelerator { instance, hooks, mappings: 64 })
+    Ok(Accelerator { instance, hooks, mappings: settings.number(&settings::ACCELERATOR_MAPPINGS).unwrap_or(0) })
 }
 
 /// The first of the process's libraries that is a candidate's driver.

@@ -220,7 +220,7 @@ impl Window {
         // SAFETY: each rank's part begins a page, and the holdings drop this before they unmap the block.
         let copy_on_fork = is_copied.then(|| unsafe { CopyOnFork::new(start, skipped + size) });
         // SAFETY: the memory is the window's own, or its creator has vouched for it.
-        let (memory, shareable) = (unsafe { Buffer::from_raw(own_base, size) }, process.shareable(own_base, size));
+        let (memory, shareable) = (unsafe { Buffer::locate_raw(own_base, size) }, process.shareable(own_base, size));
         let is_mapped = allocates || shareable.is_some() || flavor == Flavor::Created && size == 0;
         let needs_service = comm.size() > 1 && (layout.members.len() < comm.size() as usize || !is_mapped);
         let members = (comm.group().clone(), comm.rank());
@@ -247,15 +247,15 @@ impl Window {
             holdings: Mutex::new(Holdings { copy_on_fork, own: Some(block), ..Holdings::default() }),
         };
         let targets = circle.read_cards(card).and_then(|cards| {
-            let targets = cards.map(|cards| window.meet(&layout, cards, own_base));
+            let targets = cards.map(|cards| window.meet(&layout, cards, memory.contiguous()));
             conclude(&comm, None).and(targets.unwrap_or_else(|| Err(malformed())))
         });
         window.targets = targets.inspect_err(|_| window.release())?;
         Ok(window)
     }
 
-    /// Makes the table of targets from the circle's cards.
-    fn meet(&self, layout: &Layout, cards: Vec<(Rank, Card)>, own_base: *mut u8) -> Result<Targets> {
+    /// Makes the table of targets from the circle's cards. This rank's memory has no `own_base` if it is a device's.
+    fn meet(&self, layout: &Layout, cards: Vec<(Rank, Card)>, own_base: Option<*mut u8>) -> Result<Targets> {
         if self.flavor == Flavor::Created {
             let shares =
                 |(rank, card): &&(Rank, Card)| card.region.shareable.is_some() && layout.place_of(*rank).is_some();
@@ -268,7 +268,7 @@ impl Window {
             let (place, block) = (layout.place_of(rank), holdings.own.as_ref()?);
             let control = place.map(|place| control(block, place));
             let mapped = match (place, self.flavor) {
-                _ if rank == self.comm.rank() => Some(own_base),
+                _ if rank == self.comm.rank() => own_base,
                 (Some(place), Flavor::Allocated | Flavor::Shared) => {
                     let room = layout.offsets[place + 1] - layout.offsets[place];
                     room.checked_sub(card.skipped)?.checked_sub(size)?;

@@ -101,7 +101,13 @@ impl Window {
 
     /// This rank's memory.
     pub fn own_part(&self) -> Part {
-        self.targets.at(self.comm.rank()).part()
+        // Memory on a device is not mapped, and only its card has it.
+        let own = self.targets.at(self.comm.rank());
+        own.card.get().map_or(own.part(), |card| Part {
+            base: std::ptr::with_exposed_provenance_mut(card.region.base as usize),
+            size: card.region.size as usize,
+            unit: own.unit,
+        })
     }
 
     /// `MPI_Win_shared_query`: a rank's memory, with a size of 0 if it is not mapped here. `None` names the first rank
