@@ -1,4 +1,4 @@
-//! `weft conform`: the conformance suite, on one backend.
+//! `weft conform`: the conformance suite, on one backend or accelerator.
 
 use std::io::{Write, sink, stdout};
 use std::path::PathBuf;
@@ -8,8 +8,11 @@ use std::{env, fs};
 
 use anyhow::{Context, Result, bail};
 use weft_backend::registry::Registry;
+use weft_backend::settings::Settings;
+use weft_conformance::accelerator::CASES;
 use weft_conformance::{Case, Effort, Ending, Report, Runners, Suite, cases};
 
+use crate::accelerator;
 use crate::progress::Progress;
 
 /// The variables that a command must carry to repeat a case.
@@ -19,7 +22,7 @@ const SHORT_TIME_LIMIT: Duration = Duration::from_secs(8);
 
 #[derive(clap::Args)]
 pub struct Options {
-    /// A backend's name, or the path of a plugin
+    /// A backend's or an accelerator's name, or the path of a plugin
     #[arg(value_name = "NAME|PATH", required_unless_present = "list")]
     backend: Option<String>,
     /// Run only the cases whose names contain one of these
@@ -48,6 +51,21 @@ pub struct Options {
     junit: Option<PathBuf>,
 }
 
+impl Options {
+    fn seed(&self) -> u64 {
+        self.seed.unwrap_or_else(|| fastrand::u64(..1_000_000))
+    }
+
+    fn time_limit(&self) -> Duration {
+        self.timeout.map_or(TIME_LIMIT, |seconds| Duration::from_secs(seconds.into()))
+    }
+
+    fn write_junit(&self, report: &Report, plugin: &str) -> Result<()> {
+        let Some(file) = &self.junit else { return Ok(()) };
+        fs::write(file, report.junit(plugin)).with_context(|| format!("cannot write {}", file.display()))
+    }
+}
+
 /// If this process is a rank of a case or of a measurement, plays that and never returns.
 fn serve(backend: &str) {
     weft_conformance::serve(|settings| Registry::new(settings).find(backend).map_err(|cause| cause.to_string()));
@@ -62,7 +80,11 @@ pub fn suite<'a>(backend: &str, runners: &'a Runners, tick: &'a dyn Fn()) -> Res
 pub fn run(options: &Options) -> Result<ExitCode> {
     let backend = options.backend.as_deref().unwrap_or_default();
     serve(backend);
-    let chosen = choose(options)?;
+    if let Some(candidate) = accelerator::named(&Settings::from_environment()?, backend) {
+        weft_conformance::accelerator::serve(&candidate.path);
+        return run_on_accelerator(backend, options);
+    }
+    let chosen = choose(options, cases(), |case| case.name)?;
     let width = chosen.iter().map(|case| case.name.len()).max().unwrap_or(0);
     if options.list {
         chosen.iter().try_for_each(|case| writeln!(stdout(), "{:width$}  {}", case.name, case.rule.name()))?;
@@ -72,18 +94,13 @@ pub fn run(options: &Options) -> Result<ExitCode> {
     let runners = Runners::from_environment()?;
     let (speaks, began) = (runners.own() == 0, Instant::now());
     let mut out: Box<dyn Write> = if speaks { Box::new(stdout()) } else { Box::new(sink()) };
-    let write_junit = |report: &Report| match options.junit.as_ref().filter(|_| speaks) {
-        Some(file) => {
-            fs::write(file, report.junit(backend)).with_context(|| format!("cannot write {}", file.display()))
-        }
-        None => Ok(()),
-    };
+    let write_junit = |report: &Report| if speaks { options.write_junit(report, backend) } else { Ok(()) };
     let progress = Progress::new(speaks);
     let tick = || progress.tick();
     let mut suite = Suite {
-        seed: runners.agree(options.seed.unwrap_or_else(|| fastrand::u64(..1_000_000)))?,
+        seed: runners.agree(options.seed())?,
         effort: if options.quick { Effort::Quick } else { Effort::Full },
-        time_limit: options.timeout.map_or(TIME_LIMIT, |seconds| Duration::from_secs(seconds.into())),
+        time_limit: options.time_limit(),
         ..suite(backend, &runners, &tick)?
     };
     let (features, mut report, mut standstills) = (suite.features()?.ok(), Report::default(), 0);
@@ -98,7 +115,7 @@ pub fn run(options: &Options) -> Result<ExitCode> {
             let started = Instant::now();
             let result = suite.run(case, features).with_context(|| format!("cannot run {}", case.name))?;
             let (has_failed, time) = (matches!(result.0, Ending::Failed { .. }), started.elapsed());
-            let text = report.add(case, result, time, &repetition(backend, case, &suite)?);
+            let text = report.add(case.name, result, time, &repetition(backend, case, &suite)?);
             progress.clear();
             if pass == 0 || has_failed {
                 write!(out, "{:width$}  {text}", case.name)?;
@@ -122,9 +139,21 @@ pub fn run(options: &Options) -> Result<ExitCode> {
     Ok(if report.failed() > 0 && speaks { ExitCode::FAILURE } else { ExitCode::SUCCESS })
 }
 
-fn choose(options: &Options) -> Result<Vec<Case>> {
-    let matches = |case: &Case, filter: &String| case.name.contains(&filter.trim().to_lowercase());
-    let mut chosen = cases();
+fn run_on_accelerator(name: &str, options: &Options) -> Result<ExitCode> {
+    let chosen = choose(options, CASES.into(), |case| case.name)?;
+    if options.list {
+        chosen.iter().try_for_each(|case| writeln!(stdout(), "{:20}{}", case.name, case.rule))?;
+        return Ok(ExitCode::SUCCESS);
+    }
+    let soak = Duration::from_secs(options.soak.unwrap_or(0).into());
+    let report = accelerator::conform(name, &chosen, options.seed(), options.time_limit(), soak)?;
+    options.write_junit(&report, name)?;
+    writeln!(stdout(), "{}", report.summary())?;
+    Ok(if report.failed() > 0 { ExitCode::FAILURE } else { ExitCode::SUCCESS })
+}
+
+fn choose<C>(options: &Options, mut chosen: Vec<C>, name: fn(&C) -> &str) -> Result<Vec<C>> {
+    let matches = |case: &C, filter: &String| name(case).contains(&filter.trim().to_lowercase());
     if let Some(idle) = options.filters.iter().find(|filter| !chosen.iter().any(|case| matches(case, filter))) {
         bail!("no case has {idle:?} in its name; `weft conform --list` lists them");
     }

@@ -1,14 +1,17 @@
-//! `weft info`: each backend that can be found, opened as a job would open it, and every setting; or just those named.
+//! `weft info`: each backend and accelerator that can be found, opened as a job would open it, and every setting; or just those named.
 
 use std::fmt::Write;
 use std::sync::Arc;
 
 use anyhow::Result;
 use serde::Serialize;
+use weft_backend::accelerator::registry::{self as accelerators, Choice};
 use weft_backend::instance::{Identity, Instance};
 use weft_backend::registry::Registry;
 use weft_backend::settings::{self, Settings};
 use weft_backend::{Peer, table};
+
+use crate::accelerator::{self, Description};
 
 const FEATURES: &[(u32, &str)] = &[
     (table::FEATURE_REMOTE_MEMORY, "remote_memory"),
@@ -23,6 +26,7 @@ const FEATURES: &[(u32, &str)] = &[
 struct Info {
     version: &'static str,
     backends: Vec<Backend>,
+    accelerators: Vec<Description>,
     settings: Vec<Setting>,
 }
 
@@ -77,8 +81,15 @@ pub fn report(named: &[String], json: bool) -> Result<String> {
             names.push(chosen.into());
         }
     }
+    let mut candidates = accelerators::candidates(&settings);
+    if let Choice::Named(chosen) = accelerators::choice(&settings)?
+        && candidates.iter().all(|known| known.path != chosen.path)
+    {
+        candidates.push(chosen);
+    }
     if !named.is_empty() {
-        names = named.into();
+        candidates = named.iter().filter_map(|name| accelerator::named(&settings, name)).collect();
+        names = named.iter().filter(|name| accelerator::named(&settings, name).is_none()).cloned().collect();
         // To be asked about a file that is no plugin is an error.
         names.iter().try_for_each(|name| registry.find(name).map(drop))?;
     }
@@ -92,6 +103,7 @@ pub fn report(named: &[String], json: bool) -> Result<String> {
     let info = Info {
         version: env!("CARGO_PKG_VERSION"),
         backends: names.into_iter().map(|name| examine(&registry, name, &settings)).collect(),
+        accelerators: candidates.into_iter().map(accelerator::examine).collect(),
         settings: settings::ALL.iter().filter(|_| named.is_empty()).map(setting).collect(),
     };
     Ok(if json { serde_json::to_string_pretty(&info)? + "\n" } else { as_text(&info)? })
@@ -134,7 +146,10 @@ fn examine(registry: &Registry, name: String, settings: &Arc<Settings>) -> Backe
 }
 
 fn as_text(info: &Info) -> Result<String, std::fmt::Error> {
-    let mut text = format!("Weft {}\n\nBackends\n", info.version);
+    let mut text = format!("Weft {}\n", info.version);
+    if !info.backends.is_empty() {
+        text.push_str("\nBackends\n");
+    }
     for backend in &info.backends {
         write!(text, "  {}", backend.name)?;
         if let Some(version) = &backend.version {
@@ -159,6 +174,16 @@ fn as_text(info: &Info) -> Result<String, std::fmt::Error> {
             if let Some(value) = value.filter(|value| !value.is_empty()) {
                 writeln!(text, "      {title}: {value}")?;
             }
+        }
+    }
+    if !info.accelerators.is_empty() {
+        text.push_str("\nAccelerators\n");
+    }
+    for Description { name, path, version, kinds, devices, error, .. } in &info.accelerators {
+        writeln!(text, "  {name} {}, {path}", version.as_deref().unwrap_or("not loaded"))?;
+        match error {
+            Some(error) => writeln!(text, "      cannot be used: {error}")?,
+            None => writeln!(text, "      devices: {}\n      kinds: {}", devices.unwrap_or(0), kinds.join(", "))?,
         }
     }
     if !info.settings.is_empty() {

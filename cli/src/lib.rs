@@ -1,5 +1,6 @@
 //! Weft's commands. The binaries `weft` and `mpiexec` call in here; nothing else should.
 
+mod accelerator;
 mod bench;
 mod conform;
 mod info;

@@ -17,16 +17,16 @@ use crate::{bench, conform, info, mpiexec, new_backend, topology, wrapper};
 #[derive(Parser)]
 #[command(name = "weft", version)]
 enum Weft {
-    /// List the backends, with their capabilities or why they cannot be used, and the settings
+    /// List the backends and accelerators, with their capabilities or why they cannot be used, and the settings
     Info {
-        /// Describe only these backends or plugins
+        /// Describe only these backends, accelerators or plugins
         #[arg(value_name = "NAME|PATH")]
         backends: Vec<String>,
         /// Write JSON
         #[arg(long)]
         json: bool,
     },
-    /// Prove a backend: check each rule of the contract, and then MPI over that backend alone
+    /// Prove a backend: check each rule of the contract, and then MPI over that backend alone. Or prove an accelerator
     Conform(conform::Options),
     /// Run one rank on Weft under another launcher, whichever MPI its program was built for
     Exec(mpiexec::foreign::Exec),

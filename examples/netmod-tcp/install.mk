@@ -19,6 +19,6 @@ install-new-backend:
 		> "$(NEW_BACKEND)-c/@NAME@.c"
 	cp examples/netmod-unix/Makefile.in "$(NEW_BACKEND)-c/Makefile"
 	echo '*.so' > "$(NEW_BACKEND)-c/.gitignore"
-	install -D -m 644 -t "$(DEST)/include" backends/include/weft_backend.h
+	install -D -m 644 -t "$(DEST)/include" backends/include/weft_backend.h backends/include/weft_accelerator.h
 	install -D -m 644 -t "$(DEST)/share/weft/examples" examples/netmod-unix/unix.c examples/netmod-udp/udp.c
-	install -D -m 644 -t "$(DEST)/share/doc/weft" docs/backend-contract.md docs/writing-a-netmod.md
+	install -D -m 644 -t "$(DEST)/share/doc/weft" docs/backend-contract.md docs/writing-a-netmod.md docs/writing-an-accelerator.md docs/gpu.md

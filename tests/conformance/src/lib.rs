@@ -1,10 +1,11 @@
 //! The suite behind `weft conform`, and the measurements behind `weft bench`.
 //!
 //! The suite has two levels: the [`contract`], which drives a backend through its C table, and [`mpi`] over that backend
-//! alone. A case runs on each rank of a job of its own, at some [`Venue`].
+//! alone. A case runs on each rank of a job of its own, at some [`Venue`]. An [`accelerator`] has a suite of its own.
 //!
 //! This crate is not a stable interface.
 
+pub mod accelerator;
 mod access;
 mod batch;
 pub mod bench;

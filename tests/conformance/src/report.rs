@@ -3,19 +3,36 @@
 use std::fmt::Write;
 use std::time::Duration;
 
-use crate::{Case, Rule};
+use crate::Rule;
+
+/// A rule, as a failure prints it.
+pub trait Stated {
+    fn name(&self) -> &'static str;
+    fn text(&self) -> &'static str;
+}
+
+impl Stated for Rule {
+    fn name(&self) -> &'static str {
+        Rule::name(*self)
+    }
+
+    fn text(&self) -> &'static str {
+        Rule::text(*self)
+    }
+}
 
 #[derive(Debug)]
-pub enum Ending {
+pub enum Ending<R = Rule> {
     Passed,
     Skipped(String),
-    Failed { rule: Rule, seen: String },
+    Failed { rule: R, seen: String },
 }
 
 struct Entry {
     name: &'static str,
     time: Duration,
-    ending: Ending,
+    /// With the name of its rule.
+    ending: Ending<&'static str>,
     /// The ranks' output; of a failure also the rule, what was seen, and the command that repeats it.
     details: String,
 }
@@ -25,7 +42,13 @@ pub struct Report(Vec<Entry>);
 
 impl Report {
     /// Records a case, and returns the rest of its line, and the lines below it. The output holds a backend's warnings.
-    pub fn add(&mut self, case: &Case, (ending, output): (Ending, String), time: Duration, repeat: &str) -> String {
+    pub fn add(
+        &mut self,
+        name: &'static str,
+        (ending, output): (Ending<impl Stated>, String),
+        time: Duration,
+        repeat: &str,
+    ) -> String {
         let rows = match &ending {
             Ending::Failed { rule, seen } => {
                 let rule = format!("{}: {}", rule.name(), rule.text());
@@ -36,12 +59,12 @@ impl Report {
         let shown = rows.into_iter().filter(|(_, text)| !text.is_empty());
         let details: String =
             shown.map(|(label, text)| format!("    {label:<7} {}\n", text.replace('\n', "\n            "))).collect();
-        let text = match &ending {
-            Ending::Passed => format!("ok ({:.2} s)\n{details}", time.as_secs_f64()),
-            Ending::Skipped(why) => format!("skipped: {why}\n{details}"),
-            Ending::Failed { .. } => format!("FAILED\n{details}"),
+        let (text, ending) = match ending {
+            Ending::Passed => (format!("ok ({:.2} s)\n{details}", time.as_secs_f64()), Ending::Passed),
+            Ending::Skipped(why) => (format!("skipped: {why}\n{details}"), Ending::Skipped(why)),
+            Ending::Failed { rule, seen } => (format!("FAILED\n{details}"), Ending::Failed { rule: rule.name(), seen }),
         };
-        self.0.push(Entry { name: case.name, time, ending, details });
+        self.0.push(Entry { name, time, ending, details });
         text
     }
 
@@ -73,12 +96,7 @@ impl Report {
                 Ending::Passed => format!("<system-out>{}</system-out>", escape(details)),
                 Ending::Skipped(why) => format!("<skipped message=\"{}\"/>", escape(why)),
                 Ending::Failed { rule, seen, .. } => {
-                    format!(
-                        "<failure type=\"{}\" message=\"{}\">{}</failure>",
-                        rule.name(),
-                        escape(seen),
-                        escape(details)
-                    )
+                    format!("<failure type=\"{}\" message=\"{}\">{}</failure>", rule, escape(seen), escape(details))
                 }
             };
             let (class, time) = (topic.replace('/', "."), time.as_secs_f64());

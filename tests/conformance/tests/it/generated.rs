@@ -9,33 +9,33 @@ fn path(file: &str) -> String {
     format!("{}/../../{file}", env!("CARGO_MANIFEST_DIR"))
 }
 
-const OPENING: &str = "\
-/* The C table between Weft's core and a backend; backend-contract.md has its rules.
- * Written by cbindgen from backends/src/table.rs. To renew it: UPDATE_HEADER=1 cargo test -p weft-conformance header */";
-
-const ENTRY: &str = r#"
-#ifdef __cplusplus
-extern "C"
-#endif
-/* The one symbol that a plugin exports. The table must last for ever. */
-__attribute__((visibility("default"))) const WeftTable *weft_backend_v1(void);
-
-#endif"#;
-
-fn header() -> String {
+/// The header of one kind of plugin, which `manual` describes, and whose `table` is in the first of the `sources`.
+fn header(kind: &str, manual: &str, table: &str, sources: &[&str]) -> String {
     let mut config = Config { language: Language::C, ..Config::default() };
-    config.header = Some(format!("{OPENING}\n#ifndef WEFT_BACKEND_H\n#define WEFT_BACKEND_H"));
-    config.trailer = Some(ENTRY.into());
+    let (guard, source) = (format!("WEFT_{}_H", kind.to_uppercase()), sources[0]);
+    let article = if kind == "backend" { "a" } else { "an" };
+    config.header = Some(format!(
+        "/* The C table between Weft's core and {article} {kind}; {manual} has its rules.\n \
+         * Written by cbindgen from {source}. To renew it: UPDATE_HEADER=1 cargo test -p weft-conformance header */\n\
+         #ifndef {guard}\n#define {guard}"
+    ));
+    config.trailer = Some(format!(
+        "\n#ifdef __cplusplus\nextern \"C\"\n#endif\n\
+         /* The one symbol that a plugin exports. The table must last for ever. */\n\
+         __attribute__((visibility(\"default\"))) const Weft{table} *weft_{kind}_v1(void);\n\n#endif"
+    ));
+    config.includes.extend((kind != "backend").then(|| "weft_backend.h".into()));
+    config.export.rename.insert("Status".into(), "WeftStatus".into());
     (config.no_includes, config.usize_is_size_t, config.cpp_compat) = (true, true, true);
     config.sys_includes = ["stdbool.h", "stddef.h", "stdint.h"].map(String::from).into();
     (config.style, config.documentation_style) = (Style::Type, DocumentationStyle::C99);
     (config.line_length, config.tab_width) = (120, 4);
     config.enumeration.rename_variants = RenameRule::QualifiedScreamingSnakeCase;
-    config.export.include = vec!["Combine".into(), "Table".into()];
+    config.export.include = vec!["Combine".into(), table.into()];
     // cbindgen does not see that an optional alias of a function is that function's pointer.
     config.export.exclude = vec!["Option_Combine".into()];
     config.export.rename.insert("Option_Combine".into(), "WeftCombine".into());
-    for file in ["backends/src/table.rs", "backends/src/peer.rs"] {
+    for file in sources {
         for line in fs::read_to_string(path(file)).unwrap().lines() {
             let words: Vec<&str> = line.split([' ', ':', '(']).collect();
             match words[..] {
@@ -47,25 +47,33 @@ fn header() -> String {
             };
         }
     }
-    let builder = Builder::new()
-        .with_config(config)
-        .with_src(path("backends/src/table.rs"))
-        .with_src(path("backends/src/peer.rs"));
+    let builder = sources.iter().fold(Builder::new().with_config(config), |builder, file| builder.with_src(path(file)));
     let mut text = Vec::new();
     builder.generate().unwrap().write(&mut text);
     String::from_utf8(text).unwrap()
 }
 
 #[test]
-fn the_c_header_matches_the_table() {
-    let (file, fresh) = (path("backends/include/weft_backend.h"), header());
-    if std::env::var_os("UPDATE_HEADER").is_some() {
-        fs::write(&file, &fresh).unwrap();
+fn the_c_headers_match_the_tables() {
+    for (kind, manual, table, sources) in [
+        ("backend", "backend-contract.md", "Table", &["backends/src/table.rs", "backends/src/peer.rs"][..]),
+        ("accelerator", "writing-an-accelerator.md", "AcceleratorTable", &["backends/src/accelerator/table.rs"]),
+    ] {
+        let (file, fresh) = (path(&format!("backends/include/weft_{kind}.h")), header(kind, manual, table, sources));
+        if std::env::var_os("UPDATE_HEADER").is_some() {
+            fs::write(&file, &fresh).unwrap();
+        }
+        assert!(fs::read_to_string(&file).unwrap() == fresh, "{file} is stale; its first lines say how to renew it");
     }
-    assert!(
-        fs::read_to_string(&file).unwrap() == fresh,
-        "weft_backend.h is stale; its first lines say how to renew it"
-    );
+}
+
+#[test]
+fn the_manual_for_accelerators_states_every_rule() {
+    let manual = fs::read_to_string(path("docs/writing-an-accelerator.md")).unwrap();
+    for case in weft_conformance::accelerator::CASES {
+        let row = format!("| `{}` | {} |", case.name, case.rule);
+        assert!(manual.contains(&row), "docs/writing-an-accelerator.md lacks\n{row}");
+    }
 }
 
 #[test]
