@@ -2,6 +2,7 @@
 # make install PREFIX=DIR    write a tree that may be moved afterwards (PROFILE=dev builds faster and runs slower)
 # make test                  every test that needs no root
 # make test-cluster          several hosts in network namespaces, Slurm, Hydra, prterun and the .deb; needs root
+# make test-gpu              device buffers, CuPy and a benchmark, on a real GPU; fails without one
 # make lint                  formatting and warnings, in every language
 # make fuzz                  random input for the parsers, FUZZ_CASES times each
 # make soak                  a mixed run of SOAK_SECONDS, whose memory must stay flat

@@ -9,6 +9,7 @@ mod deadlock;
 mod dynamic;
 mod failures;
 mod files;
+mod gpu;
 mod hosts;
 mod installation;
 mod job_scripts;
