@@ -80,7 +80,8 @@ $(ABIS:%=install-fortran-%): install-fortran-%: $(OUT)/c/%/fortran.so $(OUT)/c/%
 	$(call install-library,$(FORTRAN_$*),mpifort $(if $(filter openmpi,$*),mpi_mpifh))
 	$(if $(FOLDER_$*),,ln -sf $(FORTRAN_$*) "$(DEST)/lib/libmpifort_abi.so")
 	install -D $(<D)/blocks.so "$(DEST)/lib/weft/blocks-$*.so"
-	install -D -m 644 -t "$(DEST)/include$(FOLDER_$*)" $(<D)/mpif.h $(if $(HAS_FORTRAN),$(<D)/mpi.mod $(<D)/mpi_f08.mod)
+	install -D -m 644 -t "$(DEST)/include$(FOLDER_$*)" $(<D)/mpif.h api/c/spec/mpif-ext.h \
+		$(if $(HAS_FORTRAN),$(patsubst %,$(<D)/%.mod,mpi mpi_f08 mpi_ext mpi_f08_ext))
 	$(if $(HAS_FORTRAN),,@echo "Fortran's modules for the $* ABI are left out: install gfortran for them.")
 
 $(CXX_ABIS:%=install-cxx-%): install-cxx-%: $(OUT)/c/%/cxx.so

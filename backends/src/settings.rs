@@ -98,6 +98,8 @@ settings! {
     PROFILE: Kind::Switch, "off", "Whether a table of the job's calls, bytes and waits is printed at its end.";
     TRACE: Kind::Text, "", "A file to write the job's timeline to, in the Trace Event JSON format that Perfetto opens.";
     TRACE_EVENTS: Kind::Number, "500000", "How many events each rank keeps for the timeline, at 64 bytes each.";
+    FT: Kind::Switch, "off",
+        "Whether the job survives the death of a rank. `mpiexec --with-ft ulfm` sets it; under `srun`, set it yourself.";
     DEADLOCK: Kind::Switch, "on",
         "Whether a job in which every rank waits in vain is ended with a report. Needs Weft's `mpiexec`, or ranks as threads.";
     CC: Kind::Text, "cc", "The compiler that `mpicc` runs.";

@@ -66,6 +66,17 @@ pub enum Class {
     Session,
     Errhandler,
     Abi,
+    /// These three are the faults of User Level Failure Mitigation.
+    ProcFailed,
+    ProcFailedPending,
+    Revoked,
+}
+
+impl Class {
+    /// Whether it tells of a death or a revocation, after which the job goes on.
+    pub fn is_fault(self) -> bool {
+        matches!(self, Self::ProcFailed | Self::ProcFailedPending | Self::Revoked)
+    }
 }
 
 /// Why an operation failed. One pointer wide, so that a `Result` costs the fast path nothing.
@@ -85,6 +96,11 @@ impl Error {
     #[cold]
     pub fn new(class: Class, cause: impl Into<String>) -> Self {
         Self(Box::new(Details { class, cause: cause.into() }))
+    }
+
+    #[cold]
+    pub(crate) fn revoked() -> Self {
+        Self::new(Class::Revoked, "the communicator has been revoked")
     }
 
     pub fn class(&self) -> Class {

@@ -39,6 +39,8 @@ mod pt2pt;
 
 mod rma;
 
+mod survival;
+
 mod vci;
 
 // One rank.

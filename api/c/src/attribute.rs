@@ -232,6 +232,7 @@ impl Owner for Communicator {
             (abi::HOST, Some(&facts.host)),
             (abi::IO, Some(&facts.io)),
             (abi::WTIME_IS_GLOBAL, Some(&facts.wtime_is_global)),
+            (abi::FT, Some(&facts.survives)),
             (abi::APPNUM, facts.appnum.as_ref()),
             (abi::UNIVERSE_SIZE, facts.universe_size.as_ref()),
         ];

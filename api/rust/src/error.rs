@@ -65,6 +65,10 @@ pub enum ErrorKind {
     OutOfMemory,
     /// Another rank has failed, or is lost.
     Aborted,
+    /// A rank that the call needs has died, in a job that survives that. The call's buffers are the program's again.
+    RankFailed,
+    /// A rank has [revoked](crate::Comm::revoke) the communicator.
+    Revoked,
     /// What arrived, or was read from a file, is not of the type that was asked for; or a value cannot be serialised.
     InvalidData,
     /// A file does not exist.
@@ -112,6 +116,8 @@ impl Error {
             Class::Disp | Class::RmaRange | Class::RmaSync => ErrorKind::Window,
             Class::NoMem => ErrorKind::OutOfMemory,
             Class::ProcAborted => ErrorKind::Aborted,
+            Class::ProcFailed | Class::ProcFailedPending => ErrorKind::RankFailed,
+            Class::Revoked => ErrorKind::Revoked,
             Class::Conversion => ErrorKind::InvalidData,
             Class::NoSuchFile => ErrorKind::NotFound,
             Class::Access | Class::BadFile | Class::FileExists | Class::FileInUse | Class::Io => ErrorKind::Io,

@@ -6,6 +6,7 @@ use std::os::unix::ffi::OsStrExt;
 use std::path::Path;
 
 use anyhow::{Context, Result};
+use weft_backend::settings::FT;
 use weft_core::launch::wire::{INITIAL_ERRHANDLER, MEMORY_ALLOC_KINDS, PARENT};
 
 use super::foreign;
@@ -31,6 +32,7 @@ pub fn program(job: &JobOptions, options: &ProgramOptions, origin: &Path) -> Res
     let errhandler = options.initial_errhandler.as_ref().map(|name| name.to_ascii_lowercase().into());
     environment.push((INITIAL_ERRHANDLER.into(), errhandler));
     environment.push((MEMORY_ALLOC_KINDS.into(), job.memory_alloc_kinds.clone().map(Into::into)));
+    environment.extend(job.ft_setting().map(|value| (FT.name.into(), Some(value.into()))));
     // A spawned rank may run `mpiexec` itself, and that job has no parent.
     environment.extend((!job.spawned).then(|| (PARENT.into(), None)));
     let mut program = Program { command, folder, origin: origin.into(), environment };

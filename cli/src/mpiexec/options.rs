@@ -7,11 +7,13 @@ use std::time::Duration;
 
 use anyhow::anyhow;
 use clap::{Args, Command, ValueEnum, ValueHint};
+use weft_backend::settings::{FT, Settings};
 
 use super::foreign::Abi;
 use super::output::Layout;
 use super::placement::Placement;
 use super::placement::cpus::Cpus;
+use super::state::OnDeath;
 use crate::topology::parse_list;
 
 /// The most ranks in one job. Beyond it a count is surely a slip, and would exhaust memory before anything started.
@@ -129,9 +131,13 @@ pub struct JobOptions {
     /// How long ranks have to end after Ctrl-C or SIGTERM, before they are killed
     #[arg(long, value_name = "SECONDS", default_value = "2", value_parser = seconds, help_heading = ENDING)]
     pub kill_after: Duration,
-    /// Let the other ranks run on when one exits or is killed
+    /// With `ulfm`, the job survives the death of a rank or a host, and its status is that of the survivors [default: by
+    /// WEFT_FT]
+    #[arg(long, value_name = "MODE", ignore_case = true, help_heading = ENDING)]
+    with_ft: Option<FaultTolerance>,
+    /// Like `--with-ft ulfm`, but a death gives the job its status
     #[arg(long, help_heading = ENDING)]
-    pub disable_auto_cleanup: bool,
+    disable_auto_cleanup: bool,
     /// Print how each rank ended
     #[arg(long, help_heading = ENDING)]
     pub print_all_exitcodes: bool,
@@ -155,6 +161,16 @@ pub enum Display {
     Allocation,
 }
 
+#[derive(Clone, Copy, Debug, PartialEq, ValueEnum)]
+enum FaultTolerance {
+    /// User Level Failure Mitigation
+    #[value(aliases = ["mpi", "yes", "true"])]
+    Ulfm,
+    /// A death ends the job
+    #[value(alias = "false")]
+    No,
+}
+
 #[derive(Clone, Debug, PartialEq)]
 pub enum Readers {
     All,
@@ -166,6 +182,21 @@ pub enum Readers {
 struct Universe(Option<u32>);
 
 impl JobOptions {
+    pub fn on_death(&self) -> OnDeath {
+        let is_set = || Settings::from_environment().is_ok_and(|settings| settings.is(&FT, "on"));
+        match self.with_ft {
+            Some(FaultTolerance::Ulfm) => OnDeath::Forgive,
+            None if self.disable_auto_cleanup => OnDeath::GoOn,
+            None if is_set() => OnDeath::Forgive,
+            None | Some(FaultTolerance::No) => OnDeath::End,
+        }
+    }
+
+    /// The value of `WEFT_FT` for the ranks, if the command line decides it.
+    pub fn ft_setting(&self) -> Option<&'static str> {
+        (self.on_death() != OnDeath::End).then_some("on").or(self.with_ft.map(|_| "off"))
+    }
+
     /// `--timeout`, or else `MPIEXEC_TIMEOUT`.
     pub fn time_limit(&self) -> anyhow::Result<Option<Duration>> {
         self.timeout.map(Ok).or_else(|| inherited("MPIEXEC_TIMEOUT", seconds)).transpose()

@@ -1,6 +1,6 @@
 //! The server of PMI-1 for one job. It does no I/O: a request goes in, and replies come out.
 
-use std::collections::HashMap;
+use std::collections::{HashMap, HashSet};
 
 use weft_core::launch::wire::{field, format_mapping};
 
@@ -36,6 +36,8 @@ pub struct Server {
     /// How often each rank has begun MPI. A script may run one program after another, and each is a job of its own name.
     lives: Vec<u32>,
     in_barrier: usize,
+    /// The ranks that have ended in a job that survives. Barriers do without them.
+    gone: HashSet<u32>,
     values: HashMap<String, String>,
     /// What the next barrier makes visible. Until then a slower rank still reads the values of the last one.
     staged: HashMap<String, String>,
@@ -53,6 +55,7 @@ impl Server {
             stages: vec![Stage::Outside; places.len()],
             lives: vec![0; places.len()],
             in_barrier: 0,
+            gone: HashSet::new(),
             staged: HashMap::new(),
         }
     }
@@ -71,6 +74,14 @@ impl Server {
         (ranks.collect(), format!("cmd=barrier_out rc=-1 weft_exited={exited}"))
     }
 
+    /// Returns the line for the other ranks, if their barrier waited only for this one.
+    pub fn go_on_without(&mut self, ended: u32) -> Option<&'static str> {
+        if self.gone.insert(ended) && self.stage(ended) == Stage::InBarrier {
+            self.in_barrier -= 1;
+        }
+        self.release()
+    }
+
     pub fn answer(&mut self, rank: u32, line: &str) -> Answer {
         self.try_answer(rank as usize, line).unwrap_or(Answer::Nonsense)
     }
@@ -82,6 +93,8 @@ impl Server {
             "abort" => {
                 return Some(Answer::Abort(field(line, "exitcode").and_then(|code| code.parse().ok()).unwrap_or(1)));
             }
+            // What it said last may be relayed after its end.
+            _ if self.gone.contains(&(rank as u32)) => return Some(Answer::Wait),
             _ if self.stages[rank] == Stage::InBarrier => return None,
             "init" => {
                 self.stages[rank] = Stage::Inside;
@@ -120,13 +133,17 @@ impl Server {
     fn enter_barrier(&mut self, rank: usize) -> Answer {
         self.stages[rank] = Stage::InBarrier;
         self.in_barrier += 1;
-        if self.in_barrier < self.stages.len() {
-            return Answer::Wait;
+        self.release().map_or(Answer::Wait, Answer::Release)
+    }
+
+    fn release(&mut self) -> Option<&'static str> {
+        if self.in_barrier == 0 || self.in_barrier + self.gone.len() < self.stages.len() {
+            return None;
         }
         self.in_barrier = 0;
         self.stages.fill(Stage::Inside);
         self.values.extend(self.staged.drain());
-        Answer::Release("cmd=barrier_out rc=0")
+        Some("cmd=barrier_out rc=0")
     }
 }
 
@@ -150,6 +167,16 @@ mod tests {
             assert!(matches!(server.answer(1, "cmd=barrier_in"), Answer::Release(_)));
             assert_eq!(server.answer(1, "cmd=get key=k"), Answer::Reply(format!("cmd=get_result rc=0 value={value}")));
         }
+    }
+
+    #[test]
+    fn a_barrier_does_without_a_rank_that_has_ended_before_it_or_in_it() {
+        let (mut before, mut within) = (server(), server());
+        assert_eq!(before.answer(0, "cmd=barrier_in"), Answer::Wait);
+        assert!(before.go_on_without(1).is_some());
+        assert_eq!(within.answer(1, "cmd=barrier_in"), Answer::Wait);
+        assert!(within.go_on_without(1).is_none());
+        assert!(matches!(within.answer(0, "cmd=barrier_in"), Answer::Release(_)));
     }
 
     proptest! {

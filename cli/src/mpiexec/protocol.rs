@@ -55,12 +55,14 @@ pub enum Stdin {
 /// The stacks of a rank's threads, the first one's first, or why there are none.
 pub type Threads = Result<Vec<Vec<Frame>>, String>;
 
-/// A rank's two sockets to its proxy.
+/// A rank's sockets to its proxy.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Hash, Serialize, Deserialize)]
 pub enum Channel {
     Pmi,
     /// Questions and answers about what the rank waits for.
     Watch,
+    /// Lists of the ranks that have ended. A rank of a job that survives asks for this one at the door.
+    Deaths,
 }
 
 #[derive(Clone, Copy, Debug, PartialEq, Serialize, Deserialize)]
@@ -101,6 +103,8 @@ pub enum ToProxy {
         patience: Duration,
     },
     SendRecord(u32),
+    /// Kill this one rank.
+    Kill(u32),
 }
 
 #[derive(Debug, Serialize, Deserialize)]

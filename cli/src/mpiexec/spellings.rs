@@ -67,6 +67,5 @@ pub const SPELLINGS: &[(&[&str], Meaning)] = &[
     (&["tune", "am"], Refused("those are another library's settings; `weft info` lists Weft's")),
     (&["profile", "trace", "mps", "aps"], Refused("set WEFT_PROFILE=1, or WEFT_TRACE to a file")),
     (&["rmk"], Refused("the scheduler is known from its variables; name the hosts to override it")),
-    (&["with-ft"], Refused("a job does not survive the loss of a rank")),
     (&["soft", "arch", "order-nodes", "dvm"], Refused("give the number of ranks and the hosts outright")),
 ];

@@ -38,6 +38,16 @@ enum Phase {
     Flushing,
 }
 
+/// What the death of a rank does to its job.
+#[derive(Clone, Copy, PartialEq)]
+pub enum OnDeath {
+    End,
+    /// The others go on, and the job counts as failed.
+    GoOn,
+    /// The same, but it counts as failed only if no rank survives.
+    Forgive,
+}
+
 /// What the supervisor has to do next.
 #[derive(Debug, PartialEq)]
 pub enum Step {
@@ -57,8 +67,10 @@ pub struct JobState {
     /// How each rank has ended, if it has.
     exits: Vec<Option<ExitStatus>>,
     running: usize,
-    /// The end of one rank is not that of the others.
-    keeps_going: bool,
+    on_death: OnDeath,
+    /// The first death that was forgiven, and whether any rank has come to a proper end.
+    forgiven: Option<Failure>,
+    has_survivor: bool,
     is_overdue: bool,
     /// The first rank that ended without ending the job.
     departed: Option<u32>,
@@ -69,13 +81,15 @@ pub struct JobState {
 }
 
 impl JobState {
-    pub fn new(time_limit: Option<Duration>, keeps_going: bool, now: Instant) -> Self {
+    pub fn new(time_limit: Option<Duration>, on_death: OnDeath, now: Instant) -> Self {
         Self {
             phase: Phase::Running,
             failure: None,
             exits: Vec::new(),
             running: 0,
-            keeps_going,
+            on_death,
+            forgiven: None,
+            has_survivor: false,
             is_overdue: false,
             departed: None,
             excuses: HashMap::new(),
@@ -196,19 +210,46 @@ impl JobState {
         self.excuses.insert(rank, cause);
     }
 
-    /// A rank has ended at `stage`.
-    pub fn rank_exited(&mut self, rank: u32, who: &str, status: ExitStatus, stage: Stage) {
+    /// Whether the job goes on if a rank dies now.
+    pub fn survives(&self) -> bool {
+        self.on_death != OnDeath::End && self.is_running()
+    }
+
+    /// In a job that survives: these ranks are gone with their host.
+    pub fn ranks_lost(&mut self, ranks: &[u32], failure: Failure) {
+        for rank in ranks.iter().filter(|rank| self.exits[**rank as usize].is_none()).collect::<Vec<_>>() {
+            self.excuses.insert(*rank, Failure::new(failure.status, &failure.message));
+            self.rank_exited(*rank, "", ExitStatus::from_raw(libc::SIGKILL), Stage::Inside);
+        }
+    }
+
+    /// A rank has ended at `stage`. Returns what has happened to it, if it has died and the job goes on.
+    pub fn rank_exited(&mut self, rank: u32, who: &str, status: ExitStatus, stage: Stage) -> Option<String> {
         if self.exits[rank as usize].replace(status).is_some() {
-            return;
+            return None;
         }
         self.running -= 1;
+        let mut death = None;
         let excuse = self.excuses.remove(&rank).filter(|_| stage != Stage::Finalized);
         match (self.phase, excuse.or_else(|| Failure::of_exit(who, status, stage))) {
+            (Phase::Running, Some(failure)) if self.survives() && stage != Stage::Finalized => {
+                death = Some(failure.message.clone()).filter(|_| self.running > 0);
+                let first = if self.on_death == OnDeath::Forgive { &mut self.forgiven } else { &mut self.failure };
+                first.get_or_insert(failure);
+            }
+            // Once a rank is finalized, being killed costs the job nothing.
+            (Phase::Running, Some(failure))
+                if self.on_death == OnDeath::Forgive && status.signal() == Some(libc::SIGKILL) =>
+            {
+                death = Some(failure.message);
+            }
+            (Phase::Running, failure) if self.survives() => {
+                self.has_survivor = true;
+                failure.into_iter().for_each(|failure| self.blame(failure));
+            }
             (Phase::Running, None) => _ = self.departed.get_or_insert(rank),
             // No one waits for it any more, so the others may finish their work.
-            (Phase::Running, Some(failure))
-                if self.keeps_going || stage == Stage::Finalized && status.signal().is_none() =>
-            {
+            (Phase::Running, Some(failure)) if stage == Stage::Finalized && status.signal().is_none() => {
                 self.blame(failure);
                 self.departed.get_or_insert(rank);
             }
@@ -221,8 +262,10 @@ impl JobState {
             _ => {}
         }
         if self.running == 0 {
+            self.failure = self.failure.take().or(self.forgiven.take().filter(|_| !self.has_survivor));
             self.end_within(if self.is_running() { STRAGGLER_GRACE } else { Duration::ZERO });
         }
+        death
     }
 
     fn blame(&mut self, failure: Failure) {
@@ -252,7 +295,7 @@ mod tests {
     #[test]
     fn a_death_outranks_the_abort_that_it_caused() {
         let now = Instant::now();
-        let mut state = JobState::new(None, false, now);
+        let mut state = JobState::new(None, OnDeath::End, now);
         state.start(3);
         state.abort(0, "rank 0", LOSS_CODES[0], now);
         assert_eq!(state.next_step(now + ABORT_GRACE, false), None);
@@ -264,9 +307,21 @@ mod tests {
     }
 
     #[test]
+    fn a_death_is_forgiven_only_if_a_rank_survives() {
+        for (last, stage, status) in [(0, Stage::Finalized, None), (libc::SIGSEGV, Stage::Inside, Some(137))] {
+            let mut state = JobState::new(None, OnDeath::Forgive, Instant::now());
+            state.start(2);
+            assert!(state.rank_exited(1, "rank 1", ExitStatus::from_raw(libc::SIGKILL), Stage::Inside).is_some());
+            assert!(state.is_running());
+            state.rank_exited(0, "rank 0", ExitStatus::from_raw(last), stage);
+            assert_eq!(state.failure().map(|failure| failure.status), status);
+        }
+    }
+
+    #[test]
     fn a_stopped_job_is_killed_after_its_grace_and_left_if_it_sticks() {
         let (now, grace) = (Instant::now(), Duration::from_secs(5));
-        let mut state = JobState::new(None, false, now);
+        let mut state = JobState::new(None, OnDeath::End, now);
         state.stop(libc::SIGINT, Some(grace), now);
         let steps = [(); 2].map(|()| state.next_step(state.due().unwrap(), false));
         assert_eq!(steps, [AT_ONCE, Some(Step::Leave)]);

@@ -37,6 +37,7 @@ impl Exchange {
 
     /// A message of a later round may come before this one has ended, so strays are looked for only while it waits.
     async fn round<T>(&self, work: impl Future<Output = Result<T>>) -> Result<T> {
+        self.comm.check_collectives()?;
         self.number.watch_round(&self.comm, std::pin::pin!(work)).await
     }
 

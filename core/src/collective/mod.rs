@@ -47,7 +47,7 @@ use crate::datatype::Buffer;
 use crate::net::Offloaded;
 use crate::reduction::Reducer;
 use crate::vci::{Locked, Runner};
-use crate::{Comm, Request, Result};
+use crate::{Comm, Completion, Request, Result};
 use brief::{Description, PlainAllreduce};
 use layout::Layout;
 use offload::{OffloadContext, QueuePosition};
@@ -141,7 +141,9 @@ impl Comm {
             let (offload, purpose) = (&comm.collectives().blocking, number.check.purpose(comm));
             match rest {
                 // Most end within one spin, and then need no future.
-                Rest::Offloaded(request) if comm.vci().lock().wait(request)?.is_some() => {
+                Rest::Offloaded(request)
+                    if comm.vci().lock().wait(request)?.map(Completion::into_result).transpose()?.is_some() =>
+                {
                     offload.whole_team().verdict(comm, number).and_then(|()| number.inspect_after(comm))
                 }
                 rest => comm.block_in(&purpose, comm.carry_out(collective, number, offload, rest)),
@@ -259,6 +261,7 @@ impl Comm {
             }
             Rest::Scheduled(turn) => turn,
         };
+        self.check_collectives()?;
         let subgroup = Subgroup::new(self, number, self.layout());
         let held = match turn {
             Some(turn) => Some(offload.wait_for(turn, self).await),
@@ -292,7 +295,9 @@ impl Comm {
     /// For the call that frees a communicator: reports a collective that this rank did not match, and releases teams.
     pub fn conclude(&self, operation: Operation) -> Result<()> {
         let State { blocking, nonblocking, .. } = self.collectives();
-        sequence::conclude(self, operation).and(blocking.release()).and(nonblocking.release())
+        let concluded = sequence::conclude(self, operation).and(blocking.release()).and(nonblocking.release());
+        // After a fault, ranks give up collectives at different points.
+        if concluded.is_err() && self.vci().lock().view().0.has_seen_faults() { Ok(()) } else { concluded }
     }
 
     /// Runs `wait`, and fails if some rank calls a collective while this one is in `operation`, which is its last.

@@ -136,7 +136,7 @@ impl Team {
                 return Ok(None);
             }
         }
-        Ok(net.create_team(transport, link, peers, setup)?.map(|id| Self {
+        Ok(net.create_team(transport, (link, subgroup.comm.context()), peers, setup)?.map(|id| Self {
             backend,
             vci: subgroup.comm.shared_vci(),
             id,
@@ -192,7 +192,9 @@ impl Team {
     pub async fn run(&self, comm: &Comm, work: &Work<'_>, number: SequenceNumber) -> Result<bool> {
         let started =
             std::future::poll_fn(|_| match self.start(&mut self.vci.lock(), comm.context(), work, number.check) {
-                Ok(Offloaded::Busy) => Poll::Pending,
+                Ok(Offloaded::Busy) => {
+                    comm.check_collectives().map_or_else(|fault| Poll::Ready(Err(fault)), |()| Poll::Pending)
+                }
                 started => Poll::Ready(started),
             });
         match started.await? {

@@ -37,10 +37,14 @@ impl Comm {
         fn watch(comm: &Comm, send: Request) {
             comm.call(|vci| vci.watch_send(send));
         }
-        let (Some(peer), 0..) = (self.targets().direct_peer(to), tag.0) else { return Attempt::Declined };
+        let Some(peer) = self.targets().direct_peer(to) else { return Attempt::Declined };
         let Some(mut vci) = self.vci().try_enter(if WAITS { Slack::None } else { Slack::Burst }) else {
             return Attempt::Declined;
         };
+        // SAFETY: the VCI is locked.
+        if !unsafe { self.0.health.admits(tag) } {
+            return Attempt::Declined;
+        }
         let envelope = Envelope { context: self.context(), source: self.rank(), tag, check: 0 };
         let attempt = vci.send_plain(peer, envelope, buffer).into();
         drop(vci);

@@ -2,6 +2,7 @@
 
 mod buffered;
 mod direct;
+mod faults;
 mod partitioned;
 mod point_to_point;
 pub(crate) mod topology;
@@ -12,11 +13,13 @@ use std::sync::{Arc, Mutex, OnceLock};
 
 pub use buffered::Attachment;
 pub use direct::Attempt;
+pub use faults::Agreed;
 pub use point_to_point::{Inbound, Outbound};
 pub use topology::{DistributedGraph, Edge, Graph, Grid, Neighbours, Shape, Topology, balanced_dimensions};
 
 use crate::deadlock::Purpose;
 use crate::progress::Pending;
+use crate::survival::{Health, HealthPointer, Members};
 use crate::sync::lock;
 use crate::vci::{Locked, Plan, Runner, Starter, Vci};
 use crate::{Completion, Context, Group, Likeness, Process, Rank, Request, Result, error};
@@ -38,6 +41,7 @@ struct Shared {
     process: Process,
     context: Context,
     rank: Rank,
+    health: Health,
     /// Whom ranks in point-to-point calls name: the remote group of an intercommunicator, else the group.
     targets: Group,
     group: Group,
@@ -116,12 +120,13 @@ impl Comm {
         let (inter, group) = (remote.is_some(), group.in_session(session));
         let targets = remote.map_or_else(|| group.clone(), |remote| remote.in_session(session));
         let vci = process.vcis().vci(vci).expect("the members have opened the VCI that they agree on").clone();
-        vci.lock().open_communicator(context, targets.clone());
-        Self(Arc::new(Shared {
+        let members = Members { local: group.clone(), remote: inter.then(|| targets.clone()) };
+        let shared = Arc::new(Shared {
             vci,
             process: process.clone(),
             context,
             rank: group.rank_of(process.own()).expect("a communicator holds its own process"),
+            health: Health::default(),
             inter,
             targets,
             group,
@@ -130,7 +135,10 @@ impl Comm {
             connected_vcis: connected_vcis.into(),
             creations: AtomicU32::new(0),
             collectives: OnceLock::new(),
-        }))
+        });
+        // SAFETY: the word lies in the `Arc`, which closes the communicator when it is dropped.
+        shared.vci.lock().open_communicator(context, members, unsafe { HealthPointer::new(&shared.health) });
+        Self(shared)
     }
 
     /// For a communicator of some of its members, on the same VCI.

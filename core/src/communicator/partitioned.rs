@@ -201,7 +201,7 @@ impl Side {
         for (send, _) in &round.sends {
             sent = sent.and(self.comm.process().pending(Ok(*send)).await.into_result());
         }
-        sent
+        self.comm.check_rank(None).and(sent)
     }
 
     async fn receiving(&self) -> Result<Status> {
@@ -231,7 +231,8 @@ impl Side {
             // SAFETY: the receive is awaited, or ended by being dropped, before the copy is dropped.
             let (buffer, copy) = unsafe { self.part(&bytes) };
             // Partitions of the wrong size are taken in all the same, so that the sender completes.
-            process.pending(process.start_receive_matched(message, &buffer)).await;
+            let failure = process.pending(process.start_receive_matched(message, &buffer)).await.error;
+            failure.filter(|error| error.class().is_fault()).map_or(Ok(()), Err)?;
             self.buffer.unpack(bytes.start, &copy);
             lock(&self.round).marked[partition] = status.bytes == bytes.len();
             sent += status.bytes;

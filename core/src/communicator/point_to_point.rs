@@ -35,7 +35,11 @@ impl Comm {
     /// A send that the caller `WAITS` for needs no progress thread.
     #[inline(always)]
     fn launch<const WAITS: bool>(&self, buffer: &Buffer, to: Option<Rank>, tag: Tag, mode: Mode) -> Result<Request> {
-        let Some((peer, envelope)) = self.address(to, tag)? else { return Ok(Request::DONE) };
+        let address = self.address(to, tag)?;
+        if let Err(fault) = self.check_rank(to) {
+            return self.failed_request(fault);
+        }
+        let Some((peer, envelope)) = address else { return Ok(Request::DONE) };
         let synchronous = mode == Mode::Synchronous;
         match mode {
             Mode::Buffered => self.send_copy(peer, envelope, buffer).map(|()| Request::DONE),
@@ -55,11 +59,11 @@ impl Comm {
     pub fn receive(&self, buffer: &Buffer, from: Source, tag: Option<Tag>) -> Completion {
         #[inline(never)]
         fn finish(comm: &Comm, receive: Request) -> Completion {
-            comm.process().wait(receive).unwrap_or_else(Completion::from)
+            comm.process().see_through(receive, comm.process().wait(receive)).unwrap_or_else(Completion::from)
         }
         let pattern = match self.pattern(from, tag) {
             Ok(Some(pattern)) => pattern,
-            Ok(None) => return Status::FROM_NOBODY.into(),
+            Ok(None) => return self.check_rank(None).map(|()| Status::FROM_NOBODY).into(),
             Err(error) => return error.into(),
         };
         let mut status = Status::FROM_NOBODY;
@@ -76,7 +80,11 @@ impl Comm {
 
     #[inline(always)]
     pub fn start_receive(&self, buffer: &Buffer, from: Source, tag: Option<Tag>) -> Result<Request> {
-        let Some(pattern) = self.pattern(from, tag)? else { return Ok(Request::FROM_NOBODY) };
+        let Some(pattern) = self.pattern(from, tag)? else {
+            return self
+                .check_rank(None)
+                .map_or_else(|fault| self.failed_request(fault), |()| Ok(Request::FROM_NOBODY));
+        };
         self.process().vcis().call_with(
             Slack::Burst,
             self.vci(),
@@ -187,8 +195,10 @@ impl Comm {
 
     /// A probe that makes no progress, for use within a schedule.
     pub fn look(&self, from: Source, tag: Option<Tag>) -> Result<Option<Status>> {
-        let pattern = self.pattern(from, tag)?;
-        Ok(pattern.map_or(Some(Status::FROM_NOBODY), |pattern| self.vci().lock().messages().0.probe(&pattern)))
+        let Some(pattern) = self.pattern(from, tag)? else { return Ok(Some(Status::FROM_NOBODY)) };
+        let mut vci = self.vci().lock();
+        let (pt2pt, net) = vci.messages();
+        pt2pt.probe(&pattern).map_or_else(|| pt2pt.check_receive(net, &pattern).map(|()| None), |found| Ok(Some(found)))
     }
 
     /// `MPI_Mprobe`. The message is for [`Process::start_receive_matched`](crate::Process::start_receive_matched).

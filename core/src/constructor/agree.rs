@@ -4,6 +4,8 @@
 //! communicators get different VCIs. The first communicator on a VCI opens it, and its parent exchanges the addresses.
 //! Every member then keeps every other's, so what is made from a very large communicator stays on that one's VCI.
 
+use std::future::poll_fn;
+use std::pin::pin;
 use std::sync::atomic::AtomicUsize;
 use std::sync::atomic::Ordering::Relaxed;
 
@@ -97,6 +99,7 @@ impl Comm {
             let exchange = match way {
                 Ok(exchange) => exchange?,
                 Err(tag) => {
+                    comm.check_collectives()?;
                     let context = comm.context().with_offset(offset::CREATION);
                     let [word, _] = spread(&comm, &comm.both_groups(), context, tag, [proposal.context, 0]).await?;
                     return Ok(comm.bequeath(Context(word)));
@@ -124,18 +127,25 @@ impl Comm {
         self.block_in(&operation.purpose(self), self.agree(operation, may_move))
     }
 
-    /// A communicator of a group that has none, and that holds this process.
-    pub(super) fn of_group(process: &Process, group: &Group, tag: Tag) -> Result<Self> {
+    /// A communicator of a group that has none, and that holds this process. The call fails if `parent` is revoked.
+    pub(super) fn of_group(process: &Process, group: &Group, tag: Tag, parent: Option<&Self>) -> Result<Self> {
         if group.size() > 1 {
             process.await_job()?;
         }
         let moves = group.size() > 1 && process.choose_vci(group).is_some();
         let (alone, proposal) = (process.alone(), [process.new_context().0, moves.into()]);
-        let spreading = spread(&alone, group, Context::RESERVED.with_offset(offset::CREATION), tag, proposal);
-        let [context, moves] = alone.block_in(&Purpose::Requests, spreading)?;
+        let mut spreading = pin!(spread(&alone, group, Context::RESERVED.with_offset(offset::CREATION), tag, proposal));
+        // No communicator carries these messages, so no fault ends them.
+        let until_a_fault = poll_fn(|context| {
+            parent.map_or(Ok(()), |parent| parent.check_rank(None))?;
+            let polled = spreading.as_mut().poll(context);
+            polled.is_pending().then(|| alone.check_alive(|peer| group.contains(peer))).transpose()?;
+            polled
+        });
+        let [context, moves] = alone.block_in(&Purpose::Condition, until_a_fault)?;
         let comm =
             Self::new(process, Agreement::on_first_vci(Context(context), group.session()), group.clone(), None, None);
-        if moves == 0 { Ok(comm) } else { comm.dup() }
+        if moves == 0 { Ok(comm) } else { comm.as_part_of(parent.unwrap_or(&comm), || comm.dup()) }
     }
 }
 

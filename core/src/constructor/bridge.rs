@@ -17,6 +17,34 @@ use crate::{Class, Comm, Context, Envelope, Error, Group, Pattern, Process, Rank
 /// Sends bytes to the other leader, and returns those that it sent.
 pub(crate) type Talk<'a> = Box<dyn FnMut(&[u8]) -> Result<Vec<u8>> + 'a>;
 
+/// A leader's talk with the other. A group that meets a fault breaks it off, so that the other does not wait for it.
+struct Parley<'a> {
+    talk: Result<Talk<'a>>,
+    /// The other leader expects no more.
+    is_over: bool,
+}
+
+impl Parley<'_> {
+    const GOING_ON: u8 = 1;
+
+    fn round(&mut self, ours: &[u8], is_last: &dyn Fn(&[u8]) -> bool) -> Result<Vec<u8>> {
+        self.is_over = true;
+        let mut theirs = self.talk.as_mut().map_err(|error| error.clone())?(&[ours, &[Self::GOING_ON]].concat())?;
+        if theirs.pop() != Some(Self::GOING_ON) {
+            return Err(error!(ProcFailed, "the other group has lost a member, or its communicator has been revoked"));
+        }
+        self.is_over = is_last(&theirs);
+        Ok(theirs)
+    }
+
+    fn break_off(&mut self) {
+        if let (Ok(talk), false) = (&mut self.talk, self.is_over) {
+            // The fault that has led here is the one to report.
+            drop(talk(&[!Self::GOING_ON]));
+        }
+    }
+}
+
 impl Comm {
     /// `MPI_Intercomm_create`. Only the leader calls `other`, for a communicator, the other leader's rank in it, and a tag.
     pub fn create_inter(&self, leader: Rank, other: impl FnOnce() -> Result<(Self, Rank, Tag)>) -> Result<Self> {
@@ -54,17 +82,31 @@ impl Comm {
         self.check_intra()?;
         self.group().checked_peer(leader)?;
         self.process().await_job()?;
-        let (process, mut talk) = (self.process(), (self.rank() == leader).then(meet));
-        let mut round = |ours: &dyn Fn() -> Result<Vec<u8>>| {
-            let theirs = talk.as_mut().map(|talk| talk.as_mut().map_err(|error| error.clone())?(&ours()?));
-            self.announce(leader, class, theirs)
+        let mut talk = (self.rank() == leader).then(|| Parley { talk: meet(), is_over: false });
+        let bridged = self.parley(leader, class, &mut talk);
+        if let (Err(error), Some(talk)) = (&bridged, &mut talk)
+            && error.class().is_fault()
+        {
+            talk.break_off();
+        }
+        bridged
+    }
+
+    fn parley(&self, leader: Rank, class: Class, talk: &mut Option<Parley<'_>>) -> Result<Self> {
+        let process = self.process();
+        let mut round = |ours: &dyn Fn() -> Result<Vec<u8>>, is_last: &dyn Fn(&[u8]) -> bool| {
+            self.announce(leader, class, talk.as_mut().map(|talk| talk.round(&ours()?, is_last)))
+        };
+        let is_of_this_job = |words: &[u8]| {
+            let mut peers = words.chunks_exact(8).skip(2).map(|word| Peer(bytemuck::pod_read_unaligned(word)));
+            self.group().is_of_one_job() && peers.all(|peer| peer.is_sibling_of(process.own()))
         };
 
         let own_context = self.agree_now(Operation::IntercommCreate, false)?.context;
         let own_leader = self.group().peer(leader);
         let words: Vec<u64> =
             [own_context.0, own_leader.0].into_iter().chain(self.group().peers().map(|peer| peer.0)).collect();
-        let theirs: Vec<u64> = pod_collect_to_vec(&round(&|| Ok(cast_slice(&words).into()))?);
+        let theirs: Vec<u64> = pod_collect_to_vec(&round(&|| Ok(cast_slice(&words).into()), &is_of_this_job)?);
         let [their_context, their_leader, _, ..] = theirs[..] else {
             return Err(error!(Other, "the other leader named no group"));
         };
@@ -75,14 +117,15 @@ impl Comm {
 
         if !self.group().union(&remote).is_of_one_job() {
             let card = |peer| process.vcis().job().card(peer, 0);
-            let cards = round(&|| Ok(encode(&self.group().peers().map(card).collect::<Result<Vec<_>>>()?)))?;
+            let cards =
+                round(&|| Ok(encode(&self.group().peers().map(card).collect::<Result<Vec<_>>>()?)), &|_| false)?;
             let introduced = introduce(process, &remote, &cards);
             let watches =
                 introduced.is_ok() && own_leader == process.own() && !own_leader.is_sibling_of(Peer(their_leader));
             let introduced = if watches { watch(process, Peer(their_leader)) } else { introduced };
             // No member may be sent to by a process that it could not answer.
             self.allgather_bytes(Operation::IntercommCreate, &[0])?;
-            round(&|| Ok(Vec::new()))?;
+            round(&|| Ok(Vec::new()), &|_| true)?;
             introduced?;
         }
         let agreement = Agreement::on_first_vci(Context(own_context.0.min(their_context)), self.group().session());
@@ -97,14 +140,20 @@ impl Comm {
             Some(Err(error)) => error.to_string().into_bytes(),
             None => Vec::new(),
         };
-        let heading = [matches!(news, Some(Err(_))).into(), bytes.len() as u64];
+        // 1 is an error, and 2 a death.
+        let failure = news.as_ref().and_then(|news| news.as_ref().err()).map(Error::class);
+        let heading = [failure.map_or(0, |class| 1 + u64::from(class == Class::ProcFailed)), bytes.len() as u64];
+
         let [failed, length]: [u64; 2] = bytemuck::pod_read_unaligned(&broadcast(cast_slice(&heading).into())?);
         bytes.resize(length as usize, 0);
         let bytes = broadcast(bytes)?;
         match news {
             Some(own) => own,
             None if failed == 0 => Ok(bytes),
-            None => Err(Error::new(class, format!("at rank {leader}: {}", String::from_utf8_lossy(&bytes)))),
+            None => Err(Error::new(
+                if failed == 2 { Class::ProcFailed } else { class },
+                format!("at rank {leader}: {}", String::from_utf8_lossy(&bytes)),
+            )),
         }
     }
 }
@@ -132,7 +181,10 @@ fn by_message<'a>(comm: Comm, peer: Peer, envelope: Envelope, source: Rank) -> T
         let mut ours = ours.to_vec();
         // SAFETY: the send is over, by being awaited or dropped, before the bytes are dropped.
         let send = comm.pending(|vci| vci.send(peer, envelope, &unsafe { Buffer::over(&mut ours) }, false));
-        let (message, status) = comm.wait_in(&Purpose::Requests, || comm.vci().lock().probe_matched(&pattern))?;
+        let (message, status) = comm.wait_in(&Purpose::Requests, || {
+            let found = comm.vci().lock().probe_matched(&pattern)?;
+            if found.is_none() { comm.check_alive(|dead| dead == peer).map(|()| None) } else { Ok(found) }
+        })?;
         let mut theirs = vec![0; status.bytes];
         // SAFETY: the receive is over before the bytes are returned or dropped.
         let receive = comm.pending(|vci| vci.start_receive_probed(message, &unsafe { Buffer::over(&mut theirs) }));

@@ -71,10 +71,12 @@ impl Comm {
         let everyone = self.everyone(operation)?;
         let (own, exchange) =
             (everyone.record(colour, key, self.remote_group().is_none()), Exchange::begin(&everyone, operation)?);
-        let (records, agreement) = everyone.block_in(&operation.purpose(&everyone), async {
-            let records: Vec<SplitRecord> = pod_collect_to_vec(&exchange.allgather(bytes_of(&own)).await?);
-            let agreement = everyone.follow(&exchange, records[0].choice).await?;
-            Ok((records, agreement))
+        let (records, agreement) = everyone.as_part_of(self, || {
+            everyone.block_in(&operation.purpose(&everyone), async {
+                let records: Vec<SplitRecord> = pod_collect_to_vec(&exchange.allgather(bytes_of(&own)).await?);
+                let agreement = everyone.follow(&exchange, records[0].choice).await?;
+                Ok((records, agreement))
+            })
         })?;
         Ok(self.part_of(colour, records.iter().zip(everyone.group().peers()), agreement, topology))
     }
@@ -162,15 +164,26 @@ impl Comm {
         if tag.0 < 0 {
             return Err(error!(Tag, "tag {tag} is not valid: it is negative"));
         }
-        Self::from_group(self.process(), &group.clone().in_session(self.group().session()), (self.context(), tag))
+        Self::from_members(
+            self.process(),
+            &group.clone().in_session(self.group().session()),
+            (self.context(), tag),
+            Some(self),
+        )
     }
 
     /// `MPI_Comm_create_from_group`: collective over `group` alone. `name` tells concurrent creations apart.
     pub fn from_group(process: &Process, group: &Group, name: impl Hash) -> Result<Option<Self>> {
+        Self::from_members(process, group, name, None)
+    }
+
+    fn from_members(process: &Process, group: &Group, name: impl Hash, parent: Option<&Self>) -> Result<Option<Self>> {
         if !group.contains(process.own()) {
             return Ok(None);
         }
-        Self::of_group(process, group, tag_of((name, group.peer(Rank(0))))).map(Some)
+        // A creation that a death has ended leaves messages behind, which one among other members must not take.
+        let members: Vec<Peer> = group.peers().take(if process.survives() { usize::MAX } else { 1 }).collect();
+        Self::of_group(process, group, tag_of((name, members)), parent).map(Some)
     }
 
     /// `MPI_Intercomm_merge`.
@@ -178,12 +191,9 @@ impl Comm {
         if self.remote_group().is_none() {
             return Err(error!(Comm, "the communicator is not an intercommunicator"));
         }
-        let merged = self.everyone(Operation::IntercommMerge)?.split_as(
-            Operation::IntercommMerge,
-            Some(0),
-            high.into(),
-            None,
-        )?;
+        let everyone = self.everyone(Operation::IntercommMerge)?;
+        let merged =
+            everyone.as_part_of(self, || everyone.split_as(Operation::IntercommMerge, Some(0), high.into(), None))?;
         Ok(merged.expect("a member with a colour gets a communicator"))
     }
 

@@ -5,6 +5,7 @@ mod agree;
 mod bridge;
 mod create;
 mod hardware;
+mod shrink;
 mod topology;
 
 pub(crate) use bridge::Talk;

@@ -19,8 +19,13 @@ impl Comm {
         jobs.dedup();
         let still_used = jobs.iter().map(|job| self.is_joined_elsewhere_to(*job).into()).collect();
         let everyone = if self.remote_group().is_some() { self.merge(false)? } else { self.dup()? };
-        let parted = everyone.agree_on_parted(&jobs, still_used)?;
+        let parted = everyone.as_part_of(self, || everyone.agree_on_parted(&jobs, still_used))?;
         self.conclude(Operation::CommFree)?;
+        // No death ends this job, so its ranks need not wait until their leaders have stopped watching.
+        if process.survives() {
+            process.relations().release_spawned(&parted);
+            return everyone.stop_watching(&parted);
+        }
 
         // From here on, only the leaders wait for another job, and they survive its death.
         let own_job: Group = everyone.group().peers().filter(|peer| peer.is_sibling_of(process.own())).collect();
@@ -65,9 +70,10 @@ impl Comm {
             let _ = self.send(&nothing, Some(rank), Tag(0), Mode::Standard);
         }
         for (leader, rank) in leaders {
-            let is_gone = || !process.first_vci().net().leaders.contains(leader);
+            // After a fault, that leader may have given up before it came here.
+            let is_gone = || !self.is_sound() || !process.first_vci().net().leaders.contains(leader);
             let has_answered = process.wait_for(|| {
-                let answered = self.try_probe(Source::Rank(rank), Some(Tag(0)))?.is_some();
+                let answered = matches!(self.look(Source::Rank(rank), Some(Tag(0))), Ok(Some(_)));
                 Ok((answered || is_gone()).then_some(answered))
             })?;
             if has_answered {

@@ -111,7 +111,9 @@ impl Spawned {
             return Ok(());
         }
         match self.launcher.wait() {
-            Ok(status) if !status.success() => Err(error!(Spawn, "a job that this rank spawned ended with {status}")),
+            Ok(status) if !status.success() && !process.survives() => {
+                Err(error!(Spawn, "a job that this rank spawned ended with {status}"))
+            }
             // A program that reaps all its children has taken the status.
             _ => Ok(()),
         }
@@ -147,6 +149,7 @@ fn launch(process: &Process, programs: &[Program], port: &str) -> Result<(Child,
     let mut command = Command::new(&mpiexec);
     let (socket, far) = UnixStream::pair().map_err(|cause| error!(Spawn, "cannot make a socket: {cause}"))?;
     command.args([SPAWNED_FLAG, "--bind-to=none"]).env(PARENT, port).stdin(OwnedFd::from(far));
+    command.args(process.survives().then_some("--with-ft=ulfm"));
     // A launcher kills a rank's whole process group. Without one, that group is the terminal's, and Ctrl-C should reach it.
     if !process.launcher().is_in_process() {
         command.process_group(0);

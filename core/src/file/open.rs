@@ -63,7 +63,12 @@ impl File {
         if comm.remote_group().is_some() {
             return Err(error!(Comm, "a file cannot be opened on an intercommunicator"));
         }
-        let comm = private_copy(comm)?;
+        let private = private_copy(comm)?;
+        let file = private.as_part_of(comm, || Self::open_on(private.clone(), name, mode, lookup));
+        private.settle_outcome("MPI_File_open", file.as_ref().map(drop).map_err(Clone::clone)).and(file)
+    }
+
+    fn open_on(comm: Comm, name: &Path, mode: Mode, lookup: Lookup<'_>) -> Result<Self> {
         let channel = Channel::new(&comm, 0, "MPI_File_open");
         // The program may change its folder before it closes the file.
         let path =
@@ -113,17 +118,20 @@ impl File {
         Ok(Self(Arc::new(Shared { comm, spans_machines, calls, name, mode, storage, pointer, state })))
     }
 
-    /// Collective. The descriptor goes with the last clone.
+    /// Collective. The descriptor goes with the last clone. After a fault it is closed all the same.
     pub fn close(&self) -> Result<()> {
         let channel = self.channel("MPI_File_close");
-        channel.share(self.0.storage.hand_over())?;
+        let shared = channel.share(self.0.storage.hand_over());
+        shared.clone().err().filter(|error| !error.class().is_fault()).map_or(Ok(()), Err)?;
         self.0.storage.withdraw_notice();
         self.0.pointer.close();
         let (storage, deletes) = (&self.0.storage, self.0.mode.delete_on_close);
-        channel.lead(|| match deletes.then(|| delete(&storage.path)) {
+        let remove = || match deletes.then(|| delete(&storage.path)) {
             Some(Err(error)) if error.class() != Class::NoSuchFile => Err(error),
             _ => Ok(()),
-        })?;
+        };
+        // Rank 0 may be the one that has died.
+        shared.and_then(|_| channel.lead(remove)).inspect_err(|error| _ = error.class().is_fault().then(remove))?;
         if deletes && storage.system.may_be_stale() {
             refresh_folder(&storage.path);
         }

@@ -1,6 +1,7 @@
 //! What all of a rank's VCIs share: who the rank is, its launcher, its peers' addresses, and its memory for early messages.
 //! Nothing here is written on a fast path.
 
+mod deaths;
 mod directory;
 mod eager;
 mod startup;
@@ -15,6 +16,7 @@ use weft_backend::instance::Identity;
 use weft_backend::settings::{self, Settings};
 use weft_backend::{Key, Level, Peer};
 
+pub use deaths::Deaths;
 pub use directory::{Addresses, Card, Directory, encode};
 pub use eager::EagerPool;
 
@@ -33,6 +35,8 @@ pub struct Job {
     directory: Directory,
     eager: EagerPool,
     contexts_made: AtomicU64,
+    survives: bool,
+    deaths: Deaths,
 }
 
 /// What a rank learns by meeting the others. Until then it can talk only to itself.
@@ -60,6 +64,8 @@ impl Job {
             directory: Directory::default(),
             eager: EagerPool::new(settings.number(&settings::EAGER_MEMORY).unwrap_or(0), size),
             contexts_made: AtomicU64::new(0),
+            survives: !launcher.is_in_process() && (settings.is(&settings::FT, "on") || launcher.spares_survivors()),
+            deaths: Deaths::default(),
             settings: Arc::new(settings),
             launcher,
         })
@@ -84,6 +90,22 @@ impl Job {
 
     pub fn settings(&self) -> &Settings {
         &self.settings
+    }
+
+    /// Whether the job goes on when a rank dies.
+    #[inline]
+    pub fn survives(&self) -> bool {
+        self.survives
+    }
+
+    #[inline]
+    pub fn deaths(&self) -> &Deaths {
+        &self.deaths
+    }
+
+    /// For what another rank was to publish at the start. In a job that survives, it may have died first.
+    pub fn unless_dead<T>(&self, published: Result<T>) -> Result<Option<T>> {
+        if self.survives { Ok(published.ok()) } else { published.map(Some) }
     }
 
     pub fn directory(&self) -> &Directory {

@@ -18,6 +18,9 @@ impl Job {
         }
         if rank == 0 {
             settings.warnings().iter().for_each(|warning| self.log(Level::Warn, format_args!("{warning}")));
+        }
+        // In a job that survives, the key is that of the first rank that has lived to publish one.
+        if rank == 0 || self.survives {
             let mut key = [0; 16];
             getrandom(&mut key, GetRandomFlags::empty()).map_err(|cause| error!(Other, "no random key: {cause}"))?;
             launcher.put("job", &[&[Wishes::of(settings).to_byte()], &key[..]].concat())?;
@@ -26,7 +29,8 @@ impl Job {
         launcher.put("cores", bytemuck::cast_slice(&own_cores))?;
         launcher.fence()?;
 
-        let published = launcher.get(0, "job")?;
+        let first_key = (0..=rank).find_map(|other| self.unless_dead(launcher.get(other, "job")).transpose());
+        let published = first_key.ok_or_else(|| error!(Other, "the launcher has lost the job's key"))??;
         let parts = published.split_first().and_then(|(wishes, key)| Some((*wishes, key.try_into().ok()?)));
         let (wishes, bytes) = parts.ok_or_else(|| error!(Other, "rank 0 published a malformed key"))?;
         let here = nodes.node_of(rank);
@@ -51,7 +55,8 @@ impl Job {
             if cores.len() >= neighbours.len() {
                 break;
             }
-            cores.extend(bytemuck::pod_collect_to_vec::<u8, u16>(&self.launcher.get(*neighbour, "cores")?));
+            let theirs = self.unless_dead(self.launcher.get(*neighbour, "cores"))?;
+            cores.extend(bytemuck::pod_collect_to_vec::<u8, u16>(&theirs.unwrap_or_default()));
             cores.sort_unstable();
             cores.dedup();
         }

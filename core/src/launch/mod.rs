@@ -1,6 +1,7 @@
 //! What a rank needs from whatever started it: its place in the job, and a way to exchange addresses.
 
 mod crash;
+mod deaths;
 pub mod fuse;
 mod in_process;
 mod node_map;
@@ -23,6 +24,7 @@ use std::sync::atomic::Ordering::Relaxed;
 
 pub use crate::group::name_ranks;
 pub use crash::show_failing_call;
+pub use deaths::DeathNotices;
 pub use in_process::in_process;
 pub use node_map::NodeMap;
 pub use watcher::{Heard, Watcher};
@@ -186,6 +188,16 @@ pub trait Launcher: Send + Sync {
 
     /// The line on which the launcher asks what this rank waits for, if it does.
     fn watcher(&self) -> Option<&dyn Watcher> {
+        None
+    }
+
+    /// Whether it is another library's launcher, and has been told to let the ranks outlive each other.
+    fn spares_survivors(&self) -> bool {
+        deaths::foreign_launcher_spares_survivors()
+    }
+
+    /// For a job that survives: the line on which the launcher tells of deaths, if it does.
+    fn death_notices(&self) -> Option<Box<dyn DeathNotices + '_>> {
         None
     }
 

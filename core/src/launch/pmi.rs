@@ -14,7 +14,7 @@ use rustix::net::{SendAncillaryBuffer, SendAncillaryMessage, SendFlags, sendmsg}
 use super::process_mapping::parse_mapping;
 use super::sockets::{self, Socket};
 use super::wire::{LAUNCHER_PID, LINE_LIMIT, field, send_line};
-use super::{Launcher, number};
+use super::{DeathNotices, Launcher, deaths, number};
 use crate::sync::lock;
 use crate::{Error, Result, error};
 
@@ -62,6 +62,9 @@ impl Client {
             return Err(error!(Other, "the launcher set PMI_FD, but no PMI_RANK below a PMI_SIZE"));
         };
         let socket = sockets::pmi(descriptor)?;
+        if deaths::foreign_launcher_spares_survivors() {
+            deaths::catch_hydras_signal();
+        }
         let mut client = Self {
             socket,
             batch: Mutex::default(),
@@ -216,6 +219,14 @@ impl Launcher for Client {
 
     fn watcher(&self) -> Option<&dyn super::Watcher> {
         Some(self.watcher.as_deref()?)
+    }
+
+    fn death_notices(&self) -> Option<Box<dyn DeathNotices + '_>> {
+        if self.salvages_records() {
+            return Some(Box::new(BufReader::new(sockets::deaths()?)));
+        }
+        let signalled = self.spares_survivors().then(deaths::catch_hydras_signal)??;
+        Some(Box::new(deaths::Hydra(signalled, || self.value("PMI_dead_processes").ok())))
     }
 
     fn salvages_records(&self) -> bool {

@@ -9,7 +9,7 @@ use std::os::unix::net::{SocketAddr, UnixStream};
 use std::sync::OnceLock;
 
 use super::number;
-use super::wire::{REJOIN, WATCH_FD, field, send_line};
+use super::wire::{DEATHS, REJOIN, WATCH_FD, field, send_line};
 use crate::{Result, error};
 
 /// Never closed, since the process may join its job again.
@@ -24,6 +24,11 @@ pub fn pmi(descriptor: RawFd) -> Result<Socket> {
 pub fn watch() -> Option<Socket> {
     static REPLACEMENT: OnceLock<RawFd> = OnceLock::new();
     find(WATCH_FD, number(WATCH_FD).ok()??, &REPLACEMENT).ok()
+}
+
+/// Without this one, the rank learns of deaths only from its backends and its peers.
+pub fn deaths() -> Option<UnixStream> {
+    ask_again(&std::env::var(REJOIN).ok()?, DEATHS).ok()
 }
 
 fn find(variable: &str, descriptor: RawFd, replacement: &OnceLock<RawFd>) -> Result<Socket> {

@@ -11,6 +11,8 @@ pub use super::process_mapping::format_mapping;
 pub const LAUNCHER_PID: &str = "WEFT_JOB_LAUNCHER_PID";
 /// The variable with the descriptor on which the deadlock detector questions the rank.
 pub const WATCH_FD: &str = "WEFT_JOB_WATCH_FD";
+/// What a rank asks for, as it would for one of those variables, to get the socket on which it is told of deaths.
+pub const DEATHS: &str = "deaths";
 /// The variable with the name of the port on which the job that spawned this one waits.
 pub const PARENT: &str = "WEFT_JOB_PARENT";
 /// The variable with the standard's name, in lower case, of the error handler that the rank starts with.

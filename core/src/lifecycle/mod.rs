@@ -1,6 +1,7 @@
 //! The start and the end of a rank.
 
 mod shutdown;
+mod survivors;
 mod thread_job;
 
 use std::sync::Arc;

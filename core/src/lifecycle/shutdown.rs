@@ -45,14 +45,20 @@ impl Process {
         // A broken job fails here even if it has nothing left to wait for.
         self.progress()?;
         let world = self.world();
+        let report = || {
+            world.conclude(Operation::Finalize).and_then(|()| collective::unreceived(self))?;
+            self.report_leftovers()?;
+            self.publish_record()
+        };
+        if self.survives() {
+            return self.leave_survivors(report);
+        }
         let barrier = async {
             self.gather_up(Leftovers::default()).await?;
             self.release_down().await
         };
         self.block_on(world.while_leaving(Operation::Finalize, barrier))?;
-        world.conclude(Operation::Finalize).and_then(|()| collective::unreceived(self))?;
-        self.report_leftovers()?;
-        self.publish_record()?;
+        report()?;
         let vcis = || self.vcis().vcis();
         vcis().for_each(|vci| vci.lock().net().begin_finalizing());
         self.wait_for(|| Ok(vcis().all(|vci| vci.lock().net().is_drained()).then_some(())))?;

@@ -32,10 +32,13 @@ pub struct Matching<R, M> {
     places: HashMap<Context, usize>,
     /// The communicator used last, and its place; no communicator has context 0.
     recent: (Context, usize),
-    /// Entries in all posted queues together, and in all unexpected ones.
+    /// Entries in all posted queues together, and in all unexpected ones. The second also has the bit `FAULTS`.
     receives: usize,
-    messages: usize,
+    messages: u64,
 }
+
+/// It shares a word with the count of messages, so that one test tells whether a receive may simply be posted.
+const FAULTS: u64 = 1 << 63;
 
 impl<R, M> Default for Matching<R, M> {
     fn default() -> Self {
@@ -88,7 +91,7 @@ impl<R, M> Matching<R, M> {
     pub fn open(&mut self, context: Context, targets: Group) -> usize {
         self.roster.open(context, targets);
         // An early queue is never empty.
-        let Some(queues) = (if self.messages == 0 { None } else { self.find(context) }) else { return 0 };
+        let Some(queues) = (if !self.holds_messages() { None } else { self.find(context) }) else { return 0 };
         queues.stage = Stage::Open;
         queues.unexpected.iter().count()
     }
@@ -100,7 +103,7 @@ impl<R, M> Matching<R, M> {
         let Some(queues) = self.find(context) else { return Vec::new() };
         queues.stage = Stage::Freed;
         let left: Vec<_> = std::iter::from_fn(|| queues.unexpected.pop()).collect();
-        self.messages -= left.len();
+        self.messages -= left.len() as u64;
         self.release(context);
         left
     }
@@ -129,7 +132,26 @@ impl<R, M> Matching<R, M> {
     /// Whether a message waits in any communicator.
     #[inline(always)]
     pub fn holds_messages(&self) -> bool {
+        self.messages as u32 != 0
+    }
+
+    #[inline(always)]
+    pub fn has_seen_faults(&self) -> bool {
+        self.messages & FAULTS != 0
+    }
+
+    pub fn note_fault(&mut self) {
+        self.messages |= FAULTS;
+    }
+
+    /// Whether either of the two holds.
+    #[inline(always)]
+    pub fn has_messages_or_faults(&self) -> bool {
         self.messages != 0
+    }
+
+    pub fn has_receives_in(&mut self, context: Context) -> bool {
+        self.holds_receives() && self.find(context).is_some_and(|queues| !queues.posted.is_empty())
     }
 
     /// Queues a receive that [`Matching::take_message`] found nothing for.
@@ -198,6 +220,13 @@ impl<R, M> Matching<R, M> {
     pub fn withdraw(&mut self, context: Context, is_it: impl Fn(&M) -> bool) -> Option<(Envelope, M)> {
         let (place, _) = self.find(context)?.unexpected.iter().find(|(_, (_, message))| is_it(message))?;
         Some(self.remove_message(context, place))
+    }
+
+    /// Takes every message of a communicator that `is_it` picks.
+    pub fn withdraw_all(&mut self, context: Context, is_it: impl Fn(&Envelope) -> bool) -> Vec<(Envelope, M)> {
+        let held = self.find(context).into_iter().flat_map(|queues| queues.unexpected.iter());
+        let places: Vec<Place> = held.filter(|(_, (envelope, _))| is_it(envelope)).map(|(place, _)| place).collect();
+        places.into_iter().map(|place| self.remove_message(context, place)).collect()
     }
 
     fn remove_message(&mut self, context: Context, place: Place) -> (Envelope, M) {

@@ -155,7 +155,10 @@ impl Net {
     #[cold]
     fn connect(&mut self, peer: Peer, transport: &mut Transport) -> Result<()> {
         self.traffic.events += 1;
-        let (link, window) = transport.connect(peer)?;
+        // A peer that is lost gets any route, and no credit. Nothing that is queued for it reaches a backend.
+        let nowhere = (Link::default(), 0);
+        let connected = if self.is_lost(peer) { Ok(nowhere) } else { transport.connect(peer) };
+        let (link, window) = connected.or_else(|error| self.blame(peer, error).map(|()| nowhere))?;
         let (in_process, eager_limit) = (self.job.launcher().is_in_process(), transport.eager_limit(link));
         let backend = transport.backend(link);
         let Capabilities { max_message, piece, stream_limit, remote_from, split_from, pack_limit, .. } =
@@ -203,8 +206,10 @@ impl Net {
         length: usize,
         status: table::Status,
     ) -> Result<bool> {
+        let sent = transport.backend(self.connection(peer).route.link).sent(status);
+        let sent = sent.or_else(|failure| self.blame(peer, failure.into()).map(|()| None))?;
         let connection = self.connection(peer);
-        if transport.backend(connection.route.link).sent(status)?.is_some() {
+        if sent.is_some() {
             self.undrained += usize::from(!std::mem::replace(&mut connection.undrained, true));
             return Ok(true);
         }
@@ -298,6 +303,12 @@ impl Net {
         self.drained(peer);
     }
 
+    /// The same for good: without credit, nothing is injected.
+    pub(super) fn disconnect(&mut self, peer: Peer) {
+        self.connection(peer).credit = 0;
+        self.forget(peer);
+    }
+
     /// Drops every queued frame, and sends no more but those that are pushed later.
     pub(super) fn stop_sending(&mut self) {
         (self.backlogged, self.undrained) = (Vec::new(), 0);
@@ -318,7 +329,7 @@ impl Net {
     pub fn flush(&mut self, transport: &mut Transport) -> Result<()> {
         let mut place = 0;
         while let Some(&peer) = self.backlogged.get(place) {
-            if self.flush_to(peer, transport)? {
+            if self.flush_to(peer, transport).or_else(|error| self.blame(peer, error).map(|()| true))? {
                 place += 1;
             } else {
                 self.backlogged.swap_remove(place);
@@ -327,17 +338,32 @@ impl Net {
         Ok(())
     }
 
+    /// A dying peer's frames stay, so that their operations do not seem to have succeeded.
+    #[cold]
+    fn flush_to_lost(&mut self, peer: Peer) -> bool {
+        if self.is_dead(peer) {
+            self.forget(peer);
+            self.connection(peer).set_backlogged(false);
+        }
+        self.connection(peer).backlogged
+    }
+
     /// Returns whether frames are left.
     fn flush_to(&mut self, peer: Peer, transport: &mut Transport) -> Result<bool> {
         self.connected(peer, transport)?;
+        if self.is_lost(peer) {
+            return Ok(self.flush_to_lost(peer));
+        }
         let connection = self.connections.get_or_insert_with(peer, Connection::default);
         let (backend, was_undrained, mut sent) = (transport.backend(connection.route.link), connection.undrained, 0);
-        while sent < BURST && connection.send_next(peer, backend, &mut self.ops)? {
-            sent += 1;
+        let mut went = Ok(true);
+        while sent < BURST && matches!(went, Ok(true)) {
+            went = connection.send_next(peer, backend, &mut self.ops);
+            sent += usize::from(matches!(went, Ok(true)));
         }
         connection.set_backlogged(!connection.queue.is_empty());
         self.undrained += usize::from(connection.undrained && !was_undrained);
         self.traffic.sent += sent as u64;
-        Ok(connection.backlogged)
+        went.map(|_| connection.backlogged)
     }
 }

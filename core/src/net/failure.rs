@@ -70,6 +70,9 @@ impl Net {
 
     /// A backend reports that a peer is dead, or its link broken.
     pub fn lost(&mut self, peer: Peer, cause: &str) {
+        if self.job.survives() && !self.has_failed() {
+            return self.report_death(peer, cause);
+        }
         self.part_from(peer, cause);
         self.forget(peer);
         if let Some(Failure { awaited, owed, told, dead, .. }) = self.failure.as_deref_mut() {
@@ -79,7 +82,11 @@ impl Net {
     }
 
     pub(super) fn aborted(&mut self, from: Peer, cause: &[u8]) {
-        self.part_from(from, &format!("it has failed: {}", String::from_utf8_lossy(cause)));
+        let cause = format!("it has failed: {}", String::from_utf8_lossy(cause));
+        if self.job.survives() && !self.has_failed() {
+            return self.report_death(from, &cause);
+        }
+        self.part_from(from, &cause);
         match self.failure.as_deref_mut() {
             Some(Failure { awaited, owed, told, .. }) => {
                 awaited.retain(|other| *other != from);

@@ -18,7 +18,7 @@ pub mod kind {
     pub const CTS: u32 = 3;
     /// Asks to withdraw the `RTS` of send `request`, in the communicator `word`.
     pub const CANCEL: u32 = 4;
-    /// The `RTS` of send `request` is withdrawn.
+    /// The `RTS` of send `request` is withdrawn; if `word` is not 0, because of a fault.
     pub const CANCELLED: u32 = 5;
 
     /// A one-sided access or its synchronisation.
@@ -36,6 +36,8 @@ pub mod kind {
     pub const FAREWELL: u32 = 15;
     /// The sender has failed for the reason in the body, and will never touch the receiver's memory again.
     pub const ABORT: u32 = 16;
+    /// A piece of a notice about faults.
+    pub const NOTICE: u32 = 17;
 }
 
 #[repr(C)]

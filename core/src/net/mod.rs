@@ -4,6 +4,7 @@
 //! may not be called while it delivers: whatever handles a frame gets only the `Net`, and queues its replies there.
 
 mod connection;
+mod deaths;
 mod failure;
 pub mod frame;
 mod loopback;
@@ -63,6 +64,7 @@ pub struct Net {
     /// The teams that have a collective under way.
     running: Vec<TeamId>,
     failure: Option<Box<failure::Failure>>,
+    casualties: deaths::Casualties,
     /// Peers may close from now on.
     finalizing: bool,
 }
@@ -82,6 +84,7 @@ impl Net {
             teams: Slab::new(),
             running: Vec::new(),
             failure: None,
+            casualties: deaths::Casualties::default(),
             finalizing: false,
         }
     }
@@ -114,7 +117,7 @@ impl Net {
         while let Some(region) = self.ops.spent_regions.pop() {
             transport.deregister(region)?;
         }
-        self.ops.has_work = more || !self.backlogged.is_empty();
+        self.ops.has_work = more || !self.backlogged.is_empty() || self.has_faults_due();
         Ok(())
     }
 

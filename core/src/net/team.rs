@@ -3,17 +3,22 @@
 use weft_backend::{Collective, Outcome, Peer};
 
 use super::{Net, Transport};
-use crate::op::Link;
+use crate::datatype::Buffer;
+use crate::op::{Link, Stage};
 use crate::{Context, Error, Request, Result};
 
 #[derive(Clone, Copy, PartialEq, Eq)]
 pub struct TeamId(usize);
 
+/// In the place of a team's collective: a fault has ended the team. It is busy for ever, and its backend has it no more.
+const HALTED: Request = Request::DONE;
+
 pub struct Team {
     link: Link,
     number: u64,
+    context: Context,
     members: Box<[Peer]>,
-    /// The collective under way, or `NULL`, and whether it has buffers, which other members may access.
+    /// The collective under way, `NULL` or `HALTED`, and whether it has buffers, which other members may access.
     running: Request,
     has_buffers: bool,
 }
@@ -33,22 +38,23 @@ impl Net {
     pub fn create_team(
         &mut self,
         transport: &mut Transport,
-        link: Link,
+        (link, context): (Link, Context),
         members: Box<[Peer]>,
         setup: &mut Vec<u8>,
     ) -> Result<Option<TeamId>> {
         self.check()?;
         self.traffic.events += 1;
         let number = transport.backend(link).team_create(&members, setup)?;
-        let team = number.map(|number| Team { link, number, members, running: Request::NULL, has_buffers: false });
+        let team =
+            number.map(|number| Team { link, number, context, members, running: Request::NULL, has_buffers: false });
         Ok(team.map(|team| TeamId(self.teams.insert(team))))
     }
 
     pub fn join_team(&mut self, transport: &mut Transport, TeamId(id): TeamId, setups: &[u8]) -> Result<bool> {
         self.check()?;
         self.traffic.events += 1;
-        let Team { link, number, .. } = self.teams[id];
-        Ok(transport.backend(link).team_join(number, setups)? == Outcome::Done)
+        let Team { link, number, running, .. } = self.teams[id];
+        Ok(running != HALTED && transport.backend(link).team_join(number, setups)? == Outcome::Done)
     }
 
     #[inline(always)]
@@ -82,7 +88,7 @@ impl Net {
 
     #[inline(never)]
     fn track(&mut self, id: TeamId, context: Context, has_buffers: bool) -> Result<Request> {
-        let request = self.ops.insert_waiting(context, 1).map(|op| op.id());
+        let request = self.ops.insert(context, Stage::Joint, &Buffer::empty(), 1).map(|op| op.id());
         // The backend has the buffers, and nothing could tell when it is done with them.
         let request = request.inspect_err(|error| self.fail(error.clone()))?;
         (self.teams[id.0].running, self.teams[id.0].has_buffers) = (request, has_buffers);
@@ -117,13 +123,28 @@ impl Net {
         let Team { link, number, running, .. } = self.teams.remove(id.0);
         self.running.retain(|other| *other != id);
         self.traffic.events += 1;
-        if running != Request::NULL {
+        if !running.is_constant() {
             self.ops.complete(running);
         }
-        if self.has_failed() {
+        if self.has_failed() || running == HALTED {
             return Ok(());
         }
         transport.backend(link).team_destroy(number).map_err(|failure| failure.cause().into())
+    }
+
+    /// Takes a communicator's teams from their backends. Returns each collective that was under way, which the caller
+    /// must end, with the other members that may still use its buffers.
+    pub fn halt_teams(&mut self, transport: &mut Transport, context: Context) -> Vec<(Request, Vec<Peer>)> {
+        let (own, mut halted) = (self.job.own(), Vec::new());
+        for (id, team) in self.teams.iter_mut().filter(|(_, team)| team.context == context && team.running != HALTED) {
+            // Members that give up at different moments differ, and that is no mismatch.
+            drop(transport.backend(team.link).team_destroy(team.number));
+            self.running.retain(|other| other.0 != id);
+            let others = team.members.iter().copied().filter(|member| team.has_buffers && *member != own);
+            halted.push((std::mem::replace(&mut team.running, HALTED), others.collect()));
+        }
+        halted.retain(|(running, _)| *running != Request::NULL);
+        halted
     }
 
     /// The peers that may be reading or writing the buffers of a collective under way.

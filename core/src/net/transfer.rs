@@ -41,6 +41,8 @@ struct Entry<T> {
     in_flight: Option<usize>,
     needs_flush: bool,
     refused: bool,
+    /// Its peer has died. It stays only so that its token is not given to another.
+    is_abandoned: bool,
 }
 
 /// One protocol's transfers, each with the `T` that the protocol needs at its end. `CLIENT` tells its tokens apart.
@@ -64,7 +66,7 @@ impl<T, const CLIENT: u32> Transfers<T, CLIENT> {
 
     pub fn add(&mut self, net: &mut Net, transfer: Transfer, owner: T) {
         let needs_flush = transfer.access == Access::PutAndFlush && transfer.rest.is_empty();
-        let entry = Entry { transfer, owner, in_flight: None, needs_flush, refused: false };
+        let entry = Entry { transfer, owner, in_flight: None, needs_flush, refused: false, is_abandoned: false };
         self.ready.push_back(self.entries.insert(entry));
         net.note_work();
     }
@@ -74,14 +76,28 @@ impl<T, const CLIENT: u32> Transfers<T, CLIENT> {
         let id = token as u32 as usize;
         let entry = self.entries.get_mut(id).filter(|_| token >> 32 == u64::from(CLIENT));
         let Some((moved, entry)) = entry.and_then(|entry| Some((entry.in_flight.take()?, entry))) else { return false };
+        if entry.is_abandoned {
+            self.entries.remove(id);
+            return true;
+        }
         entry.transfer.rest.start += moved;
         self.ready.push_back(id);
         net.note_work();
         true
     }
 
+    /// Gives up the transfers with a dead peer. Their owners have been told.
+    pub fn forget(&mut self, dead: Peer) {
+        self.ready.retain(|id| self.entries[*id].transfer.peer != dead);
+        self.entries.retain(|_, entry| {
+            entry.is_abandoned |= entry.transfer.peer == dead;
+            !entry.is_abandoned || entry.in_flight.is_some()
+        });
+    }
+
     pub fn peers_in_flight(&self) -> impl Iterator<Item = Peer> {
-        self.entries.iter().filter(|(_, entry)| entry.in_flight.is_some()).map(|(_, entry)| entry.transfer.peer)
+        let in_flight = self.entries.iter().filter(|(_, entry)| entry.in_flight.is_some() && !entry.is_abandoned);
+        in_flight.map(|(_, entry)| entry.transfer.peer)
     }
 
     /// Takes every ready transfer as far as it goes, and hands each that has ended to `ended`.
@@ -95,7 +111,15 @@ impl<T, const CLIENT: u32> Transfers<T, CLIENT> {
             // A peer can work on what it is told while this rank copies.
             net.flush(transport)?;
             let Some(id) = self.ready.pop_front() else { break };
-            let outcome = self.entries[id].step(transport, u64::from(CLIENT) << 32 | id as u64)?;
+            let entry = &mut self.entries[id];
+            // A transfer with a dying peer is left for `forget`.
+            if net.is_lost(entry.transfer.peer) {
+                continue;
+            }
+            let outcome = match entry.step(transport, u64::from(CLIENT) << 32 | id as u64) {
+                Ok(outcome) => outcome,
+                Err(error) => net.blame(entry.transfer.peer, error).map(|()| Outcome::Started)?,
+            };
             net.traffic.events += u64::from(outcome != Outcome::Busy);
             match outcome {
                 Outcome::Busy => self.ready.push_back(id),

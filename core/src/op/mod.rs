@@ -4,7 +4,7 @@ mod table;
 
 pub use table::{Counter, Op, Ops, Region, Stage, Waiter};
 
-use crate::{Context, Envelope, Error, Result, Source, Tag};
+use crate::{Class, Context, Envelope, Error, Result, Source, Tag};
 
 /// The most VCIs of one rank.
 pub const MAX_VCIS: usize = 9;
@@ -106,6 +106,12 @@ pub struct Completion {
 
 impl Completion {
     pub const EMPTY: Self = Self { status: Status::EMPTY, error: None, context: Context(0), persistent: false };
+
+    /// False for a receive from any source that a death has only interrupted.
+    #[inline]
+    pub fn is_final(&self) -> bool {
+        self.error.as_ref().is_none_or(|error| error.class() != Class::ProcFailedPending)
+    }
 
     #[inline]
     pub fn into_result(self) -> Result<Status> {

@@ -19,6 +19,11 @@ pub enum Stage {
         pattern: Pattern,
         place: Place,
     },
+    /// The same, from any source, while a death is not acknowledged. A wait for it returns, and leaves it there.
+    Interrupted {
+        pattern: Pattern,
+        place: Place,
+    },
     /// A receive of several empty messages, which stands in the posted queue once for each.
     Counting {
         pattern: Pattern,
@@ -34,6 +39,8 @@ pub enum Stage {
         revocable: bool,
         lacks_credit: bool,
     },
+    /// A team's collective or an agreement, which has no one peer.
+    Joint,
     /// A message that a matched probe took, and nobody receives yet.
     Probed,
     /// A task or the program completes it.
@@ -114,6 +121,25 @@ impl Op {
 
     pub fn set_error(&mut self, error: Error) {
         self.ties().error = Some(error);
+    }
+
+    pub fn error(&self) -> Option<&Error> {
+        self.ties.error.as_ref()
+    }
+
+    pub fn waiter(&self) -> Waiter {
+        self.ties.waiter
+    }
+
+    /// What a wait for it gives if it is interrupted. The request lives on.
+    #[inline(always)]
+    fn interruption(&self) -> Option<Completion> {
+        #[cold]
+        fn interruption(context: Context) -> Completion {
+            let error = error!(ProcFailedPending, "a rank that could have sent the message has died; acknowledge that");
+            Completion { context, persistent: true, ..error.into() }
+        }
+        matches!(self.stage, Stage::Interrupted { .. }).then(|| interruption(self.context))
     }
 
     pub fn region(&self) -> Option<Region> {
@@ -263,6 +289,11 @@ impl Ops {
         self.slots.get_mut(index).filter(|op| op.id == request && !matches!(op.stage, Stage::Vacant))
     }
 
+    /// Whether a fault has ended or interrupted a request.
+    pub fn has_met_fault(&mut self, request: Request) -> bool {
+        matches!(self.peek(request), Ok(Some(Completion { error: Some(error), .. })) if error.class().is_fault())
+    }
+
     /// Like `get`, for an id that a program passed in.
     #[inline(always)]
     pub fn find(&mut self, request: Request) -> Result<&mut Op> {
@@ -390,7 +421,9 @@ impl Ops {
     pub fn state(&mut self, request: Request) -> Result<State> {
         Ok(match self.current(request)? {
             Request::NULL => State::Inactive,
-            round if self.is_pending(round) => State::Pending,
+            round if self.is_pending(round) && !matches!(self.alive(round).stage, Stage::Interrupted { .. }) => {
+                State::Pending
+            }
             _ => State::Done,
         })
     }
@@ -416,7 +449,7 @@ impl Ops {
     pub fn peek(&mut self, request: Request) -> Result<Option<Completion>> {
         let round = self.current(request)?;
         Ok(match self.get(round) {
-            Some(op) => op.is_done().then(|| op.completion()),
+            Some(op) => op.is_done().then(|| op.completion()).or_else(|| op.interruption()),
             None => Some(round.constant_completion()),
         })
     }
@@ -424,7 +457,7 @@ impl Ops {
     /// The result of a request that is not pending. A persistent one becomes inactive; any other is gone.
     pub fn take(&mut self, request: Request) -> Result<Option<Completion>> {
         let round = self.current(request)?;
-        Ok((!self.is_pending(round)).then(|| self.collect(request, round)))
+        Ok(if self.is_pending(round) { self.alive(round).interruption() } else { Some(self.collect(request, round)) })
     }
 
     /// `take`, for a request whose current round is known not to be pending.

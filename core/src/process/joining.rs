@@ -57,10 +57,12 @@ impl Process {
         }
         job.exchange_cards(identity.key.bytes, opened.addresses.clone())?;
         progress.install(opened);
+        progress.start_death_thread()?;
         // Each rank checks its successor, so a job whose ranks chose differently fails before it runs.
         let next = job.own().sibling((job.own().index() + 1) % job.size());
-        if next != job.own() {
-            let card = job.card(next, 0)?;
+        if next != job.own()
+            && let Some(card) = job.unless_dead(job.card(next, 0))?
+        {
             self.first_vci().view().2.route(next, &card)?;
         }
         progress.check_thread()

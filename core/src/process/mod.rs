@@ -1,6 +1,7 @@
 //! A rank, as a value: one operating-system process may hold many. It is a handle to the rank's job and VCIs, through
 //! which a program completes its requests.
 
+mod faults;
 mod joining;
 mod lists;
 mod requests;

@@ -3,6 +3,7 @@
 //! A thread serves the VCI of the call that it is in, the others that it used last, and any that nobody has served for
 //! a while. It never waits for another thread's lock to do so.
 
+mod deaths;
 mod pending;
 mod probe;
 mod report;
@@ -46,6 +47,7 @@ pub struct Progress {
     patience: Duration,
     spare_sleepers: Mutex<Vec<Arc<Sleeper>>>,
     thread: thread::ProgressThread,
+    deaths: deaths::DeathThread,
     probe: probe::Probe,
     this: Weak<Self>,
 }
@@ -71,6 +73,7 @@ impl Progress {
             patience,
             spare_sleepers,
             thread: thread::ProgressThread::new(job.settings()),
+            deaths: deaths::DeathThread::default(),
             probe: probe::Probe::default(),
             this: this.clone(),
             job,
@@ -129,6 +132,7 @@ impl Progress {
         let vci = self.further[number - 1].get_or_init(|| Arc::new(vci));
         self.several.store(true, Release);
         self.opened(vci);
+        vci.lock().survival(|_, _| ());
         Ok(vci)
     }
 

@@ -33,6 +33,9 @@ impl Progress {
         }
         let vci = self.vci_of(request);
         let mut locked = vci.lock();
+        if locked.view().0.has_seen_faults() {
+            locked.end_if_interrupted(request);
+        }
         let taken = locked.net().ops.take(request).unwrap_or_else(|error| Some(error.into()));
         if let (None, Some(task)) = (&taken, waking_task(vci, context.waker())) {
             locked.park(task, request);

@@ -93,7 +93,7 @@ impl Progress {
         let sleepers = vcis[0].sleepers().iter().filter(is_everywhere).filter(|sleeper| !sleeper.alarm.has_rung());
         let (mut own_threads, purposes): (Vec<u32>, Vec<Purpose>) = sleepers.filter_map(|it| *lock(&it.asleep)).unzip();
         own_threads.extend(library_threads);
-        own_threads.extend(Some(self.thread.id.load(Relaxed)).filter(|id| *id != 0));
+        own_threads.extend([&self.thread.id, &self.deaths.id].map(|id| id.load(Relaxed)).iter().filter(|id| **id != 0));
         own_threads.sort_unstable();
         // A generalized request, or a transfer to a file, is completed by another thread at any thread level.
         let helped = views().any(|(_, net, _)| net.ops.pending().any(|op| matches!(op.stage, Stage::Open)));

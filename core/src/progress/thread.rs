@@ -79,7 +79,7 @@ impl ProgressThread {
 
 impl Progress {
     pub(super) fn watch_if_always(&self, vci: &Vci) {
-        if self.thread.mode == Mode::Always {
+        if self.thread.mode == Mode::Always || self.job.survives() {
             self.call(vci, |locked| locked.want_progress_thread(Urgency::Eventually));
         }
     }
@@ -105,6 +105,7 @@ impl Progress {
     }
 
     pub fn stop_thread(&self) {
+        self.stop_death_thread();
         self.thread.stop.store(true, SeqCst);
         self.thread.ring();
         let join = self.thread.join.get().and_then(|join| lock(join).take());

@@ -86,11 +86,7 @@ impl Pt2pt {
             kind::FRAGMENT => self.fragment(net, from, body)?,
             kind::CTS => self.rendezvous.cleared(net, from, header.request(), body)?,
             kind::CANCEL => self.withdraw(net, from, Context(header.word), header.request()),
-            kind::CANCELLED => {
-                let op = net.ops.get(header.request()).filter(|op| matches!(op.stage, Stage::Sending { .. }))?;
-                op.status.cancelled = true;
-                net.ops.complete(header.request());
-            }
+            kind::CANCELLED => Self::withdrawn(net, header.request(), header.word)?,
             _ => return None,
         }
         Some(())
@@ -147,6 +143,7 @@ impl Pt2pt {
             net.job().eager_pool().repay(cost(length));
             return None;
         };
+        net.ops.alive(fetch).peer = from;
         self.rendezvous.fetch(net, fetch, from, Rts { address: 0, ..rts }, MemoryKey::new(), length);
         Some(Message { from, contents: Contents::Buffered { data, fetch } })
     }

@@ -11,6 +11,7 @@
 
 mod arrival;
 mod device;
+mod faults;
 mod receive;
 mod rendezvous;
 mod reuse;
@@ -25,6 +26,7 @@ use crate::job::Job;
 use crate::matching::Matching;
 use crate::net::MemoryKey;
 use crate::{Context, Envelope, Group, Request};
+pub use faults::Damage;
 use wire::Rts;
 
 /// A message that has arrived before its receive.
@@ -88,13 +90,14 @@ pub struct Pt2pt {
     migrated: u64,
     /// Those for communicators that were freed.
     dropped: Unreceived,
+    damages: faults::Damages,
 }
 
 impl Pt2pt {
     pub fn new(job: &Job) -> Self {
-        let (expected, matching, probed, rendezvous, reuse, dropped) = Default::default();
+        let (expected, matching, probed, rendezvous, reuse, dropped, damages) = Default::default();
         let assemblies = PeerMap::new(job.own(), job.size());
-        Self { expected, matching, probed, assemblies, rendezvous, reuse, unexpected: 0, migrated: 0, dropped }
+        Self { expected, matching, probed, assemblies, rendezvous, reuse, unexpected: 0, migrated: 0, dropped, damages }
     }
 
     /// How many messages have come before their receives.
@@ -139,6 +142,6 @@ impl Pt2pt {
 
     /// Gives back the memory of its tables, at the end of a rank that has no operation pending.
     pub fn release_tables(&mut self) {
-        (self.matching, self.probed) = Default::default();
+        (self.matching, self.probed, self.damages) = Default::default();
     }
 }

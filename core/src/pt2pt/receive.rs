@@ -65,7 +65,7 @@ impl Pt2pt {
         net.check()?;
         let op = net.ops.insert(pattern.context, Stage::Receiving, buffer, 0)?;
         let receive = op.id();
-        if net.recorder.is_some() || self.matching.holds_messages() {
+        if net.recorder.is_some() || self.matching.has_messages_or_faults() {
             self.post_or_join(net, Pattern { ..pattern }, receive);
         } else {
             op.stage = Stage::Posted { pattern, place: self.matching.post(&pattern, receive) };
@@ -79,7 +79,10 @@ impl Pt2pt {
         match self.matching.take_message(&pattern) {
             Some((envelope, message)) => self.join(net, receive, &envelope, message),
             None => {
-                net.ops.alive(receive).stage = Stage::Posted { pattern, place: self.matching.post(&pattern, receive) }
+                net.ops.alive(receive).stage = Stage::Posted { pattern, place: self.matching.post(&pattern, receive) };
+                if self.has_seen_faults() {
+                    self.review(net, receive);
+                }
             }
         }
     }
@@ -94,6 +97,9 @@ impl Pt2pt {
                 None => _ = self.matching.post(&pattern, receive),
             }
         }
+        if self.has_seen_faults() {
+            self.review(net, receive);
+        }
         Ok(receive)
     }
 
@@ -101,7 +107,7 @@ impl Pt2pt {
     /// calls [`Pt2pt::stop_expecting`] before it lets go of the lock.
     #[inline(always)]
     pub fn expect(&mut self, net: &mut Net, pattern: Pattern, buffer: &Buffer) -> Result<Option<Received>> {
-        if self.matching.holds_messages()
+        if self.matching.has_messages_or_faults()
             && let found @ Some(_) = self.receive_waiting(net, Pattern { ..pattern }, buffer.clone())?
         {
             return Ok(found);
@@ -119,8 +125,9 @@ impl Pt2pt {
     #[inline(never)]
     fn receive_waiting(&mut self, net: &mut Net, pattern: Pattern, buffer: Buffer) -> Result<Option<Received>> {
         net.check()?;
+        let may_wait = self.check_receive(net, &pattern).is_ok();
         Ok(Some(match self.matching.peek_message(&pattern) {
-            None => return Ok(None),
+            None if may_wait => return Ok(None),
             Some((envelope, Message { from, contents: Contents::Eager { data, confirm: None } }))
                 if data.len() <= buffer.len() =>
             {
@@ -131,7 +138,7 @@ impl Pt2pt {
                 self.matching.take_message(&pattern);
                 Received::Done(status)
             }
-            Some(_) => Received::Pending(self.post(net, pattern, &buffer)?),
+            _ => Received::Pending(self.post(net, pattern, &buffer)?),
         }))
     }
 
@@ -216,7 +223,7 @@ impl Pt2pt {
 
     /// Takes a message out of matching, for [`Pt2pt::receive_probed`].
     pub fn probe_matched(&mut self, net: &mut Net, pattern: &Pattern) -> Result<Option<(Request, Status)>> {
-        let Some(status) = self.probe(pattern) else { return Ok(None) };
+        let Some(status) = self.probe(pattern) else { return self.check_receive(net, pattern).map(|()| None) };
         let id = net.ops.insert(pattern.context, Stage::Probed, &Buffer::empty(), 0)?.id();
         self.probed.extend(self.matching.take_message(pattern).map(|message| (id, message)));
         Ok(Some((id, status)))
@@ -226,7 +233,9 @@ impl Pt2pt {
     pub fn receive_probed(&mut self, net: &mut Net, message: Request, buffer: &Buffer) -> Result<Request> {
         net.check()?;
         let stale = || error!(Request, "the message is not valid: it has been received, or never existed");
-        let (envelope, probed) = self.probed.remove(&message).ok_or_else(stale)?;
+        let Some((envelope, probed)) = self.probed.remove(&message) else {
+            return self.receive_refused(net, message).ok_or_else(stale);
+        };
         net.ops.remove(message);
         let receive = net.ops.insert(envelope.context, Stage::Receiving, buffer, 0)?.id();
         record_receive(net, envelope.context, receive);
@@ -242,16 +251,21 @@ impl Pt2pt {
         }
     }
 
-    /// Ends a communicator. Receives that are posted on it still match.
-    pub fn close(&mut self, net: &mut Net, context: Context) {
+    /// Ends a communicator. Receives that are posted on it still match; true if there are any.
+    pub fn close(&mut self, net: &mut Net, context: Context) -> bool {
         for (envelope, message) in self.matching.free(context) {
             self.keep(net, envelope, message);
         }
+        self.matching.has_receives_in(context)
     }
 
     /// Queues an unexpected message. One that nothing can receive any more is dropped, unless its sender waits and may
     /// yet cancel it, or it is evidence of mismatched collectives.
     pub(super) fn keep(&mut self, net: &mut Net, envelope: Envelope, message: Message) {
+        // A message that comes after its sender's death could go to a receive that was meant for a later one.
+        if self.has_seen_faults() && self.check_send(net, message.from, envelope.context).is_err() {
+            return self.refuse(net, &envelope, message);
+        }
         let length = message.length();
         if envelope.context.offset() == 0
             && message.waiting_send().is_none()
@@ -266,7 +280,7 @@ impl Pt2pt {
     }
 
     /// Receives a message into nothing, which frees its memory and lets its sender go on.
-    fn discard(&mut self, net: &mut Net, envelope: &Envelope, message: Message) {
+    pub(super) fn discard(&mut self, net: &mut Net, envelope: &Envelope, message: Message) {
         match net.ops.insert_waiting(envelope.context, 0) {
             Ok(op) => {
                 op.set_waiter(Waiter::Nobody);
@@ -295,17 +309,23 @@ impl Pt2pt {
                 net.fill(receive, 0, &data);
                 net.release(from, length);
             }
-            Contents::Announced { rts, key } => self.rendezvous.fetch(net, receive, from, rts, key, wanted),
+            Contents::Announced { rts, key } => match net.check_alive(from) {
+                Ok(()) => self.rendezvous.fetch(net, receive, from, rts, key, wanted),
+                Err(death) => net.interrupt(receive, death),
+            },
             Contents::Buffered { data, fetch } => {
                 let op = net.ops.alive(fetch);
-                let missing = if op.is_done() { 0 } else { op.remaining };
+                let (missing, death) = (if op.is_done() { 0 } else { op.remaining }, op.error().cloned());
                 if op.is_done() {
                     net.ops.remove(fetch);
                 } else {
                     (op.stage, op.buffer) = (Stage::Forwarding(receive), Buffer::empty());
                     op.set_waiter(Waiter::Nobody);
                 }
-                net.fill(receive, 0, &data[..length - missing]);
+                match death {
+                    None => _ = net.fill(receive, 0, &data[..length - missing]),
+                    Some(death) => net.interrupt(receive, death),
+                }
                 net.job().eager_pool().repay(cost(length));
             }
         }

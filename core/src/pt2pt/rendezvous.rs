@@ -56,6 +56,11 @@ impl Rendezvous {
         }
     }
 
+    pub fn forget(&mut self, dead: Peer) {
+        self.matched.retain(|(part, ..)| part.peer != dead);
+        self.transfers.forget(dead);
+    }
+
     /// Handles a `CTS`.
     pub fn cleared(&mut self, net: &mut Net, from: Peer, send: Request, body: &[u8]) -> Option<()> {
         let (Cts { start, end, address, receive }, key) = frame::split::<Cts>(body)?;

@@ -53,6 +53,12 @@ impl Pt2pt {
         injected: Injected,
     ) -> Result<Request> {
         net.check()?;
+        if self.has_seen_faults()
+            && matches!(injected, Injected::Declined)
+            && let Err(fault) = self.check_send(net, peer, envelope.context)
+        {
+            return net.failed_request(envelope.context, fault);
+        }
         let length = buffer.len();
         // A schedule that awaits its receive before this send would otherwise wait for ever, and say nothing.
         let mut begin = || {
@@ -133,7 +139,9 @@ impl Pt2pt {
     pub fn cancel(&mut self, net: &mut Net, request: Request) {
         let Some(op) = net.ops.get(request) else { return };
         match op.stage {
-            Stage::Posted { pattern, place } => _ = self.matching.unpost(pattern.context, place),
+            Stage::Posted { pattern, place } | Stage::Interrupted { pattern, place } => {
+                _ = self.matching.unpost(pattern.context, place)
+            }
             Stage::Counting { pattern } => self.matching.unpost_all(pattern.context, |receive| *receive == request),
             Stage::Sending { envelope, revocable: true, lacks_credit } => {
                 op.stage = Stage::Sending { envelope, revocable: false, lacks_credit };

@@ -34,7 +34,7 @@ struct Apart<T>(T);
 /// A place in line for the epoch lock.
 #[derive(Clone, Copy)]
 pub struct Ticket {
-    kind: LockKind,
+    pub kind: LockKind,
     before: u64,
 }
 

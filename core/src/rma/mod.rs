@@ -80,6 +80,8 @@ pub struct Exposure {
     card: Vec<u8>,
     /// The locks that this rank awaits for others, oldest first.
     lock_queue: VecDeque<(Ticket, Peer, Request)>,
+    /// The locks that it has granted them. They are noted only in a job that survives.
+    holders: Vec<(Peer, LockKind)>,
     /// The first refusal of this rank's own accesses that no call has reported.
     refusal: Option<Error>,
     /// The targets that this rank has sent anything to lately.
@@ -96,8 +98,21 @@ impl Exposure {
         neighbours: Vec<Rank>,
         needs_service: bool,
     ) -> Self {
-        let (regions, card, lock_queue, refusal, targets) = Default::default();
-        Self { context, group, rank, control, neighbours, regions, card, lock_queue, refusal, targets, needs_service }
+        let (regions, card, lock_queue, holders, refusal, targets) = Default::default();
+        Self {
+            context,
+            group,
+            rank,
+            control,
+            neighbours,
+            regions,
+            card,
+            lock_queue,
+            holders,
+            refusal,
+            targets,
+            needs_service,
+        }
     }
 
     pub fn publish(&mut self, card: Vec<u8>) {
@@ -137,6 +152,16 @@ impl Rma {
         self.ids.remove(&context);
         regions.0.into_values().for_each(|region| region.close(net));
         targets.into_values().for_each(|target| net.ops.free_counter(target.pending));
+    }
+
+    /// Forgets what a dead peer had under way, and releases its locks. Its operations have ended.
+    pub fn forget(&mut self, net: &mut Net, dead: Peer) {
+        self.unfinished.remove(&dead);
+        self.transfers.forget(dead);
+        for (_, window) in &mut self.windows {
+            window.targets.values_mut().for_each(|target| target.note_death(dead));
+            window.release_locks_of_the_dead(net);
+        }
     }
 
     pub fn served(&self) -> u32 {

@@ -31,6 +31,13 @@ pub struct Outstanding {
     put_link: Link,
 }
 
+impl Outstanding {
+    /// Accesses may have been lost with it, so the next flush must try to confirm them, and fail.
+    pub(super) fn note_death(&mut self, dead: Peer) {
+        self.unconfirmed |= if self.peer == dead { unconfirmed::MESSAGES } else { 0 };
+    }
+}
+
 /// Whose transfer it is.
 pub struct Owner {
     window: WindowId,
@@ -117,6 +124,7 @@ impl<'a> Origin<'a> {
     /// An operation that is pending at a target until it has been counted down so far.
     fn track(&mut self, rank: Rank, buffer: &Buffer, remaining: usize) -> Result<Request> {
         let (context, &mut Outstanding { peer, pending, .. }) = (self.exposure().context, self.target(rank));
+        self.net.check_alive(peer)?;
         let op = self.net.ops.insert(context, Stage::Receiving, buffer, remaining)?;
         op.peer = peer;
         let request = op.id();

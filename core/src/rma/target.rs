@@ -77,6 +77,8 @@ impl Rma {
                 window.grant_locks(net);
             }
             opcode::UNLOCK => {
+                let holder = window.holders.iter().position(|holder| *holder == (from, kind));
+                holder.map(|place| window.holders.swap_remove(place));
                 net.acknowledge(from, reply_to, 1);
                 window.wake_lock_waiters(net, window.control.release(kind));
             }
@@ -113,8 +115,21 @@ impl Exposure {
             && self.control.admits_or_wakes(ticket, self.rank)
         {
             self.lock_queue.pop_front();
+            if net.is_dead(peer) {
+                let _ = self.control.release(ticket.kind);
+                continue;
+            }
+            self.holders.extend(net.job().survives().then_some((peer, ticket.kind)));
             net.acknowledge(peer, request, 1);
         }
+    }
+
+    /// In a job that survives, all others ask this rank for its lock, so it knows who holds it and is the only waiter.
+    pub(super) fn release_locks_of_the_dead(&mut self, net: &mut Net) {
+        for (_, kind) in self.holders.extract_if(.., |(holder, _)| net.is_dead(*holder)) {
+            let _ = self.control.release(kind);
+        }
+        self.grant_locks(net);
     }
 
     fn list_from(&self, address: u64) -> Vec<u8> {
@@ -154,6 +169,7 @@ fn reply_with(net: &mut Net, to: Peer, request: Request, bytes: SmallVec<[u8; 32
     let mut bytes = bytes.into_vec();
     // The operation owns the bytes until the last of them has left.
     let (data, keeper) = (over(&raw mut *bytes), net.ops.insert_waiting(Context::RESERVED, 1).ok()?);
+    keeper.peer = to;
     keeper.own(Box::new(bytes));
     keeper.set_waiter(Waiter::Nobody);
     let reply = Outgoing::pieces(header, &data, 0..data.len()).counting_down(keeper.id(), 1);

@@ -8,12 +8,14 @@ use crate::net::Net;
 use crate::net::frame::{self, Header, kind};
 use crate::pt2pt::Pt2pt;
 use crate::rma::Rma;
+use crate::survival::Survival;
 
 /// All of a VCI's traffic, without the backends.
 pub struct Protocols {
     pub net: Net,
     pub pt2pt: Pt2pt,
     pub rma: Rma,
+    pub survival: Survival,
 }
 
 impl Listener for Protocols {
@@ -31,7 +33,7 @@ impl Listener for Protocols {
     }
 
     fn completed(&mut self, token: u64) {
-        let Self { net, pt2pt, rma } = self;
+        let Self { net, pt2pt, rma, .. } = self;
         net.traffic.completed += 1;
         net.traffic.events += 1;
         if !pt2pt.completed(net, token) && !rma.completed(net, token) {
@@ -72,11 +74,13 @@ impl Protocols {
 
     #[inline(always)]
     fn frame(&mut self, from: Peer, header: &Header, body: &[u8]) -> Option<()> {
-        let Self { net, pt2pt, rma } = self;
+        let Self { net, pt2pt, rma, survival } = self;
         match header.kind {
             other if net.has_failed() && other != kind::ABORT => Some(()),
+            _ if net.is_dead(from) => Some(()),
             ..kind::ACTIVE_MESSAGE => pt2pt.handle(net, from, header, body),
             kind::ACTIVE_MESSAGE | kind::ACTIVE_FRAGMENT => rma.handle(net, from, header, body),
+            kind::NOTICE => survival.mailbox.handle(net, from, header, body),
             _ => net.handle(from, header, body),
         }
     }

@@ -3,6 +3,7 @@
 //! A rank has one VCI, or several if its threads use different communicators. VCI `i` talks only to VCI `i` of other
 //! ranks, and each communicator belongs to one, so VCIs share nothing that a message touches.
 
+mod faults;
 #[cfg(test)]
 mod fuzz;
 mod listener;
@@ -25,12 +26,13 @@ pub use persistent::{Plan, Starter};
 pub use sleep::Sleeper;
 pub use tasks::{Runner, Task, waking_task};
 
+use crate::Context;
 use crate::job::Job;
 use crate::net::{Net, Opened, Transport};
 use crate::pt2pt::Pt2pt;
 use crate::rma::{Origin, Rma, WindowId};
+use crate::survival::{HealthPointer, Members, Survival};
 use crate::sync::{Guard, Lock, Padded};
-use crate::{Context, Group};
 
 /// One in this many calls makes progress even if it has its answer, so that a rank serves its peers whatever it calls.
 const PROGRESS_EVERY: i32 = 16;
@@ -133,7 +135,12 @@ impl Drop for Entered<'_> {
 impl Vci {
     /// It reaches only its own rank until it is given backends.
     pub fn new(job: &Arc<Job>, number: usize) -> Self {
-        let protocols = Protocols { net: Net::new(job, number), pt2pt: Pt2pt::new(job), rma: Rma::default() };
+        let protocols = Protocols {
+            net: Net::new(job, number),
+            pt2pt: Pt2pt::new(job),
+            rma: Rma::default(),
+            survival: Survival::default(),
+        };
         let (transport, countdown) = (Transport::new(job, number), PROGRESS_EVERY);
         let ((polls, unseen_polls, spins, alert, sleep, tasks, plans, spare_bytes), long_from) =
             (Default::default(), usize::MAX);
@@ -214,25 +221,31 @@ impl Vci {
 impl Locked<'_> {
     /// Gives the VCI its backends.
     pub fn install(&mut self, opened: Opened) {
-        let State { protocols: Protocols { net, .. }, transport, long_from, .. } = &mut *self.state;
+        let State { protocols: Protocols { net, survival, .. }, transport, long_from, .. } = &mut *self.state;
         transport.install(opened);
         *long_from =
             transport.links().into_iter().flatten().map(|it| transport.eager_limit(it)).min().unwrap_or(usize::MAX);
         net.recorder = net.job().membership().and_then(|membership| membership.recorder.clone());
         net.traffic.events += 1;
+        survival.join_job(net);
     }
 
     /// Makes a communicator visible, with the messages that came for it early.
-    pub fn open_communicator(&mut self, context: Context, targets: Group) {
+    pub fn open_communicator(&mut self, context: Context, members: Members, health: HealthPointer) {
         self.vci.communicators.store(self.vci.communicators() + 1, Relaxed);
-        let (pt2pt, net) = self.messages();
-        pt2pt.open(net, context, targets);
+        let Protocols { net, pt2pt, survival, .. } = &mut self.state.protocols;
+        pt2pt.open(net, context, members.targets().clone());
+        survival.open(net, context, members, health);
+        if net.has_faults_due() {
+            self.flush();
+        }
     }
 
     pub fn close_communicator(&mut self, context: Context) {
         self.vci.communicators.store(self.vci.communicators() - 1, Relaxed);
-        let (pt2pt, net) = self.messages();
-        pt2pt.close(net, context);
+        let Protocols { net, pt2pt, survival, .. } = &mut self.state.protocols;
+        let has_receives = pt2pt.close(net, context);
+        survival.close(pt2pt, context, has_receives);
     }
 
     /// Memory for a call to use under the lock, or to take away.
@@ -323,6 +336,7 @@ impl Locked<'_> {
     pub fn still_needs_watching(&mut self) -> bool {
         let State { protocols: Protocols { net, rma, .. }, long_from, tasks, .. } = &*self.state;
         let needed = !net.is_drained()
+            || net.job().survives()
             || rma.may_be_needed()
             || tasks.any_in_background()
             || net.ops.pending().any(|op| op.buffer.len() > *long_from || op.lacks_credit());
@@ -332,13 +346,15 @@ impl Locked<'_> {
 
     /// Ends the VCI. Returns what holds communicators, which must be dropped outside the lock.
     pub fn close(&mut self) -> impl Sized + use<> {
-        let State { protocols: Protocols { net, pt2pt, rma }, transport, tasks, plans, .. } = &mut *self.state;
+        let State { protocols: Protocols { net, pt2pt, rma, survival }, transport, tasks, plans, .. } =
+            &mut *self.state;
         net.close(transport);
         net.halt(crate::error!(Other, "MPI has been finalized"));
         // The C API keeps the rank to the end, and valgrind takes a hash table that is kept for a leak.
         if net.ops.pending().next().is_none() {
             pt2pt.release_tables();
             rma.release_tables();
+            survival.release_tables();
         }
         (tasks.take_all(), plans.iter_mut().map(|(_, entry)| entry.take()).collect::<Vec<_>>())
     }

@@ -67,8 +67,11 @@ impl Locked<'_> {
         };
         let round = match self.state.plans[plan as usize].0 {
             Plan::Send { peer, envelope, ref buffer, synchronous } => {
-                let buffer = buffer.clone();
-                self.start_send(peer, envelope, &buffer, synchronous)?
+                let (buffer, (pt2pt, net)) = (buffer.clone(), self.messages());
+                match if pt2pt.has_seen_faults() { pt2pt.check_open(envelope.context) } else { Ok(()) } {
+                    Ok(()) => self.start_send(peer, envelope, &buffer, synchronous)?,
+                    Err(fault) => net.failed_request(envelope.context, fault)?,
+                }
             }
             Plan::Receive { pattern, ref buffer } => {
                 let buffer = buffer.clone();

@@ -68,8 +68,11 @@ impl State {
 
     #[inline(never)]
     fn call_backends(&mut self) -> Result<()> {
-        let Self { protocols: Protocols { net, pt2pt, rma }, transport, .. } = self;
-        net.check()?;
+        self.protocols.net.check()?;
+        if self.protocols.net.has_faults_due() {
+            self.deal_with_faults().inspect_err(|error| self.protocols.net.fail(error.clone()))?;
+        }
+        let Self { protocols: Protocols { net, pt2pt, rma, .. }, transport, .. } = self;
         let mut work = || {
             if pt2pt.has_work() {
                 pt2pt.work(net, transport)?;

@@ -190,7 +190,7 @@ impl State {
         // A failure is reported by the wait, which also sees to it that the peer is done with the buffer.
         drop(self.work());
         let ops = &mut self.protocols.net.ops;
-        if ops.is_pending(send) {
+        if ops.is_pending(send) || ops.alive(send).error().is_some() {
             return send;
         }
         ops.remove(send);

@@ -91,6 +91,9 @@ impl Locked<'_> {
     }
 
     pub fn complete(&mut self, request: Request, completion: Completion) -> Result<()> {
+        if completion.error.as_ref().is_some_and(|error| error.class().is_fault()) {
+            self.net().job().deaths().count_interruption();
+        }
         let ops = &mut self.net().ops;
         let op = ops.find(request)?;
         if !matches!(op.stage, Stage::Open) {

@@ -107,7 +107,9 @@ impl Window {
         let posted = &mut lock(&self.active).posted;
         let requests =
             posted.as_mut().ok_or_else(|| error!(RmaSync, "the window is not posted: call MPI_Win_post first"))?;
-        Ok(self.collect(requests)?.inspect(|()| *posted = None))
+        let collected = self.collect(requests);
+        posted.take_if(|_| !matches!(collected, Ok(None)));
+        collected
     }
 
     pub(super) fn check_not_started(&self) -> Result<()> {
@@ -154,12 +156,15 @@ impl Window {
         self.comm.vci().lock().post(pattern, &Buffer::empty())
     }
 
-    /// Takes out the requests that have ended, and answers once all have.
+    /// Takes out the requests that have ended, and answers once all have. After an error none is left.
     fn collect(&self, requests: &mut Vec<Request>) -> Result<Option<()>> {
         while let Some(last) = requests.last() {
             let Some(completion) = self.process().take(*last)? else { return Ok(None) };
             requests.pop();
-            completion.into_result()?;
+            if let Some(error) = completion.error {
+                requests.drain(..).for_each(|request| drop(self.process().free(request)));
+                return Err(error);
+            }
         }
         Ok(Some(()))
     }

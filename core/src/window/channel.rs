@@ -142,7 +142,11 @@ impl Channel {
     fn write_later(&self, rank: Rank, step: u64) -> Result<()> {
         let (ends, window) = (self.ends.clone(), &self.ends.window);
         let writer = window.comm.spawn_on(Runner::Background, ends.path.remote.is_some(), async move {
-            poll_fn(|_| if ends.may_write(step) { Poll::Ready(()) } else { Poll::Pending }).await;
+            poll_fn(|_| match ends.window.comm.check_collectives() {
+                Ok(()) if !ends.may_write(step) => Poll::Pending,
+                checked => Poll::Ready(checked),
+            })
+            .await?;
             match ends.put(rank, step)? {
                 Some(put) => {
                     ends.window.process().pending(Ok(put)).await.into_result()?;
@@ -175,14 +179,17 @@ impl Channel {
         let (ends, step) = (&*self.ends, self.step.load(Relaxed));
         if !self.active.load(Relaxed) {
             return Err(error!(Request, "the channel has no step under way: call MPIX_Channel_start first"));
-        } else if ends.source.is_some() && ends.counter(ARRIVED).load(Acquire) < step {
+        }
+        // Each step depends on the neighbours' earlier ones, so the death of any member ends them all.
+        let fault = ends.window.comm.check_collectives();
+        if fault.is_ok() && ends.source.is_some() && ends.counter(ARRIVED).load(Acquire) < step {
             return Ok(None);
         }
         let writer = Request::from_bits(self.writer.load(Relaxed));
         if writer != Request::DONE {
             let Some(completion) = ends.window.process().take(writer)? else { return Ok(None) };
             self.writer.store(Request::DONE.bits(), Relaxed);
-            completion.into_result()?;
+            completion.into_result().inspect_err(|_| self.active.store(false, Relaxed))?;
         }
         let mut neighbours = [ends.destination, ends.source].into_iter().flatten();
         if ends.window.has_traffic.load(Relaxed)
@@ -191,7 +198,7 @@ impl Channel {
             return Ok(None);
         }
         self.active.store(false, Relaxed);
-        Ok(Some(ends.own(ends.receive_buffer(step))))
+        fault.map(|()| Some(ends.own(ends.receive_buffer(step))))
     }
 
     /// See [`Window::abandon`].

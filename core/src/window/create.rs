@@ -201,11 +201,25 @@ impl Window {
             flavor: flavor as u32,
             contiguous: placement.contiguous.into(),
         };
-        let Consensus { context, contiguous, widest_circle } = agree(parent, &record)?;
-        let comm = Comm::new(process, parent.bequeath(context), parent.group().clone(), None, None);
+        let consensus = agree(parent, &record)?;
+        let comm = Comm::new(process, parent.bequeath(consensus.context), parent.group().clone(), None, None);
+        let window =
+            comm.as_part_of(parent, || Self::build(comm.clone(), &consensus, &record, (flavor, base), placement));
+        let settled = comm.settle_outcome("a constructor of a window", window.as_ref().map(drop).map_err(Clone::clone));
+        settled.inspect_err(|_| window.iter().for_each(Self::release)).and(window)
+    }
+
+    fn build(
+        comm: Comm,
+        &Consensus { contiguous, widest_circle, .. }: &Consensus,
+        record: &SetupRecord,
+        (flavor, base): (Flavor, *mut u8),
+        placement: Placement,
+    ) -> Result<Self> {
+        let (process, size, unit) = (comm.process(), record.size as usize, record.unit as usize);
         let is_small = u64::from(comm.size()) <= widest_circle;
         let ranks = if is_small { (0..comm.size()).map(Rank).collect() } else { comm.ranks_on_this_node() };
-        let circle = Circle::meet(&comm, ranks, &record)?;
+        let circle = Circle::meet(&comm, ranks, record)?;
         let allocates = matches!(flavor, Flavor::Allocated | Flavor::Shared);
         let (layout, block) = lay_out(&circle, flavor, allocates, contiguous)?;
 
@@ -222,7 +236,8 @@ impl Window {
         // SAFETY: the memory is the window's own, or its creator has vouched for it.
         let (memory, shareable) = (unsafe { Buffer::locate_raw(own_base, size) }, process.shareable(own_base, size));
         let is_mapped = allocates || shareable.is_some() || flavor == Flavor::Created && size == 0;
-        let needs_service = comm.size() > 1 && (layout.members.len() < comm.size() as usize || !is_mapped);
+        let is_reached_directly = layout.members.len() == comm.size() as usize && is_mapped && !process.survives();
+        let needs_service = comm.size() > 1 && !is_reached_directly;
         let members = (comm.group().clone(), comm.rank());
         let exposure =
             Exposure::new(comm.context(), members, control(&block, place), layout.members.clone(), needs_service);
@@ -266,7 +281,9 @@ impl Window {
         let target = |(rank, card): (Rank, Card)| {
             let (peer, size) = (self.comm.group().peer(rank), card.region.size as usize);
             let (place, block) = (layout.place_of(rank), holdings.own.as_ref()?);
-            let control = place.map(|place| control(block, place));
+            // A rank that died holding another's lock in shared memory would hold it for ever.
+            let may_lock = rank == self.comm.rank() || !self.process().survives();
+            let control = place.filter(|_| may_lock).map(|place| control(block, place));
             let mapped = match (place, self.flavor) {
                 _ if rank == self.comm.rank() => own_base,
                 (Some(place), Flavor::Allocated | Flavor::Shared) => {
@@ -300,8 +317,13 @@ impl Window {
     /// As for [`Window::free`].
     pub(super) unsafe fn free_after(&self, last: impl FnOnce()) -> Result<()> {
         self.check_no_epoch()?;
-        self.finish_all("MPI_Win_free")?;
-        self.comm.barrier_in(Operation::WinFree)?;
+        let finished = self.finish_all("MPI_Win_free");
+        finished.or_else(|error| if error.class().is_fault() { Ok(()) } else { Err(error) })?;
+        // The living may use this rank's memory until they have come, whoever else has died.
+        match self.process().survives() {
+            true => self.comm.await_survivors("MPI_Win_free")?,
+            false => self.comm.barrier_in(Operation::WinFree)?,
+        }
         self.drop_notifications()?;
         self.comm.conclude(Operation::WinFree)?;
         last();

@@ -44,7 +44,11 @@ impl Window {
             return Err(error!(RmaSync, "this rank already holds a lock on rank {rank}"));
         }
         self.locks.fetch_add(1, Relaxed);
-        if unchecked { Ok(()) } else { self.acquire("MPI_Win_lock", rank, kind) }
+        let acquired = if unchecked { Ok(()) } else { self.acquire("MPI_Win_lock", rank, kind) };
+        acquired.inspect_err(|_| {
+            target.epoch.store(0, Relaxed);
+            self.locks.fetch_sub(1, Relaxed);
+        })
     }
 
     /// `MPI_Win_unlock`. The epoch ends even if an access of it is reported to have failed.
@@ -114,7 +118,7 @@ impl Window {
         if has_traffic {
             self.finish("MPI_Win_flush", &[rank], MESSAGES | PUTS)?;
         }
-        self.keep_moving()
+        self.keep_moving().and_then(|()| self.comm.check_living(rank))
     }
 
     /// `MPI_Win_flush_local`.
@@ -215,12 +219,14 @@ impl Window {
         Ok(())
     }
 
+    /// A target that is dead needs no asking. The caller reports its death, if that matters.
     fn ask_for(&self, opcode: u8, rank: Rank, kind: LockKind) -> Result<Request> {
-        self.send_to(rank, |origin| {
+        let asked = self.send_to(rank, |origin| {
             let mut message = origin.message(opcode);
             message.operands.op = (kind == LockKind::Exclusive).into();
             origin.ask(rank, message, &Buffer::empty())
-        })
+        });
+        asked.or_else(|error| if error.class().is_fault() { Ok(Request::DONE) } else { Err(error) })
     }
 
     fn claim(&self, rank: Rank, kind: LockKind) -> Result<Claim> {
@@ -241,7 +247,8 @@ impl Window {
 
     fn acquire(&self, call: &'static str, rank: Rank, kind: LockKind) -> Result<()> {
         let claim = self.claim(rank, kind)?;
-        self.wait_until(call, || self.is_granted(rank, claim))
+        self.wait_until(call, || self.is_granted(rank, claim))?;
+        self.comm.check_living(rank)
     }
 
     /// Queues for every rank's shared lock at once, so that no later exclusive lock can overtake it. Holding some while
@@ -268,7 +275,8 @@ impl Window {
                 return Ok(());
             }
             while !(held.is_empty() && claims.is_empty()) {
-                self.end_passive(call, std::mem::take(&mut held).into_iter(), Some(LockKind::Shared))?;
+                let released = self.end_passive(call, std::mem::take(&mut held).into_iter(), Some(LockKind::Shared));
+                released.or_else(|error| if error.class().is_fault() { Ok(()) } else { Err(error) })?;
                 self.wait_until(call, || {
                     collect(&mut claims, &mut held);
                     !held.is_empty() || claims.is_empty()

@@ -109,7 +109,11 @@ impl Window {
         let progress = self.process().vcis();
         let ask = |confirm: &dyn Fn(&mut Origin<'_>, Rank) -> Result<bool>| {
             let mut vci = self.comm.vci().lock();
-            let asked = ranks.iter().try_fold(false, |any, rank| Ok(confirm(&mut vci.window(self.id), *rank)? | any));
+            // A target that is dead is reported at the end, when the others' accesses are complete.
+            let asked = ranks.iter().try_fold(false, |any, rank| match confirm(&mut vci.window(self.id), *rank) {
+                Err(error) if error.class().is_fault() => Ok(any),
+                asked => Ok(asked? | any),
+            });
             vci.flush();
             drop(vci);
             asked.map_err(|error| progress.settle_if_failed(self.comm.vci(), error))
@@ -122,6 +126,7 @@ impl Window {
         if confirm & PUTS != 0 && ask(&|origin, rank| origin.confirm_puts(rank))? {
             self.await_pending(call, ranks)?;
         }
+        ranks.iter().try_for_each(|rank| self.comm.check_living(*rank))?;
         self.take_refusal()
     }
 

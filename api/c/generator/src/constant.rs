@@ -79,7 +79,7 @@ pub fn rust_constants() -> String {
     }
     text += "pub(crate) fn class_number(class: Class) -> i32 {\n    match class {\n";
     for constant in constants.iter().filter(is_class) {
-        if let Some(words) = constant.name.strip_prefix("MPI_ERR_") {
+        if let Some(words) = constant.name.strip_prefix("MPI_ERR_").or(constant.name.strip_prefix("MPIX_ERR_")) {
             let variant: String =
                 words.split('_').map(|word| word[..1].to_owned() + &word[1..].to_lowercase()).collect();
             text += &format!("        Class::{variant} => {},\n", constant.rust_name());

@@ -2,12 +2,45 @@
 
 use std::{collections::BTreeMap, sync::Mutex};
 
+use weft_core::Comm;
+
 use super::Communicator;
 use crate::{Attributes, Errhandler, Handle, Handler, Info, Kind, Name, Place, Request, Result, lock};
 
-/// The error handlers of the copies that `MPI_Comm_idup` has promised and not yet made, by their handles. Such a handle
+/// The error handlers of the communicators that are promised and not yet made, by their handles. Such a handle
 /// is good for one thing only: mpi4py, for one, sets the handler at once.
 static PROMISED: Mutex<BTreeMap<usize, Handler>> = Mutex::new(BTreeMap::new());
+
+/// The handle of a communicator that a request will make. If the request fails, the handle never becomes valid.
+pub(super) struct Promise {
+    handle: Handle<Communicator>,
+    attributes: Attributes,
+    hints: Option<Info>,
+}
+
+impl Promise {
+    pub fn new(
+        parent: &Communicator,
+        attributes: Attributes,
+        hints: Option<Info>,
+        place: Place<Communicator>,
+    ) -> Result<Self> {
+        let handle = Handle::reserve()?;
+        lock(&PROMISED).insert(handle.value(), parent.handler.clone());
+        place.set(handle);
+        Ok(Self { handle, attributes, hints })
+    }
+
+    pub fn keep(self, comm: Comm) {
+        let Self { handle, attributes, hints } = self;
+        crate::tools::event::communicator_created(&comm);
+        let mut promised = lock(&PROMISED);
+        let handler = promised.remove(&handle.value()).unwrap_or_default();
+        let made = Communicator { comm, handler, attributes, name: Name::default(), hints: Info::default() };
+        made.take_hints(hints.as_ref());
+        handle.fill(made);
+    }
+}
 
 pub(crate) fn set_errhandler(comm: Handle<Communicator>, errhandler: Handle<Errhandler>) -> Result {
     match lock(&PROMISED).get(&comm.value()) {
@@ -35,17 +68,8 @@ fn start_duplicate(
 ) -> Result {
     let (original, attributes, hints) = (comm.get()?, Attributes::default(), hints.cloned());
     original.attributes.copy_to(comm, &attributes, comm)?;
-    let handle = Handle::reserve()?;
-    lock(&PROMISED).insert(handle.value(), original.handler.clone());
-    newcomm.set(handle);
-    request.start(original.comm.start_dup(move |comm| {
-        crate::tools::event::communicator_created(&comm);
-        let mut promised = lock(&PROMISED);
-        let handler = promised.remove(&handle.value()).unwrap_or_default();
-        let copy = Communicator { comm, handler, attributes, name: Name::default(), hints: Info::default() };
-        copy.take_hints(hints.as_ref());
-        handle.fill(copy);
-    }))
+    let promise = Promise::new(original, attributes, hints, newcomm)?;
+    request.start(original.comm.start_dup(move |comm| promise.keep(comm)))
 }
 
 pub fn MPI_Comm_dup(comm: Handle<Communicator>, newcomm: Place<Communicator>) -> Result {

@@ -4,6 +4,7 @@
 pub mod cartesian;
 pub mod create;
 pub mod duplicate;
+pub mod faults;
 pub mod graph;
 
 use std::sync::Arc;

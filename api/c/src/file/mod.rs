@@ -68,9 +68,11 @@ pub fn MPI_File_open(comm: &Communicator, name: &CStr, amode: i32, info: Option<
 }
 
 pub fn MPI_File_close(fh: Place<File>) -> Result {
-    // After a failure the handle stays, for its error handler; closing it again may succeed.
-    fh.handle().get()?.file.close()?;
-    fh.free().map(drop)
+    // After a failure that is no death the handle stays, for its error handler; closing it again may succeed.
+    match fh.handle().get()?.file.close() {
+        Err(error) if !error.class().is_fault() => Err(error.into()),
+        closed => fh.free().and(closed.map_err(Into::into)),
+    }
 }
 
 pub fn MPI_File_delete(name: &CStr, _: Option<&Info>) -> Result {

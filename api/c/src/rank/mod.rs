@@ -40,6 +40,7 @@ pub struct Facts {
     pub host: i32,
     pub io: i32,
     pub wtime_is_global: i32,
+    pub survives: i32,
     pub appnum: Option<i32>,
     pub universe_size: Option<i32>,
 }
@@ -85,6 +86,10 @@ pub(crate) fn abort(code: i32, message: &str) -> ! {
         local.process.abort(code)
     }
     launch::show_failing_call(code);
+    exit_at_once(code)
+}
+
+fn exit_at_once(code: i32) -> ! {
     // SAFETY: a null stream asks for all of them; `_exit` skips exit handlers, which might call MPI.
     unsafe {
         libc::fflush(ptr::null_mut());
@@ -119,6 +124,7 @@ impl Local {
             host: abi::PROC_NULL.get(),
             io: abi::ANY_SOURCE.get(),
             wtime_is_global: 0,
+            survives: process.survives().into(),
             appnum: Some(process.launcher().program() as i32),
             universe_size: Some(process.launcher().universe_size() as i32),
         };
@@ -290,6 +296,11 @@ pub fn MPI_Is_thread_main(flag: Out) -> Result {
 }
 
 /// Ends the whole job, whichever communicator is named.
-pub fn MPI_Abort(_comm: Handle<Communicator>, errorcode: i32) -> Result {
+pub fn MPI_Abort(comm: Handle<Communicator>, errorcode: i32) -> Result {
+    // In a job that survives, this is how a rank ends only itself.
+    if comm == abi::COMM_SELF && running().is_some_and(|local| local.process.survives()) {
+        let _ = writeln!(io::stderr(), "{}MPI_Abort: the program ended this rank with error code {errorcode}", label());
+        exit_at_once(errorcode)
+    }
     abort(errorcode, &format!("{}MPI_Abort: the program ended the job with error code {errorcode}", label()))
 }

@@ -106,7 +106,11 @@ fn test_all(
     let process = process()?;
     let done = with_ids(&requests, count, |ids| process.test_all(ids))?;
     flag.set(done);
-    if done { finish(call, &requests, 0..count, statuses, then) } else { Ok(()) }
+    let finished = if done { finish(call, &requests, 0..count, statuses, then) } else { Ok(()) };
+    // A receive from any source that a death has interrupted is still there.
+    let is_interrupted = |id| matches!(process.peek(id), Ok(Some(completion)) if !completion.is_final());
+    finished
+        .inspect_err(|_| flag.set(!(0..count).any(|place| requests.at(place).handle().id().is_ok_and(is_interrupted))))
 }
 
 /// `done` is empty if no request is active.
@@ -167,10 +171,27 @@ pub fn MPI_Waitall(count: usize, requests: Handles<Request>, statuses: Statuses)
 #[inline(never)]
 fn wait_for_rest(process: &Process, rest: Range<usize>, requests: Handles<Request>, statuses: Statuses) -> Result {
     let (mut failures, count) = (Failures::new("MPI_Waitall"), rest.end);
+    let (mut seen, mut has_met_fault) = (0, false);
     for index in rest {
         let request = requests.at(index);
-        let completion = match request.handle().id().and_then(|id| Ok(process.wait(id)?)) {
-            Ok(completion) => completion,
+        // After a fault the other requests may never end, so those that have not are left pending.
+        let mut wait = |id| loop {
+            if !has_met_fault && process.interruptions() != seen {
+                seen = process.interruptions();
+                let mut later = (index..count).filter_map(|place| requests.at(place).handle().id().ok());
+                has_met_fault = later.any(|id| process.has_met_fault(id));
+            }
+            match if has_met_fault { process.test(id) } else { process.wait_unless_interrupted(id, seen) } {
+                Ok(None) if !has_met_fault => {}
+                waited => return waited,
+            }
+        };
+        let completion = match request.handle().id().and_then(|id| Ok(wait(id)?)) {
+            Ok(Some(completion)) => completion,
+            Ok(None) => {
+                failures.codes.push((index, abi::ERR_PENDING.get()));
+                continue;
+            }
             Err(error) if failures.first.is_none() => return Err(error),
             // Requests that have failed are gone, so only their statuses can still say why.
             Err(error) => {
@@ -179,6 +200,7 @@ fn wait_for_rest(process: &Process, rest: Range<usize>, requests: Handles<Reques
                 return failures.conclude(statuses, count);
             }
         };
+        has_met_fault |= completion.error.as_ref().is_some_and(|error| error.class().is_fault());
         if let Err(error) = request.retire(completion, statuses.at(index)) {
             failures.add(index, index, error);
         }

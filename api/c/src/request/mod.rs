@@ -128,13 +128,13 @@ pub fn MPI_Wait(request: Place<Request>, status: Status) -> Result {
 #[inline]
 pub fn MPI_Test(request: Place<Request>, flag: Out, status: Status) -> Result {
     let completion = process()?.test(request.handle().id()?)?;
-    flag.set(completion.is_some());
+    flag.set(completion.as_ref().is_some_and(Completion::is_final));
     completion.map_or(Ok(()), |completion| request.retire(completion, status))
 }
 
 pub fn MPI_Request_get_status(request: Handle<Request>, flag: Out, status: Status) -> Result {
     let completion = process()?.peek(request.id()?)?;
-    flag.set(completion.is_some());
+    flag.set(completion.as_ref().is_some_and(Completion::is_final));
     completion.map_or(Ok(()), |completion| request.show(completion, status))
 }
 

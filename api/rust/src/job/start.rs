@@ -14,7 +14,8 @@ use crate::{Comm, Error, Result};
 /// Runs this process as one rank of the job that started it, and returns what `program` does.
 ///
 /// Without a launcher the job has one rank. If `program` panics or returns an error, or a peer is lost, the message is
-/// printed and the whole job ends with status 1. A process can call this once.
+/// printed and the whole job ends with status 1; under `mpiexec --with-ft ulfm`, a lost peer is only
+/// [an error](crate::ErrorKind::RankFailed) of the calls that need it. A process can call this once.
 ///
 /// ```
 /// fn main() -> weft::Result<()> {

@@ -48,7 +48,7 @@ impl Flight {
 
     /// Takes the outcome of a wait for this operation.
     pub fn land(&mut self, job: &Job, waited: weft_core::Result<Completion>) -> Result<Status> {
-        self.id = Id::NULL;
+        let waited = job.process.see_through(std::mem::replace(&mut self.id, Id::NULL), waited);
         let mut check = std::mem::take(&mut self.check);
         let status = waited.and_then(|completion| Status::new(completion.into_result()?, self.receives.unwrap_or(1)));
         let status = status.map_err(|error| job.failed(self.call, error))?;

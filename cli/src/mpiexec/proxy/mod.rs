@@ -110,6 +110,10 @@ impl Proxy {
             ToProxy::Say { rank, channel, line } => self.sockets.say(rank, channel, line),
             ToProxy::Input { rank, bytes } if bytes.is_empty() => drop(self.inputs.remove(&rank)),
             ToProxy::Input { rank, bytes } => drop(self.inputs.get(&rank).map(|input| input.send(bytes))),
+            ToProxy::Kill(victim) => {
+                let processes = self.processes().into_iter().filter(|(rank, _)| *rank == victim);
+                processes.for_each(|(_, pid)| signals::send(pid.as_raw_pid(), libc::SIGKILL));
+            }
             ToProxy::AwaitWithoutLimit => {}
             ToProxy::TakeStacks => self.look_at_ranks(|ranks| FromProxy::Stacks(unwind::take_stacks(&ranks))),
             // At once, since the ranks that are left would soon complain of the one that has failed.

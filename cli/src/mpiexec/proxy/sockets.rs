@@ -14,7 +14,7 @@ use std::time::Duration;
 use rustix::net::{RecvAncillaryBuffer, RecvAncillaryMessage, RecvFlags, recvmsg, sockopt};
 use rustix::process::Pid;
 use rustix::rand::{GetRandomFlags, getrandom};
-use weft_core::launch::wire::{WATCH_FD, field};
+use weft_core::launch::wire::{DEATHS, WATCH_FD, field};
 
 use super::lines::{Lines, Relay};
 use super::{Report, sweep};
@@ -219,10 +219,14 @@ impl Door {
         }
         prepare(&caller)?;
         caller.write_all(b"\n")?;
-        let channel = if field(&hello, "variable") == Some(WATCH_FD) { Channel::Watch } else { Channel::Pmi };
+        let channel = match field(&hello, "variable") {
+            Some(WATCH_FD) => Channel::Watch,
+            Some(DEATHS) => Channel::Deaths,
+            _ => Channel::Pmi,
+        };
         sockets.listen(vec![(rank, channel, caller)], None)?;
-        // A question of the deadlock detector may have gone to the socket that was closed.
-        if channel == Channel::Watch {
+        // A question of the deadlock detector may have gone to the socket that was closed, and ranks may have died.
+        if channel != Channel::Pmi {
             (sockets.report)(FromProxy::Said { rank, channel, line: String::new() });
         }
         Ok(())

@@ -3,6 +3,7 @@
 
 mod inspection;
 mod start;
+mod survival;
 
 use std::io;
 use std::os::unix::process::ExitStatusExt;
@@ -17,6 +18,7 @@ use weft_core::launch::name_ranks;
 use weft_core::launch::wire::field;
 
 use self::inspection::Inspection;
+use self::survival::Obituary;
 use super::deadlock::{Duty, Probe};
 use super::event::Event;
 use super::failure::Failure;
@@ -45,6 +47,7 @@ struct Supervisor<'a> {
     state: JobState,
     processes: mpir::Table,
     inspection: Inspection,
+    obituary: Obituary,
     input: Option<Input>,
     failure_is_shown: bool,
     inbox: &'a Receiver<Event>,
@@ -71,9 +74,10 @@ pub fn run(options: &Options) -> Result<u8> {
         proxies: Proxies::open(&plan.hosts, &options.job, &events, &printer)?,
         server: Server::new(String::new(), &[], 0),
         probe: Probe::new(0),
-        state: JobState::new(time_limit, options.job.disable_auto_cleanup, Instant::now()),
+        state: JobState::new(time_limit, options.job.on_death(), Instant::now()),
         processes: mpir::Table::new([].into_iter()),
         inspection: Inspection::default(),
+        obituary: Obituary::default(),
         input: None,
         failure_is_shown: false,
         plan,
@@ -115,8 +119,9 @@ impl Supervisor<'_> {
                     let duty = self.probe.duty();
                     self.perform(duty);
                 }
+                None if self.obituary.due().is_some_and(|time| time <= now) => self.end_the_accused(now),
                 None => {
-                    let due = self.state.due().into_iter().chain(probe_time).min();
+                    let due = self.state.due().into_iter().chain(probe_time).chain(self.obituary.due()).min();
                     match self.inbox.recv_timeout(due.map_or(Duration::MAX, |time| time.duration_since(now))) {
                         Ok(Event::AllPrinted) => break true,
                         Ok(event) => self.handle(event),
@@ -157,6 +162,7 @@ impl Supervisor<'_> {
                 self.end_spawned_jobs();
                 self.state.fail(Failure::of_output(&file, &cause));
             }
+            Event::Orphaned if self.state.survives() => {}
             Event::Orphaned => {
                 self.state.fail(Failure::new(1, "the job that spawned this one has ended, and had not disconnected"))
             }
@@ -190,6 +196,7 @@ impl Supervisor<'_> {
                 Some(Finding::Standstill(report)) => self.note(&report),
                 _ => {}
             },
+            FromProxy::Said { rank, channel: Channel::Deaths, line } => self.hear_of_death(rank, &line),
             FromProxy::Output { rank, stream, bytes } => {
                 _ = self.printer.send(Text::Output { host, rank, stream, bytes })
             }
@@ -197,7 +204,12 @@ impl Supervisor<'_> {
                 self.input.iter_mut().for_each(|input| input.taken(rank, is_open))
             }
             FromProxy::Exited { rank, status } => {
-                self.state.rank_exited(rank, &self.who(rank), ExitStatus::from_raw(status), self.server.stage(rank));
+                let (status, stage) = (ExitStatus::from_raw(status), self.server.stage(rank));
+                let death = self.state.rank_exited(rank, &self.who(rank), status, stage);
+                if self.state.survives() {
+                    self.announce_ends(&[rank]);
+                }
+                death.inspect(|death| self.note(&format!("{death}; the job goes on")));
                 self.check_barrier();
             }
             FromProxy::Failed { cause, status } => {
@@ -255,16 +267,24 @@ impl Supervisor<'_> {
         }
         match self.server.answer(rank, request) {
             Answer::Reply(line) => self.say(rank, Channel::Pmi, line),
-            Answer::Release(line) => {
-                (0..self.plan.places.len() as u32).for_each(|rank| self.say(rank, Channel::Pmi, line.into()))
-            }
+            Answer::Release(line) => self.release_barrier(line),
             Answer::Wait => self.check_barrier(),
-            Answer::Abort(code) => self.state.abort(rank, &self.who(rank), code, Instant::now()),
+            Answer::Abort(code) => {
+                // Spawned jobs would survive this one.
+                if self.state.survives() {
+                    self.proxies.send_all(|| ToProxy::EndSpawned);
+                }
+                self.state.abort(rank, &self.who(rank), code, Instant::now())
+            }
             Answer::Nonsense => {
                 let (who, request) = (self.who(rank), request.escape_debug().to_string());
                 self.state.fail(Failure::new(1, format!("{who} sent `{request:.80}`, which is no PMI request")));
             }
         }
+    }
+
+    fn release_barrier(&mut self, line: &str) {
+        (0..self.plan.places.len() as u32).for_each(|rank| self.say(rank, Channel::Pmi, line.into()))
     }
 
     /// Fails the barrier if it waits for a rank that has ended.
@@ -282,11 +302,16 @@ impl Supervisor<'_> {
     fn lose(&mut self, host: u32, cause: &io::Error) {
         if let Some((verb, cause)) = self.proxies.give_up(host, cause) {
             let ranks = &self.plan.ranks_by_host()[host as usize];
-            let ranks =
+            let named =
                 if ranks.is_empty() { String::new() } else { format!(" ({})", name_ranks(ranks.iter().copied())) };
+            let message = format!("{verb} host {}{named}: {cause}", self.plan.hosts[host as usize].name);
+            if self.state.survives() && self.starting.is_some() {
+                self.note(&format!("{message}; the job goes on"));
+                self.state.ranks_lost(ranks, Failure::new(1, message));
+                return self.announce_ends(ranks);
+            }
             self.end_spawned_jobs();
-            self.state
-                .fail(Failure::new(1, format!("{verb} host {}{ranks}: {cause}", self.plan.hosts[host as usize].name)));
+            self.state.fail(Failure::new(1, message));
         }
     }
 

@@ -21,10 +21,18 @@ pub fn modules(abi: Abi) -> String {
             uses += &format!("use weft_specifics, only: &\n{name} => {name}_fts\n");
         }
     }
-    let (f08, interfaces) = (f08_module(abi), interfaces(Style::Module));
+    let (f08, interfaces, extensions) = (f08_module(abi), interfaces(Style::Module), extension_modules(abi));
     format!(
-        "{f08}{specifics}end interface\nend module\nmodule mpi\n{uses}implicit none\n{constants}\n{interfaces}end module\n"
+        "{f08}{specifics}end interface\nend module\nmodule mpi\n{uses}implicit none\n{constants}\n{interfaces}end module\n{extensions}"
     )
+}
+
+/// Programs that were written for Open MPI look for its extensions in modules of their own.
+fn extension_modules(abi: Abi) -> String {
+    let procedures = functions().into_iter().filter(|function| !function.is_large()).map(|function| function.name);
+    let names = numbers(abi).into_iter().map(|(_, name, _)| name).chain(procedures);
+    let names = names.filter(|name| name.starts_with("MPIX_")).collect::<Vec<_>>().join(", &\n");
+    ["mpi", "mpi_f08"].map(|base| format!("module {base}_ext\nuse {base}, only: &\n{names}\nend module\n")).concat()
 }
 
 fn status_size(abi: Abi) -> String {

@@ -1,0 +1,1 @@
+! The constants of Open MPI's extensions are in mpif.h.
