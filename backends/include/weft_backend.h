@@ -14,8 +14,8 @@
 // `eager_limit` and from `remote_from` on, and for long puts and gets on windows.
 #define WEFT_FEATURE_REMOTE_MEMORY 1
 
-// `fetch_and_op` and `compare_and_swap` work, on registered memory. So far only `weft conform` and `weft bench` call
-// them: the core has its target apply each accumulate.
+// `fetch_and_op` and `compare_and_swap` work, on memory from `register_for_atomics`. The core calls them only with
+// `FEATURE_OFFLOADED_ATOMICS`.
 #define WEFT_FEATURE_ATOMICS 2
 
 // `create_segment`, `map_segment`, `unmap_segment` and `wake` work. The core asks only the backend for its own
@@ -30,6 +30,32 @@
 
 // `put` is faster than `get`, so long messages are put by their senders.
 #define WEFT_FEATURE_FAST_PUT 32
+
+// The card serves puts, gets and flushes while the target makes no call, once the target has been reached. The core then
+// uses them for short accesses to windows too.
+#define WEFT_FEATURE_OFFLOADED_MEMORY 64
+
+// The same for atomics, which include read, add and compare-and-swap of 64 bits, and are never refused. A rank may
+// connect to itself for them. The core uses them for the locks and the integer accumulates of windows.
+#define WEFT_FEATURE_OFFLOADED_ATOMICS 128
+
+// The user has named the transport in its library's own settings, so `WEFT_NETMOD=auto` looks for no better one.
+#define WEFT_FEATURE_NAMED_BY_USER 256
+
+// A transport that is taken only where there is no other.
+#define WEFT_QUALITY_LAST_RESORT 10
+
+// The kernel's TCP or UDP.
+#define WEFT_QUALITY_SOCKETS 20
+
+// A card, through a layer that emulates part of the interface.
+#define WEFT_QUALITY_LAYERED 30
+
+// A card of InfiniBand or RoCE, driven directly.
+#define WEFT_QUALITY_DIRECT 40
+
+// A network that only this library drives well. `WEFT_NETMOD=auto` looks no further.
+#define WEFT_QUALITY_NATIVE 50
 
 // The least `max_message`, beyond `max_key`.
 #define WEFT_MIN_MESSAGE 128
@@ -182,6 +208,13 @@ typedef struct {
     uint32_t collectives;
     // The device or provider in use, for people, ending with a zero byte.
     uint8_t provider[WEFT_PROVIDER_BYTES];
+    // A put of up to this size is in the peer's memory before any message that is committed after the put was taken.
+    // The core then notifies the target without a flush. 0: none is.
+    size_t ordered_put;
+    // Like `atomics`, for operations that work only on 64 bits.
+    uint32_t wide_atomics;
+    // A `QUALITY_` number, by which `WEFT_NETMOD=auto` compares netmods. 0: its `priority` alone decides.
+    uint32_t quality;
 } WeftCapabilities;
 
 // Where `poll` reports, with the context that it was given. These calls never call back into a backend.
@@ -361,6 +394,14 @@ typedef struct {
     // A shortcut that saves a call: `reserve`, a copy of the `HEAD` bytes at `head` and then of the `length` bytes at
     // `body`, which may be 0, and `commit`. `BUSY` as `reserve`, or `DONE` or `STARTED` as `commit`.
     WeftStatus (*send)(void *state, WeftPeer peer, const uint8_t *head, const uint8_t *body, size_t length);
+    // Like `register_memory` of writable memory, for a region that atomics may reach too. If it is null, they may reach
+    // any writable region. `DONE`, or `REFUSED`.
+    WeftStatus (*register_for_atomics)(void *state,
+                                       uint8_t *base,
+                                       size_t length,
+                                       uint64_t *region,
+                                       uint8_t *key,
+                                       size_t *key_length);
 } WeftTable;
 
 // The call did its work.

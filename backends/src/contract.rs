@@ -110,6 +110,15 @@ pub trait Backend: Sized + Send + 'static {
         Ok(None)
     }
 
+    /// Like `register` of writable memory, for a region that atomics may reach too.
+    ///
+    /// # Safety
+    /// As for `register`.
+    unsafe fn register_for_atomics(&mut self, base: *mut u8, length: usize, key: &mut Vec<u8>) -> Result<Option<u64>> {
+        // SAFETY: the same contract.
+        unsafe { self.register(base, length, true, key) }
+    }
+
     /// The table's `deregister_memory`. Closes a region on which no transfer is in flight.
     fn deregister(&mut self, region: u64) -> Result<()> {
         Ok(())
@@ -261,6 +270,9 @@ impl Capabilities {
             atomics: 0,
             collectives: 0,
             provider: [0; table::PROVIDER_BYTES],
+            ordered_put: 0,
+            wide_atomics: 0,
+            quality: 0,
         }
     }
 
@@ -268,6 +280,16 @@ impl Capabilities {
     #[inline]
     pub const fn has(&self, feature: u32) -> bool {
         self.features & feature != 0
+    }
+
+    /// Whether an `ATOMIC_` operation is claimed for words of `width` bytes.
+    pub const fn has_atomic(&self, op: u32, width: u32) -> bool {
+        let claimed = match width {
+            4 => self.atomics,
+            8 => self.atomics | self.wide_atomics,
+            _ => 0,
+        };
+        self.has(table::FEATURE_ATOMICS) && claimed & 1 << op != 0
     }
 
     /// Names the device or provider in use. A long name is cut.

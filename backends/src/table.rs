@@ -26,8 +26,8 @@ pub const FAILED: Status = -1;
 /// `register_memory`, `deregister_memory`, `put`, `get` and `flush` work. The core uses them for contiguous data above
 /// `eager_limit` and from `remote_from` on, and for long puts and gets on windows.
 pub const FEATURE_REMOTE_MEMORY: u32 = 1;
-/// `fetch_and_op` and `compare_and_swap` work, on registered memory. So far only `weft conform` and `weft bench` call
-/// them: the core has its target apply each accumulate.
+/// `fetch_and_op` and `compare_and_swap` work, on memory from `register_for_atomics`. The core calls them only with
+/// `FEATURE_OFFLOADED_ATOMICS`.
 pub const FEATURE_ATOMICS: u32 = 2;
 /// `create_segment`, `map_segment`, `unmap_segment` and `wake` work. The core asks only the backend for its own
 /// machine, for windows and `MPI_Alloc_mem`.
@@ -38,6 +38,25 @@ pub const FEATURE_COLLECTIVES: u32 = 8;
 pub const FEATURE_DEATH_NOTICE: u32 = 16;
 /// `put` is faster than `get`, so long messages are put by their senders.
 pub const FEATURE_FAST_PUT: u32 = 32;
+/// The card serves puts, gets and flushes while the target makes no call, once the target has been reached. The core then
+/// uses them for short accesses to windows too.
+pub const FEATURE_OFFLOADED_MEMORY: u32 = 64;
+/// The same for atomics, which include read, add and compare-and-swap of 64 bits, and are never refused. A rank may
+/// connect to itself for them. The core uses them for the locks and the integer accumulates of windows.
+pub const FEATURE_OFFLOADED_ATOMICS: u32 = 128;
+/// The user has named the transport in its library's own settings, so `WEFT_NETMOD=auto` looks for no better one.
+pub const FEATURE_NAMED_BY_USER: u32 = 256;
+
+/// A transport that is taken only where there is no other.
+pub const QUALITY_LAST_RESORT: u32 = 10;
+/// The kernel's TCP or UDP.
+pub const QUALITY_SOCKETS: u32 = 20;
+/// A card, through a layer that emulates part of the interface.
+pub const QUALITY_LAYERED: u32 = 30;
+/// A card of InfiniBand or RoCE, driven directly.
+pub const QUALITY_DIRECT: u32 = 40;
+/// A network that only this library drives well. `WEFT_NETMOD=auto` looks no further.
+pub const QUALITY_NATIVE: u32 = 50;
 
 /// The least `max_message`, beyond `max_key`.
 pub const MIN_MESSAGE: usize = 128;
@@ -129,6 +148,13 @@ pub struct Capabilities {
     pub collectives: u32,
     /// The device or provider in use, for people, ending with a zero byte.
     pub provider: [u8; PROVIDER_BYTES],
+    /// A put of up to this size is in the peer's memory before any message that is committed after the put was taken.
+    /// The core then notifies the target without a flush. 0: none is.
+    pub ordered_put: usize,
+    /// Like `atomics`, for operations that work only on 64 bits.
+    pub wide_atomics: u32,
+    /// A `QUALITY_` number, by which `WEFT_NETMOD=auto` compares netmods. 0: its `priority` alone decides.
+    pub quality: u32,
 }
 
 /// Where `poll` reports, with the context that it was given. These calls never call back into a backend.
@@ -396,6 +422,19 @@ pub struct Table {
     /// `body`, which may be 0, and `commit`. `BUSY` as `reserve`, or `DONE` or `STARTED` as `commit`.
     pub send: Option<
         unsafe extern "C" fn(state: *mut c_void, peer: Peer, head: *const u8, body: *const u8, length: usize) -> Status,
+    >,
+
+    /// Like `register_memory` of writable memory, for a region that atomics may reach too. If it is null, they may reach
+    /// any writable region. `DONE`, or `REFUSED`.
+    pub register_for_atomics: Option<
+        unsafe extern "C" fn(
+            state: *mut c_void,
+            base: *mut u8,
+            length: usize,
+            region: *mut u64,
+            key: *mut u8,
+            key_length: *mut usize,
+        ) -> Status,
     >,
 }
 

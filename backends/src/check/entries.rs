@@ -22,7 +22,7 @@ pub(super) fn in_front_of(backend: &Table) -> Table {
     table! {
         address, connect, reserve, commit, poll, arm, close, register_memory, deregister_memory, put, get, flush,
         fetch_and_op, compare_and_swap, create_segment, map_segment, unmap_segment, wake, team_create, team_join,
-        team_start, team_test, team_destroy, send
+        team_start, team_test, team_destroy, send, register_for_atomics
     }
 }
 
@@ -155,6 +155,12 @@ entries! { checker;
         done!(checker.call(call, &[DONE, REFUSED], register));
         checker.within("regions", call, *key_length, ("max_key", checker.can.max_key))
     }
+    fn register_for_atomics(base: *mut u8, length: usize, region: *mut u64, key: *mut u8, key_length: *mut usize) {
+        let call = Call::new(Entry::RegisterForAtomics, [base.addr() as u64, length as u64]);
+        let register = backend!(register_for_atomics(base, length, region, key, key_length));
+        done!(checker.call(call, &[DONE, REFUSED], register));
+        checker.within("regions", call, *key_length, ("max_key", checker.can.max_key))
+    }
     fn deregister_memory(region: u64) {
         checker.call(Call::new(Entry::Deregister, [region]), &[DONE], backend!(deregister_memory(region)))
     }
@@ -181,12 +187,12 @@ entries! { checker;
     fn fetch_and_op(atomic: *const Atomic) {
         let Atomic { peer, remote, width, op, operand, token, .. } = *atomic;
         let call = Call::new(Entry::FetchAndOp, [peer.0, remote, width.into(), op.into(), operand, token]);
-        checker.start(call, token, backend!(fetch_and_op(atomic)))
+        checker.start_atomic(call, &*atomic, backend!(fetch_and_op(atomic)))
     }
     fn compare_and_swap(atomic: *const Atomic) {
         let Atomic { peer, remote, width, expected, operand, token, .. } = *atomic;
         let call = Call::new(Entry::CompareAndSwap, [peer.0, remote, width.into(), expected, operand, token]);
-        checker.start(call, token, backend!(compare_and_swap(atomic)))
+        checker.start_atomic(call, &*atomic, backend!(compare_and_swap(atomic)))
     }
     fn create_segment(length: usize, base: *mut *mut u8, name: *mut u8, name_length: *mut usize) {
         let call = Call::new(Entry::CreateSegment, [length as u64]);

@@ -114,6 +114,21 @@ impl Checker {
         }
         status
     }
+
+    /// The core has no other way to an offloaded atomic, since the processor must stay off that word.
+    fn start_atomic(
+        &mut self,
+        call: Call,
+        atomic: &Atomic,
+        make: impl FnOnce(&Table, *mut c_void) -> Status,
+    ) -> Status {
+        match self.start(call, atomic.token, make) {
+            REFUSED if self.can.has(FEATURE_OFFLOADED_ATOMICS) && self.can.has_atomic(atomic.op, atomic.width) => {
+                self.breaks("offload", call, "was refused, though offloaded atomics are claimed")
+            }
+            status => status,
+        }
+    }
 }
 
 /// The entries of a claimed group that the table lacks, or another claim that cannot be kept.
@@ -131,9 +146,18 @@ pub(crate) fn false_claim(table: &Table, can: &Capabilities) -> Option<String> {
         FEATURE_MAPPED_MEMORY: create_segment, map_segment, unmap_segment, wake;
         FEATURE_COLLECTIVES: team_create, team_join, team_start, team_test, team_destroy;
     }
+    let can_lock = [ATOMIC_READ, ATOMIC_ADD, ATOMIC_COMPARE_AND_SWAP].into_iter().all(|op| can.has_atomic(op, 8));
     let claims = [
+        (
+            can.has(FEATURE_OFFLOADED_MEMORY) && !can.has(FEATURE_REMOTE_MEMORY),
+            "claims to offload memory that it lacks",
+        ),
+        (
+            can.has(FEATURE_OFFLOADED_ATOMICS) && !can_lock,
+            "claims offloaded atomics without read, add and compare-and-swap",
+        ),
         (can.has(FEATURE_ATOMICS) && !can.has(FEATURE_REMOTE_MEMORY), "claims atomics without remote memory"),
-        (can.has(FEATURE_ATOMICS) && can.atomics == 0, "claims atomics, and `atomics` names none"),
+        (can.has(FEATURE_ATOMICS) && can.atomics | can.wide_atomics == 0, "claims atomics, and `atomics` names none"),
         (can.has(FEATURE_COLLECTIVES) && can.collectives == 0, "claims collectives, and `collectives` names none"),
         (!can.provider.contains(&0), "wrote a `provider` without a final zero byte"),
     ];

@@ -282,6 +282,23 @@ impl Instance {
         Ok((outcome == Outcome::Done).then(|| bytes.append_to(key)).map(|()| region))
     }
 
+    /// # Safety
+    /// As for [`Instance::register`].
+    pub unsafe fn register_for_atomics(
+        &mut self,
+        base: *mut u8,
+        length: usize,
+        key: &mut impl Extend<u8>,
+    ) -> Result<Option<u64>> {
+        if self.table.register_for_atomics.is_none() {
+            // SAFETY: the same contract.
+            return unsafe { self.register(base, length, true, key) };
+        }
+        let (mut region, mut bytes) = (0, Written::new());
+        let outcome = call!(self.register_for_atomics(base, length, &mut region, bytes.room(), &mut bytes.length))?;
+        Ok((outcome == Outcome::Done).then(|| bytes.append_to(key)).map(|()| region))
+    }
+
     pub fn deregister(&mut self, region: u64) -> Result<()> {
         call!(self.deregister_memory(region)).map(drop)
     }

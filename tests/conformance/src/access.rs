@@ -1,6 +1,7 @@
 //! Regions, and the calls that reach into a peer's.
 
 use serde::{Deserialize, Serialize};
+use weft_backend::table::FEATURE_ATOMICS;
 use weft_backend::{Atomic, Outcome, Transfer};
 
 use crate::case::Verdict;
@@ -55,6 +56,13 @@ impl Access<'_> {
     }
 }
 
+pub fn refusal(bytes: usize) -> Violation {
+    Violation {
+        rule: Some(Rule::Claims),
+        seen: format!("the backend refused to register {bytes} bytes of ordinary memory"),
+    }
+}
+
 impl Endpoint<'_> {
     /// `None` if it is refused. The case keeps the bytes until it has deregistered them, or fails.
     pub fn try_register(&mut self, bytes: *mut [u8], writable: bool) -> Verdict<Option<Region>> {
@@ -65,14 +73,27 @@ impl Endpoint<'_> {
         Ok(number.map(|number| Region { number, address, key }))
     }
 
+    /// The same for writable memory, which atomics reach too if any are claimed.
+    pub fn try_register_for_all(&mut self, bytes: *mut [u8]) -> Verdict<Option<Region>> {
+        if !self.can.has(FEATURE_ATOMICS) {
+            return self.try_register(bytes, true);
+        }
+        let (mut key, address) = (Vec::new(), bytes.cast::<u8>().expose_provenance() as u64);
+        // SAFETY: as in `try_register`.
+        let number = unsafe { self.backend.register_for_atomics(bytes.cast(), bytes.len(), &mut key) }?;
+        self.stage.venue.advance();
+        Ok(number.map(|number| Region { number, address, key }))
+    }
+
     pub fn register(&mut self, bytes: *mut [u8], writable: bool) -> Verdict<Region> {
-        let seen = || format!("`register_memory` refused {} bytes of ordinary memory", bytes.len());
-        self.try_register(bytes, writable)?.ok_or_else(|| Violation { rule: Some(Rule::Claims), seen: seen() })
+        self.try_register(bytes, writable)?.ok_or_else(|| refusal(bytes.len()))
     }
 
     pub fn expose(&mut self, length: usize, writable: bool) -> Verdict<Exposed> {
         let pages = Pages::new(length)?;
-        Ok(Exposed { region: self.register(pages.whole(), writable)?, pages })
+        let region =
+            if writable { self.try_register_for_all(pages.whole()) } else { self.try_register(pages.whole(), false) };
+        Ok(Exposed { region: region?.ok_or_else(|| refusal(length))?, pages })
     }
 
     /// Every rank shows a region, and gets that of rank `of`.

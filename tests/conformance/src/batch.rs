@@ -1,6 +1,6 @@
 //! Very many short puts, flushes, gets and atomics from rank 0 to rank 1, in batches that are in flight together.
 
-use weft_backend::table::{ATOMIC_ADD, FEATURE_ATOMICS};
+use weft_backend::table::ATOMIC_ADD;
 
 use crate::Rule;
 use crate::access::{Access, Change, Exposed, Region};
@@ -28,7 +28,7 @@ impl Batches {
     /// Both ranks call this. It makes at least `count` calls of each kind.
     pub fn run(&mut self, end: &mut Endpoint<'_>, count: usize) -> Verdict {
         let Self { own: Exposed { pages, region }, theirs, done } = self;
-        let adds = end.can.has(FEATURE_ATOMICS) && end.claims(ATOMIC_ADD);
+        let adds = end.can.has_atomic(ATOMIC_ADD, 8);
         let spots = |slot: usize| ((&*region, slot * SLOT + 16), (&*theirs, slot * SLOT + 16));
         for _ in (0..count.div_ceil(BATCH)).filter(|_| end.stage.rank == 0) {
             let (label, token) = (*done << 8, |slot: usize, kind: u64| *done << 16 | kind << 8 | slot as u64);

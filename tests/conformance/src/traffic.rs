@@ -4,7 +4,7 @@
 //! block back, and adds 1 to the slot's counter. So a request that is lost, repeated or late shows as a wrong value.
 
 use weft_backend::Outcome;
-use weft_backend::table::{ATOMIC_ADD, FEATURE_ATOMICS, FEATURE_REMOTE_MEMORY};
+use weft_backend::table::{ATOMIC_ADD, FEATURE_REMOTE_MEMORY};
 
 use crate::access::{Access, Change, Exposed, Region};
 use crate::case::{Verdict, ensure};
@@ -194,7 +194,7 @@ impl Partner {
                 }
                 Step::Flush => Access::Flush,
                 Step::Get => Access::Get { here, there, length },
-                Step::Add if end.can.has(FEATURE_ATOMICS) && end.claims(ATOMIC_ADD) => Access::Atomic {
+                Step::Add if end.can.has_atomic(ATOMIC_ADD, 8) => Access::Atomic {
                     there: (region, their_slot * SLOT + COUNTER),
                     change: Change { width: 8, op: ATOMIC_ADD, operand: 1, expected: 0 },
                     before: own.pages.part(at + BEFORE..at + OURS).cast(),

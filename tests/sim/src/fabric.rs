@@ -32,10 +32,14 @@ impl Fabric {
     pub const EVERYTHING: u32 =
         FEATURE_REMOTE_MEMORY | FEATURE_ATOMICS | FEATURE_MAPPED_MEMORY | FEATURE_COLLECTIVES | FEATURE_DEATH_NOTICE;
 
+    /// What a card does without its target's processor.
+    pub const OFFLOAD: u32 = FEATURE_OFFLOADED_MEMORY | FEATURE_OFFLOADED_ATOMICS;
+
     /// A well-mannered backend with these `FEATURE_` bits.
     pub fn plain(features: u32) -> Self {
         let mut can = Capabilities::new(8192);
         (can.features, can.max_key, can.atomics, can.collectives) = (features, 8, ALL_ATOMICS, ALL_COLLECTIVES);
+        can.ordered_put = if can.has(FEATURE_OFFLOADED_MEMORY) { 20_000 } else { 0 };
         can.set_provider("simulated");
         Self { can, delay: 4, depth: 64, busy: 0, started: 0, refused: 0, team_limit: usize::MAX, wakes: true }
     }
@@ -44,7 +48,10 @@ impl Fabric {
     pub fn random(rng: &mut Rng, features: u32) -> Self {
         let mut features = features & (rng.u32(..) | if rng.bool() { rng.u32(..) } else { 0 });
         if features & FEATURE_REMOTE_MEMORY == 0 {
-            features &= !FEATURE_ATOMICS;
+            features &= !(FEATURE_ATOMICS | FEATURE_OFFLOADED_MEMORY);
+        }
+        if features & FEATURE_ATOMICS == 0 {
+            features &= !FEATURE_OFFLOADED_ATOMICS;
         }
         let mut can = Self::plain(features).can;
         if can.has(FEATURE_REMOTE_MEMORY) {
@@ -60,6 +67,9 @@ impl Fabric {
         // `stream_limit` stays 0: above it the core remembers buffers by their addresses, which differ from run to run.
         can.remote_from = pick(rng, &[0, 0, 0, 7000]);
         can.atomics &= pick(rng, &[!0, !0, !(1 << ATOMIC_XOR | 1 << ATOMIC_AND), 1 << ATOMIC_ADD]);
+        if can.has(FEATURE_OFFLOADED_ATOMICS) {
+            can.wide_atomics = 1 << ATOMIC_READ | 1 << ATOMIC_ADD | 1 << ATOMIC_COMPARE_AND_SWAP;
+        }
         can.collectives &= if rng.bool() { !0 } else { rng.u32(..) | 1 };
         Self {
             can,

@@ -1,7 +1,7 @@
 //! Remote memory, atomics and segments. Each access happens as late as it may, and is checked when it does.
 
 use std::alloc::{Layout, alloc_zeroed, dealloc};
-use std::collections::BTreeMap;
+use std::collections::{BTreeMap, BTreeSet};
 use std::ops::Range;
 use std::ptr::NonNull;
 
@@ -38,6 +38,8 @@ pub struct Memory {
     regions: BTreeMap<u64, Region>,
     segments: BTreeMap<u64, Segment>,
     made: u64,
+    /// The words that a card has read for an atomic, and not yet written.
+    held: BTreeSet<u64>,
 }
 
 impl Memory {
@@ -94,7 +96,8 @@ impl World {
 
     /// What a call that names a peer's memory answers, if it does not go ahead.
     fn obstacle(&mut self, own: Place, peer: u32, feature: u32) -> Result<Option<Outcome>> {
-        if !self.fabric(own).can.has(feature) || self.channel(own, peer)?.refuses {
+        let may_refuse = feature != FEATURE_ATOMICS || !self.fabric(own).can.has(FEATURE_OFFLOADED_ATOMICS);
+        if !self.fabric(own).can.has(feature) || self.channel(own, peer)?.refuses && may_refuse {
             return Ok(Some(Outcome::Refused));
         }
         Ok(self.is_busy(own).then_some(Outcome::Busy))
@@ -139,8 +142,10 @@ impl World {
         }
         // The local bytes are read within one delay, and so by this time.
         let visible = self.arrival(own) + self.fabric(own).delay;
+        let is_ordered = transfer.length <= self.fabric(own).can.ordered_put;
         let channel = self.channel(own, peer)?;
         channel.last_put = channel.last_put.max(visible);
+        channel.last_ordered_put = channel.last_ordered_put.max(if is_ordered { visible + 1 } else { 0 });
         Ok(self.perform(own, transfer.token, move |world| {
             // SAFETY: the span lies in a registered region.
             let bytes = unsafe { std::slice::from_raw_parts(world.reach(local)?, local.length) }.to_vec();
@@ -178,39 +183,69 @@ impl World {
     }
 
     pub fn atomic(&mut self, own: Place, atomic: &Atomic, key: &[u8]) -> Result<Outcome> {
-        let Atomic { peer, remote, width, op, operand, expected, before, token, .. } = *atomic;
+        let atomic @ Atomic { peer, remote, width, op, token, .. } = *atomic;
         if !matches!(width, 4 | 8) || !remote.is_multiple_of(width.into()) {
             return Err(format!("an atomic of {width} bytes at {remote:#x} was asked for").into());
-        } else if self.fabric(own).can.atomics & 1 << op == 0 {
+        } else if !self.fabric(own).can.has_atomic(op, width) {
             return Ok(Outcome::Refused);
         } else if let Some(outcome) = self.obstacle(own, peer.index(), FEATURE_ATOMICS)? {
             return Ok(outcome);
         }
         let (owner, length) = (self.far_end(own, peer.index())?, width as usize);
         let word = Span { owner, region: number_in(key)?, address: remote, length, written: op != ATOMIC_READ };
+        if self.fabric(own).can.has(FEATURE_OFFLOADED_ATOMICS) {
+            self.soon(own, move |world| world.apply_slowly(own, word, atomic));
+            return Ok(Outcome::Started);
+        }
         Ok(self.perform(own, token, move |world| {
-            let word = world.reach(word).filter(|_| !world.seat(own.rank).dead && world.port(own).open)?;
-            // SAFETY: the word is aligned and lies in a registered region, and `before` is valid while its rank lives.
-            unsafe {
-                let old = if width == 4 { word.cast::<u32>().read().into() } else { word.cast::<u64>().read() };
-                let new = match op {
-                    ATOMIC_SWAP => operand,
-                    ATOMIC_ADD => old.wrapping_add(operand),
-                    ATOMIC_AND => old & operand,
-                    ATOMIC_OR => old | operand,
-                    ATOMIC_XOR => old ^ operand,
-                    ATOMIC_COMPARE_AND_SWAP if (old ^ expected) << (64 - 8 * width) == 0 => operand,
-                    _ => old,
-                };
-                match width {
-                    _ if new == old => {}
-                    4 => word.cast::<u32>().write(new as u32),
-                    _ => word.cast::<u64>().write(new),
-                }
-                before.write(old);
-            }
-            Some(())
+            world.read_word(word).and_then(|old| world.apply(own, word, &atomic, old))
         }))
+    }
+
+    /// As on a real card, time passes between the read and the write, and only other atomics wait for that. What a
+    /// processor stores meanwhile is lost.
+    fn apply_slowly(&mut self, own: Place, word: Span, atomic: Atomic) {
+        if !self.memory.held.insert(word.address) {
+            return self.at(self.now + 1, move |world| world.apply_slowly(own, word, atomic));
+        }
+        let old = self.read_word(word);
+        self.at(self.now + 3, move |world| {
+            world.memory.held.remove(&word.address);
+            if old.and_then(|old| world.apply(own, word, &atomic, old)).is_some() {
+                world.give(own, Work::Completed(atomic.token));
+            }
+        });
+    }
+
+    fn read_word(&mut self, word: Span) -> Option<u64> {
+        let cell = self.reach(word)?;
+        // SAFETY: the word is aligned and lies in a registered region.
+        Some(unsafe { if word.length == 4 { cell.cast::<u32>().read().into() } else { cell.cast::<u64>().read() } })
+    }
+
+    /// Ends an atomic that has found `old` in its word.
+    fn apply(&mut self, own: Place, word: Span, atomic: &Atomic, old: u64) -> Option<()> {
+        let &Atomic { width, op, operand, expected, before, .. } = atomic;
+        let cell = self.reach(word).filter(|_| !self.seat(own.rank).dead && self.port(own).open)?;
+        let new = match op {
+            ATOMIC_SWAP => operand,
+            ATOMIC_ADD => old.wrapping_add(operand),
+            ATOMIC_AND => old & operand,
+            ATOMIC_OR => old | operand,
+            ATOMIC_XOR => old ^ operand,
+            ATOMIC_COMPARE_AND_SWAP if (old ^ expected) << (64 - 8 * width) == 0 => operand,
+            _ => old,
+        };
+        // SAFETY: the word is aligned and lies in a registered region, and `before` is valid while its rank lives.
+        unsafe {
+            match width {
+                _ if new == old => {}
+                4 => cell.cast::<u32>().write(new as u32),
+                _ => cell.cast::<u64>().write(new),
+            }
+            before.write(old);
+        }
+        Some(())
     }
 
     pub fn create_segment(&mut self, own: Place, length: usize, name: &mut Vec<u8>) -> Result<Option<NonNull<u8>>> {

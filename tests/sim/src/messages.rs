@@ -35,6 +35,8 @@ pub struct Channel {
     last_arrival: u64,
     /// When the last put becomes visible.
     pub last_put: u64,
+    /// The same for those that later messages must stay behind.
+    pub last_ordered_put: u64,
     /// Whether the peer's memory is out of reach.
     pub refuses: bool,
 }
@@ -150,7 +152,8 @@ impl World {
     }
 
     fn transmit(&mut self, own: Place, peer: u32, bytes: Vec<u8>) -> Result<()> {
-        let arrival = self.arrival(own).max(self.channel(own, peer)?.last_arrival);
+        let &mut Channel { last_arrival, last_ordered_put, .. } = self.channel(own, peer)?;
+        let arrival = self.arrival(own).max(last_arrival).max(last_ordered_put);
         self.channel(own, peer)?.last_arrival = arrival;
         let to = self.channel(own, peer)?.peer;
         self.at(arrival, move |world| world.give(to, Work::Message { from: own, bytes }));

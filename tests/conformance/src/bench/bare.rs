@@ -193,9 +193,7 @@ impl Bare<'_> {
                 let (op, remote, before) = (ATOMIC_ADD, theirs.address, self.data.whole().cast());
                 let atomic =
                     Atomic { peer, remote, key, key_length, width: 8, op, operand: 1, expected: 0, before, token: 0 };
-                is_taken = can.has(FEATURE_ATOMICS)
-                    && can.atomics & 1 << op != 0
-                    && link.start(|it| Ok(it.atomic(&atomic)?))?;
+                is_taken = can.has_atomic(op, 8) && link.start(|it| Ok(it.atomic(&atomic)?))?;
             }
             for at in (0..bytes).step_by(most).filter(|_| test != Test::Atomic) {
                 let (local, remote) =

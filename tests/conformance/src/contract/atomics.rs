@@ -17,10 +17,6 @@ pub const CASES: &[Case] = &[
 ];
 
 impl Endpoint<'_> {
-    pub fn claims(&self, op: u32) -> bool {
-        self.can.atomics & 1 << op != 0
-    }
-
     /// Returns the former value.
     pub fn atomic(&mut self, to: u32, there: Spot<'_>, change: Change) -> Verdict<u64> {
         // If the rank fails, the backend may still write to it.
@@ -47,7 +43,7 @@ fn each_operation(stage: &Stage<'_>) -> Verdict {
     let (mut model, target) = (own.pages.all().to_vec(), end.trade(&own.region, 0)?);
     for _ in 0..stage.scaled(280, 7000) {
         let (op, width) = (rng.u32(..7), if rng.bool() { 4 } else { 8 });
-        if !end.claims(op) {
+        if !end.can.has_atomic(op, width as u32) {
             continue;
         }
         let (offset, mask) = (rng.usize(..32 / width) * width, u64::MAX >> (64 - 8 * width));
@@ -82,7 +78,7 @@ fn contention(stage: &Stage<'_>) -> Verdict {
     let kinds =
         [8, 4].into_iter().flat_map(|width| [ATOMIC_ADD, ATOMIC_SWAP, ATOMIC_COMPARE_AND_SWAP].map(|op| (width, op)));
     for (place, (width, op)) in kinds.enumerate() {
-        if !end.claims(op) {
+        if !end.can.has_atomic(op, width) {
             continue;
         }
         let (there, mut guess, mut failures) = ((&target, 8 * place), 0, 0);
@@ -122,9 +118,9 @@ fn neighbours(stage: &Stage<'_>) -> Verdict {
     let (mut end, mut rng) = (stage.join()?, stage.rng());
     let own = end.expose(16, true)?;
     let target = end.trade(&own.region, 0)?;
-    let ops: Vec<u32> =
-        [ATOMIC_AND, ATOMIC_OR, ATOMIC_XOR, ATOMIC_READ].into_iter().filter(|op| end.claims(*op)).collect();
     for (width, offset) in [(4, 4 * (stage.rank as usize % 2)), (8, 8)] {
+        let mut ops = vec![ATOMIC_AND, ATOMIC_OR, ATOMIC_XOR, ATOMIC_READ];
+        ops.retain(|op| end.can.has_atomic(*op, width));
         let (mine, mut model) = (0xff << (8 * stage.rank), 0);
         for _ in (0..stage.scaled(60, 3000)).filter(|_| stage.rank != 0) {
             let (Some(&op), bits) = (rng.choice(&ops), rng.u64(..) & mine) else { break };

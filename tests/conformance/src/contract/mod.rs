@@ -8,6 +8,7 @@ mod flush;
 mod leaks;
 mod memory;
 mod messages;
+mod offload;
 mod opening;
 mod overflow;
 mod peers;
@@ -34,6 +35,7 @@ pub const TOPICS: &[&[Case]] = &[
     flush::CASES,
     regions::CASES,
     atomics::CASES,
+    offload::CASES,
     segments::CASES,
     teams::CASES,
     leaks::CASES,

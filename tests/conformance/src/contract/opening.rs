@@ -15,6 +15,7 @@ pub const CASES: &[Case] = &[
 fn limits_agree(stage: &Stage<'_>) -> Verdict {
     let mut end = stage.join()?;
     let Capabilities { max_message, max_key, max_transfer, features, atomics, collectives, .. } = end.can;
+    let atomics = u64::from(end.can.wide_atomics) << 32 | u64::from(atomics);
     let own = format!(
         "{max_message}, {max_key} and {max_transfer} bytes, bits {features:#x}, {atomics:#x} and {collectives:#x}"
     );

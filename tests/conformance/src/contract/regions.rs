@@ -2,9 +2,9 @@
 
 use std::time::Duration;
 
-use weft_backend::table::{ATOMIC_ADD, FEATURE_ATOMICS, FEATURE_REMOTE_MEMORY};
+use weft_backend::table::{ATOMIC_ADD, FEATURE_REMOTE_MEMORY};
 
-use crate::access::{Access, Change, Exposed, Region};
+use crate::access::{Access, Change, Exposed, Region, refusal};
 use crate::case::{Verdict, ensure};
 use crate::data::{fill, holds};
 use crate::pages::Pages;
@@ -20,16 +20,23 @@ pub const CASES: &[Case] = &[
 ];
 
 /// Each round maps new pages at the same address, which a cache of registrations must notice. Rank 1's are read-only,
-/// and a region that overlaps the one in use is closed first.
+/// unless the backend refuses those, as the caches that pin all memory for writing do. A region that overlaps the one in
+/// use is closed first.
 fn remapped(stage: &Stage<'_>) -> Verdict {
     const BYTES: usize = 256 << 10;
     let (mut end, mut pages) = (stage.join()?, Pages::new(BYTES)?);
     let length = end.can.max_transfer.min(BYTES / 2);
+    pages.make_read_only()?;
+    let probe = end.try_register(pages.whole(), false)?;
+    let takes_read_only = probe.map(|probe| end.backend.deregister(probe.number)).transpose()?.is_some();
+    if !takes_read_only && stage.rank == 1 {
+        stage.remark(format_args!("the backend refuses read-only memory, so that goes in messages"));
+    }
     for round in 0..6 {
         pages.renew()?;
         if stage.rank == 1 {
             fill(round, pages.at(1001, length));
-            pages.make_read_only()?;
+            takes_read_only.then(|| pages.make_read_only()).transpose()?;
         }
         let inner = pages.part(1001..1001 + length);
         let [first, own, twin] = [pages.whole(), inner, inner].map(|bytes| end.register(bytes, stage.rank == 0));
@@ -161,8 +168,10 @@ fn far_offsets(stage: &Stage<'_>) -> Verdict {
     let mut top = affordable.ilog2().min(32);
     let mut own = loop {
         let pages = Pages::new((1 << top) + 8 * length)?;
-        let region =
-            if top > 20 { end.try_register(pages.whole(), true)? } else { Some(end.register(pages.whole(), true)?) };
+        let region = end.try_register_for_all(pages.whole())?;
+        if region.is_none() && top <= 20 {
+            return Err(refusal(1 << top));
+        }
         match (end.exchange(&region.is_some())? == [true; 2], region) {
             (true, Some(region)) => break Exposed { pages, region },
             (_, Some(region)) => end.withdraw(Exposed { pages, region })?,
@@ -183,7 +192,7 @@ fn far_offsets(stage: &Stage<'_>) -> Verdict {
         let (here, there) = ((&own.region, at), (&theirs, at));
         end.perform(1, Access::Get { here, there, length })?;
         holds(format_args!("a get at offset {at:#x}"), own.pages.at(at, length), at as u64)?;
-        if end.can.has(FEATURE_ATOMICS) && end.claims(ATOMIC_ADD) {
+        if end.can.has_atomic(ATOMIC_ADD, 8) {
             let due = bytemuck::pod_read_unaligned::<u64>(own.pages.at(at, 8));
             let former = end.atomic(1, there, Change { width: 8, op: ATOMIC_ADD, operand: 1, expected: 0 })?;
             ensure!(former == due, "an atomic at offset {at:#x} gave {former:#x}, not {due:#x}");

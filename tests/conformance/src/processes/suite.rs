@@ -18,9 +18,11 @@ const LINES_SHOWN: usize = 20;
 /// The pause between two looks at the ranks. With several runners it grows while no rank enters a fence.
 const PAUSES: [Duration; 2] = [Duration::from_micros(500), Duration::from_millis(20)];
 
-const FEATURE_NAMES: [(u32, &str); 5] = [
+const FEATURE_NAMES: [(u32, &str); 7] = [
     (FEATURE_REMOTE_MEMORY, "remote memory"),
     (FEATURE_ATOMICS, "atomics"),
+    (FEATURE_OFFLOADED_MEMORY, "offloaded memory"),
+    (FEATURE_OFFLOADED_ATOMICS, "offloaded atomics"),
     (FEATURE_MAPPED_MEMORY, "mapped memory"),
     (FEATURE_COLLECTIVES, "collectives"),
     (FEATURE_DEATH_NOTICE, "notice of deaths"),

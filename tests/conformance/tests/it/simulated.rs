@@ -87,7 +87,7 @@ fn run(case: &Case, seed: u64, fabric: Fabric) {
 
 #[test]
 fn a_well_mannered_simulated_backend_passes_every_case() {
-    cases().iter().for_each(|case| run(case, 0, Fabric::plain(Fabric::EVERYTHING)));
+    cases().iter().for_each(|case| run(case, 0, Fabric::plain(Fabric::EVERYTHING | Fabric::OFFLOAD)));
 }
 
 #[test]
@@ -95,7 +95,7 @@ fn simulated_backends_that_take_every_liberty_pass_every_case() {
     for seed in seeds(1) {
         for (number, case) in (0..).zip(cases()) {
             let rng = &mut Rng::with_seed(seed << 16 | number);
-            let mut draws = std::iter::repeat_with(|| Fabric::random(rng, Fabric::EVERYTHING));
+            let mut draws = std::iter::repeat_with(|| Fabric::random(rng, Fabric::EVERYTHING | Fabric::OFFLOAD));
             let mut fabric = draws.find(|fabric| case.needs & !fabric.can.features == 0).unwrap();
             fabric.delay = fabric.delay.min(20);
             if case.name.starts_with("contract") {
