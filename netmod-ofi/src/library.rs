@@ -30,13 +30,10 @@ pub struct Library {
 static LIBRARY: OnceLock<std::result::Result<Library, String>> = OnceLock::new();
 
 pub fn library() -> Result<&'static Library> {
-    // SAFETY: this runs while a rank starts.
-    Ok(LIBRARY.get_or_init(|| unsafe { load() }).as_ref().map_err(String::as_str)?)
+    Ok(LIBRARY.get_or_init(load).as_ref().map_err(String::as_str)?)
 }
 
-/// # Safety
-/// As for [`preset`].
-unsafe fn load() -> std::result::Result<Library, String> {
+fn load() -> std::result::Result<Library, String> {
     unsafe fn symbol<T>(handle: *mut c_void, name: &CStr, version: &CStr) -> std::result::Result<T, String> {
         // SAFETY: the handle is open, and the caller gives the symbol's own type, a pointer to a function.
         unsafe {

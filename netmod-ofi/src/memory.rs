@@ -5,22 +5,26 @@
 //! byte of the last put, which the card answers only after all earlier writes.
 
 use std::ffi::c_void;
-use std::ptr::null_mut;
 
 use libfabric_sys::*;
 use slab::Slab;
 use weft_backend::table::*;
 use weft_backend::{Outcome, Peer, Result};
 
+use crate::card_atomics::CardAtomics;
 use crate::endpoint::{Endpoint, Region};
-use crate::library::posted;
+use crate::library::{Object, posted};
 use crate::operation::{Buffer, Work};
 use crate::port::Port;
+use crate::rails::{LEAST_STRIPE, Step, Stripe};
 
-/// A region's key and its origin.
-pub const KEY_BYTES: usize = 16;
+/// The longest key of a region on so many cards, without the part for a card's atomics.
+pub const fn key_bytes(cards: usize) -> usize {
+    1 + cards * size_of::<CardKey>()
+}
 /// The most transfers in flight, which keeps the completion queue from overflowing.
 const MOST: usize = 256;
+const PAGE: usize = 4096;
 /// Where an atomic's words lie in its buffer.
 const OPERAND: usize = 0;
 const EXPECTED: usize = 8;
@@ -28,9 +32,41 @@ const RESULT: usize = 16;
 /// In the order of the `ATOMIC_` numbers.
 const OPERATIONS: [fi_op; 7] = [FI_ATOMIC_READ, FI_ATOMIC_WRITE, FI_SUM, FI_BAND, FI_BOR, FI_BXOR, FI_CSWAP];
 
+/// The provider's key, and the origin of the region's addresses.
+type CardKey = [u8; 16];
+
+/// A region's key: the number of its cards, a part for each, and what [`CardAtomics`] adds.
+pub struct RegionKey<'a> {
+    cards: &'a [CardKey],
+    pub atomics: &'a [u8],
+}
+
+impl<'a> RegionKey<'a> {
+    pub fn parse(key: &'a [u8]) -> Result<Self> {
+        let split = |(count, rest): (&u8, &'a [u8])| rest.split_at_checked(usize::from(*count) * size_of::<CardKey>());
+        let parts = key.split_first().filter(|(count, _)| **count > 0).and_then(split);
+        let (cards, atomics) = parts.ok_or("a peer's memory key is malformed")?;
+        Ok(Self { cards: cards.as_chunks().0, atomics })
+    }
+
+    /// The key and the address that a card wants for an address in the peer's process.
+    fn on(&self, card: usize, address: u64) -> (u64, u64) {
+        let word = |place: usize| u64::from_ne_bytes(self.cards[card].as_chunks().0[place]);
+        (word(0), address.wrapping_sub(word(1)))
+    }
+}
+
+/// One region, with all its registrations.
+struct Registered {
+    main: Region,
+    /// With the first few rails, if it is long enough to be striped.
+    rails: Vec<Region>,
+    _atomics: Option<Object<fid_mr>>,
+}
+
+#[derive(Default)]
 pub struct Memory {
-    regions: Slab<Region>,
-    flushes_by_reading: bool,
+    regions: Slab<Registered>,
     /// A call has answered "busy", and no descriptor will announce the end of that.
     pub was_busy: bool,
 }
@@ -57,19 +93,7 @@ pub fn former_value(buffer: &Buffer, width: u32) -> u64 {
     if width == 4 { narrow() } else { word.first_chunk().map(|word| u64::from_ne_bytes(*word)) }.unwrap_or(0)
 }
 
-/// The key and the address that the provider wants for an address in the peer's process.
-fn target(key: &[u8], address: u64) -> Result<(u64, u64)> {
-    let ([key, origin], []) = key.as_chunks() else { return Err("a peer's memory key is malformed".into()) };
-    Ok((u64::from_ne_bytes(*key), address.wrapping_sub(u64::from_ne_bytes(*origin))))
-}
-
 impl Memory {
-    pub fn new(port: &Port) -> Self {
-        let info = &port.endpoint.info;
-        let flushes_by_reading = info.is_on_verbs() && info.provider().ends_with("ofi_rxm");
-        Self { regions: Slab::new(), flushes_by_reading, was_busy: false }
-    }
-
     /// # Safety
     /// The memory stays valid until `deregister`.
     pub unsafe fn register(
@@ -78,13 +102,22 @@ impl Memory {
         base: *mut u8,
         length: usize,
         writable: bool,
+        atomics: Option<&mut CardAtomics>,
         key: &mut Vec<u8>,
     ) -> Result<u64> {
         let access = FI_WRITE | FI_REMOTE_READ | if writable { FI_READ | FI_REMOTE_WRITE } else { 0 };
         // SAFETY: the caller's promise; regions are dropped before the port.
-        let region = unsafe { port.endpoint.register(base, length, access) }?;
-        key.extend([region.key, region.origin].map(u64::to_ne_bytes).as_flattened());
-        Ok(self.regions.insert(region) as u64)
+        let register = |endpoint: &mut Endpoint| unsafe { endpoint.register(base, length, access) };
+        let main = register(&mut port.endpoint)?;
+        let rails = port.rails.all.iter_mut().take((length / LEAST_STRIPE).saturating_sub(1));
+        let rails: Vec<_> = rails.map_while(|rail| register(&mut rail.endpoint).ok()).collect();
+        key.push(1 + rails.len() as u8);
+        for region in std::iter::once(&main).chain(&rails) {
+            key.extend([region.key, region.origin].map(u64::to_ne_bytes).as_flattened());
+        }
+        // SAFETY: the caller's promise; regions are dropped before the atomics.
+        let _atomics = atomics.map(|atomics| unsafe { atomics.register(base, length, key) }).transpose()?;
+        Ok(self.regions.insert(Registered { main, rails, _atomics }) as u64)
     }
 
     pub fn deregister(&mut self, region: u64) -> Result<()> {
@@ -96,9 +129,21 @@ impl Memory {
     pub unsafe fn transfer(&mut self, port: &mut Port, transfer: &Transfer, is_put: bool) -> Result<Outcome> {
         let &Transfer { peer, token, length, .. } = transfer;
         // SAFETY: this is the call that was given the transfer.
-        let (key, addr) = target(unsafe { transfer.key() }, transfer.remote)?;
-        let mut descriptor =
-            self.regions.get(transfer.local_region as usize).map_or(null_mut(), |region| region.descriptor);
+        let keys = RegionKey::parse(unsafe { transfer.key() })?;
+        let region = self.regions.get(transfer.local_region as usize).ok_or("no such region")?;
+        let cards = keys.cards.len().min(1 + region.rails.len()).min(length / LEAST_STRIPE).max(1);
+        let cards = if cards > 1 { cards.min(1 + port.link(peer)?.rail_addresses.len()) } else { 1 };
+        // The rails take equal stripes from the end, and the main card takes the rest.
+        let stripe = length / cards / PAGE * PAGE;
+        let (length, (key, addr)) = (length - (cards - 1) * stripe, keys.on(0, transfer.remote));
+        let stripes = region.rails[..cards - 1].iter().enumerate().map(|(rail, region)| {
+            let start = length + rail * stripe;
+            let (key, remote) = keys.on(1 + rail, transfer.remote + start as u64);
+            let (local, descriptor) = (transfer.local.wrapping_add(start), region.descriptor);
+            let step = if is_put { Step::Write } else { Step::Read };
+            Stripe { peer, token, rail, step, local, descriptor, remote: fi_rma_iov { addr: remote, len: stripe, key } }
+        });
+        let (stripes, mut descriptor): (Vec<_>, _) = (stripes.collect(), region.main.descriptor);
         let injected = is_put && length <= port.endpoint.info.inject_size();
         let work = if is_put { Work::Put(peer, (!injected).then_some(token)) } else { Work::Get(peer, token) };
         let (local, remote) =
@@ -115,8 +160,11 @@ impl Memory {
                 }
             }
         })?;
-        if self.flushes_by_reading && is_put && length > 0 && posted == Outcome::Started {
-            port.link(peer)?.last_put = Some((key, addr));
+        if posted == Outcome::Started {
+            if port.flushes_by_reading && is_put {
+                port.link(peer)?.last_put = Some((key, addr));
+            }
+            stripes.into_iter().try_for_each(|stripe| port.add_stripe(stripe))?;
         }
         Ok(if posted == Outcome::Started && injected { Outcome::Done } else { posted })
     }
@@ -147,7 +195,7 @@ impl Memory {
     pub unsafe fn atomic(&mut self, port: &mut Port, atomic: &Atomic) -> Result<Outcome> {
         let &Atomic { peer, token, width, before, .. } = atomic;
         // SAFETY: this is the call that was given the operation.
-        let (key, address) = target(unsafe { atomic.key() }, atomic.remote)?;
+        let (key, address) = RegionKey::parse(unsafe { atomic.key() })?.on(0, atomic.remote);
         let (op, datatype) = (OPERATIONS[atomic.op as usize], if width == 4 { FI_UINT32 } else { FI_UINT64 });
         let mut buffer = port.take_buffer()?;
         for (place, value) in [(OPERAND, atomic.operand), (EXPECTED, atomic.expected)] {

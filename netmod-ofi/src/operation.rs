@@ -7,6 +7,7 @@ use libfabric_sys::*;
 use weft_backend::{Peer, Result};
 
 use crate::endpoint::{Endpoint, Region};
+use crate::rails::Stripe;
 
 /// Memory that the provider may use, registered if it demands that. Pages that are never touched cost nothing.
 pub struct Buffer {
@@ -36,6 +37,7 @@ pub enum Work {
     /// A read that proves earlier puts visible. A flush waits for it as for a put.
     ReadBack(Peer, Buffer),
     Get(Peer, u64),
+    Stripe(Stripe),
     Atomic {
         peer: Peer,
         token: u64,

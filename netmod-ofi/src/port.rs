@@ -13,6 +13,7 @@ use weft_backend::{Events, Key, Peer, PeerMap, Result, Services};
 use crate::endpoint::{Completions, Endpoint};
 use crate::library::posted;
 use crate::operation::{Buffer, Operations, Work};
+use crate::rails::{Rails, Stripe};
 
 /// The most receives that are posted, and how many completions one poll takes. `rxm` reads 32 messages a poll, and
 /// hoards those for which no receive is posted, so this must be more.
@@ -25,6 +26,8 @@ const BYTES_IN_FLIGHT: usize = 256 << 10;
 /// This rank's dealings with a peer that it has connected.
 pub struct Link {
     pub address: fi_addr_t,
+    /// The peer's address on each rail that both have.
+    pub rail_addresses: Box<[fi_addr_t]>,
     stamp: Stamp,
     /// Messages that are committed and not complete.
     sends: usize,
@@ -39,7 +42,7 @@ pub struct Link {
     /// The key and address of the last put, if the next flush must read it back.
     pub last_put: Option<(u64, u64)>,
     has_closed: bool,
-    is_lost: bool,
+    pub is_lost: bool,
 }
 
 pub struct Port {
@@ -55,11 +58,14 @@ pub struct Port {
     receives: usize,
     stalled: Vec<Peer>,
     sends: usize,
+    /// A put completes before it is in the peer's memory, so only a read that follows it proves that.
+    pub flushes_by_reading: bool,
+    pub rails: Rails,
     pub endpoint: Endpoint,
 }
 
 impl Port {
-    pub fn new(endpoint: Endpoint, services: &Services, max_message: usize) -> Result<Self> {
+    pub fn new(endpoint: Endpoint, rails: Rails, services: &Services, max_message: usize) -> Result<Self> {
         let mut port = Self {
             operations: Operations::default(),
             links: PeerMap::new(services.own(), services.job_size()),
@@ -71,6 +77,8 @@ impl Port {
             receives: 0,
             stalled: Vec::new(),
             sends: 0,
+            flushes_by_reading: endpoint.info.is_rxm_on_verbs(),
+            rails,
             endpoint,
         };
         // Receives are used in turn, so few stay in the cache. A stream needs only one for each sender, and a spare.
@@ -87,10 +95,14 @@ impl Port {
         self.take_buffer().and_then(|buffer| self.receive(buffer))
     }
 
-    pub fn connect(&mut self, peer: Peer, name: &[u8], key: Key) -> Result<()> {
+    /// The names are those of the peer's main endpoint, and then of its rails.
+    pub fn connect(&mut self, peer: Peer, names: &[Vec<u8>], key: Key) -> Result<()> {
+        let (name, others) = names.split_first().ok_or("its address is malformed")?;
+        let rail_addresses = self.rails.insert(others)?;
         let (address, stamp) = (self.endpoint.insert(name)?, Stamp::new(self.own, key));
         self.links.get_or_insert_with(peer, || Link {
             address,
+            rail_addresses,
             stamp,
             sends: 0,
             bytes: 0,
@@ -178,13 +190,22 @@ impl Port {
     #[inline]
     pub fn poll(&mut self, events: &mut Events<'_>) -> Result<()> {
         let mut entries = [MaybeUninit::uninit(); RECEIVES];
-        match self.endpoint.read(&mut entries)? {
-            Completions::Ended(entries) => {
-                entries.iter().try_for_each(|entry| self.complete(entry.op_context, Ok(entry.len), events))?;
-            }
-            Completions::Failed { context, cause } => self.complete(context, Err(&cause), events)?,
+        let completions = self.endpoint.read(&mut entries)?;
+        self.complete_all(completions, events)?;
+        if self.rails.is_due() {
+            self.poll_rails(events)?;
         }
         if self.is_stalled() { self.retry(events) } else { Ok(()) }
+    }
+
+    #[inline]
+    pub fn complete_all(&mut self, completions: Completions<'_>, events: &mut Events<'_>) -> Result<()> {
+        match completions {
+            Completions::Ended(entries) => {
+                entries.iter().try_for_each(|entry| self.complete(entry.op_context, Ok(entry.len), events))
+            }
+            Completions::Failed { context, cause } => self.complete(context, Err(&cause), events),
+        }
     }
 
     /// Whether something waits for room in the provider, which no descriptor announces.
@@ -236,7 +257,11 @@ impl Port {
                 self.sent(peer, buffer, length, events)?;
             }
             (
-                Work::Put(peer, _) | Work::ReadBack(peer, _) | Work::Get(peer, _) | Work::Atomic { peer, .. },
+                Work::Put(peer, _)
+                | Work::ReadBack(peer, _)
+                | Work::Get(peer, _)
+                | Work::Atomic { peer, .. }
+                | Work::Stripe(Stripe { peer, .. }),
                 Err(cause),
             ) => {
                 self.lose(peer, &format!("an access to its memory failed: {cause}"), events);
@@ -246,10 +271,8 @@ impl Port {
                 self.spare.push(buffer);
                 self.put_ended(peer, None, events)?;
             }
-            (Work::Get(peer, token), Ok(_)) => {
-                self.link(peer)?.reads -= 1;
-                events.completed(token);
-            }
+            (Work::Get(peer, token), Ok(_)) => self.get_ended(peer, token, events)?,
+            (Work::Stripe(stripe), Ok(_)) => self.stripe_ended(stripe, events)?,
             (Work::Atomic { peer, token, buffer, width, before }, Ok(_)) => {
                 self.link(peer)?.reads -= 1;
                 // SAFETY: the core keeps `before` valid until the operation has ended.
@@ -261,7 +284,16 @@ impl Port {
         Ok(())
     }
 
-    fn put_ended(&mut self, peer: Peer, token: Option<u64>, events: &mut Events<'_>) -> Result<()> {
+    pub fn get_ended(&mut self, peer: Peer, token: u64, events: &mut Events<'_>) -> Result<()> {
+        self.link(peer)?.reads -= 1;
+        if self.rails.is_last_part(peer, token) {
+            events.completed(token);
+        }
+        Ok(())
+    }
+
+    pub fn put_ended(&mut self, peer: Peer, token: Option<u64>, events: &mut Events<'_>) -> Result<()> {
+        let token = token.filter(|token| self.rails.is_last_part(peer, *token));
         let link = self.link(peer)?;
         link.puts -= 1;
         let flushed = if link.puts == 0 { link.flushes.len() } else { 0 };
@@ -302,5 +334,6 @@ impl Drop for Port {
     /// The provider must let go of the buffers before they are freed, and they of the domain before it closes.
     fn drop(&mut self) {
         self.endpoint.ep.close();
+        self.rails.all.iter_mut().for_each(|rail| rail.endpoint.ep.close());
     }
 }

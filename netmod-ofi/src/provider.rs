@@ -4,10 +4,11 @@ use std::cmp::Reverse;
 use std::collections::BTreeSet;
 use std::net::IpAddr;
 use std::path::PathBuf;
-use std::ptr::{null, null_mut};
+use std::ptr::{NonNull, null, null_mut};
 
 use libfabric_sys::*;
-use weft_backend::network::{nearest, preset};
+use weft_backend::network::{has_cards, nearest, preset, rails, unset};
+use weft_backend::table::{QUALITY_LAST_RESORT, QUALITY_LAYERED, QUALITY_NATIVE, QUALITY_SOCKETS};
 use weft_backend::{Level, Result, Services};
 
 use crate::library::{Library, library, text};
@@ -17,7 +18,10 @@ const VERSION: u32 = 1 << 16 | 18;
 /// Every demand that this netmod meets. A provider keeps those that it makes.
 const MODES: u64 = FI_CONTEXT | FI_CONTEXT2 | FI_RX_CQ_DATA;
 const MEMORY_MODES: i32 = FI_MR_LOCAL | FI_MR_VIRT_ADDR | FI_MR_ALLOCATED | FI_MR_PROV_KEY | FI_MR_ENDPOINT;
-/// The providers that use the kernel's sockets, best first. Any other is better than all of them.
+const SHARED_QUEUE: &str = "FI_OFI_RXM_USE_SRX";
+/// The providers for networks that UCX does not drive, or not as well.
+const NATIVE: [&str; 4] = ["efa", "cxi", "opx", "psm2"];
+/// The providers that use the kernel's sockets, best first.
 const ON_SOCKETS: [&str; 6] = ["tcp", "net", "tcp;ofi_rxm", "net;ofi_rxm", "sockets", "udp;ofi_rxd"];
 /// The providers and layers whose descriptor is known to become readable when a message comes. Others, such as `psm2`
 /// and `psm3`, give one that only their own progress signals.
@@ -33,22 +37,53 @@ pub struct Info {
     library: &'static Library,
 }
 
+/// What a rank opens.
+pub struct Choice {
+    pub main: Info,
+    /// Further cards of the same network that are as near, to stripe long transfers over.
+    pub rails: Vec<Info>,
+}
+
+/// Gives libfabric's providers the defaults that they read as they are loaded.
+fn preset_providers(services: &Services) {
+    // Over TCP, `ofi_rxm` would post 4,096 buffers of 16 KiB, and allocate 1,024 more when the first is in use.
+    preset(&[("FI_OFI_RXM_MSG_RX_SIZE", "128")]);
+    if services.job_size() > DEFAULT_UNIVERSE {
+        preset(&[("FI_UNIVERSE_SIZE", &services.job_size().to_string())]);
+    }
+    // Which provider serves TCP depends on libfabric's version, and each reads its own variable.
+    if let Ok(interface) = std::env::var("FI_TCP_IFACE") {
+        preset(&["FI_NET_IFACE", "FI_SOCKETS_IFACE", "FI_UDP_IFACE"].map(|name| (name, interface.as_str())));
+    }
+}
+
+/// Whether `FI_PROVIDER` names providers to take, and not only some to leave out.
+pub fn is_named_by_user() -> bool {
+    std::env::var("FI_PROVIDER").is_ok_and(|names| !names.is_empty() && !names.starts_with('^'))
+}
+
 impl Info {
-    pub fn choose(services: &Services) -> Result<Self> {
-        // Over TCP, `ofi_rxm` would post 4,096 buffers of 16 KiB, and allocate 1,024 more when the first is in use.
-        // SAFETY: this runs while a rank starts.
-        unsafe { preset(&[("FI_OFI_RXM_MSG_RX_SIZE", "128")]) };
-        if services.job_size() > DEFAULT_UNIVERSE {
-            // SAFETY: this runs while a rank starts.
-            unsafe { preset(&[("FI_UNIVERSE_SIZE", &services.job_size().to_string())]) };
+    pub fn choose(services: &Services) -> Result<Choice> {
+        preset_providers(services);
+        // With a receive queue for each connection, `ofi_rxm` posts to one that it has just freed if a message is still
+        // there when either side closes. A shared queue outlives the connections, and takes less memory too.
+        let shares_queue = has_cards() && std::env::var_os(SHARED_QUEUE).is_none();
+        if shares_queue {
+            preset(&[(SHARED_QUEUE, "1")]);
         }
         let library = library()?;
         let reach = if services.node_size() < services.job_size() { FI_REMOTE_COMM } else { 0 };
         let mut caps = FI_MSG | FI_RMA | reach;
-        let mut all = Self::query(library, caps, None);
+        let query = |caps| Self::query(library, FI_EP_RDM, caps, None);
+        let mut all = query(caps);
+        // Some cards have no shared receive queue.
+        if shares_queue && !all.iter().any(Self::is_rxm_on_verbs) {
+            unset(SHARED_QUEUE);
+            all = query(caps);
+        }
         if all.is_empty() {
             caps &= !FI_RMA;
-            all = Self::query(library, caps, None);
+            all = query(caps);
         }
         if let Some(nic) = services.setting("WEFT_NIC").filter(|_| !all.is_empty()) {
             let names: BTreeSet<_> = all.iter().map(Self::device).collect();
@@ -61,9 +96,8 @@ impl Info {
                 .into());
             }
         }
-        // `shm` cannot reach processes that join later, so it is taken only where there is nothing else.
-        let rank = |name: String| (name == "shm" || name == "sm2", ON_SOCKETS.iter().position(|known| *known == name));
-        let best = all.iter().min_by_key(|info| rank(info.provider())).map(Self::provider).ok_or_else(|| {
+        let rank = |info: &&Self| (Reverse(info.quality()), ON_SOCKETS.iter().position(|it| *it == info.provider()));
+        let best = all.iter().min_by_key(rank).map(Self::provider).ok_or_else(|| {
             let narrowing = std::env::vars_os().filter(|(name, _)| name.as_encoded_bytes().starts_with(b"FI_"));
             let narrowing: String =
                 narrowing.map(|(name, value)| format!(" {}={}", name.display(), value.display())).collect();
@@ -73,42 +107,52 @@ impl Info {
         })?;
         all.retain(|info| info.provider() == best);
         let local_rank = LOCAL_RANK.iter().find_map(|name| std::env::var(name).ok()?.parse().ok());
-        let chosen = Self::nearest(all, local_rank.unwrap_or(services.own().index() as usize));
+        let mut cards = Self::nearest(all, local_rank.unwrap_or(services.own().index() as usize)).into_iter();
+        let chosen = cards.next().ok_or("libfabric has no card")?;
         services.log(Level::Debug, &format!("chose {best} on {}", chosen.device()));
         // Asking for atomics at once would trade the best provider for a layer that emulates them.
-        let with_atomics = Self::query(library, caps | FI_ATOMIC, Some(&chosen));
-        Ok(with_atomics.into_iter().find(|info| info.is_like(&chosen)).unwrap_or(chosen))
+        let with_atomics =
+            (!chosen.has_queue_pairs()).then(|| Self::query(library, FI_EP_RDM, caps | FI_ATOMIC, Some(&best)));
+        let main = with_atomics.into_iter().flatten().find(|info| info.is_like(&chosen)).unwrap_or(chosen);
+        Ok(Choice { main, rails: cards.take(if caps & FI_RMA == 0 { 0 } else { rails(services) - 1 }).collect() })
     }
 
-    /// A node's ranks share out the cards that are equally near. Only those on the best card's network count, since a
-    /// rank on another could not be reached. Without cards, the provider's own first choice stands.
-    fn nearest(mut all: Vec<Self>, rank: usize) -> Self {
-        let (mut places, mut cards) = (Vec::new(), Vec::new());
-        let on_cards = || all.iter().enumerate().filter(|(_, info)| !info.is_on_sockets() && info.card().is_some());
-        let best = on_cards().map(|(_, info)| info).min_by_key(|info| Reverse(info.link())).map(Self::network);
-        for (place, info) in on_cards().filter(|(_, info)| Some(info.network()) == best) {
-            if let Some(card) = info.card().filter(|card| !cards.contains(card)) {
-                places.push(place);
-                cards.push(card);
-            }
+    /// One entry for each of the nearest cards, beginning with this rank's own: a node's ranks share out those that are
+    /// PCI devices. Only cards on the best card's network count, since a rank on another could not be reached. Without
+    /// cards, the provider's own first choice stands.
+    fn nearest(mut all: Vec<Self>, rank: usize) -> Vec<Self> {
+        let is_card = |info: &Self| !info.is_on_sockets() && (info.card().is_some() || info.is_on_verbs());
+        let Some(best) = all.iter().filter(|info| is_card(info)).min_by_key(|info| Reverse(info.link())) else {
+            all.truncate(1);
+            return all;
+        };
+        let ((network, format), mut seen) = ((best.network(), best.get().addr_format), BTreeSet::new());
+        all.retain(|info| {
+            let fits = is_card(info) && info.network() == network && info.get().addr_format == format;
+            fits && seen.insert(info.card().unwrap_or_else(|| info.device().into()))
+        });
+        let near = nearest(&all.iter().map(|info| info.card().unwrap_or_default()).collect::<Vec<_>>());
+        let is_near = |(place, info)| near.contains(&place).then_some(info);
+        let mut cards: Vec<Self> = all.into_iter().enumerate().filter_map(is_near).collect();
+        if cards.iter().all(|info| info.card().is_some()) {
+            cards.rotate_left(rank % near.len());
         }
-        let near = nearest(&cards);
-        all.swap_remove(if near.is_empty() { 0 } else { places[near[rank % near.len()]] })
+        cards
     }
 
-    fn query(library: &'static Library, caps: u64, like: Option<&Self>) -> Vec<Self> {
+    fn query(library: &'static Library, kind: fi_ep_type, caps: u64, provider: Option<&str>) -> Vec<Self> {
         let (mut list, mut all) = (null_mut(), Vec::new());
         // SAFETY: a copy of nothing has every attribute structure, zeroed. It owns the names that are put into it.
         unsafe {
             let hints = Self { raw: (library.dupinfo)(null()), library };
             let Some(raw) = hints.raw.as_mut() else { return all };
-            (raw.caps, raw.mode, (*raw.ep_attr).type_) = (caps, MODES, FI_EP_RDM);
-            (*raw.tx_attr).op_flags = if caps & FI_RMA == 0 { 0 } else { FI_DELIVERY_COMPLETE };
+            (raw.caps, raw.mode, (*raw.ep_attr).type_) = (caps, MODES, kind);
+            (*raw.tx_attr).op_flags = if caps & FI_RMA == 0 || kind != FI_EP_RDM { 0 } else { FI_DELIVERY_COMPLETE };
             let domain = &mut *raw.domain_attr;
             (domain.mr_mode, domain.threading, domain.resource_mgmt) = (MEMORY_MODES, FI_THREAD_DOMAIN, FI_RM_ENABLED);
             domain.data_progress = FI_PROGRESS_MANUAL;
-            if let Some(like) = like {
-                (*raw.fabric_attr).prov_name = libc::strdup((*like.get().fabric_attr).prov_name);
+            if let Some(name) = provider {
+                (*raw.fabric_attr).prov_name = libc::strndup(name.as_ptr().cast(), name.len());
             }
             if (library.getinfo)(VERSION.min((library.version)()), null(), null(), 0, raw, &mut list) != 0 {
                 return all;
@@ -181,6 +225,61 @@ impl Info {
         self.provider().split(';').next() == Some("verbs")
     }
 
+    pub fn is_rxm_on_verbs(&self) -> bool {
+        self.provider() == "verbs;ofi_rxm"
+    }
+
+    /// Whether it is on InfiniBand or RoCE, whose connections have atomics and keep a send behind an earlier write.
+    pub fn has_queue_pairs(&self) -> bool {
+        let is_iwarp = || {
+            let kind = std::fs::read_to_string(format!("/sys/class/infiniband/{}/node_type", self.device()));
+            kind.is_ok_and(|kind| kind.contains("RNIC"))
+        };
+        self.is_rxm_on_verbs() && !is_iwarp()
+    }
+
+    /// Slingshot's cards serve all remote accesses themselves.
+    pub fn is_cxi(&self) -> bool {
+        self.provider() == "cxi"
+    }
+
+    pub fn quality(&self) -> u32 {
+        match self.provider().as_str() {
+            _ if self.is_on_sockets() => QUALITY_SOCKETS,
+            name if NATIVE.contains(&name) => QUALITY_NATIVE,
+            // `shm` cannot reach processes that join later. `psm3` also offers itself on plain Ethernet, and wakes no sleeper.
+            "shm" | "sm2" => QUALITY_LAST_RESORT - 1,
+            name if name == "psm3" || name.ends_with("ofi_rxd") => QUALITY_LAST_RESORT,
+            _ => QUALITY_LAYERED,
+        }
+    }
+
+    /// The connected endpoints of `verbs` on the same card and address.
+    pub fn connected_twin(&self) -> Option<Self> {
+        let all = Self::query(self.library, FI_EP_MSG, FI_MSG | FI_RMA | FI_ATOMIC, Some("verbs"));
+        all.into_iter().find(|twin| twin.device() == self.device() && twin.get().addr_format == self.get().addr_format)
+    }
+
+    /// # Safety
+    /// The structure is libfabric's, whole, and no part of a list. It is freed with the value.
+    pub unsafe fn adopt(raw: *mut fi_info) -> Result<Self> {
+        Ok(Self { raw, library: library()? })
+    }
+
+    /// A copy that leads to this address.
+    pub fn towards(&self, address: &[u8]) -> Result<Self> {
+        // SAFETY: the copy is new, has no destination yet, and frees the one that it is given with `free`.
+        unsafe {
+            let copy = (self.library.dupinfo)(self.raw).as_mut().ok_or("no memory")?;
+            copy.dest_addr = libc::calloc(1, address.len().max(size_of::<libc::sockaddr_storage>()));
+            let copy = Self::adopt(copy)?;
+            let room = NonNull::new(copy.get().dest_addr.cast::<u8>()).ok_or("no memory")?;
+            room.as_ptr().copy_from(address.as_ptr(), address.len());
+            (*copy.raw).dest_addrlen = address.len();
+            Ok(copy)
+        }
+    }
+
     pub fn wakes_sleepers(&self) -> bool {
         self.provider().rsplit(';').next().is_some_and(|top| WAKING.contains(&top))
     }
@@ -191,10 +290,10 @@ impl Info {
     }
 
     /// For people.
-    pub fn title(&self) -> String {
+    pub fn version(&self) -> String {
         // SAFETY: the call has no conditions.
         let version = unsafe { (self.library.version)() };
-        format!("{} on {}, libfabric {}.{}", self.provider(), self.device(), version >> 16, version & 0xffff)
+        format!("libfabric {}.{}", version >> 16, version & 0xffff)
     }
 
     pub fn is_on_sockets(&self) -> bool {

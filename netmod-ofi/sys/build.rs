@@ -8,7 +8,8 @@ const HEADERS: [&str; 7] = ["fabric", "fi_atomic", "fi_cm", "fi_domain", "fi_end
 /// These only call through an object's table, so nothing is linked.
 const INLINE: &str = "fi_(close|control|domain|endpoint|ep_bind|enable|getname|av_open|av_insert|cq_open|cq_read|\
     cq_readerr|cq_strerror|trywait|mr_reg|mr_desc|mr_key|mr_bind|mr_enable|recv|sendmsg|read|readmsg|writemsg|\
-    fetch_atomic|compare_atomic|fetch_atomicvalid|compare_atomicvalid)";
+    fetch_atomic|compare_atomic|fetch_atomicvalid|compare_atomicvalid|eq_open|eq_read|eq_readerr|passive_ep|pep_bind|\
+    listen|connect|accept)";
 
 #[derive(Debug)]
 struct Widths;
@@ -30,7 +31,7 @@ fn main() -> Result<(), Box<dyn std::error::Error>> {
         .clang_args(library.include_paths.iter().map(|path| format!("-I{}", path.display())))
         .allowlist_function(INLINE)
         .allowlist_var("FI_.*")
-        .allowlist_type("fi_context2|fi_cq_msg_entry")
+        .allowlist_type("fi_context2|fi_cq_msg_entry|fi_cq_entry|fi_eq_cm_entry")
         .parse_callbacks(Box::new(Widths))
         .prepend_enum_name(false)
         .derive_default(true)

@@ -1,69 +1,30 @@
 //! Which RDMA ports a rank uses, where the user has left that open.
 
-use std::path::{Path, PathBuf};
+use std::path::PathBuf;
 
-use weft_backend::network::nearest;
+use weft_backend::network::{Port, active_ports, nearest};
 
-const CARDS: &str = "/sys/class/infiniband";
-
-fn entries(folder: impl AsRef<Path>) -> Vec<PathBuf> {
-    let mut entries: Vec<_> = std::fs::read_dir(folder).into_iter().flatten().flatten().map(|it| it.path()).collect();
-    entries.sort();
-    entries
+/// The nearest ports of the best network. A nearer port of another network is of no use: ranks on other sockets might
+/// not reach it.
+#[derive(Default)]
+pub struct Nearest {
+    pub count: usize,
+    /// A value for `UCX_NET_DEVICES`. `None` if all ports of that network are equally near.
+    pub devices: Option<String>,
 }
 
-pub fn has_cards() -> bool {
-    !entries(CARDS).is_empty()
-}
+impl Nearest {
+    pub fn find() -> Self {
+        Self::among(&active_ports(), nearest)
+    }
 
-struct Port {
-    /// As UCX names it: `mlx5_0:1`.
-    name: String,
-    /// The card's PCI device in sysfs.
-    device: PathBuf,
-    /// The greater is the better. Ports that differ in this may lead to different networks.
-    network: Network,
-}
-
-#[derive(PartialEq, Eq, PartialOrd, Ord)]
-struct Network {
-    is_infiniband: bool,
-    gigabits: u32,
-    /// Most subnets keep the default prefix, so the address of their manager has to tell them apart.
-    subnet: (String, String),
-}
-
-fn active_ports(cards: &Path) -> Vec<Port> {
-    let describe = |card: &Path, port: &Path| {
-        let read = |file| std::fs::read_to_string(port.join(file)).unwrap_or_default();
-        read("state").contains(" ACTIVE").then_some(())?;
-        let network = Network {
-            is_infiniband: read("link_layer").trim() == "InfiniBand",
-            gigabits: read("rate").split([' ', '.']).next()?.parse().unwrap_or(0),
-            subnet: (read("gids/0").split(':').take(4).collect(), read("sm_lid")),
-        };
-        let name = format!("{}:{}", card.file_name()?.display(), port.file_name()?.display());
-        Some(Port { name, device: card.join("device"), network })
-    };
-    let of_card = |card: &PathBuf| -> Vec<_> {
-        entries(card.join("ports")).iter().filter_map(|port| describe(card, port)).collect()
-    };
-    entries(cards).iter().flat_map(of_card).collect()
-}
-
-/// The nearest ports of the best network, as a value for `UCX_NET_DEVICES`. `None` if all its ports are equally near.
-/// A nearer port of another network is of no use: ranks on other sockets might not reach it.
-pub fn nearest_ports() -> Option<String> {
-    choose(Path::new(CARDS), nearest)
-}
-
-fn choose(cards: &Path, nearest: impl Fn(&[PathBuf]) -> Vec<usize>) -> Option<String> {
-    let all = active_ports(cards);
-    let best = all.iter().map(|port| &port.network).max()?;
-    let ports: Vec<_> = all.iter().filter(|port| port.network == *best).collect();
-    let near = nearest(&ports.iter().map(|port| port.device.clone()).collect::<Vec<_>>());
-    let names: Vec<_> = near.iter().map(|place| ports[*place].name.as_str()).collect();
-    (near.len() < ports.len()).then(|| names.join(","))
+    fn among(all: &[Port], nearest: impl Fn(&[PathBuf]) -> Vec<usize>) -> Self {
+        let Some(best) = all.iter().map(|port| &port.network).max() else { return Self::default() };
+        let ports: Vec<_> = all.iter().filter(|port| port.network == *best).collect();
+        let near = nearest(&ports.iter().map(|port| port.device.clone()).collect::<Vec<_>>());
+        let names: Vec<_> = near.iter().map(|place| ports[*place].name.as_str()).collect();
+        Self { count: near.len(), devices: (near.len() < ports.len()).then(|| names.join(",")) }
+    }
 }
 
 #[cfg(test)]
@@ -80,7 +41,7 @@ mod tests {
                 std::fs::write(port.join(file), format!("{text}\n")).unwrap();
             }
         }
-        choose(root.path(), |devices| vec![devices.len() - 1])
+        Nearest::among(&Port::active_in(root.path()), |devices| vec![devices.len() - 1]).devices
     }
 
     #[test]

@@ -13,7 +13,7 @@ use std::ffi::CStr;
 use std::os::fd::RawFd;
 
 use ucx_sys::{UCS_ERR_BUSY, UCS_OK};
-use weft_backend::network::{Fate, RELEASE, Watch, reserve_descriptors};
+use weft_backend::network::{Fate, RELEASE, Watch, active_ports, rails, reserve_descriptors};
 use weft_backend::table::*;
 use weft_backend::{Backend, Events, Outcome, Peer, Result, Services, Sleep};
 
@@ -28,6 +28,8 @@ const MESSAGE_ON_SOCKETS: usize = 257 << 10;
 const MESSAGE_ON_CARDS: usize = 16 << 10;
 /// How the names of the transports that leave the machine begin. The rest are for shared memory and for GPUs.
 const NETWORKS: [&str; 7] = ["tcp", "rc_", "dc_", "ud_", "srd", "gga_", "ugni_"];
+/// UCX leaves atomics to a card only if it has all of them. `rc_verbs` has just add and compare-and-swap of 64 bits.
+const WITH_ATOMICS: [&str; 2] = ["rc_mlx5", "dc_mlx5"];
 
 /// The fields close in this order.
 struct Ucx {
@@ -49,7 +51,7 @@ impl Backend for Ucx {
 
     fn open(services: Services) -> Result<(Self, Capabilities)> {
         reserve_descriptors(1, services.job_size());
-        let worker = Worker::open(services.job_size() as usize, services.setting("WEFT_NIC"))?;
+        let worker = Worker::open(services.job_size() as usize, services.setting("WEFT_NIC"), rails(&services))?;
         let resources = worker.resources();
         let all = resources.iter().filter_map(|resource| resource.split_once('/'));
         let mut network: Vec<_> =
@@ -59,6 +61,12 @@ impl Backend for Ucx {
         }
         if network.len() > 1 {
             network.retain(|(_, device)| *device != "lo");
+        }
+        let is_oldest = worker.version().starts_with("1.13.");
+        let is_used = |port: &str| network.iter().any(|(_, device)| *device == port);
+        if is_oldest && let Some(port) = active_ports().iter().find(|it| it.is_soft_roce() && is_used(&it.name)) {
+            let name = &port.name;
+            return Err(format!("UCX 1.13 hangs on the Soft-RoCE card {name}; use a later one, or UCX_TLS=tcp").into());
         }
         // With a choice of interfaces, only UCX knows which one leads to a peer.
         let watch =
@@ -70,9 +78,18 @@ impl Backend for Ucx {
         (can.pack_limit, can.max_key) = (can.max_message, MAX_KEY);
         can.eager_limit = can.max_message - (1 << 10);
         can.features = FEATURE_REMOTE_MEMORY | if watch.is_on() { FEATURE_DEATH_NOTICE } else { 0 };
+        let has = |kinds: &[&str]| network.iter().any(|(name, _)| kinds.iter().any(|kind| name.starts_with(kind)));
+        let (has_rdma, has_card_atomics) = (has(&["rc_", "dc_"]), has(&WITH_ATOMICS));
+        can.features |= if has_rdma { FEATURE_OFFLOADED_MEMORY } else { 0 };
+        can.features |= if has_card_atomics { FEATURE_OFFLOADED_ATOMICS } else { 0 };
+        can.quality = match () {
+            () if has_rdma => QUALITY_DIRECT,
+            () if !on_sockets => QUALITY_LAYERED,
+            () if network.is_empty() => QUALITY_LAST_RESORT,
+            () => QUALITY_SOCKETS,
+        };
         // Later versions emulate no atomics on an endpoint that reports failures, and cancel them instead.
-        let in_hardware = network.iter().any(|(transport, _)| transport.starts_with("rc_"));
-        if in_hardware || network.is_empty() || worker.version().starts_with("1.13.") {
+        if has_card_atomics || network.is_empty() || is_oldest {
             (can.features, can.atomics) = (can.features | FEATURE_ATOMICS, memory::ATOMICS);
         }
         // Over TCP a put goes from buffer to buffer, and a get is emulated with two more copies.

@@ -10,9 +10,9 @@ use std::sync::OnceLock;
 
 use ucx_sys::*;
 use weft_backend::Result;
-use weft_backend::network::preset;
+use weft_backend::network::{has_cards, preset};
 
-use crate::cards::{has_cards, nearest_ports};
+use crate::cards::Nearest;
 
 const DEFAULTS: &[(&str, &str)] = &[
     // Signals belong to the program.
@@ -30,7 +30,7 @@ const SEGMENTS: &[(&str, &str)] = &[("UCX_TCP_TX_SEG_SIZE", "260K"), ("UCX_TCP_R
 static LIBRARY: OnceLock<std::result::Result<Ucp, String>> = OnceLock::new();
 
 fn library() -> Result<&'static Ucp> {
-    // SAFETY: this runs while a rank starts, and the bindings are those of the library's headers.
+    // SAFETY: the bindings are those of the library's headers.
     let load = || unsafe {
         preset(DEFAULTS);
         // Memory events patch `munmap`. Only a card's cache of registrations is worth that.
@@ -69,9 +69,9 @@ pub struct Worker {
 }
 
 impl Worker {
-    pub fn open(peers: usize, nic: Option<String>) -> Result<Self> {
+    pub fn open(peers: usize, nic: Option<String>, rails: usize) -> Result<Self> {
         let ucp = library()?;
-        let (nic, nearest) = (nic.map(CString::new).transpose()?, || CString::new(nearest_ports()?).ok());
+        let nearest = Nearest::find();
         let mut worker = Self { ucp, context: null_mut(), handle: null_mut() };
         let wishes = ucp_params_t {
             field_mask: (UCP_PARAM_FIELD_FEATURES | UCP_PARAM_FIELD_ESTIMATED_NUM_EPS).into(),
@@ -104,8 +104,12 @@ impl Worker {
                 ucp.ucp_config_modify(config, c"BCOPY_THRESH".as_ptr(), c"1".as_ptr());
             }
             let is_free = is_set_to("UCX_NET_DEVICES=all") && is_set_to("UCX_TLS=all");
-            if let Some(devices) = nic.or_else(|| is_free.then(nearest)?) {
-                ucp.ucp_config_modify(config, c"NET_DEVICES".as_ptr(), devices.as_ptr());
+            let modify = |name: &CStr, value: String| {
+                CString::new(value).map(|value| ucp.ucp_config_modify(config, name.as_ptr(), value.as_ptr())).ok()
+            };
+            nic.or(nearest.devices.filter(|_| is_free)).map(|devices| modify(c"NET_DEVICES", devices));
+            if is_set_to("UCX_MAX_RMA_RAILS=1") && std::env::var_os("UCX_MAX_RMA_RAILS").is_none() {
+                modify(c"MAX_RMA_RAILS", rails.min(nearest.count).max(1).to_string());
             }
             let status = ucp.ucp_init_version(UCP_API_MAJOR, UCP_API_MINOR, &wishes, config, &mut worker.context);
             ucp.ucp_config_release(config);
