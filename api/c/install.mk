@@ -6,7 +6,7 @@ CXX_ABIS := $(filter-out standard,$(ABIS))
 
 CRATES += weft-c-generator $(ABIS:%=weft-c-%)
 PACKAGES += gfortran
-INSTALL_STEPS += install-redirect $(ABIS:%=install-c-%) $(if $(FORTRAN),$(ABIS:%=install-fortran-%)) $(CXX_ABIS:%=install-cxx-%)
+INSTALL_STEPS += install-loader $(ABIS:%=install-c-%) $(if $(FORTRAN),$(ABIS:%=install-fortran-%)) $(CXX_ABIS:%=install-cxx-%)
 
 LIBRARY_standard = libmpi_abi.so.1
 LIBRARY_mpich = libmpi.so.12
@@ -62,14 +62,15 @@ $(OUT)/c/mpich/cxx.so: $(OUT)/c/mpich/c.so
 $(OUT)/c/openmpi/cxx.so: api/c/openmpi/cxx.c $(OUT)/c/openmpi/c.so
 	$(call link-library,$(CXX_openmpi),$(C_FLAGS) -I$(@D) $^)
 
-$(OUT)/c/redirect.so: api/c/loader/redirect.c
+LOADER_HELPERS = $(OUT)/c/announce.so $(OUT)/c/redirect.so
+$(LOADER_HELPERS): $(OUT)/c/%.so: api/c/loader/%.c
 	mkdir -p $(@D)
 	$(CC) -shared -o $@ -O1 -fPIC -Wall -Wextra -Werror -ffreestanding -fno-stack-protector -nostdlib -Wl,-z,defs $<
 
 .PRECIOUS: $(OUT)/c/%/generated
 
-install-redirect: $(OUT)/c/redirect.so
-	install -D $< "$(DEST)/lib/weft/redirect.so"
+install-loader: $(LOADER_HELPERS)
+	install -D -t "$(DEST)/lib/weft" $(LOADER_HELPERS)
 
 $(ABIS:%=install-c-%): install-c-%: $(OUT)/c/%/c.so
 	$(call install-library,$(LIBRARY_$*),mpi)

@@ -183,7 +183,14 @@ impl Registry {
         names
     }
 
-    pub(crate) fn all_folders(&self) -> Vec<PathBuf> {
+    /// The folders of accelerators. Every start reads them, so a library that has its own looks no further.
+    pub(crate) fn accelerator_folders(&self) -> Vec<PathBuf> {
+        let own = own_file().map(|file| file.with_file_name("weft")).filter(|it| it.join("accelerators").is_dir());
+        let installed = own.map_or_else(installed_folders, |own| vec![own]);
+        self.folders.iter().chain(&installed).map(|folder| folder.join("accelerators")).collect()
+    }
+
+    fn all_folders(&self) -> Vec<PathBuf> {
         [self.folders.clone(), installed_folders()].concat()
     }
 }

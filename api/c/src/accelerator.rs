@@ -4,12 +4,15 @@
 //! plain size, so those sizes are withdrawn when a driver appears, and all buffers then take the way that classifies.
 
 use std::collections::BTreeSet;
-use std::ffi::c_void;
+use std::ffi::{CString, c_void};
 use std::io::Write;
 use std::mem::MaybeUninit;
+use std::os::unix::ffi::OsStringExt;
+use std::ptr::NonNull;
 use std::sync::Mutex;
 
 use weft_backend::Level;
+use weft_backend::registry::installed_folders;
 use weft_backend::settings::Settings;
 use weft_core::accelerator::{self, Hooks};
 
@@ -37,11 +40,14 @@ const HOOKS: Hooks = Hooks {
 /// has one; it is meant for `gprof`. So this runs within each `dlopen`, before the program can use what it has loaded.
 #[unsafe(no_mangle)]
 extern "C" fn __gmon_start__() {
+    library_loaded();
+}
+
+extern "C" fn library_loaded() {
     accelerator::library_loaded();
 }
 
-/// Whether later libraries will find that function. They do not if this one was loaded with `RTLD_LOCAL`, or the program
-/// was built with `-pg`.
+/// Sees to it that later libraries find such a function. False if they find another's, as in a program built with `-pg`.
 fn reports_libraries() -> bool {
     let library_of = |address: *const c_void| {
         let mut info = MaybeUninit::<libc::Dl_info>::uninit();
@@ -50,7 +56,24 @@ fn reports_libraries() -> bool {
     };
     // SAFETY: the program's own handle searches the global scope, and needs no closing.
     let found = unsafe { libc::dlsym(libc::dlopen(std::ptr::null(), libc::RTLD_LAZY), c"__gmon_start__".as_ptr()) };
-    !found.is_null() && library_of(found) == library_of(reports_libraries as *const c_void)
+    if found.is_null() {
+        load_announcer().is_some()
+    } else {
+        library_of(found) == library_of(library_loaded as *const c_void)
+    }
+}
+
+/// For when this library was loaded with `RTLD_LOCAL`.
+fn load_announcer() -> Option<()> {
+    let file = installed_folders().into_iter().map(|folder| folder.join("announce.so")).find(|file| file.is_file())?;
+    let file = CString::new(file.into_os_string().into_vec()).ok()?;
+    // SAFETY: it is Weft's own library, which is never unloaded, and this is the type of its one variable.
+    unsafe {
+        let library = NonNull::new(libc::dlopen(file.as_ptr(), libc::RTLD_NOW | libc::RTLD_GLOBAL))?;
+        let callback = NonNull::new(libc::dlsym(library.as_ptr(), c"weft_library_loaded".as_ptr()))?;
+        callback.cast::<extern "C" fn()>().write(library_loaded);
+    }
+    Some(())
 }
 
 /// For the start of a rank, once the predefined types exist.

@@ -50,8 +50,8 @@ impl Candidate {
 /// Every accelerator, those of `WEFT_BACKEND_PATH` first.
 pub fn candidates(settings: &Settings) -> Vec<Candidate> {
     let mut all: Vec<Candidate> = Vec::new();
-    for folder in Registry::new(settings).all_folders() {
-        let files = std::fs::read_dir(folder.join("accelerators")).into_iter().flatten().flatten();
+    for folder in Registry::new(settings).accelerator_folders() {
+        let files = std::fs::read_dir(folder).into_iter().flatten().flatten();
         let mut found: Vec<_> = files.filter_map(|file| Candidate::at(file.path())).collect();
         found.retain(|new| all.iter().all(|known| known.name != new.name));
         found.sort_by(|one, other| one.name.cmp(&other.name));

@@ -41,6 +41,27 @@ impl Data {
     fn count(&self) -> usize {
         self.buffer.len().checked_div(self.datatype.size()).unwrap_or(0)
     }
+
+    /// Lends a converter the data in the host's memory. If it `changes` a copy, that goes back to the device.
+    fn on_host(&self, changes: bool, convert: impl FnOnce(&Self) -> Result<bool>) -> Result<bool> {
+        const ALIGNMENT: isize = 16;
+        if !self.buffer.is_on_device() {
+            return convert(self);
+        }
+        let span = self.datatype.span(self.count())?;
+        let start = span.start & !(ALIGNMENT - 1);
+        let mut stage = staging(span.end.abs_diff(start))?;
+        let base = stage.as_mut_ptr().wrapping_offset(-start);
+        // SAFETY: the stage has the span of these elements, and outlasts the buffer.
+        let buffer = unsafe { Buffer::new(base, self.count(), &self.datatype) };
+        let copy = Self { buffer, datatype: self.datatype.clone(), address: base.expose_provenance() };
+        copy.buffer.copy_from(&self.buffer);
+        let converted = convert(&copy)?;
+        if converted && changes {
+            self.buffer.copy_from(&copy.buffer);
+        }
+        Ok(converted)
+    }
 }
 
 /// Zeroed memory for a whole access, which can be too much to get.
@@ -83,7 +104,8 @@ impl Representation {
     pub(super) fn encode(&self, data: &Data, file: &mut [u8]) -> Result<()> {
         match self {
             Self::External32 => return data.buffer.pack_external(&data.datatype, 0, file),
-            Self::User(user) if user.to_file(data, data.datatype.total(&|_| 1) * data.count(), file)? => {}
+            Self::User(user)
+                if data.on_host(false, |it| user.to_file(it, it.datatype.total(&|_| 1) * it.count(), file))? => {}
             _ => data.buffer.pack(0, unconverted(data, file)?),
         }
         Ok(())
@@ -98,7 +120,7 @@ impl Representation {
                 // `len` has asked for each of these extents already.
                 let extent = |basic| user.extent(basic).unwrap_or(1);
                 let count = (0..=got).rev().find_map(|len| data.datatype.convert(len, &extent, &|_| 1)).unwrap_or(0);
-                if user.to_memory(data, count, file)? {
+                if data.on_host(true, |it| user.to_memory(it, count, file))? {
                     return Ok(data.datatype.bytes_of_elements(count).unwrap_or(0));
                 }
             }

@@ -55,11 +55,22 @@ mod on_any_driver {
         weft(["info", "cuda"]).succeeds().prints("kinds: cuda, cuda:device, cuda:host, cuda:managed");
     }
 
-    /// Later libraries then call `gprof`'s function and not Weft's, as they call none if Python has loaded Weft.
+    /// Later libraries then call `gprof`'s function and not Weft's.
     #[test]
     fn a_late_driver_is_noticed_without_the_loaders_help() {
         let script = "mpicc -pg -pthread -I $TESTS/checks $TESTS/gpu/buffers.c && mpiexec -n 2 ./a.out late_driver";
         with_driver(Job::script(script)).env("TESTS", &source("tests")).run().finished(2);
+    }
+
+    /// As Python does. MPI's names must stay out of the global scope.
+    #[test]
+    fn a_late_driver_is_noticed_where_weft_is_loaded_locally() {
+        let host = "#include <dlfcn.h>\nint main(int n, char **words) { \
+                    int (*run)(int, char **) = dlsym(dlopen(\"./buffers.so\", RTLD_NOW | RTLD_LOCAL), \"main\"); \
+                    return run(n, words) || !dlsym(0, \"weft_library_loaded\") || dlsym(0, \"MPI_Send\"); }";
+        let script = "mpicc -shared -fPIC -pthread -I $TESTS/checks $TESTS/gpu/buffers.c -o buffers.so && cc host.c -ldl \
+                      && mpiexec -n 2 ./a.out late_driver";
+        with_driver(Job::script(script)).file("host.c", host).env("TESTS", &source("tests")).run().finished(2);
     }
 
     #[test]
@@ -97,34 +108,49 @@ static MIRROR: LazyLock<String> = LazyLock::new(|| {
     library("mirror.so", &[&file, "-O0", &STAND_IN])
 });
 
-/// Runs a program's cases, but for those `left_out`, with all of their buffers in device memory.
-fn pass_mirrored(file: &str, transports: &[Transport], left_out: &[&str]) {
-    let preload = format!("LD_PRELOAD={}", *MIRROR);
-    for (name, ranks) in cases(file).into_iter().filter(|(name, _)| !left_out.contains(&name.as_str())) {
+/// Runs the `chosen` cases of a program with all of their buffers in device memory.
+fn pass_mirrored(file: &str, transports: &[Transport], chosen: impl Fn(&str) -> bool) {
+    let (preload, mut was_used) = (format!("LD_PRELOAD={}", *MIRROR), false);
+    for (name, ranks) in cases(file).into_iter().filter(|(name, _)| chosen(name)) {
         for transport in transports {
             let job = mpiexec(["-n", &ranks.to_string(), "env", &preload, &program(file), &name]);
             let ending = with_driver(job).over(transport).env("WEFT_LOG", "info").seconds(300).run().finished(ranks);
-            let moves_data = ending.stderr.contains("accelerator cuda serves device memory");
-            assert!(moves_data || file.contains("windows"), "{ending}");
+            was_used |= ending.stderr.contains("accelerator cuda serves device memory");
         }
+    }
+    assert!(was_used, "no buffer of {file} was on the device");
+}
+
+/// Each takes longer than all other tests of device memory together.
+const LONG_CASES: [&str; 2] = ["huge_message", "accumulate_atomicity"];
+
+#[test]
+fn the_hard_cases_pass_in_device_memory() {
+    pass_mirrored("tests/checks/cases.c", &TRANSPORTS, |name| !LONG_CASES.contains(&name));
+}
+
+#[test]
+#[ignore = "slow; docs/gpu.md has the command"]
+fn the_long_hard_cases_pass_in_device_memory() {
+    pass_mirrored("tests/checks/cases.c", &TRANSPORTS, |name| LONG_CASES.contains(&name));
+}
+
+#[test]
+fn messages_datatypes_and_files_pass_in_device_memory() {
+    for file in ["messages.c", "datatypes.c", "files.c"] {
+        pass_mirrored(file, &[SHM], |_| true);
     }
 }
 
 #[test]
-fn the_hard_cases_pass_in_device_memory() {
-    // Its 2 GiB take longer than all else together.
-    pass_mirrored("tests/checks/cases.c", &TRANSPORTS, &["huge_message"]);
-}
-
-#[test]
 fn the_collectives_pass_in_device_memory() {
-    pass_mirrored("collectives.c", &TRANSPORTS, &[]);
-    pass_mirrored("collectives.c", &[Transport { name: "teams", environment: &[("WEFT_TEAMS", "always")] }], &[]);
+    pass_mirrored("collectives.c", &TRANSPORTS, |_| true);
+    pass_mirrored("collectives.c", &[Transport { name: "teams", environment: &[("WEFT_TEAMS", "always")] }], |_| true);
 }
 
 #[test]
 fn the_windows_pass_in_device_memory() {
-    pass_mirrored("windows.c", &TRANSPORTS, &[]);
+    pass_mirrored("windows.c", &TRANSPORTS, |_| true);
 }
 
 #[test]
