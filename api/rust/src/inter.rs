@@ -98,10 +98,9 @@ impl Comm {
 }
 
 fn program(command: &Command, ranks: usize) -> weft_core::Result<Program> {
-    let line = |text: &OsStr| {
-        let line = text.to_str().filter(|text| !text.contains(['\n', '\r']));
-        line.map(str::to_owned)
-            .ok_or_else(|| error!(Arg, "{text:?} cannot be passed to a spawned job: it is not one line of UTF-8"))
+    let line = |text: &OsStr| match text.as_encoded_bytes().iter().any(|byte| b"\n\r".contains(byte)) {
+        true => Err(error!(Arg, "{text:?} cannot be passed to a spawned job: it is not one line")),
+        false => Ok(text.to_owned()),
     };
     let mut hints = Vec::new();
     if let Some(folder) = command.get_current_dir() {
@@ -109,7 +108,7 @@ fn program(command: &Command, ranks: usize) -> weft_core::Result<Program> {
     }
     for (name, value) in command.get_envs() {
         let value = value.ok_or_else(|| error!(Arg, "the variable {name:?} cannot be removed from a spawned job"))?;
-        hints.push(("env".into(), format!("{}={}", line(name)?, line(value)?)));
+        hints.push(("env".into(), [line(name)?, line(value)?].join(OsStr::new("="))));
     }
     Ok(Program {
         command: command.get_program().into(),

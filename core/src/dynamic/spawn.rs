@@ -5,6 +5,7 @@
 
 use std::ffi::{OsStr, OsString};
 use std::os::fd::OwnedFd;
+use std::os::unix::ffi::OsStrExt;
 use std::os::unix::net::UnixStream;
 use std::os::unix::process::CommandExt;
 use std::process::{Child, Command};
@@ -28,7 +29,7 @@ pub struct Program {
     pub arguments: Vec<OsString>,
     pub ranks: usize,
     /// The standard's keys `wdir`, `path`, `host` and `mpi_initial_errhandler`, and `hostfile` and `env`. Any other is ignored.
-    pub hints: Vec<(String, String)>,
+    pub hints: Vec<(OsString, OsString)>,
 }
 
 /// What a spawn gives each of its callers.
@@ -163,10 +164,14 @@ fn launch(process: &Process, programs: &[Program], port: &str) -> Result<(Child,
         command.args((place > 0).then_some(":")).arg(format!("-n={}", program.ranks));
         let mut file = program.command.clone();
         for (key, value) in &program.hints {
-            match key.as_str() {
-                "wdir" | "host" | "hostfile" => drop(command.arg(format!("--{key}={}", value.trim()))),
-                "mpi_initial_errhandler" => drop(command.arg(format!("--initial-errhandler={}", value.trim()))),
-                "env" => drop(command.args(value.lines().map(|variable| format!("--env={variable}")))),
+            let option =
+                |name: &str, bytes| OsString::from_iter([format!("--{name}=").as_ref(), OsStr::from_bytes(bytes)]);
+            let (trimmed, lines) = (value.as_bytes().trim_ascii(), value.as_bytes().split(|byte| *byte == b'\n'));
+            let lines = lines.map(|line| line.strip_suffix(b"\r").unwrap_or(line)).filter(|line| !line.is_empty());
+            match key.to_str().unwrap_or_default() {
+                name @ ("wdir" | "host" | "hostfile") => drop(command.arg(option(name, trimmed))),
+                "mpi_initial_errhandler" => drop(command.arg(option("initial-errhandler", trimmed))),
+                "env" => drop(command.args(lines.map(|variable| option("env", variable)))),
                 "path" if !file.as_encoded_bytes().contains(&b'/') => {
                     let found = std::env::split_paths(value).map(|folder| folder.join(&file)).find(|it| it.is_file());
                     file = found.map_or(file, Into::into);

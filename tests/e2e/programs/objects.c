@@ -13,11 +13,8 @@
 static void bad_arguments_are_named(void) {
     int x = 0;
     MPI_Datatype loose;
-    MPI_Info info;
     return_errors();
-    MPI_Info_create(&info);
-    refused(MPI_Info_set(info, "wdir", "caf\xe9"), MPI_ERR_ARG, "which is not UTF-8");
-    MPI_Info_free(&info);
+    refused(MPI_Publish_name("caf\xe9", MPI_INFO_NULL, "port"), MPI_ERR_ARG, "which is not UTF-8");
     refused(MPI_Send(&x, -1, MPI_INT, 0, 0, WORLD), MPI_ERR_COUNT, "rank 0: MPI_Send: `count` is -1");
     refused(MPI_Send_c(&x, INT64_MAX, MPI_INT, 0, 0, WORLD), MPI_ERR_COUNT, "MPI_Send_c");
     refused(MPI_Send(NULL, 1, MPI_INT, 0, 0, WORLD), MPI_ERR_BUFFER, "`buf` is a null pointer");
@@ -192,6 +189,12 @@ static void info_objects_work(void) {
     expect(count == 1 && !strcmp(text, "first"), true);
     MPI_Info_get_string(copy, "first", &room, text, &found);
     expect(found && room == sizeof "replaced" && !strcmp(text, "re"), true);
+    /* Latin-1, which comes back as it is, and is cut at any byte. */
+    MPI_Info_set(info, "cl\xe9", "\xe0 10\xb0");
+    room = sizeof text, MPI_Info_get_string(info, "cl\xe9", &room, text, &found);
+    expect(found && !strcmp(text, "\xe0 10\xb0"), true);
+    room = 5, MPI_Info_get_string(info, "cl\xe9", &room, text, &found);
+    expect(strcmp(text, "\xe0 10"), 0);
     MPI_Info_free(&info), MPI_Info_free(&copy);
     expect(info == MPI_INFO_NULL, true);
 }

@@ -56,7 +56,8 @@ impl Text {
             return Err(null(self.name));
         }
         let text = text.as_ref();
-        let keeps_characters_whole = |length: &usize| text.get(*length).is_none_or(|next| next & 0xc0 != 0x80);
+        let characters = str::from_utf8(text).ok();
+        let keeps_characters_whole = |length: &usize| characters.is_none_or(|it| it.is_char_boundary(*length));
         let length = (0..=text.len().min(most)).rfind(keeps_characters_whole).unwrap_or(0);
         // SAFETY: the program passed `room` bytes, and `length < room`.
         unsafe {
@@ -67,7 +68,8 @@ impl Text {
     }
 
     /// Stores `text` in the room that `length` gives, and sets that to the room which the whole of it needs.
-    pub fn write_measured(self, text: &str, length: Out) -> Result {
+    pub fn write_measured(self, text: impl AsRef<[u8]>, length: Out) -> Result {
+        let text = text.as_ref();
         let room = usize::try_from(length.get()).map_err(|_| error!(Arg, "the length is {}", length.get()))?;
         self.write(text, room)?;
         length.set(text.len() + 1);
