@@ -121,6 +121,7 @@ impl Team {
     fn create(subgroup: &Subgroup<'_>, table: &Table, setup: &mut Vec<u8>) -> Result<Option<Self>> {
         let peer_of = |place: usize| subgroup.comm.group().peer(subgroup.member(place));
         let mut locked = subgroup.comm.vci().lock();
+        locked.reach(peer_of(subgroup.after(1)));
         let (net, transport) = locked.network();
         net.check()?;
         let link = net.connected(peer_of(subgroup.after(1)), transport)?.route.link;
@@ -132,10 +133,13 @@ impl Team {
         let members: Vec<Rank> = (0..subgroup.size).map(|place| subgroup.member(place)).collect();
         let peers: Box<[Peer]> = (0..subgroup.size).map(peer_of).collect();
         for peer in peers.iter().filter(|peer| **peer != subgroup.comm.process().own()) {
+            locked.reach(*peer);
+            let (net, transport) = locked.network();
             if net.connected(*peer, transport)?.route.link != link {
                 return Ok(None);
             }
         }
+        let (net, transport) = locked.network();
         Ok(net.create_team(transport, (link, subgroup.comm.context()), peers, setup)?.map(|id| Self {
             backend,
             vci: subgroup.comm.shared_vci(),

@@ -38,7 +38,7 @@ impl Comm {
             comm.call(|vci| vci.watch_send(send));
         }
         let Some(peer) = self.targets().direct_peer(to) else { return Attempt::Declined };
-        let Some(mut vci) = self.vci().try_enter(if WAITS { Slack::None } else { Slack::Burst }) else {
+        let Some(vci) = self.vci().try_enter(if WAITS { Slack::None } else { Slack::Burst }) else {
             return Attempt::Declined;
         };
         // SAFETY: the VCI is locked.
@@ -47,7 +47,6 @@ impl Comm {
         }
         let envelope = Envelope { context: self.context(), source: self.rank(), tag, check: 0 };
         let attempt = vci.send_plain(peer, envelope, buffer).into();
-        drop(vci);
         if !WAITS && let Attempt::Started(send) = attempt {
             watch(self, send);
         }

@@ -13,6 +13,7 @@ use weft_backend::table::{self, Capabilities, DONE};
 
 use super::frame::{HEADER, Header, kind};
 use super::{Net, Outgoing, Transport};
+use crate::job::Card;
 use crate::op::{Link, Ops};
 use crate::{Request, Result};
 
@@ -127,6 +128,9 @@ impl Connection {
     }
 }
 
+/// Among the woken tasks, it has [`Net::take_wanted`] called. No task has this number.
+const CONNECTOR: u32 = u32::MAX;
+
 /// What became of an attempt to inject.
 pub enum Injected {
     /// The message needs no further call.
@@ -143,7 +147,41 @@ impl Net {
         self.connections.get_or_insert_with(peer, Connection::default)
     }
 
-    /// The connection to a peer, which is made on first use.
+    /// Whether connecting a peer would take the launcher. A job that has failed asks that under the lock, since it runs
+    /// no tasks any more.
+    #[inline(always)]
+    pub fn lacks_card(&mut self, peer: Peer) -> bool {
+        #[cold]
+        #[inline(never)]
+        fn is_at_launcher(net: &Net, peer: Peer) -> bool {
+            let own = net.job.own();
+            peer != own && peer.is_sibling_of(own) && !net.is_lost(peer) && !net.has_failed()
+        }
+        self.connections.get_in_job(peer).is_none_or(|connection| connection.route.short == 0)
+            && is_at_launcher(self, peer)
+    }
+
+    /// Whether work for a peer must wait for its card, which is then read soon, outside the lock.
+    #[inline(always)]
+    pub fn awaits_card(&mut self, peer: Peer) -> bool {
+        #[cold]
+        fn want(net: &mut Net, peer: Peer) {
+            net.ops.woken.extend(net.wanted.is_empty().then_some(CONNECTOR));
+            net.wanted.extend((!net.wanted.contains(&peer)).then_some(peer));
+        }
+        self.lacks_card(peer).then(|| want(self, peer)).is_some()
+    }
+
+    #[inline(always)]
+    pub fn wants_cards(&self) -> bool {
+        !self.wanted.is_empty()
+    }
+
+    pub fn take_wanted(&mut self) -> Vec<Peer> {
+        std::mem::take(&mut self.wanted)
+    }
+
+    /// The connection to a peer, which is made on first use. The caller has seen to it that the peer lacks no card.
     #[inline]
     pub fn connected(&mut self, peer: Peer, transport: &mut Transport) -> Result<&mut Connection> {
         if self.connection(peer).route.short == 0 {
@@ -154,10 +192,15 @@ impl Net {
 
     #[cold]
     fn connect(&mut self, peer: Peer, transport: &mut Transport) -> Result<()> {
+        let card = if self.is_lost(peer) { Ok(Card::default()) } else { transport.card(peer) };
+        self.connect_with(peer, transport, card)
+    }
+
+    pub fn connect_with(&mut self, peer: Peer, transport: &mut Transport, card: Result<Card>) -> Result<()> {
         self.traffic.events += 1;
         // A peer that is lost gets any route, and no credit. Nothing that is queued for it reaches a backend.
         let nowhere = (Link::default(), 0);
-        let connected = if self.is_lost(peer) { Ok(nowhere) } else { transport.connect(peer) };
+        let connected = if self.is_lost(peer) { Ok(nowhere) } else { transport.connect(peer, card) };
         let (link, window) = connected.or_else(|error| self.blame(peer, error).map(|()| nowhere))?;
         let (in_process, eager_limit) = (self.job.launcher().is_in_process(), transport.eager_limit(link));
         let backend = transport.backend(link);
@@ -350,6 +393,9 @@ impl Net {
 
     /// Returns whether frames are left.
     fn flush_to(&mut self, peer: Peer, transport: &mut Transport) -> Result<bool> {
+        if self.awaits_card(peer) {
+            return Ok(true);
+        }
         self.connected(peer, transport)?;
         if self.is_lost(peer) {
             return Ok(self.flush_to_lost(peer));

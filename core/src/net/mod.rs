@@ -56,6 +56,8 @@ pub struct Net {
     connections: PeerMap<Connection>,
     /// The peers whose queues may hold frames.
     backlogged: Vec<Peer>,
+    /// The peers whose cards are to be read, because work waits for their routes.
+    wanted: Vec<Peer>,
     /// How many connections wait for `drained`.
     undrained: usize,
     /// The credit that this VCI gives each peer at first.
@@ -79,6 +81,7 @@ impl Net {
             job: job.clone(),
             connections: PeerMap::new(job.own(), job.size()),
             backlogged: Vec::new(),
+            wanted: Vec::new(),
             undrained: 0,
             first_window: transport::share_of(job.eager_pool().first_window(), vci),
             teams: Slab::new(),
@@ -87,6 +90,10 @@ impl Net {
             casualties: deaths::Casualties::default(),
             finalizing: false,
         }
+    }
+
+    pub fn shared_job(&self) -> Arc<Job> {
+        self.job.clone()
     }
 
     pub fn job(&self) -> &Job {

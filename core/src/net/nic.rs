@@ -47,7 +47,9 @@ impl Transport {
             return Ok(known == address);
         }
         endpoint.peers.insert(peer, address.into());
-        let key = Key { bytes: self.job.card(peer, 0)?.key };
+        // A job has one key, so the launcher need not be asked.
+        let keeper = if peer.is_sibling_of(self.job.own()) { self.job.own() } else { peer };
+        let key = Key { bytes: self.job.card(keeper, 0)?.key };
         self.backend(link).connect(peer, address, key)?;
         Ok(true)
     }

@@ -114,8 +114,12 @@ impl Transport {
         }
     }
 
+    pub(super) fn card(&self, peer: Peer) -> Result<Card> {
+        if self.closed { Ok(Card::default()) } else { self.job.card(peer, self.vci) }
+    }
+
     /// Returns the peer's link, and the credit that the peer gives.
-    pub(super) fn connect(&mut self, peer: Peer) -> Result<(Link, usize)> {
+    pub(super) fn connect(&mut self, peer: Peer, card: Result<Card>) -> Result<(Link, usize)> {
         if self.closed {
             return Err(error!(Other, "MPI has been finalized"));
         } else if peer == self.job.own() {
@@ -123,7 +127,7 @@ impl Transport {
             return Ok((self.add(loopback), share_of(self.job.eager_pool().first_window(), self.vci)));
         }
         self.met_other_jobs |= !peer.is_sibling_of(self.job.own());
-        let card = self.job.card(peer, self.vci)?;
+        let card = card?;
         let (link, address) = self.route(peer, &card)?;
         let connected = self.backend(link).connect(peer, address, Key { bytes: card.key });
         connected.map_err(|failure| error!(Other, "cannot reach {peer}: {failure}"))?;

@@ -129,6 +129,7 @@ impl Process {
     /// The backend that serves a peer on the first VCI, connected.
     pub fn link_to(&self, peer: Peer) -> Result<Link> {
         let mut first = self.first_vci();
+        first.reach(peer);
         let (net, transport) = first.network();
         Ok(net.connected(peer, transport)?.route.link)
     }

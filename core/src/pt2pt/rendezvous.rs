@@ -84,6 +84,8 @@ impl Rendezvous {
     }
 
     fn choose(&mut self, net: &mut Net, transport: &mut Transport) -> Result<()> {
+        // The order of receives does not matter here, so those whose sender has no route yet wait aside.
+        let waiting: Vec<_> = self.matched.extract_if(.., |(part, ..)| net.awaits_card(part.peer)).collect();
         for (mut part, remote, key, length) in self.matched.drain(..) {
             let (peer, mut own_key) = (part.peer, MemoryKey::new());
             let link = net.connected(peer, transport)?.route.link;
@@ -113,6 +115,7 @@ impl Rendezvous {
                 self.transfers.add(net, Transfer { peer, access: Access::Get, local, region, remote, key, rest }, part);
             }
         }
+        self.matched.extend(waiting);
         Ok(())
     }
 }

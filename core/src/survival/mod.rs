@@ -255,7 +255,8 @@ impl Survival {
         // A backend reports the deaths only of peers that are connected.
         if communicator.is_watched && transport.links() != [None; 2] && !net.has_failed() {
             let successor = communicator.members.seen_by(net.job().own(), |peer| net.is_dead(peer)).successor();
-            successor.map(|successor| net.connected(successor, transport)).transpose()?;
+            let at_hand = successor.filter(|successor| !net.awaits_card(*successor));
+            at_hand.map(|successor| net.connected(successor, transport)).transpose()?;
         }
         Ok(())
     }

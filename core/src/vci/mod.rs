@@ -3,6 +3,7 @@
 //! A rank has one VCI, or several if its threads use different communicators. VCI `i` talks only to VCI `i` of other
 //! ranks, and each communicator belongs to one, so VCIs share nothing that a message touches.
 
+mod connect;
 mod faults;
 #[cfg(test)]
 mod fuzz;

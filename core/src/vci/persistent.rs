@@ -42,6 +42,10 @@ impl Entry {
 impl Locked<'_> {
     /// An inactive persistent request. `keeps` is taken only if it succeeds.
     pub fn persistent(&mut self, context: Context, keeps: &mut Option<(Plan, Box<dyn Send>)>) -> Result<Request> {
+        // So that no start has to let go of the lock.
+        if let Some((Plan::Send { peer, .. }, _)) = keeps {
+            self.reach(*peer);
+        }
         let stage = Stage::Persistent { plan: self.state.plans.vacant_key() as u32, round: Request::NULL };
         let request = self.net().ops.insert(context, stage, &Buffer::empty(), 0)?.id();
         let (plan, keeps) = keeps.take().expect("there is a plan");

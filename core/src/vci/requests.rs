@@ -5,7 +5,7 @@ use std::sync::atomic::AtomicBool;
 use weft_backend::Peer;
 
 use super::listener::Protocols;
-use super::{Locked, State, Urgency};
+use super::{Entered, Locked, State, Urgency, Vci};
 use crate::datatype::Buffer;
 use crate::net::Injected;
 use crate::net::frame::kind;
@@ -16,25 +16,11 @@ impl Locked<'_> {
     /// Starts a send that the caller will wait for.
     #[inline(always)]
     pub fn send(&mut self, peer: Peer, envelope: Envelope, buffer: &Buffer, synchronous: bool) -> Result<Request> {
+        self.reach(peer);
         let State { protocols: Protocols { net, pt2pt, .. }, transport, .. } = &mut *self.state;
         match pt2pt.send(net, transport, peer, envelope, buffer, synchronous)? {
             Request::DONE => Ok(Request::DONE),
             send => Ok(self.state.push_out(send)),
-        }
-    }
-
-    /// [`Locked::send`] for a standard send that is not recorded, with all but the injection out of line.
-    #[inline(always)]
-    pub fn send_plain(&mut self, peer: Peer, envelope: Envelope, buffer: &Buffer) -> Result<Request> {
-        let State { protocols: Protocols { net, .. }, transport, .. } = &mut *self.state;
-        let header = wire::header(kind::EAGER, &envelope);
-        let injected = match buffer.as_bytes() {
-            Some(data) => net.inject(transport, peer, header, data),
-            None => Injected::Declined,
-        };
-        match injected {
-            Injected::Gone => Ok(Request::DONE),
-            other => self.state.queue((peer, Envelope { ..envelope }), buffer.clone(), other),
         }
     }
 
@@ -166,6 +152,36 @@ impl Locked<'_> {
         // Programs count on knowing the fate of a send to their own rank at once: pass the question, then the answer.
         (0..2 * u8::from(is_local)).for_each(|_| drop(self.progress()));
         Ok(())
+    }
+}
+
+impl Entered<'_> {
+    /// [`Locked::send`] for a standard send that is not recorded, with all but the injection out of line.
+    #[inline(always)]
+    pub fn send_plain(mut self, peer: Peer, envelope: Envelope, buffer: &Buffer) -> Result<Request> {
+        /// A first contact lets other threads in, and one of them may then sleep here, so this locks anew.
+        #[cold]
+        #[inline(never)]
+        fn queue(vci: &Vci, to: (Peer, Envelope), buffer: Buffer) -> Result<Request> {
+            let mut locked = vci.lock();
+            locked.reach(to.0);
+            locked.state.queue(to, buffer, Injected::Declined)
+        }
+        let State { protocols: Protocols { net, .. }, transport, .. } = &mut *self.state;
+        let header = wire::header(kind::EAGER, &envelope);
+        let injected = match buffer.as_bytes() {
+            Some(data) => net.inject(transport, peer, header, data),
+            None => Injected::Declined,
+        };
+        match injected {
+            Injected::Gone => Ok(Request::DONE),
+            Injected::Declined => {
+                let vci = self.vci;
+                drop(self);
+                queue(vci, (peer, Envelope { ..envelope }), buffer.clone())
+            }
+            answered => self.state.queue((peer, Envelope { ..envelope }), buffer.clone(), answered),
+        }
     }
 }
 

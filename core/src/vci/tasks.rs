@@ -160,6 +160,12 @@ impl Vci {
     /// Polls once each task that is ready, and that this thread may poll. `locked` is this VCI.
     #[inline(never)]
     pub fn run_tasks(&self, mut locked: Locked<'_>, runner: Runner) {
+        // Work that is done on the way may want further cards.
+        while locked.net().wants_cards() {
+            locked.state.tasks.running += 1;
+            locked.connect_wanted();
+            locked.state.tasks.running -= 1;
+        }
         let (moment, state) = (locked.state.moment(), &mut *locked.state);
         state.protocols.net.ops.woken.drain(..).for_each(|id| state.tasks.wake(id));
         let Tasks { entries, ready, running, .. } = &mut state.tasks;

@@ -92,7 +92,7 @@ impl Channel {
             Err(error) => return unsafe { window.free() }.and(Err(error)),
         };
         for rank in [destination, source].into_iter().flatten().filter(|rank| *rank != comm.rank()) {
-            window.with_origin(|origin| origin.route(rank))?;
+            window.route_to(rank)?;
             window.card_of(rank)?;
         }
         let waker = comm.vci().lock().view().2.mapping_link();

@@ -118,7 +118,7 @@ impl Window {
         }
         let moves = matches!(action, Action::Put(_) | Action::Get(_));
         let mut asked = None;
-        if target.control.is_none() && moves && target.suits_transfer(&self.with_origin(|it| it.route(rank))?, bytes) {
+        if target.control.is_none() && moves && target.suits_transfer(&self.route_to(rank)?, bytes) {
             asked = Some(self.learn_regions(rank, address.wrapping_add(datatype.true_lower_bound() as u64))?);
         }
         let mut reach = loop {

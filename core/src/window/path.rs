@@ -48,10 +48,10 @@ impl Path {
             }
         }
         let Some((rank, _)) = destination else { return Ok(path) };
-        let keys = &window.card_of(rank)?.region.keys;
+        let (keys, route) = (&window.card_of(rank)?.region.keys, window.route_to(rank)?);
         window.with_origin(|origin| {
             // Active messages cost no round trip before the flag may follow, which outweighs a copy up to the eager limit.
-            if bytes > origin.route(rank)?.eager_limit
+            if bytes > route.eager_limit
                 && let Some((link, key)) = origin.key_for(rank, keys)?
             {
                 let own = origin.exposure().regions().0.values().next();

@@ -38,10 +38,18 @@ impl Window {
         look(&mut self.comm.vci().lock().window(self.id))
     }
 
+    /// How a target is reached. It is connected if need be.
+    pub(super) fn route_to(&self, rank: Rank) -> Result<Route> {
+        let mut vci = self.comm.vci().lock();
+        vci.reach(self.comm.group().peer(rank));
+        vci.window(self.id).route(rank)
+    }
+
     /// Sends something to a target, at once.
     pub(super) fn send_to<T>(&self, rank: Rank, send: impl FnOnce(&mut Origin<'_>) -> Result<T>) -> Result<T> {
         self.note_traffic(rank);
         let mut vci = self.comm.vci().lock();
+        vci.reach(self.comm.group().peer(rank));
         send(&mut vci.window(self.id)).inspect(|_| vci.flush())
     }
 
@@ -62,6 +70,7 @@ impl Window {
         let (rank, target) = (access.rank, self.targets.at(access.rank));
         self.note_traffic(rank);
         let (request, transferred, under_way) = self.comm.call(|vci| {
+            vci.reach(target.peer);
             let origin = &mut vci.window(self.id);
             let route = origin.route(rank)?;
             // A notification has to follow its data, and only active messages are ordered with it at no cost.

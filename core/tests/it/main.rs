@@ -1,6 +1,7 @@
 //! The core over real shared memory, with ranks as threads; files and windows on the simulator.
 
 mod communicators;
+mod connecting;
 mod deadlock;
 mod files;
 mod job;
