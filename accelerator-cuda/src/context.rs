@@ -3,7 +3,7 @@
 use std::ptr::null_mut;
 use std::sync::{Mutex, MutexGuard, PoisonError};
 
-use cudarc::driver::sys::{CUcontext, CUevent, CUevent_flags, CUresult, CUstream, CUstream_flags};
+use cudarc::driver::sys::{CUcontext, CUevent, CUevent_flags, CUresult, CUstream, CUstream_flags, CUstreamCaptureMode};
 
 use crate::driver::{Driver, Result};
 
@@ -83,6 +83,8 @@ impl Contexts {
 pub struct Current<'a> {
     context: &'a Context,
     pub driver: &'a Driver,
+    /// The thread's own, to be put back.
+    capture_mode: CUstreamCaptureMode,
 }
 
 impl Context {
@@ -93,7 +95,11 @@ impl Context {
     pub fn enter<'a>(&'a self, driver: &'a Driver) -> Result<Current<'a>> {
         // SAFETY: the context lives as long as the memory that led to it.
         unsafe { driver.cuCtxPushCurrent_v2(self.handle) }?;
-        Ok(Current { context: self, driver })
+        // In any other mode, testing an event would spoil a graph that some thread of the program is capturing.
+        let mut capture_mode = CUstreamCaptureMode::CU_STREAM_CAPTURE_MODE_RELAXED;
+        // SAFETY: the call stores the former mode. If it fails, so does the one that would undo it.
+        drop(unsafe { driver.cuThreadExchangeStreamCaptureMode(&mut capture_mode) });
+        Ok(Current { context: self, driver, capture_mode })
     }
 }
 
@@ -144,7 +150,10 @@ impl Current<'_> {
 
 impl Drop for Current<'_> {
     fn drop(&mut self) {
-        // SAFETY: it undoes the push. It fails only if the driver has ended.
-        drop(unsafe { self.driver.cuCtxPopCurrent_v2(&mut null_mut()) });
+        // SAFETY: they undo what `enter` did, and fail only if the driver has ended.
+        unsafe {
+            drop(self.driver.cuThreadExchangeStreamCaptureMode(&mut self.capture_mode));
+            drop(self.driver.cuCtxPopCurrent_v2(&mut null_mut()));
+        }
     }
 }

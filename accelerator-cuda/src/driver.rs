@@ -78,6 +78,7 @@ calls! {
     cuCtxGetId(context: CUcontext, id: *mut c_ulonglong);
     cuCtxPushCurrent_v2(context: CUcontext);
     cuCtxPopCurrent_v2(context: *mut CUcontext);
+    cuThreadExchangeStreamCaptureMode(mode: *mut CUstreamCaptureMode);
     cuPointerGetAttributes(count: c_uint, which: *mut CUpointer_attribute, values: *mut *mut c_void, address: CUdeviceptr);
     cuMemAlloc_v2(address: *mut CUdeviceptr, length: usize);
     cuMemFree_v2(address: CUdeviceptr);

@@ -53,7 +53,7 @@ impl Cuda {
     }
 
     /// The call needs no current context, and gives zeros for an address that it does not know.
-    fn attributes(&self, address: usize) -> Result<Option<Attributes>> {
+    fn attributes(&self, address: usize) -> Option<Attributes> {
         let mut which = [
             CU_POINTER_ATTRIBUTE_MEMORY_TYPE,
             CU_POINTER_ATTRIBUTE_IS_MANAGED,
@@ -83,23 +83,11 @@ impl Cuda {
                 address as u64,
             )
         };
-        // A driver that has not started, could not, or has ended has no memory. Nor has one that knows of no context
-        // for the address.
-        let has_none = [
-            CUDA_ERROR_NOT_INITIALIZED,
-            CUDA_ERROR_DEINITIALIZED,
-            CUDA_ERROR_STUB_LIBRARY,
-            CUDA_ERROR_NO_DEVICE,
-            CUDA_ERROR_INVALID_CONTEXT,
-            CUDA_ERROR_INVALID_VALUE,
-        ];
-        match answer {
-            Err(failure) if has_none.into_iter().any(|code| failure.is(code)) => return Ok(None),
-            answer => answer?,
-        }
+        // A driver that has not started, or could not, has no memory. The program may well go on without its GPU.
+        answer.ok()?;
         let is_managed = managed != 0;
         let is_devices = is_managed || kind == CUmemorytype::CU_MEMORYTYPE_DEVICE as u32;
-        Ok(is_devices.then_some(Attributes { context, ordinal, is_managed, allocation }))
+        is_devices.then_some(Attributes { context, ordinal, is_managed, allocation })
     }
 
     /// # Safety
@@ -166,7 +154,7 @@ impl Accelerator for Cuda {
     }
 
     fn classify(&self, address: usize) -> Result<Option<Allocation>> {
-        let Some(Attributes { context, ordinal, allocation, .. }) = self.attributes(address)? else { return Ok(None) };
+        let Some(Attributes { context, ordinal, allocation, .. }) = self.attributes(address) else { return Ok(None) };
         let device = match context {
             0 => self.contexts.primary(&self.driver, ordinal.max(0))?,
             _ => self.contexts.number_of(&self.driver, with_exposed_provenance_mut(context))?,
@@ -217,7 +205,7 @@ impl Accelerator for Cuda {
     }
 
     fn share(&self, allocation: &Allocation) -> Result<Option<Vec<u8>>> {
-        if self.attributes(allocation.base)?.is_none_or(|it| it.is_managed || it.context == 0) {
+        if self.attributes(allocation.base).is_none_or(|it| it.is_managed || it.context == 0) {
             return Ok(None);
         }
         let (current, mut handle) = (self.enter(allocation.device)?, CUipcMemHandle { reserved: [0; _] });

@@ -147,10 +147,11 @@ static void only_one_rank_has_a_driver(void) {
 
 static void *without_a_context(void *buffers) {
     CUcontext context;
-    int **both = buffers;
+    int **both = buffers, capture_mode = 0;
     for (int c = 0; c < LENGTH(COUNTS); c++) swap_ints(both[0], both[1], COUNTS[c]);
     cu(cuCtxGetCurrent(&context));
-    require(context == NULL);
+    cu(cuThreadExchangeStreamCaptureMode(&capture_mode));
+    require(context == NULL && capture_mode == 0);
     return NULL;
 }
 
@@ -246,6 +247,23 @@ static void columns_take_few_copies(void) {
     int *got = fetch(matrix, ROWS * COLUMNS);
     for (int i = 0; i < ROWS * COLUMNS; i++) expect(got[i], i % COLUMNS ? pattern(rank, i) : pattern(left, i + 1));
     expect_count(COPIES, == 2);
+}
+
+/* So are small blocks at uneven distances, when they are read. */
+static void scattered_blocks_take_few_copies(void) {
+    enum { BLOCKS = 20000, ROOM = 50 * BLOCKS };
+    int *places = blank(BLOCKS), *packed = blank(BLOCKS), position = 0;
+    MPI_Datatype scattered;
+    use_device(0);
+    for (int b = 0; b < BLOCKS; b++) places[b] = below(ROOM);
+    MPI_Type_create_indexed_block(BLOCKS, 1, places, MPI_INT, &scattered);
+    MPI_Type_commit(&scattered);
+    int *data = allocate(DEVICE, UNTOUCHED, ROOM), *numbers = blank(ROOM);
+    for (int i = 0; i < ROOM; i++) numbers[i] = i;
+    copy(data, numbers, ROOM);
+    MPI_Pack(data, 1, scattered, packed, BLOCKS * sizeof(int), &position, WORLD);
+    for (int b = 0; b < BLOCKS; b++) expect(packed[b], places[b]);
+    expect_count(COPIES, <= 20);
 }
 
 static MPI_Datatype absolute(int **parts, int count, int each) {
@@ -480,6 +498,7 @@ int main(int argc, char **argv) {
         CASE(device_reset, .ranks = 2),
         CASE(datatypes_as_on_the_host, .ranks = 2),
         CASE(columns_take_few_copies, .ranks = 2),
+        CASE(scattered_blocks_take_few_copies, .ranks = 1),
         CASE(bottom, .ranks = 2),
         CASE(local_calls, .ranks = 1),
         CASE(other_forms_of_message, .ranks = 2),

@@ -55,6 +55,7 @@ typedef enum { COPIES, BYTES_TO_HOST, BYTES_WITHIN_DEVICE, UNPINNED_BYTES, MAPS,
     call(cuCtxCreate_v2, CUcontext *, unsigned, int)        \
     call(cuCtxSetCurrent, CUcontext)                        \
     call(cuCtxGetCurrent, CUcontext *)                      \
+    call(cuThreadExchangeStreamCaptureMode, int *)          \
     call(cuCtxSynchronize, void)                            \
     call(cuMemAlloc_v2, CUdeviceptr *, size_t)              \
     call(cuMemAllocManaged, CUdeviceptr *, size_t, unsigned) \

@@ -26,7 +26,7 @@
 #define DECLARE(name, ...) int name(__VA_ARGS__);
 PROGRAM_CALLS(DECLARE)
 
-enum { DEVICES = 2, MOST_BLOCKS = 4096, DEPTH = 8, LATE_QUERIES = 2 };
+enum { DEVICES = 2, MOST_BLOCKS = 4096, DEPTH = 8, LATE_QUERIES = 2, RELAXED_CAPTURE = 2 };
 /* No process has addresses from the first of these on. */
 static const uintptr_t MIRROR = 1UL << 54, MIRROR_BYTES = 1UL << 48;
 
@@ -93,7 +93,7 @@ static uint64_t serial, counters[COUNTERS];
 static struct Context primaries[DEVICES] = {{.device = 0}, {.device = 1}};
 static Block blocks[MOST_BLOCKS], *blocks_end = blocks;
 static _Thread_local CUcontext stack[DEPTH];
-static _Thread_local int depth;
+static _Thread_local int depth, capture_mode;
 #define current stack[depth]
 
 static void unlock(int *unused) { (void)unused, pthread_mutex_unlock(&big_lock); }
@@ -313,6 +313,12 @@ int cuCtxPopCurrent_v2(CUcontext *context) {
     return *context = stack[depth--], CUDA_SUCCESS;
 }
 
+int cuThreadExchangeStreamCaptureMode(int *mode) {
+    STARTED;
+    int before = capture_mode;
+    return capture_mode = *mode, *mode = before, CUDA_SUCCESS;
+}
+
 int cuCtxSynchronize(void) {
     IN_CONTEXT;
     return carry_out(current, NULL, true, serial), CUDA_SUCCESS;
@@ -412,6 +418,7 @@ int cuEventRecord(CUevent event, CUstream stream) {
 int cuEventQuery(CUevent event) {
     STARTED;
     REFUSE(event->context != event->owner->id, INVALID_HANDLE);
+    if (capture_mode != RELAXED_CAPTURE) die("this query would spoil the capture of a graph in another thread");
     REFUSE(event->queries++ < LATE_QUERIES, NOT_READY);
     return carry_out(event->owner, event->stream, false, event->after), CUDA_SUCCESS;
 }

@@ -10,8 +10,10 @@ use crate::datatype::walk::{Strip, Visitor, walk};
 
 /// A device sends the host about this many bytes in the time that it takes to start one more copy.
 const BYTES_PER_START: usize = 16 << 10;
-/// The most bytes that are fetched with their gaps.
-const LONGEST_HULL: usize = 32 << 20;
+/// The most bytes that are fetched with their gaps. An allocation may have holes, but none that fits in so few.
+const LONGEST_HULL: usize = 2 << 20;
+/// So many copies run while the host does other work, which a fetch with gaps does not.
+const FEW_STARTS: usize = 8;
 
 /// A buffer of which some is on a device.
 pub struct Layout<'a> {
@@ -59,6 +61,11 @@ impl Piece {
 
     fn descends(&self) -> bool {
         self.count > 1 && self.memory.stride <= -(self.width as isize)
+    }
+
+    /// How many copies it takes.
+    fn starts(&self) -> usize {
+        if self.ascends() || self.descends() { 1 } else { self.count }
     }
 
     /// The copy of a piece that ascends.
@@ -132,15 +139,9 @@ impl Layout<'_> {
     /// # Safety
     /// The stream has the bytes, and the stage has room for them until the result is dropped.
     pub unsafe fn download(&self, bytes: Range<usize>, stage: *mut u8) -> Download {
-        let mut pieces = self.pieces(bytes, stage);
         // SAFETY: the caller's promise.
-        unsafe {
-            if self.fetch_with_gaps(&pieces) {
-                pieces.clear();
-            }
-            let (copies, reversed) = self.start::<true>(pieces);
-            Download { copies, reversed }
-        }
+        let (copies, reversed) = unsafe { self.start::<true>(self.fetch_close_ones(self.pieces(bytes, stage))) };
+        Download { copies, reversed }
     }
 
     /// Starts to unpack `bytes` of the stream from a stage, whose contents are then undefined.
@@ -166,13 +167,34 @@ impl Layout<'_> {
         unsafe { Copies::new(accelerator).start(allocation.device, Direction::WithinDevice, &copies) };
     }
 
-    /// Packs many small pieces by fetching all that lies between them in one copy, if that is quicker. Unpacking has no
-    /// such way, since others may be writing to the gaps.
-    unsafe fn fetch_with_gaps(&self, pieces: &[Piece]) -> bool {
-        let hull = pieces.iter().map(Piece::hull).reduce(|all, one| all.start.min(one.start)..all.end.max(one.end));
-        let starts: usize = pieces.iter().map(|it| if it.ascends() || it.descends() { 1 } else { it.count }).sum();
-        let is_quicker = |hull: &Range<usize>| starts > 8 && hull.len() <= LONGEST_HULL.min(starts * BYTES_PER_START);
-        let Some(hull) = hull.filter(|hull| self.device.has_all && is_quicker(hull)) else { return false };
+    /// Packs small pieces that lie close together by fetching them with their gaps, and returns the others. Unpacking has
+    /// no such way, since others may be writing to the gaps.
+    unsafe fn fetch_close_ones(&self, pieces: Vec<Piece>) -> Vec<Piece> {
+        let starts = |pieces: &[Piece]| pieces.iter().map(Piece::starts).sum::<usize>();
+        if !self.device.has_all || starts(&pieces) <= FEW_STARTS {
+            return pieces;
+        }
+        // Any two blocks of one length make a strip, however far apart they are.
+        let (short, mut pieces): (Vec<_>, Vec<_>) = pieces.into_iter().partition(|piece| piece.count <= 3);
+        pieces.extend(short.into_iter().flat_map(Piece::rows));
+        pieces.sort_unstable_by_key(|piece| piece.hull().start);
+        let (mut rest, mut others) = (&pieces[..], Vec::new());
+        while let Some(mut hull) = rest.first().map(Piece::hull) {
+            let close = rest.iter().take_while(|piece| piece.hull().end - hull.start <= LONGEST_HULL).count();
+            let (group, later) = rest.split_at(close.max(1));
+            hull.end = group.iter().fold(hull.end, |end, piece| end.max(piece.hull().end));
+            if starts(group) > FEW_STARTS && hull.len() <= LONGEST_HULL.min(starts(group) * BYTES_PER_START) {
+                // SAFETY: the caller's promise, and the hull lies in the allocation.
+                unsafe { self.fetch_with_gaps(group, hull) };
+            } else {
+                others.extend_from_slice(group);
+            }
+            rest = later;
+        }
+        others
+    }
+
+    unsafe fn fetch_with_gaps(&self, pieces: &[Piece], hull: Range<usize>) {
         let (OnDevice { accelerator, allocation, .. }, width) = (self.device, hull.len());
         let mut fetched = Vec::<u8>::with_capacity(width);
         let (to, from) = (fetched.as_mut_ptr(), self.base.with_addr(hull.start));
@@ -186,7 +208,6 @@ impl Layout<'_> {
                 Piece { memory, ..*piece }.copy_on_host::<true>();
             }
         }
-        true
     }
 
     /// Starts the copies between pieces and a stage. Returns them, and the pieces that they leave reversed in the stage.
