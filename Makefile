@@ -3,6 +3,7 @@
 # make test                  every test that needs no root
 # make test-cluster          several hosts in network namespaces, Slurm, Hydra, prterun and the .deb; needs root
 # make test-gpu              device buffers, CuPy and a benchmark, on a real GPU; fails without one
+# make test-fabrics          the netmods on an emulated RDMA card and on psm3; needs micromamba
 # make lint                  formatting and warnings, in every language
 # make fuzz                  random input for the parsers, FUZZ_CASES times each
 # make soak                  a mixed run of SOAK_SECONDS, whose memory must stay flat

@@ -19,8 +19,7 @@ $(PSM3)/ready:
 	touch "$@"
 
 .PHONY: test-psm3
-test-newer-transports: test-psm3
 test-psm3: $(PSM3)/ready
-	@packaging/need iproute2
+	@packaging/need $(PACKAGES) iproute2 python3
 	$(MAKE) stage
 	netmod-ofi/tests/psm3 "$(STAGE)" "$(PSM3)/lib"
