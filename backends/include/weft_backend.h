@@ -111,6 +111,15 @@
 // Block j of member i's `send` becomes block i of member j's `receive`.
 #define WEFT_COLLECTIVE_ALLTOALL 5
 
+// Block j of everyone's `send` is combined, in member order, into member j's `receive`.
+#define WEFT_COLLECTIVE_REDUCE_SCATTER 6
+
+// The `send` of members 0 to j is combined, in member order, into member j's `receive`.
+#define WEFT_COLLECTIVE_SCAN 7
+
+// The same for members 0 to j - 1. The first member's `receive` is left alone.
+#define WEFT_COLLECTIVE_EXSCAN 8
+
 // How much a line of the log matters.
 enum WeftLevel
 #if defined(__cplusplus) || __STDC_VERSION__ >= 202311L

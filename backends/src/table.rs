@@ -249,10 +249,17 @@ pub const COLLECTIVE_ALLREDUCE: u32 = 3;
 pub const COLLECTIVE_ALLGATHER: u32 = 4;
 /// Block j of member i's `send` becomes block i of member j's `receive`.
 pub const COLLECTIVE_ALLTOALL: u32 = 5;
+/// Block j of everyone's `send` is combined, in member order, into member j's `receive`.
+pub const COLLECTIVE_REDUCE_SCATTER: u32 = 6;
+/// The `send` of members 0 to j is combined, in member order, into member j's `receive`.
+pub const COLLECTIVE_SCAN: u32 = 7;
+/// The same for members 0 to j - 1. The first member's `receive` is left alone.
+pub const COLLECTIVE_EXSCAN: u32 = 8;
 
 /// The names of the `COLLECTIVE_` operations, by number.
 #[doc(hidden)]
-pub const COLLECTIVE_NAMES: [&str; 6] = ["barrier", "broadcast", "reduce", "allreduce", "allgather", "alltoall"];
+pub const COLLECTIVE_NAMES: [&str; 9] =
+    ["barrier", "broadcast", "reduce", "allreduce", "allgather", "alltoall", "reduce_scatter", "scan", "exscan"];
 
 /// Combines `bytes` bytes of whole elements. `out` may be either input; none need be aligned.
 pub type Combine =

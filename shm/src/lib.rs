@@ -104,7 +104,7 @@ impl Backend for Shm {
         can.stream_limit = tuning.stream_limit;
         can.remote_from = tuning.one_copy_from;
         can.features = FEATURE_REMOTE_MEMORY | FEATURE_MAPPED_MEMORY | FEATURE_DEATH_NOTICE | FEATURE_COLLECTIVES;
-        can.collectives = (COLLECTIVE_BARRIER..=COLLECTIVE_ALLTOALL).map(|operation| 1 << operation).sum();
+        can.collectives = (COLLECTIVE_BARRIER..=COLLECTIVE_EXSCAN).map(|operation| 1 << operation).sum();
         can.set_provider("memfd");
         Ok((
             Self { endpoint: Endpoint::new(services, tuning)?, segments: BTreeMap::new(), teams: Teams::default() },

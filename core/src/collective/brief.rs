@@ -6,6 +6,7 @@ use weft_backend::table as entry;
 
 use super::description::{Blocks, Collective, Reduction, Root, padded_length};
 use super::memory::{Parts, View};
+use super::table;
 use super::team::Work;
 use crate::Comm;
 use crate::datatype::Buffer;
@@ -16,10 +17,15 @@ pub trait Description {
     fn own_bytes(&self, comm: &Comm) -> usize;
 
     /// Whether a backend's team could do it. This depends on no rank's layout of memory.
-    fn suits_a_team(&self) -> bool;
+    fn suits_a_team(&self, comm: &Comm) -> bool;
 
     /// The call as a team takes it, if it is of a kind that needs no staging.
     fn as_work(&self, comm: &Comm) -> Option<Work<'_>>;
+
+    /// The call in full, if it is of a kind that may be one round of messages.
+    fn as_round(&self) -> Option<&Collective> {
+        None
+    }
 
     fn in_full(&self) -> Cow<'_, Collective>;
 }
@@ -49,10 +55,17 @@ impl Description for Collective {
     }
 
     #[inline(always)]
-    fn suits_a_team(&self) -> bool {
+    fn suits_a_team(&self, comm: &Comm) -> bool {
         match self {
             Self::Barrier | Self::Broadcast { .. } => true,
-            Self::Reduce { reduction, .. } | Self::Allreduce(reduction) => reduction.reducer.is_builtin(),
+            Self::Reduce { reduction, .. } => reduction.reducer.is_builtin(),
+            Self::Allreduce(reduction) => {
+                reduction.reducer.is_builtin() || comm.size() > 2 && reduction.is_read_by_all(comm)
+            }
+            Self::Scan(reduction) | Self::Exscan(reduction) => {
+                reduction.reducer.is_builtin() && reduction.is_read_by_all(comm)
+            }
+            Self::ReduceScatter { reduction, shares } => reduction.reducer.is_builtin() && are_equal(shares),
             Self::Allgather { receive: Blocks::Listed(blocks), .. } => padded_length(blocks).is_some(),
             Self::Allgather { receive, .. } | Self::Alltoall { receive, .. } => matches!(receive, Blocks::Even(_)),
             _ => false,
@@ -67,6 +80,12 @@ impl Description for Collective {
             Self::Broadcast { data, root } => Some(Work::broadcast(View::contiguous(data)?, place(root))),
             Self::Allreduce(reduction) => reduction.as_work(entry::COLLECTIVE_ALLREDUCE, 0),
             Self::Reduce { reduction, root } => reduction.as_work(entry::COLLECTIVE_REDUCE, place(root)),
+            Self::Scan(reduction) if reduction.is_read_by_all(comm) => reduction.as_work(entry::COLLECTIVE_SCAN, 0),
+            Self::Exscan(reduction) if reduction.is_read_by_all(comm) => reduction.as_work(entry::COLLECTIVE_EXSCAN, 0),
+            Self::ReduceScatter { reduction, shares } if reduction.reducer.is_builtin() && are_equal(shares) => {
+                let (send, receive) = (View::contiguous(reduction.input())?, View::contiguous(&reduction.receive)?);
+                Some(Work::reduce_scatter(send, receive.part(0..send.len() / comm.size() as usize), &reduction.reducer))
+            }
             Self::Allgather { send, receive } => {
                 let all = match receive {
                     Blocks::Even(all) => View::contiguous(all)?,
@@ -92,12 +111,37 @@ impl Description for Collective {
     }
 
     #[inline(always)]
+    fn as_round(&self) -> Option<&Collective> {
+        match self {
+            Self::Gather { .. } | Self::Scatter { .. } | Self::Alltoall { receive: Blocks::Listed(_), .. } => {
+                Some(self)
+            }
+            Self::NeighbourAllgather { .. } | Self::NeighbourAlltoall { .. } => Some(self),
+            // Equal blocks are a team's, even on a rank where they do not adjoin.
+            Self::Allgather { receive: Blocks::Listed(blocks), .. } => {
+                blocks.iter().any(|block| block.len() != blocks[0].len()).then_some(self)
+            }
+            _ => None,
+        }
+    }
+
+    #[inline(always)]
     fn in_full(&self) -> Cow<'_, Collective> {
         Cow::Borrowed(self)
     }
 }
 
+#[inline(always)]
+fn are_equal(shares: &Option<Vec<usize>>) -> bool {
+    shares.as_ref().is_none_or(|shares| shares.iter().all(|share| *share == shares[0]))
+}
+
 impl Reduction {
+    #[inline(always)]
+    fn is_read_by_all(&self, comm: &Comm) -> bool {
+        table::is_read_by_all(comm.size() as usize, self.input().len())
+    }
+
     #[inline(always)]
     fn as_work(&self, operation: u32, root: usize) -> Option<Work<'_>> {
         let (send, receive) = (View::contiguous(self.input())?, View::contiguous(&self.receive)?);
@@ -137,7 +181,7 @@ impl Description for PlainAllreduce<'_> {
     }
 
     #[inline(always)]
-    fn suits_a_team(&self) -> bool {
+    fn suits_a_team(&self, _: &Comm) -> bool {
         true
     }
 
@@ -157,5 +201,13 @@ impl Description for PlainAllreduce<'_> {
         };
         let send = if self.in_place { None } else { Some(input) };
         Cow::Owned(Collective::Allreduce(Reduction { send, receive, reducer: self.reducer.clone() }))
+    }
+}
+
+impl<'a> Work<'a> {
+    /// A reduction of blocks as long as `receive`, of which `send` has one for each member.
+    #[inline]
+    pub fn reduce_scatter(send: View<'a>, receive: View<'a>, reducer: &'a Reducer) -> Self {
+        Self::reduction(entry::COLLECTIVE_REDUCE_SCATTER, send.part(0..receive.len()), receive, reducer, 0)
     }
 }

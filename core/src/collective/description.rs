@@ -30,11 +30,8 @@ pub enum Blocks {
     /// Equal blocks of whole elements, end to end.
     Even(Buffer),
     /// The v and w forms.
-    Listed(BlockList),
+    Listed(Vec<Buffer>),
 }
-
-/// A few blocks need no allocation.
-pub type BlockList = SmallVec<[Buffer; 4]>;
 
 #[derive(Clone)]
 pub struct Reduction {
@@ -126,6 +123,7 @@ impl Root {
 }
 
 impl Blocks {
+    #[inline(always)]
     pub(super) fn parts(&self, count: usize) -> Parts<'_> {
         match self {
             Self::Even(whole) => Parts::even(View::of(whole), count),
@@ -226,6 +224,12 @@ impl Collective {
                 let total = || receive.buffers().iter().map(Buffer::len).sum();
                 Ok(Check::new(operation, None, None, if operation == Operation::Allgather { own } else { total() }))
             }
+            Self::Gather { send, receive, root } => {
+                rooted(comm, [Operation::Gather, Operation::Gatherv], *root, send.as_ref(), receive)
+            }
+            Self::Scatter { send, receive, root } => {
+                rooted(comm, [Operation::Scatter, Operation::Scatterv], *root, receive.as_ref(), send)
+            }
             _ => self.check_other(comm),
         }
     }
@@ -236,9 +240,8 @@ impl Collective {
         let (ranks, inter) = (comm.targets().size() as usize, comm.remote_group().is_some());
         let neighbours = || comm.neighbours().ok_or_else(|| error!(Topology, "the communicator has no topology"));
         match self {
-            Self::Barrier | Self::Allreduce(_) | Self::Broadcast { .. } | Self::Allgather { .. } => self.check(comm),
-            Self::Gather { send, receive, root } => rooted(comm, [Gather, Gatherv], *root, send.as_ref(), receive),
-            Self::Scatter { send, receive, root } => rooted(comm, [Scatter, Scatterv], *root, receive.as_ref(), send),
+            Self::Barrier | Self::Allreduce(_) | Self::Broadcast { .. } => self.check(comm),
+            Self::Allgather { .. } | Self::Gather { .. } | Self::Scatter { .. } => self.check(comm),
             Self::Alltoall { send, receive } => {
                 let each = receive.each(ranks)?;
                 match send {
@@ -266,16 +269,20 @@ impl Collective {
             }
             Self::NeighbourAllgather { send, receive } => {
                 receive.each(neighbours()?.sources.len())?;
-                overlap::check(std::slice::from_ref(send), &connected(receive, &neighbours()?.sources))?;
+                overlap::check(std::slice::from_ref(send), receive.buffers()).or_else(|_| {
+                    overlap::check(std::slice::from_ref(send), &connected(receive, &neighbours()?.sources))
+                })?;
                 Ok(Check::new(NeighbourAllgather, None, None, 0))
             }
             Self::NeighbourAlltoall { send, receive } => {
                 send.each(neighbours()?.destinations.len())?;
                 receive.each(neighbours()?.sources.len())?;
-                overlap::check(
-                    &connected(send, &neighbours()?.destinations),
-                    &connected(receive, &neighbours()?.sources),
-                )?;
+                overlap::check(send.buffers(), receive.buffers()).or_else(|_| {
+                    overlap::check(
+                        &connected(send, &neighbours()?.destinations),
+                        &connected(receive, &neighbours()?.sources),
+                    )
+                })?;
                 Ok(Check::new(NeighbourAlltoall, None, None, 0))
             }
             Self::Aside if inter => Ok(Check::new(Aside, None, None, 0)),
@@ -292,6 +299,7 @@ pub(super) fn padded_length(blocks: &[Buffer]) -> Option<usize> {
 }
 
 /// A gather or a scatter, with the operations of its even and its listed form.
+#[inline(always)]
 fn rooted(comm: &Comm, forms: [Operation; 2], root: Root, one: Option<&Buffer>, all: &Blocks) -> Result<Check> {
     let (rank, ranks) = (root.checked(comm)?, comm.targets().size() as usize);
     let bytes = match one {
@@ -309,18 +317,19 @@ fn rooted(comm: &Comm, forms: [Operation; 2], root: Root, one: Option<&Buffer>, 
 /// The size of the block that this rank has on its own, and on an intracommunicator also among `all`.
 #[inline(always)]
 fn own_block(comm: &Comm, one: Option<&Buffer>, all: &Blocks, ranks: usize) -> Result<usize> {
-    let among_all = || match all {
+    let among_all = match all {
+        _ if comm.remote_group().is_some() => 0,
         Blocks::Even(whole) => whole.len() / ranks,
         Blocks::Listed(blocks) => blocks[comm.rank().0 as usize].len(),
     };
-    let Some(one) = one else { return in_place(comm, true).map(|()| among_all()) };
+    let Some(one) = one else { return in_place(comm, true).map(|()| among_all) };
     if comm.remote_group().is_none() {
-        same_size(comm, one.len(), among_all())?;
+        same_size(comm, one.len(), among_all)?;
     }
     overlap::check(std::slice::from_ref(one), all.buffers()).map(|()| one.len())
 }
 
-/// The blocks of the neighbours that are not `MPI_PROC_NULL`.
+/// The blocks of the neighbours that are not `MPI_PROC_NULL`. Only these may not overlap.
 fn connected(blocks: &Blocks, neighbours: &[Option<Rank>]) -> SmallVec<[Buffer; 8]> {
     let parts = blocks.parts(neighbours.len());
     (0..neighbours.len()).filter(|place| neighbours[*place].is_some()).map(|place| parts.get(place).buffer()).collect()

@@ -27,11 +27,11 @@ pub async fn perform(local: &Subgroup<'_>, collective: &Collective) -> Result<()
             spread(local, &data).await
         }
         Collective::Gather { receive, root: Root::Here, .. } => {
-            gather::collect(remote, &receive.parts(remote.size), None).await
+            remote.round(|round| gather::collect(round, &receive.parts(remote.size), None)).await
         }
         Collective::Gather { send, root: Root::Rank(root), .. } => remote.send(root.0 as usize, given(send)).await,
         Collective::Scatter { send, root: Root::Here, .. } => {
-            gather::deal(remote, &send.parts(remote.size), None).await
+            remote.round(|round| gather::deal(round, &send.parts(remote.size), None)).await
         }
         Collective::Scatter { receive, root: Root::Rank(root), .. } => {
             remote.take(root.0 as usize, given(receive)).await

@@ -57,7 +57,7 @@ impl Layout {
 
     /// A bit for each `COLLECTIVE_` operation whose algorithm is not forced.
     pub fn free_operations(&self) -> u32 {
-        let replaceable = &self.forced[..=Family::Alltoall as usize];
-        replaceable.iter().enumerate().map(|(operation, forced)| u32::from(forced.is_none()) << operation).sum()
+        let is_free = |family: &Family| u32::from(self.forced(*family).is_none());
+        table::OFFLOADED.iter().enumerate().map(|(operation, family)| is_free(family) << operation).sum()
     }
 }

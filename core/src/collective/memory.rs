@@ -5,7 +5,7 @@ use std::cell::UnsafeCell;
 use std::mem::MaybeUninit;
 use std::ops::Range;
 
-use crate::datatype::Buffer;
+use crate::datatype::{Buffer, copy};
 use crate::reduction::Reducer;
 use crate::{Result, error};
 
@@ -94,9 +94,17 @@ impl<'a> View<'a> {
     }
 
     /// Does nothing if both are the same memory.
+    #[inline]
     pub fn copy_from(self, source: View<'_>) {
-        if !self.is(source) {
-            self.buffer().copy_from(&source.buffer());
+        #[inline(never)]
+        fn noncontiguous(to: View<'_>, from: View<'_>) {
+            to.buffer().copy_from(&from.buffer());
+        }
+        match (self.noncontiguous, source.noncontiguous) {
+            _ if self.is(source) => {}
+            // SAFETY: the views borrow that much memory.
+            (None, None) => unsafe { copy::block(source.start, self.start, self.len.min(source.len)) },
+            _ => noncontiguous(self, source),
         }
     }
 
@@ -197,6 +205,7 @@ pub enum Parts<'a> {
 }
 
 impl<'a> Parts<'a> {
+    #[inline(always)]
     pub fn even(whole: View<'a>, count: usize) -> Self {
         Self::Split { whole, each: whole.len / count.max(1), unit: 0, longer: 0 }
     }
@@ -207,10 +216,12 @@ impl<'a> Parts<'a> {
         Self::Split { whole, each: elements / count * unit, unit, longer: elements % count }
     }
 
+    #[inline(always)]
     pub fn get(&self, index: usize) -> View<'a> {
         match *self {
             Self::Listed(blocks) => View::of(&blocks[index]),
             Self::Same(view) => view,
+            Self::Split { whole, each, longer: 0, .. } => whole.part(index * each..(index + 1) * each),
             _ => self.span(index..index + 1),
         }
     }

@@ -8,6 +8,7 @@
 //! | the arguments are checked, and summed up in a check word | `description` |
 //! | the call takes a sequence number, which is the tag of its messages | `sequence` |
 //! | if a backend's team is idle and can take the buffers as they are, it starts at once, and may be done | here, `team` |
+//! | so does a call that is one round of messages, such as a linear gather | `round` |
 //! | otherwise a schedule stages noncontiguous data, and splits the work by node or by group | `perform`, `by_node`, `inter` |
 //! | a team does each part, if it has replaced that entry of the table | `offload`, `team` |
 //! | or else the table chooses an algorithm | `table`, `algorithm` |
@@ -27,6 +28,7 @@ mod nodes;
 mod offload;
 mod overlap;
 mod perform;
+mod round;
 mod sequence;
 mod subgroup;
 mod table;
@@ -37,7 +39,7 @@ use std::sync::atomic::AtomicBool;
 use std::sync::{Arc, OnceLock};
 
 pub use check::{Check, Operation};
-pub use description::{BlockList, Blocks, Collective, Reduction, Root};
+pub use description::{Blocks, Collective, Reduction, Root};
 pub(crate) use exchange::Exchange;
 pub(crate) use sequence::unreceived;
 
@@ -51,6 +53,7 @@ use crate::{Comm, Completion, Request, Result};
 use brief::{Description, PlainAllreduce};
 use layout::Layout;
 use offload::{OffloadContext, QueuePosition};
+use round::{Outstanding, Round};
 use sequence::{Form, Sequence, SequenceNumber, Unfinished};
 use subgroup::Subgroup;
 
@@ -82,24 +85,36 @@ struct Persistent {
 
 /// What is left of a collective that has started.
 enum Rest {
-    /// The whole communicator's team has it, as this operation.
-    Offloaded(Request),
+    Started(Started),
     /// All of it, after this turn at the teams if it has one.
     Scheduled(Option<QueuePosition>),
+}
+
+/// A collective that has only to be awaited.
+enum Started {
+    /// The whole communicator's team has it, as this operation.
+    Offloaded(Request),
+    Round(Outstanding),
+    /// It has ended, and has yet to look for messages that show a mismatch.
+    Ended,
 }
 
 /// A nonblocking collective that its call has not finished.
 struct Begun {
     comm: Unfinished,
     number: SequenceNumber,
-    rest: Rest,
     /// The copy that it reads a short input from.
     _input: Vec<u8>,
 }
 
 impl Begun {
-    async fn carry_out(self, collective: Collective) -> Result<()> {
-        self.comm.carry_out(&collective, self.number, &self.comm.collectives().nonblocking, self.rest).await
+    async fn carry_out(self, collective: Collective, turn: Option<QueuePosition>) -> Result<()> {
+        self.comm.carry_out(&collective, self.number, &self.comm.collectives().nonblocking, turn).await
+    }
+
+    /// This future is far smaller than a schedule's, and so quicker to make.
+    async fn finish(self, started: Started) -> Result<()> {
+        self.comm.finish(self.number, &self.comm.collectives().nonblocking, started).await
     }
 }
 
@@ -141,12 +156,14 @@ impl Comm {
             let (offload, purpose) = (&comm.collectives().blocking, number.check.purpose(comm));
             match rest {
                 // Most end within one spin, and then need no future.
-                Rest::Offloaded(request)
+                Rest::Started(Started::Offloaded(request))
                     if comm.vci().lock().wait(request)?.map(Completion::into_result).transpose()?.is_some() =>
                 {
                     offload.whole_team().verdict(comm, number).and_then(|()| number.inspect_after(comm))
                 }
-                rest => comm.block_in(&purpose, comm.carry_out(collective, number, offload, rest)),
+                Rest::Started(Started::Ended) => number.inspect_after(comm),
+                Rest::Started(started) => comm.block_in(&purpose, comm.finish(number, offload, started)),
+                Rest::Scheduled(turn) => comm.block_in(&purpose, comm.carry_out(collective, number, offload, turn)),
             }
         }
         let state = self.collectives();
@@ -155,7 +172,7 @@ impl Comm {
             |vci| {
                 state.check_not_in_call()?;
                 let number = SequenceNumber::take(state, Form::Blocking, check);
-                let rest = self.begin(vci, &state.blocking, collective, check)?;
+                let rest = self.begin(vci, &state.blocking, collective, number)?;
                 Ok(rest.map(|rest| (number, rest)).inspect(|_| state.enter_call()))
             },
         );
@@ -169,10 +186,13 @@ impl Comm {
     #[inline(always)]
     pub fn start(&self, mut collective: Collective) -> Result<Request> {
         #[inline(never)]
-        fn spawn(begun: Begun, collective: Collective) -> Result<Request> {
+        fn spawn((begun, rest): (Begun, Rest), collective: Collective) -> Result<Request> {
             let comm = Comm::clone(&begun.comm);
             let (runner, overlaps) = (collective.runner(), collective.own_bytes(&comm) >= OVERLAPS_FROM);
-            comm.spawn_on(runner, overlaps, begun.carry_out(collective))
+            match rest {
+                Rest::Started(started) => comm.spawn_on(runner, overlaps, begun.finish(started)),
+                Rest::Scheduled(turn) => comm.spawn_on(runner, overlaps, begun.carry_out(collective, turn)),
+            }
         }
         self.begin_nonblocking(&mut collective)?.map_or(Ok(Request::DONE), |begun| spawn(begun, collective))
     }
@@ -180,23 +200,24 @@ impl Comm {
     /// The nonblocking form, as a step of a larger schedule. It must be polled to its end.
     pub fn schedule(&self, mut collective: Collective) -> Result<Schedule> {
         Ok(match self.begin_nonblocking(&mut collective)? {
-            Some(begun) => Box::pin(begun.carry_out(collective)),
+            Some((begun, Rest::Started(started))) => Box::pin(begun.finish(started)),
+            Some((begun, Rest::Scheduled(turn))) => Box::pin(begun.carry_out(collective, turn)),
             None => Box::pin(std::future::ready(Ok(()))),
         })
     }
 
     /// `None` if that was all that it took.
     #[inline(never)]
-    fn begin_nonblocking(&self, collective: &mut Collective) -> Result<Option<Begun>> {
+    fn begin_nonblocking(&self, collective: &mut Collective) -> Result<Option<(Begun, Rest)>> {
         let (state, check) = (self.collectives(), collective.check(self)?);
         self.call(
             #[inline(always)]
             |vci| {
                 let is_copied = collective.copy_short_input(vci.spare_bytes());
                 let number = SequenceNumber::take(state, Form::Nonblocking, check);
-                Ok(self.begin(vci, &state.nonblocking, &*collective, check)?.map(|rest| {
+                Ok(self.begin(vci, &state.nonblocking, &*collective, number)?.map(|rest| {
                     let input = if is_copied { std::mem::take(vci.spare_bytes()) } else { Vec::new() };
-                    Begun { comm: Unfinished::new(self, Form::Nonblocking), number, rest, _input: input }
+                    (Begun { comm: Unfinished::new(self, Form::Nonblocking), number, _input: input }, rest)
                 }))
             },
         )
@@ -210,13 +231,17 @@ impl Comm {
         let plan = Arc::new(Persistent { comm: self.clone(), collective, offload: OffloadContext::default() });
         self.plan_call(Box::new(move || {
             let Persistent { comm, collective, offload, .. } = &*plan;
-            let Some(rest) = comm.call(|vci| comm.begin(vci, offload, collective, check))? else {
+            let Some(rest) = comm.call(|vci| comm.begin(vci, offload, collective, number))? else {
                 return Ok(Request::DONE);
             };
             let plan = plan.clone();
-            comm.spawn_on(runner, overlaps, async move {
-                plan.comm.carry_out(&plan.collective, number, &plan.offload, rest).await
-            })
+            match rest {
+                Rest::Started(started) => comm
+                    .spawn_on(runner, overlaps, async move { plan.comm.finish(number, &plan.offload, started).await }),
+                Rest::Scheduled(turn) => comm.spawn_on(runner, overlaps, async move {
+                    plan.comm.carry_out(&plan.collective, number, &plan.offload, turn).await
+                }),
+            }
         }))
     }
 
@@ -227,11 +252,15 @@ impl Comm {
         vci: &mut Locked<'_>,
         offload: &OffloadContext,
         collective: &impl Description,
-        check: Check,
+        number: SequenceNumber,
     ) -> Result<Option<Rest>> {
+        let check = number.check;
         if let Some(recorder) = &vci.net().recorder {
             rarely();
             recorder.collective(collective.own_bytes(self));
+        }
+        if let Some(collective) = collective.as_round().filter(|_| self.remote_group().is_none()) {
+            return self.begin_round(vci, offload, collective, number);
         }
         if let Some(team) = offload.idle_team()
             && let Some(work) = collective.as_work(self)
@@ -239,13 +268,54 @@ impl Comm {
         {
             match team.start(vci, self.context(), &work, check)? {
                 Offloaded::Done if !team.has_mismatch() && !vci.view().0.holds_messages() => return Ok(None),
-                Offloaded::Done => return Ok(Some(Rest::Offloaded(Request::DONE))),
-                Offloaded::Started(request) => return Ok(Some(Rest::Offloaded(request))),
+                Offloaded::Done => return Ok(Some(Rest::Started(Started::Offloaded(Request::DONE)))),
+                Offloaded::Started(request) => return Ok(Some(Rest::Started(Started::Offloaded(request)))),
                 Offloaded::Busy | Offloaded::Refused => {}
             }
         }
         rarely();
-        Ok(Some(Rest::Scheduled(if collective.suits_a_team() { offload.enter(self, check) } else { None })))
+        Ok(Some(self.enqueue(offload, collective, check)))
+    }
+
+    #[inline(always)]
+    fn enqueue(&self, offload: &OffloadContext, collective: &impl Description, check: Check) -> Rest {
+        Rest::Scheduled(if collective.suits_a_team(self) { offload.enter(self, check) } else { None })
+    }
+
+    #[inline(never)]
+    fn begin_round(
+        &self,
+        vci: &mut Locked<'_>,
+        offload: &OffloadContext,
+        collective: &Collective,
+        number: SequenceNumber,
+    ) -> Result<Option<Rest>> {
+        if !self.is_sound()
+            && let Err(fault) = vci.view().0.check_open(self.context().with_offset(1))
+        {
+            return Ok(Some(Rest::Started(Started::Round(Outstanding::failed(fault)))));
+        }
+        let subgroup = Subgroup::new(self, number, self.layout());
+        let outstanding = {
+            let mut round = Round::new(&subgroup, vci);
+            if !perform::start_as_round(&mut round, collective) {
+                return Ok(Some(self.enqueue(offload, collective, number.check)));
+            }
+            round.end().map(Started::Round)
+        };
+        Ok(outstanding.or_else(|| vci.view().0.holds_messages().then_some(Started::Ended)).map(Rest::Started))
+    }
+
+    async fn finish(&self, number: SequenceNumber, offload: &OffloadContext, started: Started) -> Result<()> {
+        let subgroup = Subgroup::new(self, number, self.layout());
+        let work = pin!(async {
+            match started {
+                Started::Offloaded(request) => offload.whole_team().finish(self, number, request).await,
+                Started::Round(outstanding) => outstanding.finish(&subgroup).await,
+                Started::Ended => Ok(()),
+            }
+        });
+        number.watch(self, work).await
     }
 
     async fn carry_out(
@@ -253,14 +323,8 @@ impl Comm {
         collective: &Collective,
         number: SequenceNumber,
         offload: &OffloadContext,
-        rest: Rest,
+        turn: Option<QueuePosition>,
     ) -> Result<()> {
-        let turn = match rest {
-            Rest::Offloaded(request) => {
-                return number.watch(self, pin!(offload.whole_team().finish(self, number, request))).await;
-            }
-            Rest::Scheduled(turn) => turn,
-        };
         self.check_collectives()?;
         let subgroup = Subgroup::new(self, number, self.layout());
         let held = match turn {
@@ -283,6 +347,7 @@ impl Comm {
         unsafe { self.collective_state() }
     }
 
+    #[inline]
     fn layout(&self) -> &Layout {
         self.collectives().layout.get_or_init(|| Box::new(Layout::of(self)))
     }

@@ -25,13 +25,19 @@ pub fn check(one: &[Buffer], other: &[Buffer]) -> Result<()> {
 }
 
 fn check_many(one: &[Buffer], other: &[Buffer]) -> Result<()> {
-    let hull = |buffers: &[Buffer]| {
-        let blocks = buffers.iter().filter(|buffer| !buffer.is_empty()).map(first_block);
-        blocks.reduce(|hull, block| hull.start.min(block.start)..hull.end.max(block.end)).unwrap_or_default()
-    };
-    if !intersect(&hull(one), &hull(other)) {
-        return Ok(());
+    #[inline(always)]
+    fn hull(buffers: &[Buffer]) -> Range<usize> {
+        let (mut start, mut end) = (usize::MAX, 0);
+        for block in buffers.iter().filter(|buffer| !buffer.is_empty()).map(first_block) {
+            (start, end) = (start.min(block.start), end.max(block.end));
+        }
+        start..end
     }
+    if intersect(&hull(one), &hull(other)) { check_sorted(one, other) } else { Ok(()) }
+}
+
+#[inline(never)]
+fn check_sorted(one: &[Buffer], other: &[Buffer]) -> Result<()> {
     let sorted = |buffers: &[Buffer]| {
         let mut blocks: SmallVec<[_; 16]> =
             buffers.iter().filter(|buffer| !buffer.is_empty()).map(first_block).collect();

@@ -8,8 +8,9 @@ use super::description::{Blocks, Collective, Reduction, Root, padded_length};
 use super::inter;
 use super::memory::{self, Parts, Stage, View};
 use super::offload::Teams;
+use super::round::Round;
 use super::subgroup::Subgroup;
-use super::table::Family;
+use super::table::{Algorithm, Family};
 use crate::Result;
 use crate::datatype::Buffer;
 
@@ -58,24 +59,64 @@ pub async fn perform(subgroup: &Subgroup<'_>, teams: &Teams, collective: &Collec
     }
 }
 
+/// Fills a round with all of a collective, if its algorithm is no more than that. False has done nothing.
+#[inline(always)]
+pub fn start_as_round<'r>(round: &mut Round<'r, '_, '_>, collective: &'r Collective) -> bool {
+    let subgroup = round.subgroup;
+    let (rank, size) = (subgroup.rank, subgroup.size);
+    let is_linear = |family, bytes| subgroup.choose(family, bytes, None) == Algorithm::Linear;
+    match collective {
+        Collective::Gather { send, receive, root } => {
+            let all = receive.parts(size);
+            let own = own_block(send, &all, rank);
+            if matches!(receive, Blocks::Even(_)) && !is_linear(Family::Gather, own.len()) {
+                return false;
+            }
+            gather::start_gather(round, own, &all, place(subgroup, *root));
+        }
+        Collective::Scatter { send, receive, root } => {
+            let all = send.parts(size);
+            let own = own_block(receive, &all, rank);
+            if matches!(send, Blocks::Even(_)) && !is_linear(Family::Scatter, own.len()) {
+                return false;
+            }
+            gather::start_scatter(round, &all, own, place(subgroup, *root));
+        }
+        Collective::Allgather { send, receive: Blocks::Listed(blocks) }
+            if size <= alltoall::WINDOW && is_linear(Family::Allgather, blocks.iter().map(Buffer::len).sum()) =>
+        {
+            let (all, own) = (Parts::Listed(blocks), own_block(send, &Parts::Listed(blocks), rank));
+            alltoall::start_shift(round, &Parts::Same(own), &all, 1..size, size);
+            all.get(rank).copy_from(own);
+        }
+        Collective::Alltoall { send: Some(Blocks::Listed(send)), receive: Blocks::Listed(receive) }
+            if size <= alltoall::WINDOW && subgroup.layout.forced(Family::Alltoall) != Some(Algorithm::Pairwise) =>
+        {
+            alltoall::start_shift(round, &Parts::Listed(send), &Parts::Listed(receive), 1..size, size);
+            View::of(&receive[rank]).copy_from(View::of(&send[rank]));
+        }
+        Collective::NeighbourAllgather { send, receive } => {
+            neighbour::start_exchange(round, &Parts::Same(View::of(send)), receive);
+        }
+        Collective::NeighbourAlltoall { send, receive } => {
+            neighbour::start_exchange(round, &send.parts(neighbour::neighbours(subgroup).destinations.len()), receive);
+        }
+        _ => return false,
+    }
+    true
+}
+
+/// The collectives that [`start_as_round`] leaves.
 async fn perform_other(subgroup: &Subgroup<'_>, teams: &Teams, collective: &Collective) -> Result<()> {
     let (rank, size) = (subgroup.rank, subgroup.size);
     match collective {
         Collective::Gather { send, receive, root } => {
-            let (all, root) = (receive.parts(size), place(subgroup, *root));
-            let own = own_block(send, &all, rank);
-            match receive {
-                Blocks::Even(_) => gather::gather(subgroup, own, &all, root).await,
-                Blocks::Listed(_) => gather::linear_gather(subgroup, own, &all, root).await,
-            }
+            let all = receive.parts(size);
+            gather::gather(subgroup, own_block(send, &all, rank), &all, place(subgroup, *root)).await
         }
         Collective::Scatter { send, receive, root } => {
-            let (all, root) = (send.parts(size), place(subgroup, *root));
-            let own = own_block(receive, &all, rank);
-            match send {
-                Blocks::Even(_) => gather::scatter(subgroup, &all, own, root).await,
-                Blocks::Listed(_) => gather::linear_scatter(subgroup, &all, own, root).await,
-            }
+            let all = send.parts(size);
+            gather::scatter(subgroup, &all, own_block(receive, &all, rank), place(subgroup, *root)).await
         }
         Collective::Allgather { send, receive } => {
             let all = receive.parts(size);
@@ -100,8 +141,10 @@ async fn perform_other(subgroup: &Subgroup<'_>, teams: &Teams, collective: &Coll
             let input = Stage::new(View::of(reduction.input()), true)?;
             let bounds = shares.as_ref().map(|shares| memory::bounds(shares.iter().copied()));
             let parts = shares_of(input.view(), bounds.as_deref(), size);
-            let output = View::of(&reduction.receive).part(0..parts.get(rank).len());
-            reduce_scatter::reduce_scatter(subgroup, &parts, output, &reduction.reducer).await
+            let output = Stage::new(View::of(&reduction.receive).part(0..parts.get(rank).len()), false)?;
+            reduce_scatter::reduce_scatter(subgroup, &parts, output.view(), &reduction.reducer).await?;
+            output.finish();
+            Ok(())
         }
         Collective::Scan(reduction) | Collective::Exscan(reduction) => {
             let inclusive = matches!(collective, Collective::Scan(_));
@@ -110,20 +153,18 @@ async fn perform_other(subgroup: &Subgroup<'_>, teams: &Teams, collective: &Coll
             scan::scan(subgroup, input, output, &reduction.reducer, inclusive).await?;
             staged.finish()
         }
-        Collective::NeighbourAllgather { send, receive } => {
-            neighbour::allgather(subgroup, View::of(send), receive).await
-        }
-        Collective::NeighbourAlltoall { send, receive } => neighbour::alltoall(subgroup, send, receive).await,
-        _ => unreachable!("`perform` does the other collectives"),
+        _ => unreachable!("`perform` and `start_as_round` do the other collectives"),
     }
 }
 
+#[inline(always)]
 fn place(subgroup: &Subgroup<'_>, root: Root) -> usize {
     root.rank(subgroup.comm).0 as usize
 }
 
+#[inline(always)]
 fn own_block<'a>(apart: &'a Option<Buffer>, all: &Parts<'a>, rank: usize) -> View<'a> {
-    apart.as_ref().map_or_else(|| all.get(rank), View::of)
+    if let Some(apart) = apart { View::of(apart) } else { all.get(rank) }
 }
 
 /// A vector, cut into what each rank gets of a reduce-scatter.

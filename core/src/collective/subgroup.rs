@@ -11,6 +11,7 @@ use super::table::{Algorithm, Family, Shape, Table};
 use super::team::{Team, Work};
 use crate::group::Runs;
 use crate::reduction::Reducer;
+use crate::vci::Locked;
 use crate::{Comm, Completion, Context, Envelope, Error, Pattern, Pending, Rank, Request, Result, Status, error};
 
 /// The local group, some of it, or the remote group, for the length of one call.
@@ -75,6 +76,7 @@ impl<'a> Subgroup<'a> {
             bytes,
             commutative: reducer.is_none_or(Reducer::is_commutative),
             floating: reducer.is_some_and(Reducer::is_floating),
+            builtin: reducer.is_none_or(Reducer::is_builtin),
         };
         let forced = self.layout.forced(family).filter(|forced| shape.commutative || forced.keeps_order(family));
         forced.unwrap_or_else(|| (self.table.choose)(family, &shape))
@@ -101,17 +103,28 @@ impl<'a> Subgroup<'a> {
         (self.comm.context().with_offset(self.number.form.offset(self.remote)), check)
     }
 
-    pub fn send<'t>(&'t self, to: usize, data: View<'t>) -> Transfer<'t> {
+    #[inline(always)]
+    pub(super) fn start_send(&self, vci: &mut Locked<'_>, to: usize, data: View<'_>) -> Result<Request> {
         let (context, check) = self.address(data.len());
         let peer = if self.remote { self.comm.targets() } else { self.comm.group() }.peer(self.member(to));
         let envelope = Envelope { context, source: self.comm.rank(), tag: self.number.tag, check: check.0 };
-        let started = self.comm.vci().lock().send(peer, envelope, &data.buffer(), false);
+        vci.send(peer, envelope, &data.buffer(), false)
+    }
+
+    pub fn send<'t>(&'t self, to: usize, data: View<'t>) -> Transfer<'t> {
+        let started = self.start_send(&mut self.comm.vci().lock(), to, data);
         let is_done = matches!(started, Ok(Request::DONE));
         Transfer { pending: (!is_done).then(|| self.comm.process().pending(started)), expected: None }
     }
 
+    /// Takes charge of a transfer that has started. A receive has the rank and the size that are `due`.
+    pub(super) fn awaiting(&self, request: Result<Request>, due: Option<(Rank, usize)>) -> Transfer<'_> {
+        let expected = due.map(|(source, bytes)| (self, source, bytes));
+        Transfer { pending: Some(self.comm.process().pending(request)), expected }
+    }
+
     #[inline]
-    fn pattern(&self, source: Rank) -> Pattern {
+    pub(super) fn pattern(&self, source: Rank) -> Pattern {
         Pattern { context: self.address(0).0, source: Some(source), tag: Some(self.number.tag) }
     }
 
@@ -139,7 +152,7 @@ impl<'a> Subgroup<'a> {
     }
 
     #[inline]
-    fn expects(&self, status: &Status, bytes: usize) -> bool {
+    pub(super) fn expects(&self, status: &Status, bytes: usize) -> bool {
         (status.bytes, status.check) == (bytes, self.address(bytes).1.0)
     }
 
@@ -151,7 +164,7 @@ impl<'a> Subgroup<'a> {
     }
 
     #[cold]
-    fn complain(&self, source: Rank, bytes: usize, Completion { status, error, .. }: Completion) -> Error {
+    pub(super) fn complain(&self, source: Rank, bytes: usize, Completion { status, error, .. }: Completion) -> Error {
         let (own, other, ours) = (self.comm.rank(), Other { rank: source, remote: self.remote }, self.address(bytes).1);
         match error {
             Some(error) if status.tag.is_none() => error,

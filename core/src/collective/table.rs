@@ -1,6 +1,7 @@
 //! The default tables. Each is immutable, and shared by all communicators of its kind.
 
 use weft_backend::settings::{self, Setting};
+use weft_backend::table::COLLECTIVE_NAMES;
 
 /// The collectives that have a choice of algorithms.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
@@ -17,10 +18,16 @@ pub enum Family {
     Scan,
 }
 
-/// The setting that forces each family's algorithm. The first six are in the order of the `COLLECTIVE_` operations.
+/// The setting that forces each family's algorithm.
 pub const SETTINGS: [&Setting; 10] = {
     use settings::*;
     [&BARRIER, &BCAST, &REDUCE, &ALLREDUCE, &ALLGATHER, &ALLTOALL, &GATHER, &SCATTER, &REDUCE_SCATTER, &SCAN]
+};
+
+/// The family of each `COLLECTIVE_` operation.
+pub const OFFLOADED: [Family; COLLECTIVE_NAMES.len()] = {
+    use Family::*;
+    [Barrier, Broadcast, Reduce, Allreduce, Allgather, Alltoall, ReduceScatter, Scan, Scan]
 };
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
@@ -69,6 +76,14 @@ pub struct Shape {
     pub commutative: bool,
     /// A built-in reduction of floating-point numbers, whose result depends on the grouping of its operands.
     pub floating: bool,
+    /// It calls no operation of the program's.
+    pub builtin: bool,
+}
+
+/// Whether every rank of a node may well read so many bytes of each of the others, as in a team's scan.
+#[inline]
+pub fn is_read_by_all(ranks: usize, bytes: usize) -> bool {
+    ranks <= 2 || bytes.saturating_mul(ranks) <= 32 * KIB
 }
 
 pub struct Table {
@@ -128,7 +143,7 @@ fn across_a_network(family: Family, &Shape { ranks, bytes, commutative, .. }: &S
 /// Messages are cheap, all ranks can read one rank's buffer at once, and ranks may be taking turns on the cores: so
 /// copies and long chains of waits count for more.
 fn within_a_node(family: Family, shape: &Shape) -> Algorithm {
-    let &Shape { ranks, bytes, commutative, floating } = shape;
+    let &Shape { ranks, bytes, commutative, floating, builtin } = shape;
     match family {
         Family::Reduce | Family::Allreduce if floating && ranks > 2 => {
             if bytes / ranks < 8 * KIB {
@@ -137,6 +152,10 @@ fn within_a_node(family: Family, shape: &Shape) -> Algorithm {
                 Pairwise
             }
         }
+        // These three combine in the order of the ranks, as they do once there is a team.
+        Family::Allreduce if !builtin && ranks > 2 && is_read_by_all(ranks, bytes) => Linear,
+        Family::Scan if floating && ranks > 2 && is_read_by_all(ranks, bytes) => Chain,
+        Family::ReduceScatter if floating => Linear,
         // For two ranks it moves as few bytes as the ring, which would swap the operands.
         Family::Allreduce if floating && bytes >= 256 * KIB => Halving,
         Family::Barrier if ranks > 8 => Binomial,

@@ -38,7 +38,7 @@ impl Comm {
             comm.call(|vci| vci.watch_send(send));
         }
         let Some(peer) = self.targets().direct_peer(to) else { return Attempt::Declined };
-        let Some(vci) = self.vci().try_enter(if WAITS { Slack::None } else { Slack::Burst }) else {
+        let Some(mut vci) = self.vci().try_enter(if WAITS { Slack::None } else { Slack::Burst }) else {
             return Attempt::Declined;
         };
         // SAFETY: the VCI is locked.
@@ -46,7 +46,14 @@ impl Comm {
             return Attempt::Declined;
         }
         let envelope = Envelope { context: self.context(), source: self.rank(), tag, check: 0 };
-        let attempt = vci.send_plain(peer, envelope, buffer).into();
+        let attempt = match !WAITS && vci.should_hold(peer, buffer) {
+            true => {
+                let held = vci.hold(peer, Envelope { ..envelope }, buffer.clone());
+                drop(vci);
+                held.into()
+            }
+            false => vci.send_plain(peer, envelope, buffer).into(),
+        };
         if !WAITS && let Attempt::Started(send) = attempt {
             watch(self, send);
         }

@@ -11,6 +11,7 @@ use weft_backend::instance::{Instance, Sender};
 use weft_backend::machine::store_whole;
 use weft_backend::table::{self, Capabilities, DONE};
 
+use super::burst::Bursts;
 use super::frame::{HEADER, Header, kind};
 use super::{Net, Outgoing, Transport};
 use crate::job::Card;
@@ -68,6 +69,7 @@ pub struct Connection {
     undrained: bool,
     /// What is counted down when they have left.
     held: Vec<(Request, usize)>,
+    bursts: Bursts,
 }
 
 impl Connection {
@@ -93,20 +95,22 @@ impl Connection {
 
     /// Sends one message of as many frames as may share it. False if there is none, or the backend is busy.
     fn send_next(&mut self, peer: Peer, backend: &mut Instance, ops: &mut Ops) -> Result<bool> {
-        let (route, mut length) = (&self.route, 0);
-        for outgoing in &mut self.queue {
-            let (bytes, last) = outgoing.next_frame(route);
-            if length > 0 && length + bytes > route.pack_limit {
-                break;
-            }
-            length += bytes;
-            if !last || route.pack_limit == 0 {
-                break;
-            }
-        }
-        let Some(mut room) = (if length == 0 { None } else { backend.reserve(peer, length)? }) else {
+        let route = &self.route;
+        let Some((mut length, mut is_whole)) = self.queue.front_mut().map(|first| first.next_frame(route)) else {
             return Ok(false);
         };
+        let mut frames = 1;
+        while is_whole
+            && length < route.pack_limit
+            && let Some(next) = self.queue.get_mut(frames)
+        {
+            let (bytes, last) = next.next_frame(route);
+            if length + bytes > route.pack_limit {
+                break;
+            }
+            (length, is_whole, frames) = (length + bytes, last, frames + 1);
+        }
+        let Some(mut room) = backend.reserve(peer, length)? else { return Ok(false) };
         let held_before = self.held.len();
         while let (false, Some(outgoing)) = (room.is_empty(), self.queue.front_mut()) {
             let (bytes, last) = outgoing.next_frame(route);
@@ -115,12 +119,13 @@ impl Connection {
             self.bytes_sent += (bytes - HEADER) as u64;
             room = rest;
             if last {
-                self.held.extend(outgoing.counts_down);
+                outgoing.counts_down.inspect(|count| self.held.push(*count));
                 self.queue.pop_front();
             }
         }
         if backend.commit(peer, length)? {
-            self.held.drain(held_before..).for_each(|(request, amount)| _ = ops.count_down(request, amount));
+            self.held[held_before..].iter().for_each(|(request, amount)| _ = ops.count_down(*request, *amount));
+            self.held.truncate(held_before);
         } else {
             self.undrained = true;
         }
@@ -239,6 +244,14 @@ impl Net {
             connection.sender.send(peer, head.0.as_ptr().cast(), data.cast(), data.len())
         };
         if status == DONE { Injected::Gone } else { Injected::Answered(status) }
+    }
+
+    /// Notes a send that is being started after so many polls. True if it should wait for the next to join it.
+    pub fn should_hold(&mut self, peer: Peer, length: usize, polls: u64) -> bool {
+        let Some(Connection { route, queue, bursts, .. }) = self.connections.get_in_job(peer) else { return false };
+        // It must leave room for another like it.
+        let fits = |count: usize| count * (HEADER + length) <= route.pack_limit;
+        fits(4) && bursts.expect_another(self.job.system().now(), polls) && fits(queue.len() + 2)
     }
 
     /// True if the backend has taken the message, and `drained` will follow. Otherwise the attempt is undone.
@@ -403,7 +416,7 @@ impl Net {
         let connection = self.connections.get_or_insert_with(peer, Connection::default);
         let (backend, was_undrained, mut sent) = (transport.backend(connection.route.link), connection.undrained, 0);
         let mut went = Ok(true);
-        while sent < BURST && matches!(went, Ok(true)) {
+        while sent < BURST && matches!(went, Ok(true)) && !connection.queue.is_empty() {
             went = connection.send_next(peer, backend, &mut self.ops);
             sent += usize::from(matches!(went, Ok(true)));
         }

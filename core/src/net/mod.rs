@@ -3,6 +3,7 @@
 //! [`Transport`] holds the backends, and [`Net`] all that is in flight through them. They are apart because a backend
 //! may not be called while it delivers: whatever handles a frame gets only the `Net`, and queues its replies there.
 
+mod burst;
 mod connection;
 mod deaths;
 mod failure;

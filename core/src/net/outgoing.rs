@@ -7,7 +7,7 @@ use smallvec::SmallVec;
 use super::Route;
 use super::frame::{HEADER, Header, kind};
 use crate::Request;
-use crate::datatype::Buffer;
+use crate::datatype::{Buffer, copy};
 
 /// Data in pieces is cut into at least this many, so that both sides copy at once.
 const PIECES: usize = 8;
@@ -16,7 +16,7 @@ const PIECES: usize = 8;
 pub struct Outgoing {
     pub header: Header,
     /// Its own bytes, which come before any data.
-    pub head: SmallVec<[u8; 48]>,
+    pub head: SmallVec<[u8; 80]>,
     data: Buffer,
     /// The part of the data that has not left.
     rest: Range<usize>,
@@ -30,9 +30,31 @@ impl Outgoing {
     /// One frame, with a copy of these parts as its body.
     #[inline(always)]
     pub fn control(header: Header, parts: &[&[u8]]) -> Self {
-        let mut head = SmallVec::new();
-        parts.iter().for_each(|part| head.extend_from_slice(part));
-        Self { header, head, data: Buffer::empty(), rest: 0..0, piece: usize::MAX, counts_down: None }
+        let (head, data) = (SmallVec::new(), Buffer::empty());
+        let mut frame = Self { header, head, data, rest: 0..0, piece: usize::MAX, counts_down: None };
+        for part in parts.iter().filter(|part| !part.is_empty()) {
+            // SAFETY: the part is only read, and only here.
+            frame.append(&unsafe { Buffer::from_raw(part.as_ptr().cast_mut(), part.len()) });
+        }
+        frame
+    }
+
+    /// Adds a copy of `data` to the frame's own bytes.
+    #[inline(always)]
+    pub fn append(&mut self, data: &Buffer) {
+        let (filled, length) = (self.head.len(), data.len());
+        self.head.reserve(length);
+        // SAFETY: that many bytes were just reserved, and the copy fills them.
+        unsafe {
+            Buffer::from_raw(self.head.as_mut_ptr().add(filled), length).copy_from(data);
+            self.head.set_len(filled + length);
+        }
+    }
+
+    /// How much of its data has not left.
+    #[inline]
+    pub fn data_left(&self) -> usize {
+        self.rest.len()
     }
 
     /// The same frame, with all of `data` at its end.
@@ -76,7 +98,8 @@ impl Outgoing {
             self.rest.start += data.len();
         }
         if !head.is_empty() {
-            head.copy_from_slice(&self.head);
+            // SAFETY: that part of the frame was cut to this length.
+            unsafe { copy::block(self.head.as_ptr(), head.as_mut_ptr(), head.len()) };
         }
         self.header.write(frame);
     }

@@ -437,12 +437,11 @@ impl Ops {
     /// The operation that a request is waiting for, if it is a valid one of this table.
     #[inline(always)]
     pub fn pending_round(&mut self, request: Request) -> Option<Request> {
-        let round = match self.get(request)?.stage {
-            Stage::Persistent { round, .. } => round,
-            Stage::Probed => return None,
-            _ => request,
-        };
-        self.is_pending(round).then_some(round)
+        match Some(request).filter(|it| !it.is_constant()).and_then(|it| self.get(it))?.stage {
+            Stage::Persistent { round, .. } => self.is_pending(round).then_some(round),
+            Stage::Done | Stage::Probed => None,
+            _ => Some(request),
+        }
     }
 
     /// The result of a request that is not pending, which stays as it is.
@@ -480,24 +479,30 @@ impl Ops {
         completion
     }
 
-    /// `take`, for a request that has simply succeeded or is inactive: its status, and whether it is persistent. Any
-    /// other stays as it is.
+    /// `take`, for a request that has simply succeeded or is inactive. `report` gets its status, and whether it is
+    /// persistent. False leaves any other request as it is.
     #[inline(always)]
-    pub fn take_success(&mut self, request: Request) -> Option<(Status, bool)> {
-        let (op, mut round) = (self.get(request)?, request);
-        let persistent = matches!(op.stage, Stage::Persistent { .. });
-        if let Stage::Persistent { round: current, .. } = op.stage {
-            round = current;
-        }
-        let mut status = Status::EMPTY;
-        if round != Request::NULL && round != Request::DONE {
-            status = Some(self.get(round)?).filter(|op| op.is_done() && !op.tied)?.status;
+    pub fn take_success(&mut self, request: Request, report: impl FnOnce(&Status, bool)) -> bool {
+        let index = self.index(request);
+        let (round, persistent) = match self.slots.get(index).filter(|op| op.id == request).map(|op| &op.stage) {
+            Some(Stage::Done) => (request, false),
+            Some(Stage::Persistent { round, .. }) => (*round, true),
+            _ => return false,
+        };
+        if persistent && matches!(round, Request::NULL | Request::DONE) {
+            report(&Status::EMPTY, true);
+        } else {
+            let Some(op) = self.slots.get(self.index(round)).filter(|op| op.id == round && op.is_done() && !op.tied)
+            else {
+                return false;
+            };
+            report(&op.status, persistent);
             self.remove(round);
         }
-        if persistent && let Stage::Persistent { round, .. } = &mut self.alive(request).stage {
+        if persistent && let Stage::Persistent { round, .. } = &mut self.slots[index].stage {
             *round = Request::NULL;
         }
-        Some((status, persistent))
+        true
     }
 
     /// The operations that are under way.

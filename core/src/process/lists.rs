@@ -19,12 +19,12 @@ impl Process {
         &self,
         mut places: std::ops::Range<usize>,
         request_at: impl Fn(usize) -> Option<Request>,
-        mut retire: impl FnMut(usize, Status, bool),
+        mut retire: impl FnMut(usize, &Status, bool),
     ) -> usize {
         let first = loop {
             match places.clone().next().and_then(&request_at) {
                 None => return places.start,
-                Some(Request::NULL | Request::DONE) => retire(places.start, Status::EMPTY, false),
+                Some(Request::NULL | Request::DONE) => retire(places.start, &Status::EMPTY, false),
                 Some(request) => break request,
             }
             places.start += 1;
@@ -35,12 +35,17 @@ impl Process {
             |vci| {
                 let mut unseen = places.end;
                 while let Some(request) = places.clone().next().and_then(&request_at) {
-                    let taken = match request {
-                        Request::NULL | Request::DONE => Some((Status::EMPTY, false)),
-                        _ => vci.net().ops.take_success(request),
-                    };
-                    if let Some((status, persistent)) = taken {
-                        retire(places.start, status, persistent);
+                    let is_empty = matches!(request, Request::NULL | Request::DONE);
+                    if is_empty {
+                        retire(places.start, &Status::EMPTY, false);
+                    }
+                    if is_empty
+                        || vci.net().ops.take_success(
+                            request,
+                            #[inline(always)]
+                            |status, persistent| retire(places.start, status, persistent),
+                        )
+                    {
                         places.start += 1;
                         continue;
                     }

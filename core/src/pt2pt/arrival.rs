@@ -45,7 +45,8 @@ impl Pt2pt {
         } else {
             self.eager_in_general(net, from, *header, data, Some(receive));
         }
-        true
+        // What follows the last message that is wanted belongs to the program's next step, which has posted nothing yet.
+        receive != net.ops.awaited && (self.matching.holds_receives() || self.is_expecting())
     }
 
     #[inline(never)]

@@ -27,6 +27,7 @@ use crate::matching::Matching;
 use crate::net::MemoryKey;
 use crate::{Context, Envelope, Group, Request};
 pub use faults::Damage;
+pub use send::Manner;
 use wire::Rts;
 
 /// A message that has arrived before its receive.

@@ -15,6 +15,15 @@ use crate::{Envelope, Request, Result};
 /// Up to this size, data that is to be streamed anyway does not wait to be asked for.
 const UNASKED: usize = 128 << 10;
 
+/// How a short message is sent.
+#[derive(Clone, Copy, PartialEq, Eq)]
+pub enum Manner {
+    AtOnce,
+    /// It is queued, for the next to join it.
+    Held,
+    Synchronous,
+}
+
 impl Pt2pt {
     /// Starts a send. Unless it is done, frames may be left for the next flush.
     #[inline(always)]
@@ -25,12 +34,13 @@ impl Pt2pt {
         peer: Peer,
         mut envelope: Envelope,
         buffer: &Buffer,
-        synchronous: bool,
+        manner: Manner,
     ) -> Result<Request> {
+        let synchronous = manner == Manner::Synchronous;
         if net.recorder.is_some() {
             envelope.check = record(net, transport, peer, Envelope { ..envelope }, buffer.len())?;
         }
-        let injected = match buffer.as_bytes().filter(|_| !synchronous) {
+        let injected = match buffer.as_bytes().filter(|_| manner == Manner::AtOnce) {
             Some(data) => net.inject(transport, peer, wire::header(kind::EAGER, &envelope), data),
             None => Injected::Declined,
         };

@@ -7,6 +7,7 @@
 mod control;
 mod message;
 mod origin;
+mod outstanding;
 mod region;
 mod target;
 pub mod update;
@@ -24,7 +25,8 @@ pub use control::{Control, Ticket, Waiters};
 pub use message::opcode;
 #[cfg(test)]
 pub use message::{ActiveMessage, Operands};
-pub use origin::{Origin, unconfirmed};
+pub use origin::Origin;
+pub use outstanding::unconfirmed;
 pub use region::{Coverage, Keys, RegionCard, Regions, Registered, Shareable};
 pub use target::{RegionList, unattached};
 
@@ -84,8 +86,7 @@ pub struct Exposure {
     holders: Vec<(Peer, LockKind)>,
     /// The first refusal of this rank's own accesses that no call has reported.
     refusal: Option<Error>,
-    /// The targets that this rank has sent anything to lately.
-    targets: HashMap<Rank, origin::Outstanding>,
+    targets: outstanding::UsedTargets,
     /// Some origin cannot do without this rank's help.
     needs_service: bool,
 }
@@ -151,7 +152,7 @@ impl Rma {
         let Exposure { context, regions, targets, .. } = self.windows.remove(id);
         self.ids.remove(&context);
         regions.0.into_values().for_each(|region| region.close(net));
-        targets.into_values().for_each(|target| net.ops.free_counter(target.pending));
+        targets.close(&mut net.ops);
     }
 
     /// Forgets what a dead peer had under way, and releases its locks. Its operations have ended.
@@ -159,7 +160,7 @@ impl Rma {
         self.unfinished.remove(&dead);
         self.transfers.forget(dead);
         for (_, window) in &mut self.windows {
-            window.targets.values_mut().for_each(|target| target.note_death(dead));
+            window.targets.note_death(dead);
             window.release_locks_of_the_dead(net);
         }
     }

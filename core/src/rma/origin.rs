@@ -5,6 +5,7 @@ use smallvec::SmallVec;
 use weft_backend::Peer;
 
 use super::message::{ActiveMessage, Operands, opcode};
+use super::outstanding::{Outstanding, unconfirmed};
 use super::{Exposure, Keys, RegionCard, Registered, Rma, Shareable, Waiters, WindowId};
 use crate::datatype::Buffer;
 use crate::net::frame::{Header, kind};
@@ -14,29 +15,6 @@ use crate::{Error, Rank, Request, Result};
 
 /// Up to this many bytes of layout and data are copied into an active message's own frame.
 const INLINE: usize = 512;
-
-/// What has gone to a target, and is not known to have taken effect there.
-pub mod unconfirmed {
-    pub const MESSAGES: u8 = 1;
-    pub const PUTS: u8 = 2;
-    /// An accumulate is among the messages, so one that was applied directly could overtake it.
-    pub const ACCUMULATES: u8 = 4;
-}
-
-pub struct Outstanding {
-    peer: Peer,
-    pub(super) pending: Counter,
-    unconfirmed: u8,
-    /// The backend that has taken puts.
-    put_link: Link,
-}
-
-impl Outstanding {
-    /// Accesses may have been lost with it, so the next flush must try to confirm them, and fail.
-    pub(super) fn note_death(&mut self, dead: Peer) {
-        self.unconfirmed |= if self.peer == dead { unconfirmed::MESSAGES } else { 0 };
-    }
-}
 
 /// Whose transfer it is.
 pub struct Owner {
@@ -64,43 +42,37 @@ impl<'a> Origin<'a> {
         &mut self.rma.windows[self.id.0]
     }
 
-    #[inline]
+    #[inline(always)]
     fn target(&mut self, rank: Rank) -> &mut Outstanding {
         let Exposure { targets, group, .. } = &mut self.rma.windows[self.id.0];
-        targets.entry(rank).or_insert_with(|| {
-            let (peer, pending) = (group.peer(rank), self.net.ops.new_counter());
-            Outstanding { peer, pending, unconfirmed: 0, put_link: Link::default() }
-        })
+        targets.find_or_add(rank, &mut self.net.ops, || group.peer(rank))
     }
 
-    /// The ranks at which anything is pending or unconfirmed. The others are forgotten, so that the next call visits
-    /// only these and those that have been used since.
+    /// The ranks at which anything is pending or unconfirmed.
     pub fn busy_targets(&mut self) -> SmallVec<[Rank; 8]> {
-        let (targets, ops) = (&mut self.rma.windows[self.id.0].targets, &mut self.net.ops);
-        targets.retain(|_, target| {
-            let is_busy = target.unconfirmed != 0 || ops.counted(target.pending) > 0;
-            (!is_busy).then(|| ops.free_counter(target.pending));
-            is_busy
-        });
-        targets.shrink_to(4 * targets.len() + 16);
-        let mut ranks: SmallVec<_> = targets.keys().copied().collect();
-        ranks.sort_unstable();
-        ranks
+        self.rma.windows[self.id.0].targets.busy(&mut self.net.ops)
+    }
+
+    /// What counts the operations that are pending at a target, if it has been used lately.
+    #[inline(always)]
+    pub fn counter_of(&mut self, rank: Rank) -> Option<Counter> {
+        self.exposure().targets.find(rank).map(|target| target.pending)
     }
 
     /// How many operations are pending at a target.
-    #[inline]
+    #[inline(always)]
     pub fn pending_at(&mut self, rank: Rank) -> usize {
-        let counter = self.exposure().targets.get(&rank).map(|target| target.pending);
-        counter.map_or(0, |counter| self.net.ops.counted(counter))
+        self.counter_of(rank).map_or(0, |counter| self.net.ops.counted(counter))
     }
 
     /// How many frames wait to leave for a target.
+    #[inline]
     pub fn backlog(&mut self, rank: Rank) -> usize {
         let peer = self.exposure().group.peer(rank);
         self.net.connection(peer).backlog()
     }
 
+    #[inline(always)]
     pub fn route(&mut self, rank: Rank) -> Result<Route> {
         self.net.check()?;
         let peer = self.exposure().group.peer(rank);
@@ -117,11 +89,13 @@ impl<'a> Origin<'a> {
         self.target(rank).unconfirmed & unconfirmed::ACCUMULATES != 0 || self.pending_at(rank) > 0
     }
 
+    #[inline]
     pub fn message(&mut self, opcode: u8) -> ActiveMessage {
         ActiveMessage::new(self.exposure().context, self.exposure().rank, opcode)
     }
 
     /// An operation that is pending at a target until it has been counted down so far.
+    #[inline]
     fn track(&mut self, rank: Rank, buffer: &Buffer, remaining: usize) -> Result<Request> {
         let (context, &mut Outstanding { peer, pending, .. }) = (self.exposure().context, self.target(rank));
         self.net.check_alive(peer)?;
@@ -226,7 +200,7 @@ impl<'a> Origin<'a> {
         // A put that is still queued can ask for the acknowledgement itself, which saves a frame.
         let merged = self.net.connection(peer).last_queued().and_then(|last| {
             let (put, data) = ActiveMessage::parse(&last.header, &last.head)?;
-            let is_whole = put.operands.layout == 0 && put.operands.bytes == data.len() as u64;
+            let is_whole = put.operands.layout == 0 && put.operands.bytes == (data.len() + last.data_left()) as u64;
             let is_plain_put = put.operands.opcode == opcode::PUT && put.reply_to == Request::NULL;
             (is_whole && is_plain_put && put.window == flush.window)
                 .then(|| last.header = ActiveMessage { reply_to: flush.reply_to, ..put }.header())
@@ -237,17 +211,22 @@ impl<'a> Origin<'a> {
         self.net.ops.abandon(flush.reply_to).map(drop)
     }
 
-    /// The same for the backend's puts that have ended here. False if there are none.
-    pub fn confirm_puts(&mut self, rank: Rank) -> Result<bool> {
+    #[inline]
+    pub fn has_unconfirmed_puts(&mut self, rank: Rank) -> bool {
+        self.exposure().targets.find(rank).is_some_and(|target| target.unconfirmed & unconfirmed::PUTS != 0)
+    }
+
+    /// Has the backend flush the puts that have ended here. That too is pending at the target.
+    pub fn confirm_puts(&mut self, rank: Rank) -> Result<()> {
         let target = self.target(rank);
         let (region, before) = (Region { link: target.put_link, number: 0 }, target.unconfirmed);
         target.unconfirmed &= !unconfirmed::PUTS;
         if before & unconfirmed::PUTS == 0 {
-            return Ok(false);
+            return Ok(());
         }
         let (nothing, nowhere) = ((&Buffer::empty(), Some(region)), (region.link, 0, MemoryKey::new()));
         let flush = self.transfer(rank, Access::PutAndFlush, nothing, nowhere)?;
-        flush.map(|flush| self.net.ops.abandon(flush)).transpose().map(|_| true)
+        flush.map(|flush| self.net.ops.abandon(flush)).transpose().map(drop)
     }
 
     /// The first refusal of this rank's accesses that no call has reported.
@@ -294,10 +273,12 @@ fn queue(
 ) {
     if is_inline(route, layout.len() + data.len()) {
         let mut frame = message.frame(layout);
-        let filled = frame.head.len();
-        frame.head.resize(filled + data.len(), 0);
-        data.pack(0, &mut frame.head[filled..]);
+        frame.append(data);
         return net.push(peer, frame);
+    }
+    if !data.is_empty() && size_of::<Operands>() + layout.len() + data.len() <= route.piece {
+        net.ops.alive(request).remaining += 1;
+        return net.push(peer, message.frame(layout).followed_by(data).counting_down(request, 1));
     }
     let (first, others) = layout.split_at(layout.len().min(route.largest_piece - size_of::<Operands>()));
     let more = Header::about(kind::ACTIVE_FRAGMENT, Request::NULL, 0);
@@ -319,7 +300,7 @@ impl Rma {
         self.transfers.advance(net, transport, |net, _, transfer, Owner { window, rank, request }| {
             let (Transfer { peer, access, local, region, remote, rest, .. }, window) =
                 (transfer, &mut self.windows[window.0]);
-            if let Some(target) = window.targets.get_mut(&rank).filter(|_| access == Access::Put && rest.start > 0) {
+            if let Some(target) = window.targets.find(rank).filter(|_| access == Access::Put && rest.start > 0) {
                 (target.unconfirmed, target.put_link) = (target.unconfirmed | unconfirmed::PUTS, region.link);
             }
             if rest.is_empty() {

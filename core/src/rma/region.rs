@@ -109,6 +109,12 @@ impl<T: AsRef<RegionCard>> Regions<T> {
         Some((region, base + region.as_ref().size)).filter(|(_, end)| address < *end)
     }
 
+    /// Whether one region has all of these bytes, of which there is at least one.
+    #[inline]
+    pub fn holds(&self, address: u64, length: usize) -> bool {
+        self.around(address).is_some_and(|(_, end)| (1..=end - address).contains(&(length as u64)))
+    }
+
     pub fn overlapping(&self, range: Range<u64>) -> Option<&RegionCard> {
         let last = self.0.range(..range.end).next_back()?.1.as_ref();
         (last.base + last.size > range.start).then_some(last)

@@ -89,6 +89,10 @@ impl Rma {
                 reply_with(net, from, reply_to, answer.into())?;
                 (unused > 0).then(|| net.acknowledge(from, reply_to, unused));
             }
+            opcode::PUT if let Some(cells) = window.whole_put(&message, rest) => {
+                cells.unpack(0, rest);
+                (reply_to != Request::NULL).then(|| net.acknowledge(from, reply_to, 1));
+            }
             opcode::REFUSAL => window.refused(net, &message),
             _ => {
                 let mut incoming = Incoming::new(message)?;
@@ -102,6 +106,15 @@ impl Rma {
 }
 
 impl Exposure {
+    /// Where a put goes, if it is contiguous, has come in one frame, and lies in one region.
+    #[inline(always)]
+    fn whole_put(&self, ActiveMessage { address, operands, .. }: &ActiveMessage, data: &[u8]) -> Option<Buffer> {
+        let is_whole = operands.layout == 0 && operands.bytes == data.len() as u64;
+        // SAFETY: the bytes lie in a region that the program has opened to such accesses.
+        (is_whole && self.regions.holds(*address, data.len()))
+            .then(|| unsafe { Buffer::locate_raw(with_exposed_provenance_mut(*address as usize), data.len()) })
+    }
+
     pub(super) fn wake_lock_waiters(&mut self, net: &mut Net, waiters: Waiters) {
         let released = ActiveMessage::new(self.context, self.rank, opcode::LOCK_RELEASED);
         for rank in self.neighbours.iter().filter(|rank| waiters.may_include(**rank) && **rank != self.rank) {

@@ -21,6 +21,7 @@ use std::sync::atomic::Ordering::Relaxed;
 use std::sync::atomic::{AtomicBool, AtomicU32};
 
 use slab::Slab;
+use weft_backend::settings;
 
 use listener::Protocols;
 pub use persistent::{Plan, Starter};
@@ -79,6 +80,10 @@ struct State {
     /// `polls` after the last call that was due, and how many such calls have not polled since one did.
     polls_when_due: u64,
     polls_skipped: u8,
+    /// Whether a backend packs messages and the progress thread may run, so that sends may be held back; and whether
+    /// this call has held one.
+    may_hold: bool,
+    has_held: bool,
     /// How often a wait may poll without leaving the lock.
     spins: u32,
     /// A message of this size may need this rank after its send or receive has started.
@@ -153,6 +158,8 @@ impl Vci {
             countdown,
             polls_when_due: 0,
             polls_skipped: 0,
+            may_hold: false,
+            has_held: false,
             spins,
             long_from,
             alert,
@@ -222,8 +229,10 @@ impl Vci {
 impl Locked<'_> {
     /// Gives the VCI its backends.
     pub fn install(&mut self, opened: Opened) {
-        let State { protocols: Protocols { net, survival, .. }, transport, long_from, .. } = &mut *self.state;
+        let State { protocols: Protocols { net, survival, .. }, transport, long_from, may_hold, .. } = &mut *self.state;
         transport.install(opened);
+        *may_hold = net.job().settings().text(&settings::PROGRESS) != Some("caller")
+            && transport.links().into_iter().flatten().any(|it| transport.backend(it).capabilities().pack_limit > 0);
         *long_from =
             transport.links().into_iter().flatten().map(|it| transport.eager_limit(it)).min().unwrap_or(usize::MAX);
         net.recorder = net.job().membership().and_then(|membership| membership.recorder.clone());
@@ -314,9 +323,12 @@ impl Locked<'_> {
         self.state.alert.take()
     }
 
-    /// For a call that is due: makes progress, unless waits have done so. True if anything happened.
+    /// For a call that is due: makes progress, unless waits have done so or it has just held a send back. True if anything happened.
     pub fn progress_when_due(&mut self) -> crate::Result<bool> {
         let state = &mut *self.state;
+        if std::mem::take(&mut state.has_held) {
+            return Ok(false);
+        }
         let has_polled = state.polls != state.polls_when_due && !state.protocols.net.has_work();
         state.polls_skipped = if has_polled { (state.polls_skipped + 1) % POLL_AGAIN_EVERY } else { 0 };
         let happened = if state.polls_skipped == 0 { self.progress() } else { Ok(false) };

@@ -9,7 +9,8 @@ use super::{Entered, Locked, State, Urgency, Vci};
 use crate::datatype::Buffer;
 use crate::net::Injected;
 use crate::net::frame::kind;
-use crate::pt2pt::wire;
+use crate::op::Counter;
+use crate::pt2pt::{Manner, wire};
 use crate::{Completion, Envelope, Pattern, Request, Result, Status};
 
 impl Locked<'_> {
@@ -18,7 +19,8 @@ impl Locked<'_> {
     pub fn send(&mut self, peer: Peer, envelope: Envelope, buffer: &Buffer, synchronous: bool) -> Result<Request> {
         self.reach(peer);
         let State { protocols: Protocols { net, pt2pt, .. }, transport, .. } = &mut *self.state;
-        match pt2pt.send(net, transport, peer, envelope, buffer, synchronous)? {
+        let manner = if synchronous { Manner::Synchronous } else { Manner::AtOnce };
+        match pt2pt.send(net, transport, peer, envelope, buffer, manner)? {
             Request::DONE => Ok(Request::DONE),
             send => Ok(self.state.push_out(send)),
         }
@@ -39,10 +41,29 @@ impl Locked<'_> {
         buffer: &Buffer,
         synchronous: bool,
     ) -> Result<Request> {
-        let send = self.send(peer, envelope, buffer, synchronous)?;
+        let send = match !synchronous && self.should_hold(peer, buffer) {
+            true => self.hold(peer, Envelope { ..envelope }, buffer.clone())?,
+            false => self.send(peer, envelope, buffer, synchronous)?,
+        };
         if send != Request::DONE {
             self.watch_send(send);
         }
+        Ok(send)
+    }
+
+    /// For a standard send that may outlast its call: whether to [`hold`](Self::hold) it, and not send it.
+    #[inline(always)]
+    pub fn should_hold(&mut self, peer: Peer, buffer: &Buffer) -> bool {
+        let State { protocols: Protocols { net, .. }, may_hold, polls, .. } = &mut *self.state;
+        *may_hold && net.should_hold(peer, buffer.len(), *polls)
+    }
+
+    /// Starts a send, and leaves it queued. [`Locked::watch_send`] must follow.
+    #[inline(never)]
+    pub fn hold(&mut self, peer: Peer, envelope: Envelope, buffer: Buffer) -> Result<Request> {
+        let State { protocols: Protocols { net, pt2pt, .. }, transport, has_held, .. } = &mut *self.state;
+        let send = pt2pt.send(net, transport, peer, envelope, &buffer, Manner::Held)?;
+        *has_held = !net.is_drained();
         Ok(send)
     }
 
@@ -133,6 +154,13 @@ impl Locked<'_> {
             return Ok(None);
         }
         Ok(Some(self.net().ops.collect(request, round)))
+    }
+
+    /// Spins until a counter counts nothing. A failure is left to the rest of the wait.
+    #[inline(never)]
+    pub fn spin_for_count(&mut self, counter: Counter) -> bool {
+        let is_settled = |protocols: &Protocols| protocols.net.ops.counted(counter) == 0;
+        is_settled(&self.state.protocols) || self.spin(is_settled).unwrap_or(false)
     }
 
     /// A failure is left to the rest of the wait.

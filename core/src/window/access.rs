@@ -227,22 +227,23 @@ impl Window {
         let mut request = Request::DONE;
         if bytes > 0 {
             let mut access = Checked { rank, datatype: place.datatype, bytes, address: 0, reducer };
-            let reach = if self.flavor == Flavor::Dynamic {
+            let attached;
+            let (mapped, keys) = if self.flavor == Flavor::Dynamic {
                 access.address = place.displacement as u64;
-                self.find_attached(&access, action)?
+                attached = self.find_attached(&access, action)?;
+                (attached.mapped, &attached.keys)
             } else {
                 let card = self.card_of(rank)?;
                 let offset = card.offset_of(rank, &place)?;
                 access.address = card.region.base.wrapping_add(offset as u64);
-                let mapped = (target.mapped_size > 0).then(|| target.mapped.wrapping_offset(offset));
-                Reach { mapped, keys: if mapped.is_some() { Keys::default() } else { card.region.keys.clone() } }
+                ((target.mapped_size > 0).then(|| target.mapped.wrapping_offset(offset)), &card.region.keys)
             };
-            match (reach.mapped, target.control) {
+            match (mapped, target.control) {
                 (Some(base), Some(control)) => {
                     // SAFETY: the bytes that the action touches are within the target's mapped memory.
                     action.perform(&control, &unsafe { Buffer::locate(base, place.count, place.datatype) }, &access);
                 }
-                _ => request = self.access_remotely(action, &access, &reach.keys, form)?,
+                _ => request = self.access_remotely(action, &access, keys, form)?,
             }
         }
         if let Some(tag) = form.notification {
@@ -254,6 +255,7 @@ impl Window {
 
 impl Card {
     /// The displacement in bytes, once the whole of `place` is known to lie within this rank's memory.
+    #[inline(always)]
     fn offset_of(&self, rank: Rank, place: &Place<'_>) -> Result<isize> {
         let (displacement, span) = (place.displacement, place.datatype.span(place.count)?);
         if displacement < 0 {
@@ -276,6 +278,7 @@ impl Card {
 
 impl Action<'_> {
     /// How many bytes move, and an accumulate's reducer. As with a message, the side that receives may be the longer.
+    #[inline(always)]
     fn measure(self, place: &Place<'_>) -> Result<(usize, Option<Reducer>)> {
         let (datatype, room) = (place.datatype, place.datatype.bytes(place.count)?);
         let fit = |bytes: usize, room: usize, side: &str| match bytes <= room {

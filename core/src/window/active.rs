@@ -5,6 +5,8 @@
 
 use std::sync::atomic::Ordering::Relaxed;
 
+use smallvec::SmallVec;
+
 use super::{Window, epoch, offset};
 use crate::datatype::Buffer;
 use crate::deadlock::Purpose;
@@ -15,6 +17,9 @@ use crate::{Envelope, Group, Pattern, Rank, Request, Result, Tag, error};
 
 const POSTED: Tag = Tag(0);
 const COMPLETED: Tag = Tag(1);
+
+type Ranks = SmallVec<[Rank; 8]>;
+type Requests = SmallVec<[Request; 8]>;
 
 /// The assertions that Weft makes use of.
 #[derive(Clone, Copy, Default)]
@@ -28,9 +33,9 @@ pub struct Assertions {
 #[derive(Default)]
 pub(super) struct Epochs {
     /// The targets of `MPI_Win_start`.
-    started: Option<Vec<Rank>>,
+    started: Option<Ranks>,
     /// After `MPI_Win_post`: the sends and receives that must end before the exposure does.
-    posted: Option<Vec<Request>>,
+    posted: Option<Requests>,
 }
 
 impl Window {
@@ -50,12 +55,12 @@ impl Window {
         if epochs.posted.is_some() {
             return Err(error!(RmaSync, "the window is already posted: call MPI_Win_wait first"));
         }
-        let requests = epochs.posted.insert(Vec::new());
+        let requests = epochs.posted.insert(Requests::new());
         for origin in origins {
-            requests.push(self.expect(origin, COMPLETED)?);
             if !assertions.no_check {
-                requests.push(self.announce(origin, POSTED)?);
+                self.announce(origin, POSTED, requests)?;
             }
+            requests.push(self.expect(origin, COMPLETED)?);
         }
         drop(epochs);
         self.comm.call(|vci| (!vci.net().is_drained()).then(|| vci.want_progress_thread(Urgency::Soon)));
@@ -70,7 +75,8 @@ impl Window {
             return Err(error!(RmaSync, "this rank still holds a lock on the window"));
         }
         if !assertions.no_check {
-            let posts = targets.iter().map(|rank| self.expect(*rank, POSTED)).collect::<Result<_>>()?;
+            let mut posts = Requests::new();
+            targets.iter().try_for_each(|rank| self.expect(*rank, POSTED).map(|post| posts.push(post)))?;
             self.await_all("MPI_Win_start", posts)?;
         }
         self.epoch.store(0, Relaxed);
@@ -88,13 +94,14 @@ impl Window {
         // Only on a dynamic window can a target have refused a message, and that must be known before this returns.
         let confirm = if self.flavor == super::Flavor::Dynamic { PUTS | MESSAGES } else { PUTS };
         let finished = self.finish(call, &self.with_traffic(targets.iter().copied()), confirm);
-        let sends = targets.iter().map(|rank| self.announce(*rank, COMPLETED)).collect::<Result<_>>()?;
+        let mut sends = Requests::new();
+        targets.iter().try_for_each(|rank| self.announce(*rank, COMPLETED, &mut sends))?;
         finished.and(self.await_all(call, sends))
     }
 
     /// `MPI_Win_wait`.
     pub fn wait(&self) -> Result<()> {
-        self.comm.keep_moving();
+        lock(&self.active).posted.as_mut().into_iter().for_each(|requests| self.collect_briefly(requests));
         self.comm.wait_in(&Purpose::Call("MPI_Win_wait", self.comm.context()), || self.end_exposure())
     }
 
@@ -131,23 +138,28 @@ impl Window {
         }
     }
 
-    fn ranks_of(&self, group: &Group) -> Result<Vec<Rank>> {
+    fn ranks_of(&self, group: &Group) -> Result<Ranks> {
         let stranger = |place: usize| error!(Group, "rank {place} of the group is not in the window's group");
-        group
-            .peers()
-            .enumerate()
-            .map(|(place, peer)| self.comm.group().rank_of(peer).ok_or_else(|| stranger(place)))
-            .collect()
+        let mut ranks = Ranks::new();
+        for (place, peer) in group.peers().enumerate() {
+            ranks.push(self.comm.group().rank_of(peer).ok_or_else(|| stranger(place))?);
+        }
+        Ok(ranks)
     }
 
-    fn announce(&self, to: Rank, tag: Tag) -> Result<Request> {
+    /// Adds the send to `pending`, unless it is done.
+    fn announce(&self, to: Rank, tag: Tag, pending: &mut Requests) -> Result<()> {
         let envelope = Envelope {
             context: self.comm.context().with_offset(offset::EPOCHS),
             source: self.comm.rank(),
             tag,
             check: 0,
         };
-        self.comm.vci().lock().send(self.comm.group().peer(to), envelope, &Buffer::empty(), false)
+        match self.comm.vci().lock().send(self.comm.group().peer(to), envelope, &Buffer::empty(), false)? {
+            Request::DONE => {}
+            send => pending.push(send),
+        }
+        Ok(())
     }
 
     fn expect(&self, from: Rank, tag: Tag) -> Result<Request> {
@@ -157,7 +169,7 @@ impl Window {
     }
 
     /// Takes out the requests that have ended, and answers once all have. After an error none is left.
-    fn collect(&self, requests: &mut Vec<Request>) -> Result<Option<()>> {
+    fn collect(&self, requests: &mut Requests) -> Result<Option<()>> {
         while let Some(last) = requests.last() {
             let Some(completion) = self.process().take(*last)? else { return Ok(None) };
             requests.pop();
@@ -169,8 +181,17 @@ impl Window {
         Ok(Some(()))
     }
 
-    fn await_all(&self, call: &'static str, mut requests: Vec<Request>) -> Result<()> {
-        self.comm.keep_moving();
+    /// Takes out those that succeed within a spin.
+    fn collect_briefly(&self, requests: &mut Requests) {
+        let ended = self.process().collect(0..requests.len(), |place| Some(requests[place]), |_, _, _| {});
+        requests.drain(..ended);
+    }
+
+    fn await_all(&self, call: &'static str, mut requests: Requests) -> Result<()> {
+        self.collect_briefly(&mut requests);
+        if requests.is_empty() {
+            return Ok(());
+        }
         self.comm.wait_in(&Purpose::Call(call, self.comm.context()), || self.collect(&mut requests))
     }
 }

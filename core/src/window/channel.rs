@@ -11,7 +11,7 @@ use std::sync::atomic::{AtomicBool, AtomicU32, AtomicU64};
 use std::task::Poll;
 
 use bytemuck::{Pod, Zeroable, bytes_of, pod_collect_to_vec};
-use weft_backend::machine::prefetch_to_write;
+use weft_backend::machine::{claim_lines, is_zen, prefetch_to_write};
 
 use super::path::Path;
 use super::{Placement, Target, Window};
@@ -126,6 +126,7 @@ impl Channel {
         self.active.store(true, Relaxed);
         // The release goes first, so that the source can prepare its next step while it waits in this one.
         if let Some(rank) = ends.source.filter(|_| step > 1) {
+            ends.give_up(rank, step - 1);
             ends.signal(rank, RELEASED, step - 1)?;
         }
         match ends.destination {
@@ -266,6 +267,16 @@ impl Ends {
             (0..self.bytes.min(PREPARED))
                 .step_by(64)
                 .for_each(|line| prefetch_to_write::<0>(buffer.wrapping_add(line)));
+        }
+    }
+
+    /// Before a step's buffer is released: a Zen core hands lines that it has written back to their next writer far faster
+    /// than those that it has only read. The source's `prepare` sees to the first few.
+    #[inline]
+    fn give_up(&self, source: Rank, step: u64) {
+        if self.bytes > PREPARED && self.target(source).mapped_size > 0 && is_zen() {
+            // SAFETY: the program has given the buffer up, and the source does not have it yet.
+            unsafe { claim_lines(self.own(self.receive_buffer(step)), self.bytes) };
         }
     }
 

@@ -5,7 +5,7 @@ use std::sync::atomic::Ordering::Relaxed;
 use smallvec::SmallVec;
 
 use super::access::{Action, Checked, Form};
-use super::{Flavor, Target, Window};
+use super::{Flavor, Target, Window, epoch};
 use crate::datatype::{Basic, Buffer};
 use crate::net::{Access, Route};
 use crate::reduction::Builtin;
@@ -16,6 +16,9 @@ use crate::{Rank, Request, Result, error};
 
 /// On this node, so few bytes go there and back sooner than a system call returns.
 const FEW_BYTES: usize = 256;
+/// A target that shares an active epoch comes to take its messages. Up to this size, a put to it on this node goes as a
+/// send would, which is by the rings where those are quicker.
+const LIKE_A_SEND: usize = 256 << 10;
 /// A put of up to this size waits for the next progress, so that a flush can share its frame.
 const BRIEF: usize = 64;
 /// Where a send is costly, this many active messages wait to leave together.
@@ -74,7 +77,13 @@ impl Window {
             let origin = &mut vci.window(self.id);
             let route = origin.route(rank)?;
             // A notification has to follow its data, and only active messages are ordered with it at no cost.
+            let is_active = (self.epoch.load(Relaxed) | target.epoch.load(Relaxed)) & epoch::LOCKED == 0;
+            let goes_as_send = is_active
+                && matches!(action, Action::Put(_))
+                && access.bytes <= route.remote_from.max(route.eager_limit).min(LIKE_A_SEND)
+                && target.control.is_some();
             let may_transfer = target.suits_transfer(&route, access.bytes)
+                && !goes_as_send
                 && (form.notification.is_none() || target.control.is_some());
             let transfer = if may_transfer { transfer(origin, action, access, keys)? } else { None };
             let request = transfer.map_or_else(|| send(origin, action, access, form), Ok)?;
@@ -115,25 +124,14 @@ impl Window {
         if ranks.is_empty() {
             return self.take_refusal();
         }
-        let progress = self.process().vcis();
-        let ask = |confirm: &dyn Fn(&mut Origin<'_>, Rank) -> Result<bool>| {
-            let mut vci = self.comm.vci().lock();
-            // A target that is dead is reported at the end, when the others' accesses are complete.
-            let asked = ranks.iter().try_fold(false, |any, rank| match confirm(&mut vci.window(self.id), *rank) {
-                Err(error) if error.class().is_fault() => Ok(any),
-                asked => Ok(asked? | any),
-            });
-            vci.flush();
-            drop(vci);
-            asked.map_err(|error| progress.settle_if_failed(self.comm.vci(), error))
-        };
-        ask(&|origin, rank| {
-            if confirm & MESSAGES == 0 { Ok(false) } else { origin.confirm_messages(rank).map(|()| true) }
+        self.ask_and_await(call, ranks, |origin, rank| match confirm & MESSAGES {
+            0 => Ok(()),
+            _ => origin.confirm_messages(rank),
         })?;
-        self.await_pending(call, ranks)?;
         // A flush covers only the puts that the backend has been given.
-        if confirm & PUTS != 0 && ask(&|origin, rank| origin.confirm_puts(rank))? {
-            self.await_pending(call, ranks)?;
+        if confirm & PUTS != 0 && self.with_origin(|origin| ranks.iter().any(|rank| origin.has_unconfirmed_puts(*rank)))
+        {
+            self.ask_and_await(call, ranks, |origin, rank| origin.confirm_puts(rank))?;
         }
         ranks.iter().try_for_each(|rank| self.comm.check_living(*rank))?;
         self.take_refusal()
@@ -145,6 +143,32 @@ impl Window {
         refusal.flatten().map_or(Ok(()), Err)
     }
 
+    /// Has `ask` send each target what it likes, and waits until nothing is pending at any.
+    #[inline(always)]
+    fn ask_and_await(
+        &self,
+        call: &'static str,
+        ranks: &[Rank],
+        ask: impl Fn(&mut Origin<'_>, Rank) -> Result<()>,
+    ) -> Result<()> {
+        let mut vci = self.comm.vci().lock();
+        for rank in ranks {
+            // A target that is dead is reported at the end, when the others' accesses are complete.
+            if let Err(error) = ask(&mut vci.window(self.id), *rank)
+                && !error.class().is_fault()
+            {
+                drop(vci);
+                return Err(self.process().vcis().settle_if_failed(self.comm.vci(), error));
+            }
+        }
+        vci.flush();
+        let is_settled = |rank: &&Rank| vci.window(self.id).counter_of(**rank).is_none_or(|it| vci.spin_for_count(it));
+        let rest = &ranks[ranks.iter().take_while(is_settled).count()..];
+        drop(vci);
+        if rest.is_empty() { Ok(()) } else { self.await_pending(call, rest) }
+    }
+
+    #[inline(never)]
     fn await_pending(&self, call: &'static str, mut ranks: &[Rank]) -> Result<()> {
         self.wait_until(call, || {
             let settled =

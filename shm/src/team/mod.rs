@@ -8,6 +8,7 @@ mod plan;
 mod registry;
 mod run;
 mod segment;
+mod short;
 
 use bytemuck::{Pod, Zeroable};
 use weft_backend::table::COLLECTIVE_BARRIER;
@@ -133,7 +134,7 @@ impl Team {
                 segment.enter_step();
                 let wake = |segment: &CollectiveSegment| wake(segment, &self.members, endpoint);
                 // SAFETY: the caller's promise.
-                match unsafe { run::short(segment, call, length, self.thresholds.spins, wake) } {
+                match unsafe { short::among_all(segment, call, length, self.thresholds.spins, wake) } {
                     Ok(()) => Some(Outcome::Done),
                     Err(_) => Some(self.continue_short(endpoint, call, length)),
                 }
@@ -158,6 +159,16 @@ impl Team {
     #[inline(always)]
     unsafe fn start(&mut self, endpoint: &Endpoint, call: &Collective, now: u64) -> Result<Outcome> {
         let segment = self.segment.as_mut().ok_or("a collective on a team that was not joined")?;
+        if Plan::fits_cells(call, segment.size) && self.broken.is_none() && segment.make_clear().is_ok() {
+            segment.begin_collective(call.check);
+            segment.enter_step();
+            let wake = |segment: &CollectiveSegment| wake(segment, &self.members, endpoint);
+            // SAFETY: the caller's promise.
+            return Ok(match unsafe { short::among_some(segment, call, self.thresholds.spins, wake) } {
+                Ok(()) => Outcome::Done,
+                Err(_) => self.continue_short(endpoint, call, call.bytes),
+            });
+        }
         let call = if call.operation == COLLECTIVE_BARRIER { Collective { bytes: 0, ..*call } } else { *call };
         let Some(plan) = Plan::choose(&call, segment.size, self.access, &self.thresholds) else {
             return Ok(Outcome::Refused);

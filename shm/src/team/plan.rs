@@ -74,14 +74,28 @@ impl Plan {
             && bytes <= IN_CELL
     }
 
+    /// Whether this is any other operation that is.
+    #[inline(always)]
+    pub fn fits_cells(call: &Collective, size: usize) -> bool {
+        match call.operation {
+            COLLECTIVE_BROADCAST | COLLECTIVE_SCAN | COLLECTIVE_EXSCAN => call.bytes <= IN_CELL,
+            COLLECTIVE_REDUCE => call.bytes <= IN_CELL && size <= FLAT,
+            COLLECTIVE_ALLTOALL | COLLECTIVE_REDUCE_SCATTER => {
+                call.bytes <= IN_CELL && call.bytes * (size - 1) <= IN_CELL
+            }
+            _ => false,
+        }
+    }
+
     /// `None` if one element is more than a step can hold.
     #[inline]
     pub fn choose(call: &Collective, size: usize, access: Access, limits: &Thresholds) -> Option<Self> {
         let (bytes, oversubscribed) = (call.bytes, limits.spins == 0);
         let everyone_combines = matches!(call.operation, COLLECTIVE_BARRIER | COLLECTIVE_ALLREDUCE);
         let reduces = matches!(call.operation, COLLECTIVE_REDUCE | COLLECTIVE_ALLREDUCE);
+        let scans = matches!(call.operation, COLLECTIVE_SCAN | COLLECTIVE_EXSCAN);
         let whole = |method| Some(Self { method, piece: bytes, measures_distance: false });
-        if Self::is_short(call.operation, bytes, size) {
+        if Self::is_short(call.operation, bytes, size) || Self::fits_cells(call, size) {
             return whole(Method::Staged);
         }
         if everyone_combines
@@ -91,13 +105,13 @@ impl Plan {
         {
             return whole(Method::Grouped((size - 1).isqrt() + 1));
         }
-        let element = if reduces { call.element.max(1) } else { 1 };
+        let element = if call.combine.is_some() { call.element.max(1) } else { 1 };
         if element > ROOM {
             return None;
         }
         // Many readers of one process's pages would queue for its locks, while a staged piece is written once for all.
         let direct = match (access, call.operation) {
-            (Access::Threads, _) => bytes >= limits.threads_from,
+            (Access::Threads, ..=COLLECTIVE_ALLTOALL) => bytes >= limits.threads_from,
             (Access::Kernel, COLLECTIVE_ALLTOALL) => bytes >= limits.kernel_from,
             (Access::Kernel, COLLECTIVE_BROADCAST | COLLECTIVE_ALLGATHER) => size == 2 && bytes >= limits.kernel_from,
             _ => false,
@@ -107,10 +121,11 @@ impl Plan {
         }
         let sliced = reduces && size > 2 && bytes.saturating_mul(size) >= limits.slice_from.max(1);
         let (pairwise_buffer, unit) = (pairwise_bytes(size), slicing_unit(element));
-        let one_way = matches!(call.operation, COLLECTIVE_BROADCAST | COLLECTIVE_REDUCE);
+        let one_way = scans || matches!(call.operation, COLLECTIVE_BROADCAST | COLLECTIVE_REDUCE);
         let piece = match call.operation {
-            COLLECTIVE_ALLTOALL if oversubscribed => pairwise_buffer,
-            COLLECTIVE_ALLTOALL => pairwise_buffer.min(limits.most_piece),
+            COLLECTIVE_REDUCE_SCATTER if element > pairwise_buffer => return None,
+            COLLECTIVE_ALLTOALL | COLLECTIVE_REDUCE_SCATTER if oversubscribed => pairwise_buffer,
+            COLLECTIVE_ALLTOALL | COLLECTIVE_REDUCE_SCATTER => pairwise_buffer.min(limits.most_piece),
             COLLECTIVE_BROADCAST if oversubscribed => ROOM * size.min(4),
             _ if sliced && unit > pairwise_buffer => return None,
             _ if sliced => (pairwise_buffer / unit * unit * size).min(ROOM),

@@ -6,7 +6,7 @@
 use std::ops::Range;
 
 use weft_backend::Collective;
-use weft_backend::machine::{FEW, copy_data, copy_few, copy_past_caches};
+use weft_backend::machine::{copy_data, copy_past_caches};
 use weft_backend::table::*;
 
 use super::direct::Direct;
@@ -71,62 +71,6 @@ pub unsafe fn copy(from: *const u8, to: *mut u8, bytes: usize) {
     }
 }
 
-/// The fast path of a short collective, in a step that has begun: the same as a staged run's, without its state.
-/// Unless it ends, that run takes over. `wake` follows the publishing if any member may be asleep.
-///
-/// # Safety
-/// The call's buffers have `length` bytes, which fit a cell.
-#[inline(always)]
-pub unsafe fn short(
-    segment: &mut CollectiveSegment,
-    call: &Collective,
-    length: usize,
-    spins: usize,
-    wake: impl FnOnce(&CollectiveSegment),
-) -> Result<(), Blocked> {
-    // SAFETY: the caller's promise; the cell is this member's until it publishes.
-    unsafe {
-        let room = segment.cell_room(segment.own, segment.step);
-        if length <= FEW { copy_few(call.send, room, length) } else { room.copy_from_nonoverlapping(call.send, length) }
-    }
-    // The others' cells are fetched while this member's store is on its way.
-    segment.post();
-    let arrived = match segment.size {
-        2 => segment.has_arrived(segment.own ^ 1, spins),
-        _ => segment.others().try_for_each(|member| segment.has_arrived(member, spins)),
-    };
-    if segment.has_sleepers() {
-        wake(segment);
-    }
-    arrived?;
-    segment.all_have_arrived();
-    if call.operation == COLLECTIVE_ALLGATHER {
-        for member in 0..segment.size {
-            let from = if member == segment.own { call.send } else { segment.cell_room(member, segment.step) };
-            // SAFETY: every member has published `length` bytes in its cell, and the result has room for all.
-            unsafe {
-                let to = call.receive.wrapping_add(member * length);
-                if length <= FEW { copy_few(from, to, length) } else { copy(from, to, length) }
-            }
-        }
-        return Ok(());
-    }
-    // SAFETY: every member has published `length` bytes in its cell.
-    unsafe {
-        fold(
-            call,
-            segment.size,
-            #[inline(always)]
-            |member| {
-                if member == segment.own && member < 2 { call.send } else { segment.cell_room(member, segment.step) }
-            },
-            call.receive,
-            length,
-        )
-    };
-    Ok(())
-}
-
 /// Writes a piece of a long broadcast to its room, and in the cell whether it has bypassed the caches.
 ///
 /// # Safety
@@ -152,7 +96,7 @@ impl Run {
             (Method::Direct, _) => false,
             (Method::Sliced, _) => true,
             (Method::Grouped(group), _) => plan.piece * group > IN_CELL,
-            (Method::Staged, COLLECTIVE_ALLTOALL) => plan.piece * (size - 1) > IN_CELL,
+            (Method::Staged, COLLECTIVE_ALLTOALL | COLLECTIVE_REDUCE_SCATTER) => plan.piece * (size - 1) > IN_CELL,
             (Method::Staged, _) => plan.piece > IN_CELL,
         };
         Self { call, plan, offset: 0, second: false, published: false, uses_buffers, seen: 0 }
@@ -165,11 +109,13 @@ impl Run {
         (self.plan.piece.min(bytes - self.offset), send.wrapping_add(self.offset), receive.wrapping_add(self.offset))
     }
 
+    #[inline(always)]
     fn receives(&self, segment: &CollectiveSegment) -> bool {
         self.call.operation != COLLECTIVE_REDUCE || self.call.root as usize == segment.own
     }
 
     /// Whether this member's input would be overwritten before `fold` reads it.
+    #[inline(always)]
     fn is_in_the_way(&self, segment: &CollectiveSegment) -> bool {
         self.call.send == self.call.receive && segment.own >= 2
     }
@@ -184,7 +130,7 @@ impl Run {
     fn is_pairwise(&self, segment: &CollectiveSegment, length: usize) -> bool {
         match (self.plan.method, self.call.operation) {
             (Method::Sliced, _) => !self.second,
-            (Method::Staged, COLLECTIVE_ALLTOALL) => length * (segment.size - 1) > IN_CELL,
+            (Method::Staged, COLLECTIVE_ALLTOALL | COLLECTIVE_REDUCE_SCATTER) => length * (segment.size - 1) > IN_CELL,
             (Method::Staged, COLLECTIVE_ALLREDUCE | COLLECTIVE_ALLGATHER) => segment.size == 2 && length > IN_CELL,
             _ => false,
         }
@@ -199,12 +145,12 @@ impl Run {
         }
     }
 
-    /// Where this step of an all-to-all has the `length` bytes from one member to another.
+    /// Where this step of an all-to-all or a reduce-scatter has the `length` bytes from one member to another.
     #[inline(always)]
     fn block(&self, segment: &CollectiveSegment, from: usize, to: usize, length: usize) -> *mut u8 {
         match self.is_pairwise(segment, length) {
             true => segment.pairwise_buffer(from, to),
-            false => segment.cell_room(from, segment.step).wrapping_add((to - usize::from(to > from)) * length),
+            false => segment.block_in_cell(from, to, length),
         }
     }
 
@@ -225,14 +171,16 @@ impl Run {
         // SAFETY: the piece lies in the buffers and fits the room, which is this member's until it publishes. What is
         // read of the previous step was awaited in that step.
         unsafe {
-            match (self.plan.method, self.second, call.operation) {
+            match (self.plan.method, self.second, self.call.operation) {
                 (Method::Staged, _, COLLECTIVE_BROADCAST) if is_root && self.measures_distance(length) => {
                     write_by_distance(segment, receive, room, length);
                 }
                 (Method::Staged, _, COLLECTIVE_BROADCAST) if is_root => copy(receive, room, length),
                 (Method::Staged, _, COLLECTIVE_BROADCAST) => {}
                 (Method::Staged, _, COLLECTIVE_REDUCE) if is_root && !self.is_in_the_way(segment) => {}
-                (Method::Staged, _, COLLECTIVE_ALLTOALL) => {
+                (Method::Staged, _, COLLECTIVE_SCAN) if own == size - 1 && !self.is_in_the_way(segment) => {}
+                (Method::Staged, _, COLLECTIVE_EXSCAN) if own == size - 1 => {}
+                (Method::Staged, _, COLLECTIVE_ALLTOALL | COLLECTIVE_REDUCE_SCATTER) => {
                     for to in segment.others() {
                         copy(send.wrapping_add(to * call.bytes), self.block(segment, own, to, length), length);
                     }
@@ -271,13 +219,17 @@ impl Run {
             (Method::Staged, _, COLLECTIVE_REDUCE) | (Method::Sliced, true, COLLECTIVE_REDUCE) if own != root => {
                 (0, 1, 0)
             }
+            (Method::Staged, _, COLLECTIVE_SCAN | COLLECTIVE_EXSCAN) => (0, 1, own),
             (Method::Grouped(group), false, _) if own.is_multiple_of(group) => (own, 1, group.min(size - own)),
             (Method::Grouped(_), false, _) => (0, 1, 0),
             (Method::Grouped(group), true, _) => (0, group, size.div_ceil(group)),
             _ => (0, 1, size),
         };
         while self.seen < count {
-            segment.has_arrived(first + self.seen * stride, spins)?;
+            let member = first + self.seen * stride;
+            if member != own {
+                segment.has_arrived(member, 0, spins)?;
+            }
             self.seen += 1;
         }
         if count == size {
@@ -301,7 +253,7 @@ impl Run {
         let block = |member| receive.wrapping_add(member * call.bytes);
         // SAFETY: the piece lies in the buffers, and each room that is read has been published with it.
         unsafe {
-            match (self.plan.method, self.second, call.operation) {
+            match (self.plan.method, self.second, self.call.operation) {
                 _ if !self.receives(segment) && self.plan.method != Method::Direct => {}
                 (Method::Staged, _, COLLECTIVE_BROADCAST) if call.root as usize == own => {}
                 (Method::Staged, _, COLLECTIVE_BROADCAST) => {
@@ -322,10 +274,22 @@ impl Run {
                     copy(send.wrapping_add(own * call.bytes), block(own), length);
                     segment.others().for_each(|from| copy(self.block(segment, from, own, length), block(from), length));
                 }
+                (Method::Staged, _, COLLECTIVE_REDUCE_SCATTER) => {
+                    let own_input = send.wrapping_add(own * call.bytes);
+                    let input = |from| if from == own { own_input } else { self.block(segment, from, own, length) };
+                    fold(call, size, input, receive, length);
+                }
+                (Method::Staged, _, COLLECTIVE_EXSCAN) if own == 0 => {}
                 (Method::Staged, ..) => {
+                    let count = match self.call.operation {
+                        COLLECTIVE_SCAN => own + 1,
+                        COLLECTIVE_EXSCAN => own,
+                        _ => size,
+                    };
                     let own_input = if self.is_in_the_way(segment) { room(own) } else { send };
-                    fold(call, size, |member| if member == own { own_input } else { room(member) }, receive, length);
-                    if call.operation == COLLECTIVE_REDUCE {
+                    fold(call, count, |member| if member == own { own_input } else { room(member) }, receive, length);
+                    let scans = matches!(self.call.operation, COLLECTIVE_SCAN | COLLECTIVE_EXSCAN);
+                    if self.call.operation == COLLECTIVE_REDUCE || scans && (own, size) == (1, 2) {
                         segment.claim_rooms(length);
                     }
                 }

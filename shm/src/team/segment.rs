@@ -19,7 +19,7 @@ use std::sync::atomic::{AtomicBool, AtomicU32, AtomicU64, fence};
 
 use super::distance::DistanceProbe;
 use crate::arena::Segment;
-use crate::machine::claim_lines;
+use crate::machine::{claim_lines, prefetch};
 use crate::ring::CachePadded;
 use crate::tuning::Tuning;
 
@@ -28,14 +28,16 @@ const DEPTH: usize = 8;
 /// The bytes that a member can publish in one step.
 pub const ROOM: usize = 128 << 10;
 /// Up to this many lie in the cell itself.
-pub const IN_CELL: usize = 48;
+pub const IN_CELL: usize = 240;
+/// The bytes of a cell before those.
+const CELL_HEAD: usize = 16;
 /// The bytes of all pairwise buffers that a member can send in one step.
 const PAIRWISE_BYTES: usize = 512 << 10;
 /// The gap after each area, so that their starts do not compete for one set of the cache.
 const SKEW: usize = 512;
 const STRIDE: usize = ROOM + SKEW;
 
-#[repr(C, align(64))]
+#[repr(C, align(128))]
 struct Cell {
     /// Stored last, with release.
     mark: AtomicU64,
@@ -195,6 +197,12 @@ impl CollectiveSegment {
         self.cell(member, step).bytes.get().cast()
     }
 
+    /// Where one member's cell of this step has its `length` bytes for another, if it has as many for each.
+    #[inline(always)]
+    pub fn block_in_cell(&self, from: usize, to: usize, length: usize) -> *mut u8 {
+        self.cell_room(from, self.step).wrapping_add((to - usize::from(to > from)) * length)
+    }
+
     /// Begins a step's use of pairwise buffers. This member has read all that the last such step brought it.
     #[inline(always)]
     pub fn swap_pairwise_buffers(&mut self) {
@@ -280,11 +288,13 @@ impl CollectiveSegment {
     /// Enters the next step, once everyone has left the one whose cell it reuses.
     #[inline(always)]
     pub fn begin_step(&mut self) -> Result<(), Blocked> {
-        if !self.is_clear() {
-            self.reclaim()?;
-        }
-        self.enter_step();
-        Ok(())
+        self.make_clear().map(|()| self.enter_step())
+    }
+
+    /// Whether the next step's cell is free.
+    #[inline(always)]
+    pub fn make_clear(&mut self) -> Result<(), Blocked> {
+        if self.is_clear() { Ok(()) } else { self.reclaim() }
     }
 
     /// Whether the next step's cell is known to be free.
@@ -349,10 +359,15 @@ impl CollectiveSegment {
         }
     }
 
-    /// Whether a member has published this step, or does so within so many further looks.
+    /// Whether a member has published this step, or does so within so many further looks. Each look also fetches the
+    /// first `in_cell` bytes of its cell, so that they cross between the caches with the mark and not after it.
     #[inline(always)]
-    pub fn has_arrived(&self, member: usize, mut spins: usize) -> Result<(), Blocked> {
+    pub fn has_arrived(&self, member: usize, in_cell: usize, mut spins: usize) -> Result<(), Blocked> {
         loop {
+            let first_line = 64 - CELL_HEAD;
+            if in_cell > first_line {
+                prefetch(self.cell_room(member, self.step).wrapping_add(first_line), in_cell - first_line);
+            }
             match self.has_reached(member, self.step) {
                 // Looking too often would take the line away from its writer.
                 Err(Blocked::Early) if spins > 0 => std::hint::spin_loop(),

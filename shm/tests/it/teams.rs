@@ -38,7 +38,8 @@ pub struct Call {
 const NO_MISMATCH: [u64; 2] = [u64::MAX; 2];
 
 fn input(operation: u32, bytes: usize, member: usize, size: usize) -> Vec<u8> {
-    pattern(member + bytes, if operation == COLLECTIVE_ALLTOALL { bytes * size } else { bytes })
+    let has_blocks = matches!(operation, COLLECTIVE_ALLTOALL | COLLECTIVE_REDUCE_SCATTER);
+    pattern(member + bytes, if has_blocks { bytes * size } else { bytes })
 }
 
 impl Call {
@@ -48,11 +49,11 @@ impl Call {
         let in_place = match operation {
             COLLECTIVE_BROADCAST if own == root => Some(0),
             COLLECTIVE_REDUCE if in_place && own == root => Some(0),
-            COLLECTIVE_ALLREDUCE if in_place => Some(0),
+            COLLECTIVE_ALLREDUCE | COLLECTIVE_REDUCE_SCATTER.. if in_place => Some(0),
             COLLECTIVE_ALLGATHER if in_place => Some(own * bytes),
             _ => None,
         };
-        in_place.inspect(|at| receive[*at..][..bytes].copy_from_slice(&send));
+        in_place.inspect(|at| receive[*at..][..send.len()].copy_from_slice(&send));
         Self { operation, root, bytes, send, receive, in_place, mismatch: Box::new(NO_MISMATCH) }
     }
 
@@ -70,7 +71,8 @@ impl Call {
             receive,
             bytes: self.bytes,
             element: ELEMENT,
-            combine: matches!(self.operation, COLLECTIVE_REDUCE | COLLECTIVE_ALLREDUCE).then_some(compose as _),
+            combine: matches!(self.operation, COLLECTIVE_REDUCE | COLLECTIVE_ALLREDUCE | COLLECTIVE_REDUCE_SCATTER..)
+                .then_some(compose as _),
             combine_context: std::ptr::null(),
             check: self.check(),
             mismatch: &raw mut *self.mismatch,
@@ -85,6 +87,12 @@ impl Call {
 pub fn expected(call: &Call, own: usize, size: usize) -> Option<Vec<u8>> {
     let Call { operation, root, bytes, .. } = *call;
     let inputs = (0..size).map(|member| input(operation, bytes, member, size));
+    let (start, count) = match operation {
+        COLLECTIVE_REDUCE_SCATTER => (own * bytes, size),
+        COLLECTIVE_SCAN => (0, own + 1),
+        COLLECTIVE_EXSCAN => (0, own),
+        _ => (0, size),
+    };
     match operation {
         COLLECTIVE_BARRIER => None,
         COLLECTIVE_BROADCAST => Some(input(operation, bytes, root, size)),
@@ -93,7 +101,7 @@ pub fn expected(call: &Call, own: usize, size: usize) -> Option<Vec<u8>> {
         COLLECTIVE_ALLTOALL => {
             Some(inputs.map(|all| all[own * bytes..][..bytes].to_vec()).collect::<Vec<_>>().concat())
         }
-        _ => inputs.reduce(|mut sum, later| {
+        _ => inputs.take(count).map(|all| all[start..][..bytes].to_vec()).reduce(|mut sum, later| {
             // SAFETY: both have `bytes` bytes.
             unsafe { compose(std::ptr::null(), sum.as_ptr(), later.as_ptr(), sum.as_mut_ptr(), bytes) };
             sum
@@ -141,7 +149,7 @@ fn matches_the_model(size: usize, variables: Variables, lengths: &[usize], count
     let mut ranks = team(size, variables);
     let mut calls: Vec<Vec<Call>> = (0..size).map(|_| Vec::new()).collect();
     for number in 0..count {
-        let (operation, root) = (random.below(6) as u32, random.below(size));
+        let (operation, root) = (random.below(COLLECTIVE_NAMES.len()) as u32, random.below(size));
         for (own, calls) in calls.iter_mut().enumerate() {
             calls.push(Call::new(operation, root, lengths[number % lengths.len()], random.below(2) == 0, own, size));
         }
@@ -152,7 +160,10 @@ fn matches_the_model(size: usize, variables: Variables, lengths: &[usize], count
         let common = (operation == COLLECTIVE_ALLREDUCE).then(|| expected(&calls[0][number], 0, size)).flatten();
         for (own, call) in calls.iter().map(|calls| &calls[number]).enumerate() {
             assert_eq!(*call.mismatch, NO_MISMATCH);
-            let right = common.clone().or_else(|| expected(call, own, size)).is_none_or(|bytes| bytes == call.receive);
+            let right = common
+                .clone()
+                .or_else(|| expected(call, own, size))
+                .is_none_or(|bytes| call.receive.starts_with(&bytes));
             assert!(right, "operation {operation} of {bytes} bytes at member {own} of {size}, with {variables:?}");
         }
     }
@@ -166,7 +177,12 @@ fn every_method_matches_the_model() {
     let far = [&staged_on("zen")[..], &[("WEFT_SHM_BYPASS_FROM", "0"), ("WEFT_SHM_FAR_NANOSECONDS", "0")]].concat();
     for size in [1, 2, 3, 4, 7, 17, 21] {
         for variables in [&staged_on("zen")[..], &far, &staged_on("other"), &[("WEFT_SHM_DIRECT_FROM", "50")]] {
-            matches_the_model(size, variables, &[0, 2, 8, 10, 48, 50, 130, 2002], if size < 10 { 200 } else { 70 });
+            matches_the_model(
+                size,
+                variables,
+                &[0, 2, 8, 10, 48, 50, 130, 240, 242, 2002],
+                if size < 10 { 200 } else { 70 },
+            );
         }
     }
 }

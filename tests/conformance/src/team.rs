@@ -117,46 +117,59 @@ impl Team {
         unsafe { *self.mismatch }
     }
 
+    fn input_bytes(&self, operation: u32, bytes: usize) -> usize {
+        if matches!(operation, COLLECTIVE_ALLTOALL | COLLECTIVE_REDUCE_SCATTER) { self.size * bytes } else { bytes }
+    }
+
     /// What this member must receive.
     fn result(&self, Plan { operation, element, elements, root, label, .. }: Plan) -> Option<Vec<u8>> {
         let (bytes, root) = (element * elements, root % self.size);
         let input = |member: usize, length| pattern(label << 8 | member as u64, length);
         let from_all = |block: &dyn Fn(usize) -> Vec<u8>| (0..self.size).map(block).collect::<Vec<_>>().concat();
+        let own_block = |member| input(member, (self.place + 1) * bytes).split_off(self.place * bytes);
+        let sum_of = |count: usize, operand: &dyn Fn(usize) -> Vec<u8>| {
+            (1..count).fold(operand(0), |mut sum, member| {
+                let out = sum.as_mut_ptr();
+                // SAFETY: both have these bytes, and the team owns the context.
+                unsafe { combine(self.reduction.cast(), out, operand(member).as_ptr(), out, bytes) };
+                sum
+            })
+        };
         Some(match operation {
             COLLECTIVE_BARRIER => return None,
             COLLECTIVE_REDUCE if self.place != root => return None,
+            COLLECTIVE_EXSCAN if self.place == 0 => return None,
             COLLECTIVE_BROADCAST => input(root, bytes),
             COLLECTIVE_ALLGATHER => from_all(&|member| input(member, bytes)),
-            COLLECTIVE_ALLTOALL => {
-                from_all(&|member| input(member, (self.place + 1) * bytes).split_off(self.place * bytes))
-            }
-            _ => (1..self.size).fold(input(0, bytes), |mut sum, member| {
-                let out = sum.as_mut_ptr();
-                // SAFETY: both have these bytes, and the team owns the context.
-                unsafe { combine(self.reduction.cast(), out, input(member, bytes).as_ptr(), out, bytes) };
-                sum
-            }),
+            COLLECTIVE_ALLTOALL => from_all(&own_block),
+            COLLECTIVE_REDUCE_SCATTER => sum_of(self.size, &own_block),
+            COLLECTIVE_SCAN => sum_of(self.place + 1, &|member| input(member, bytes)),
+            COLLECTIVE_EXSCAN => sum_of(self.place, &|member| input(member, bytes)),
+            _ => sum_of(self.size, &|member| input(member, bytes)),
         })
     }
 
     /// Starts a collective at odd addresses, with this member's check word.
     pub fn start(&mut self, end: &mut Endpoint<'_>, plan: Plan, check: u64) -> Verdict<Running> {
         let Plan { operation, element, in_place, label, .. } = plan;
-        let reduces = matches!(operation, COLLECTIVE_REDUCE | COLLECTIVE_ALLREDUCE);
+        let reduces = matches!(
+            operation,
+            COLLECTIVE_REDUCE | COLLECTIVE_ALLREDUCE | COLLECTIVE_REDUCE_SCATTER..=COLLECTIVE_EXSCAN
+        );
         let bytes = if operation == COLLECTIVE_BARRIER { 0 } else { element * plan.elements };
         let root =
             if matches!(operation, COLLECTIVE_BROADCAST | COLLECTIVE_REDUCE) { plan.root % self.size } else { 0 };
         // SAFETY: the team owns it, and runs no collective.
         unsafe { (*self.reduction).element = element };
         let (expected, own_label) = (self.result(plan), label << 8 | self.place as u64);
-        fill(own_label, self.send.at(1, if operation == COLLECTIVE_ALLTOALL { self.size * bytes } else { bytes }));
+        fill(own_label, self.send.at(1, self.input_bytes(operation, bytes)));
         self.receive.at(0, expected.as_ref().map_or(0, Vec::len) + 2).fill(0x55);
         let own_block = match operation {
             COLLECTIVE_BROADCAST => (self.place == root).then_some(1),
             COLLECTIVE_ALLGATHER => in_place.then_some(1 + self.place * bytes),
             _ => (reduces && in_place && expected.is_some()).then_some(1),
         };
-        own_block.inspect(|at| fill(own_label, self.receive.at(*at, bytes)));
+        own_block.inspect(|at| fill(own_label, self.receive.at(*at, self.input_bytes(operation, bytes))));
         let send = own_block.map_or(self.send.part(1..1), |at| self.receive.part(at..at));
         let call = Collective {
             operation,
@@ -190,7 +203,8 @@ impl Team {
     /// Waits for the collective, and checks its result. False if it was refused.
     pub fn finish(&mut self, end: &mut Endpoint<'_>, mut running: Running) -> Verdict<bool> {
         end.watch("the end of a collective", |end| self.test(end, &mut running))?;
-        let Running { plan: Plan { operation, element, elements, root, label, .. }, outcome, expected } = running;
+        let Running { plan: Plan { operation, element, elements, root, label, in_place, .. }, outcome, expected } =
+            running;
         if outcome == Outcome::Refused {
             return Ok(false);
         }
@@ -203,12 +217,14 @@ impl Team {
         ensure!(Rule::TeamResults => !has_cut, "{what}: `combine` was given part of an element of {element} bytes");
         if let Some(expected) = expected {
             crate::data::holds(format_args!("the input of {what}"), self.send.at(1, bytes), label << 8 | place as u64)?;
-            let framed = [&[0x55], &expected[..], &[0x55]].concat();
+            // In place, the rest of a reduce-scatter's input follows its result.
+            let input_follows = operation == COLLECTIVE_REDUCE_SCATTER && in_place;
+            let framed = [&[0x55], &expected[..], if input_follows { &[][..] } else { &[0x55] }].concat();
             same(format_args!("{what}, and a byte on either side"), self.receive.at(0, framed.len()), &framed)?;
             spoil(self.receive.at(0, framed.len()));
         }
         // A member that is done may reuse its buffers, whether or not the others are.
-        spoil(self.send.at(1, if operation == COLLECTIVE_ALLTOALL { size * bytes } else { bytes }));
+        spoil(self.send.at(1, self.input_bytes(operation, bytes)));
         Ok(true)
     }
 

@@ -5,7 +5,7 @@ use weft_backend::Capabilities;
 use weft_backend::table::*;
 
 const ALL_ATOMICS: u32 = (2 << ATOMIC_COMPARE_AND_SWAP) - 1;
-const ALL_COLLECTIVES: u32 = (2 << COLLECTIVE_ALLTOALL) - 1;
+const ALL_COLLECTIVES: u32 = (2 << COLLECTIVE_EXSCAN) - 1;
 
 /// Chances are in percent. Times are in steps, each of which runs one rank until it next gives way.
 #[derive(Clone, Copy)]

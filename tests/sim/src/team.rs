@@ -87,7 +87,7 @@ impl World {
             COLLECTIVE_BROADCAST => {
                 (call.receive.cast_const(), if place == call.root as usize { call.bytes } else { 0 })
             }
-            COLLECTIVE_ALLTOALL => (call.send, call.bytes * ranks.len()),
+            COLLECTIVE_ALLTOALL | COLLECTIVE_REDUCE_SCATTER => (call.send, call.bytes * ranks.len()),
             _ => (call.send, call.bytes),
         };
         // SAFETY: the caller's promise.
@@ -144,12 +144,20 @@ unsafe fn conclude(call: &Collective, place: usize, inputs: &[(u64, Vec<u8>)]) {
         (COLLECTIVE_BROADCAST, _) if place != root => inputs[root].1.clone(),
         (COLLECTIVE_ALLGATHER, _) => blocks(0),
         (COLLECTIVE_ALLTOALL, _) => blocks(place * bytes),
-        (operation, Some(combine)) if operation == COLLECTIVE_ALLREDUCE || place == root => {
-            let mut sum = inputs[0].1.clone();
+        (COLLECTIVE_REDUCE, _) if place != root => return,
+        (COLLECTIVE_EXSCAN, _) if place == 0 => return,
+        (operation, Some(combine)) => {
+            let (start, count) = match operation {
+                COLLECTIVE_REDUCE_SCATTER => (place * bytes, inputs.len()),
+                COLLECTIVE_SCAN => (0, place + 1),
+                COLLECTIVE_EXSCAN => (0, place),
+                _ => (0, inputs.len()),
+            };
+            let mut sum = inputs[0].1[start..][..bytes].to_vec();
             let out = sum.as_mut_ptr();
-            for (_, later) in &inputs[1..] {
+            for (_, later) in &inputs[1..count] {
                 // SAFETY: both vectors have these bytes, and the context is the call's own.
-                unsafe { combine(call.combine_context, out, later.as_ptr(), out, bytes) };
+                unsafe { combine(call.combine_context, out, later[start..].as_ptr(), out, bytes) };
             }
             sum
         }

@@ -1,6 +1,6 @@
 //! A collective's arguments, as the core takes them.
 
-use weft_core::collective::{BlockList, Blocks, Root};
+use weft_core::collective::{Blocks, Root};
 use weft_core::datatype::Buffer;
 use weft_core::{Comm, Rank};
 
@@ -19,12 +19,6 @@ pub fn root(root: i32) -> Result<Option<Root>> {
         _ if root == abi::PROC_NULL.get() => Ok(None),
         _ => Err(negative(root)),
     }
-}
-
-/// `None` for `MPI_IN_PLACE`, whatever the arguments that go with it.
-#[inline(always)]
-pub fn unless_in_place<T>(address: Address, describe: impl FnOnce() -> Result<T>) -> Result<Option<T>> {
-    if address.is(abi::IN_PLACE) { Ok(None) } else { describe().map(Some) }
 }
 
 /// Open MPI lets a rank name its own block of `all` where the standard wants `MPI_IN_PLACE`, and programs that were built
@@ -69,7 +63,7 @@ pub fn one(address: Address, count: i64, datatype: Handle<Type>) -> Result<Buffe
     address.buffer(checked(count)?, datatype.get()?)
 }
 
-/// The same, or `None` for `MPI_IN_PLACE`.
+/// The same, or `None` for `MPI_IN_PLACE`, whatever the arguments that go with it.
 #[inline(always)]
 pub fn own_block(address: Address, count: i64, datatype: Handle<Type>) -> Result<Option<Buffer>> {
     Ok(if address.is(abi::IN_PLACE) { None } else { Some(one(address, count, datatype)?) })
@@ -95,19 +89,18 @@ pub fn listed(
     blocks: usize,
 ) -> Result<Blocks> {
     let datatype = datatype.get()?;
-    let extent = datatype.committed()?.extent();
-    let mut buffers = BlockList::with_capacity(blocks);
+    let (extent, mut buffers) = (datatype.committed()?.extent(), Vec::with_capacity(blocks));
     let (base, size) = (address.pointer(), datatype.plain_size());
     let is_plain = Address::is_ordinary(base) && size != 0;
     for (count, place) in counts.elements(blocks)?.zip(places.elements(blocks)?) {
         let (count, displacement) = (count.get(), (place.get() as isize).wrapping_mul(extent));
-        match u32::try_from(count) {
-            Ok(count) if is_plain => {
-                // SAFETY: this is the memory that the program described, which the standard has it lend.
-                buffers.push(unsafe { Buffer::from_raw(base.wrapping_offset(displacement), count as usize * size) });
-            }
-            _ => buffers.push(block(address, checked(count)?, datatype, displacement)?),
-        }
+        buffers.push(match u32::try_from(count) {
+            // SAFETY: this is the memory that the program described, which the standard has it lend.
+            Ok(count) if is_plain => unsafe {
+                Buffer::from_raw(base.wrapping_offset(displacement), count as usize * size)
+            },
+            _ => block(address, checked(count)?, datatype, displacement)?,
+        });
     }
     Ok(Blocks::Listed(buffers))
 }
@@ -120,7 +113,7 @@ pub fn typed(
     types: Handles<Type>,
     blocks: usize,
 ) -> Result<Blocks> {
-    let mut buffers = BlockList::with_capacity(blocks);
+    let mut buffers = Vec::with_capacity(blocks);
     for ((count, place), datatype) in counts.elements(blocks)?.zip(places.elements(blocks)?).zip(types.places(blocks)?)
     {
         buffers.push(match checked(count.get())? {

@@ -1,8 +1,10 @@
 //! The collectives in which all ranks send to all.
 
-use super::blocks::{in_place_if_own_block, nth_even, nth_listed, own_block};
+use super::blocks::{in_place_if_own_block, nth_even, nth_listed};
 use super::prelude::*;
+use crate::abi;
 
+#[inline(always)]
 fn ranks(comm: &Comm) -> usize {
     comm.targets().size() as usize
 }
@@ -43,7 +45,7 @@ pub fn MPI_Alltoall_init();
         send: Address, send_count: i64, send_type: Handle<Type>,
         receive: Address, count: i64, datatype: Handle<Type>; comm
     ) {
-        let send = unless_in_place(send, || even(send, send_count, send_type, ranks(comm)))?;
+        let send = if send.is(abi::IN_PLACE) { None } else { Some(even(send, send_count, send_type, ranks(comm))?) };
         Ok(Collective::Alltoall { send, receive: even(receive, count, datatype, ranks(comm))? })
     }
 }
@@ -56,7 +58,7 @@ pub fn MPI_Alltoallv_init();
         send: Address, send_counts: Numbers, send_places: Numbers, send_type: Handle<Type>,
         receive: Address, counts: Numbers, places: Numbers, datatype: Handle<Type>; comm
     ) {
-        let send = unless_in_place(send, || listed(send, send_counts, send_places, send_type, ranks(comm)))?;
+        let send = if send.is(abi::IN_PLACE) { None } else { Some(listed(send, send_counts, send_places, send_type, ranks(comm))?) };
         Ok(Collective::Alltoall { send, receive: listed(receive, counts, places, datatype, ranks(comm))? })
     }
 }
@@ -69,7 +71,7 @@ pub fn MPI_Alltoallw_init();
         send: Address, send_counts: Numbers, send_places: Numbers, send_types: Handles<Type>,
         receive: Address, counts: Numbers, places: Numbers, types: Handles<Type>; comm
     ) {
-        let send = unless_in_place(send, || typed(send, send_counts, send_places, send_types, ranks(comm)))?;
+        let send = if send.is(abi::IN_PLACE) { None } else { Some(typed(send, send_counts, send_places, send_types, ranks(comm))?) };
         Ok(Collective::Alltoall { send, receive: typed(receive, counts, places, types, ranks(comm))? })
     }
 }

@@ -41,6 +41,6 @@ mod prelude {
     pub(super) use weft_core::collective::{Blocks, Collective, Root};
     pub(super) use weft_core::datatype::Buffer;
 
-    pub(super) use super::blocks::{even, listed, one, root, typed, unless_in_place};
+    pub(super) use super::blocks::{even, listed, one, own_block, root, typed};
     pub(super) use crate::{Address, Communicator, Handle, Handles, Info, Numbers, Place, Request, Result, Type};
 }

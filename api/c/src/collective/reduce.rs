@@ -16,7 +16,7 @@ pub fn MPI_Reduce_init();
     ) {
         let Some(root) = root(to)? else { return Ok(Collective::Aside) };
         let reduction = Reduction {
-            send: if root == Root::Here { None } else { unless_in_place(send, || one(send, count, datatype))? },
+            send: if root == Root::Here { None } else { own_block(send, count, datatype)? },
             receive: if root.is_own(comm) { one(receive, count, datatype)? } else { Buffer::empty() },
             reducer: bind(op.get()?, datatype.get()?)?,
         };
@@ -75,7 +75,7 @@ pub(super) fn reduction(
     datatype: &Type,
     op: &Operation,
 ) -> Result<Reduction> {
-    let send = unless_in_place(send, || send.buffer(sent, datatype))?;
+    let send = if send.is(abi::IN_PLACE) { None } else { Some(send.buffer(sent, datatype)?) };
     let receive = receive.buffer(if send.is_some() { received } else { sent }, datatype)?;
     Ok(Reduction { send, receive, reducer: bind(op, datatype)? })
 }

@@ -22,9 +22,13 @@ pub fn MPI_Gather_init();
         receive: Address, count: i64, datatype: Handle<Type>, to: i32; comm
     ) {
         let send = at_root(send, (receive, datatype), to, comm, nth_even(count));
-        let all = |ranks| even(receive, count, datatype, ranks);
-        let sides = sides(comm, to, (send, send_count, send_type), Blocks::Even(Buffer::empty()), &all)?;
-        Ok(sides.map_or(Collective::Aside, gathering))
+        let Some(root) = root(to)? else { return Ok(Collective::Aside) };
+        let send = if root == Root::Here { None } else { own_block(send, send_count, send_type)? };
+        let receive = match root.is_own(comm) {
+            true => even(receive, count, datatype, comm.targets().size() as usize)?,
+            false => Blocks::Even(Buffer::empty()),
+        };
+        Ok(Collective::Gather { send, receive, root })
     }
 }
 
@@ -37,9 +41,13 @@ pub fn MPI_Gatherv_init();
         receive: Address, counts: Numbers, places: Numbers, datatype: Handle<Type>, to: i32; comm
     ) {
         let send = at_root(send, (receive, datatype), to, comm, nth_listed(places));
-        let all = |ranks| listed(receive, counts, places, datatype, ranks);
-        let sides = sides(comm, to, (send, send_count, send_type), Blocks::Listed(Default::default()), &all)?;
-        Ok(sides.map_or(Collective::Aside, gathering))
+        let Some(root) = root(to)? else { return Ok(Collective::Aside) };
+        let send = if root == Root::Here { None } else { own_block(send, send_count, send_type)? };
+        let receive = match root.is_own(comm) {
+            true => listed(receive, counts, places, datatype, comm.targets().size() as usize)?,
+            false => Blocks::Listed(Vec::new()),
+        };
+        Ok(Collective::Gather { send, receive, root })
     }
 }
 
@@ -52,9 +60,13 @@ pub fn MPI_Scatter_init();
         receive: Address, own_count: i64, own_type: Handle<Type>, from: i32; comm
     ) {
         let receive = at_root(receive, (send, datatype), from, comm, nth_even(count));
-        let all = |ranks| even(send, count, datatype, ranks);
-        let sides = sides(comm, from, (receive, own_count, own_type), Blocks::Even(Buffer::empty()), &all)?;
-        Ok(sides.map_or(Collective::Aside, scattering))
+        let Some(root) = root(from)? else { return Ok(Collective::Aside) };
+        let receive = if root == Root::Here { None } else { own_block(receive, own_count, own_type)? };
+        let send = match root.is_own(comm) {
+            true => even(send, count, datatype, comm.targets().size() as usize)?,
+            false => Blocks::Even(Buffer::empty()),
+        };
+        Ok(Collective::Scatter { send, receive, root })
     }
 }
 
@@ -67,9 +79,13 @@ pub fn MPI_Scatterv_init();
         receive: Address, own_count: i64, own_type: Handle<Type>, from: i32; comm
     ) {
         let receive = at_root(receive, (send, datatype), from, comm, nth_listed(places));
-        let all = |ranks| listed(send, counts, places, datatype, ranks);
-        let sides = sides(comm, from, (receive, own_count, own_type), Blocks::Listed(Default::default()), &all)?;
-        Ok(sides.map_or(Collective::Aside, scattering))
+        let Some(root) = root(from)? else { return Ok(Collective::Aside) };
+        let receive = if root == Root::Here { None } else { own_block(receive, own_count, own_type)? };
+        let send = match root.is_own(comm) {
+            true => listed(send, counts, places, datatype, comm.targets().size() as usize)?,
+            false => Blocks::Listed(Vec::new()),
+        };
+        Ok(Collective::Scatter { send, receive, root })
     }
 }
 
@@ -83,28 +99,4 @@ fn at_root(
     start: impl FnOnce(usize) -> Option<i64>,
 ) -> Address {
     if root == comm.rank().0 as i32 { in_place_if_own_block(own, all, comm, start) } else { own }
-}
-
-/// A rank's own block, all the blocks at the root, and the root.
-type Sides = (Option<Buffer>, Blocks, Root);
-
-/// Ranks other than the root have `none` in place of `all` the blocks.
-fn sides(
-    comm: &Comm,
-    rank: i32,
-    (address, count, datatype): (Address, i64, Handle<Type>),
-    none: Blocks,
-    all: &dyn Fn(usize) -> Result<Blocks>,
-) -> Result<Option<Sides>> {
-    let Some(root) = root(rank)? else { return Ok(None) };
-    let own = if root == Root::Here { None } else { unless_in_place(address, || one(address, count, datatype))? };
-    Ok(Some((own, if root.is_own(comm) { all(comm.targets().size() as usize)? } else { none }, root)))
-}
-
-fn gathering((send, receive, root): Sides) -> Collective {
-    Collective::Gather { send, receive, root }
-}
-
-fn scattering((receive, send, root): Sides) -> Collective {
-    Collective::Scatter { send, receive, root }
 }

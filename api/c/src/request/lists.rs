@@ -76,17 +76,41 @@ fn with_ids<T>(
     Ok(use_them(&ids)?)
 }
 
-/// Deals with the requests at `places`, which are done; the first gets the first status.
+/// Ends the requests of these statuses, for as long as they simply succeed. Returns the first status that is left.
+#[inline(always)]
+fn collect(
+    process: &Process,
+    indices: Range<usize>,
+    request: impl Fn(usize) -> Place<Request>,
+    statuses: Statuses,
+) -> usize {
+    process.collect(
+        indices,
+        #[inline(always)]
+        |index| request(index).listed_id(),
+        #[inline(always)]
+        |index, success, persistent| {
+            request(index).retire_success(success, persistent, statuses.at(index));
+            statuses.at(index).set_error(0);
+        },
+    )
+}
+
+/// Deals with `count` requests that are done. `place_of` gives the one that each status is for.
 #[inline]
 fn finish(
     call: &'static str,
     requests: &Handles<Request>,
-    places: impl ExactSizeIterator<Item = usize>,
+    (count, place_of): (usize, impl Fn(usize) -> usize),
     statuses: Statuses,
     then: Then,
 ) -> Result {
-    let (process, mut failures, count) = (process()?, Failures::new(call), places.len());
-    for (index, place) in places.enumerate() {
+    let (process, mut failures) = (process()?, Failures::new(call));
+    let first = match then {
+        Then::Retire => collect(process, 0..count, |index| requests.at(place_of(index)), statuses),
+        Then::Show => 0,
+    };
+    for (index, place) in (first..count).map(|index| (index, place_of(index))) {
         if let Err(error) = then.apply(process, requests.at(place), statuses.at(index)) {
             failures.add(index, place, error);
         }
@@ -106,7 +130,7 @@ fn test_all(
     let process = process()?;
     let done = with_ids(&requests, count, |ids| process.test_all(ids))?;
     flag.set(done);
-    let finished = if done { finish(call, &requests, 0..count, statuses, then) } else { Ok(()) };
+    let finished = if done { finish(call, &requests, (count, |index| index), statuses, then) } else { Ok(()) };
     // A receive from any source that a death has interrupted is still there.
     let is_interrupted = |id| matches!(process.peek(id), Ok(Some(completion)) if !completion.is_final());
     finished
@@ -151,17 +175,13 @@ fn finish_some(
     outcount.set_or_undefined(done.map_or(Some(0), |done| Some(done.len()).filter(|count| *count > 0)));
     let done = done.unwrap_or_default();
     indices.write(done.iter().copied())?;
-    finish(call, &requests, done.iter().copied(), statuses, then)
+    finish(call, &requests, (done.len(), |index| done[index]), statuses, then)
 }
 
 #[inline]
 pub fn MPI_Waitall(count: usize, requests: Handles<Request>, statuses: Statuses) -> Result {
     let (process, count) = (process()?, requests.places(count)?.len());
-    let retire = |place, success, persistent| {
-        requests.at(place).retire_success(&success, persistent, statuses.at(place));
-        statuses.at(place).set_error(0);
-    };
-    match process.collect(0..count, |place| requests.at(place).listed_id(), retire) {
+    match collect(process, 0..count, |place| requests.at(place), statuses) {
         all if all == count => Ok(()),
         first => wait_for_rest(process, first..count, requests, statuses),
     }

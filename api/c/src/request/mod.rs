@@ -86,8 +86,13 @@ impl Place<Request> {
         fn in_general(request: Place<Request>, process: &Process, status: Status) -> Result {
             request.retire(process.wait(request.handle().id()?)?, status)
         }
-        let retire = |_, success, persistent| self.retire_success(&success, persistent, status);
-        if process.collect(0..1, |_| self.listed_id(), retire) == 1 {
+        if process.collect(
+            0..1,
+            |_| self.listed_id(),
+            #[inline(always)]
+            |_, success, persistent| self.retire_success(success, persistent, status),
+        ) == 1
+        {
             Ok(())
         } else {
             in_general(self, process, status)

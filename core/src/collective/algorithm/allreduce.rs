@@ -3,7 +3,7 @@
 //! All ranks get the same bits: each element is either reduced once and copied, or reduced everywhere from the same
 //! operands in the same order.
 
-use weft_backend::table::COLLECTIVE_ALLREDUCE;
+use weft_backend::table::{COLLECTIVE_ALLGATHER, COLLECTIVE_ALLREDUCE};
 
 use super::butterfly::{Butterfly, share};
 use super::sum::Sum;
@@ -28,6 +28,9 @@ pub async fn allreduce(subgroup: &Subgroup<'_>, input: View<'_>, output: View<'_
         Algorithm::Halving => Box::pin(halving(subgroup, input, output, reducer)).await,
         Algorithm::Ring => Box::pin(ring(subgroup, input, output, reducer)).await,
         Algorithm::Pairwise => Box::pin(pairwise(subgroup, input, output, reducer)).await,
+        Algorithm::Linear if !reducer.is_builtin() && subgroup.has_team_for(COLLECTIVE_ALLGATHER) => {
+            Box::pin(gathered(subgroup, input, output, reducer)).await
+        }
         Algorithm::Linear => {
             fold::at_root(subgroup, input, output, reducer, 0).await?;
             broadcast::binomial(subgroup, output, 0).await
@@ -38,6 +41,16 @@ pub async fn allreduce(subgroup: &Subgroup<'_>, input: View<'_>, output: View<'_
         }
         _ => doubling(subgroup, input, output, reducer).await,
     }
+}
+
+/// A team may not call the program's operation. So it gathers the vectors, and every rank adds them in order.
+async fn gathered(subgroup: &Subgroup<'_>, input: View<'_>, output: View<'_>, reducer: &Reducer) -> Result<()> {
+    let scratch = Scratch::new(input.len() * subgroup.size)?;
+    allgather::allgather(subgroup, input, scratch.view()).await?;
+    let vectors = Parts::even(scratch.view(), subgroup.size);
+    (1..subgroup.size).for_each(|rank| vectors.get(rank).combine(reducer, vectors.get(rank - 1), vectors.get(rank)));
+    output.copy_from(vectors.get(subgroup.size - 1));
+    Ok(())
 }
 
 /// Recursive doubling: the fewest steps, with the whole vector in each.

@@ -8,12 +8,13 @@ use super::powers_below;
 use crate::Result;
 use crate::collective::check::Operation;
 use crate::collective::memory::{Parts, Scratch, Stage, View};
-use crate::collective::subgroup::{Subgroup, Transfers, finish};
+use crate::collective::round::Round;
+use crate::collective::subgroup::Subgroup;
 use crate::collective::table::{Algorithm, Family};
 use crate::collective::team::Work;
 
 /// How many peers a linear exchange talks with at once.
-const WINDOW: usize = 32;
+pub const WINDOW: usize = 32;
 
 /// Equal blocks. `send` may be `receive`, if it is on all ranks.
 pub async fn alltoall(subgroup: &Subgroup<'_>, send: View<'_>, receive: View<'_>) -> Result<()> {
@@ -65,23 +66,43 @@ async fn shift(
     window: usize,
 ) -> Result<()> {
     let ring = distances.end;
-    let block = |parts, place: usize| {
-        (place < subgroup.size).then(|| Parts::get(parts, place)).filter(|block| is_due(subgroup, *block))
-    };
-    let wrap = |place: usize| if place < ring { place } else { place - ring };
-    let mut transfers = Transfers::default();
     for first in distances.step_by(window) {
-        let batch = first..ring.min(first + window);
-        let sources = batch.clone().map(|distance| wrap(subgroup.rank + ring - distance));
-        transfers.extend(sources.filter_map(|from| Some(subgroup.receive(from, block(receive, from)?))));
-        let destinations = batch.map(|distance| wrap(subgroup.rank + distance));
-        transfers.extend(destinations.filter_map(|to| Some(subgroup.send(to, block(send, to)?))));
-        finish(&mut transfers).await?;
+        subgroup.round(|round| start_shift(round, send, receive, first..ring.min(first + window), ring)).await?;
     }
     Ok(())
 }
 
+/// The round of a shift by some distances, on a ring of so many places.
+#[inline(always)]
+pub fn start_shift<'r>(
+    round: &mut Round<'r, '_, '_>,
+    send: &Parts<'r>,
+    receive: &Parts<'r>,
+    distances: Range<usize>,
+    ring: usize,
+) {
+    let subgroup = round.subgroup;
+    let wrap = |place: usize| Some(if place < ring { place } else { place - ring }).filter(|it| *it < subgroup.size);
+    for distance in distances.clone() {
+        if let Some(to) = wrap(subgroup.rank + distance)
+            && let block = send.get(to)
+            && is_due(subgroup, block)
+        {
+            round.send(to, block);
+        }
+    }
+    for distance in distances {
+        if let Some(from) = wrap(subgroup.rank + ring - distance)
+            && let block = receive.get(from)
+            && is_due(subgroup, block)
+        {
+            round.receive(from, block);
+        }
+    }
+}
+
 /// The v and w forms are often sparse, so their empty blocks are not sent.
+#[inline(always)]
 fn is_due(subgroup: &Subgroup<'_>, block: View<'_>) -> bool {
     block.len() > 0 || !subgroup.number.check.is(Operation::Alltoallv)
 }

@@ -3,11 +3,9 @@
 use super::tree::Tree;
 use crate::Result;
 use crate::collective::memory::{Parts, Scratch, View};
-use crate::collective::subgroup::{Subgroup, Transfers, finish};
+use crate::collective::round::Round;
+use crate::collective::subgroup::{Subgroup, finish};
 use crate::collective::table::{Algorithm, Family};
-
-/// A block of up to this size leaves without being asked for, on any backend that has the usual limits.
-const SHORT: usize = 4 << 10;
 
 /// Equal blocks.
 pub async fn gather(subgroup: &Subgroup<'_>, own: View<'_>, all: &Parts<'_>, root: usize) -> Result<()> {
@@ -67,38 +65,48 @@ pub(super) async fn down(subgroup: &Subgroup<'_>, tree: Tree, held: &Parts<'_>, 
 
 /// Blocks of any sizes.
 pub async fn linear_gather(subgroup: &Subgroup<'_>, own: View<'_>, all: &Parts<'_>, root: usize) -> Result<()> {
-    if subgroup.rank == root { collect(subgroup, all, Some(own)).await } else { subgroup.send(root, own).await }
+    subgroup.round(|round| start_gather(round, own, all, root)).await
 }
 
 /// Blocks of any sizes.
 pub async fn linear_scatter(subgroup: &Subgroup<'_>, all: &Parts<'_>, own: View<'_>, root: usize) -> Result<()> {
-    if subgroup.rank == root { deal(subgroup, all, Some(own)).await } else { subgroup.take(root, own).await }
+    subgroup.round(|round| start_scatter(round, all, own, root)).await
+}
+
+#[inline(always)]
+pub fn start_gather<'r>(round: &mut Round<'r, '_, '_>, own: View<'r>, all: &Parts<'r>, root: usize) {
+    if round.subgroup.rank == root { collect(round, all, Some(own)) } else { round.send(root, own) }
+}
+
+#[inline(always)]
+pub fn start_scatter<'r>(round: &mut Round<'r, '_, '_>, all: &Parts<'r>, own: View<'r>, root: usize) {
+    if round.subgroup.rank == root { deal(round, all, Some(own)) } else { round.receive(root, own) }
 }
 
 /// The root's side of a linear gather. It has its `own` block unless the subgroup is the remote group.
-pub async fn collect(subgroup: &Subgroup<'_>, all: &Parts<'_>, own: Option<View<'_>>) -> Result<()> {
-    let mut receives = Transfers::default();
-    for from in others(subgroup, own) {
-        let block = all.get(from);
-        // The senders of long blocks should all be at work before any is awaited.
-        receives.extend([if block.len() <= SHORT {
-            subgroup.take(from, block)
-        } else {
-            subgroup.receive(from, block)
-        }]);
+#[inline(always)]
+pub fn collect<'r>(round: &mut Round<'r, '_, '_>, all: &Parts<'r>, own: Option<View<'r>>) {
+    for from in others(round.subgroup, own.is_some()) {
+        round.receive(from, all.get(from));
     }
-    own.inspect(|own| all.get(subgroup.rank).copy_from(*own));
-    finish(&mut receives).await
+    if let Some(own) = own {
+        all.get(round.subgroup.rank).copy_from(own);
+    }
 }
 
 /// The root's side of a linear scatter. It has its `own` block unless the subgroup is the remote group.
-pub async fn deal(subgroup: &Subgroup<'_>, all: &Parts<'_>, own: Option<View<'_>>) -> Result<()> {
-    let mut sends: Transfers = others(subgroup, own).map(|to| subgroup.send(to, all.get(to))).collect();
-    own.inspect(|own| own.copy_from(all.get(subgroup.rank)));
-    finish(&mut sends).await
+#[inline(always)]
+pub fn deal<'r>(round: &mut Round<'r, '_, '_>, all: &Parts<'r>, own: Option<View<'r>>) {
+    for to in others(round.subgroup, own.is_some()) {
+        round.send(to, all.get(to));
+    }
+    if let Some(own) = own {
+        own.copy_from(all.get(round.subgroup.rank));
+    }
 }
 
-fn others(subgroup: &Subgroup<'_>, own: Option<View<'_>>) -> impl Iterator<Item = usize> {
-    let (first, size) = (subgroup.rank % subgroup.size, subgroup.size);
-    (first + usize::from(own.is_some())..size).chain(0..first)
+/// Every place, but this rank's if it `is_member`.
+#[inline(always)]
+fn others<'a>(subgroup: &'a Subgroup<'a>, is_member: bool) -> impl Iterator<Item = usize> + 'a {
+    (usize::from(is_member)..subgroup.size).map(move |step| if is_member { subgroup.after(step) } else { step })
 }

@@ -2,13 +2,16 @@
 
 use std::ops::Range;
 
+use weft_backend::table::COLLECTIVE_REDUCE_SCATTER;
+
 use super::butterfly::Butterfly;
-use super::powers_below;
 use super::sum::Sum;
+use super::{fold, powers_below};
 use crate::Result;
 use crate::collective::memory::{Parts, Scratch, View};
 use crate::collective::subgroup::Subgroup;
 use crate::collective::table::{Algorithm, Family};
+use crate::collective::team::Work;
 use crate::reduction::Reducer;
 
 pub async fn reduce_scatter(
@@ -17,10 +20,28 @@ pub async fn reduce_scatter(
     output: View<'_>,
     reducer: &Reducer,
 ) -> Result<()> {
+    let is_even = || (0..subgroup.size).all(|rank| input.get(rank).len() == output.len());
+    if reducer.is_builtin() && subgroup.has_team_for(COLLECTIVE_REDUCE_SCATTER) && is_even() {
+        let work = Work::reduce_scatter(input.span(0..subgroup.size), output, reducer);
+        if subgroup.offer(work).await? {
+            return Ok(());
+        }
+    }
     match subgroup.choose(Family::ReduceScatter, input.span(0..subgroup.size).len(), Some(reducer)) {
         Algorithm::Halving => halving(subgroup, input, output, reducer).await,
+        Algorithm::Linear => in_order(subgroup, input, output, reducer).await,
         _ => pairwise(subgroup, input, output, reducer).await,
     }
+}
+
+/// Each rank adds its share of all the vectors, in the order of the ranks.
+async fn in_order(subgroup: &Subgroup<'_>, input: &Parts<'_>, output: View<'_>, reducer: &Reducer) -> Result<()> {
+    let in_place = output.is(input.span(0..subgroup.size));
+    let apart = Scratch::new(if in_place { output.len() } else { 0 })?;
+    let home = if in_place { apart.view() } else { output };
+    fold::in_parts(subgroup, input, home, reducer).await?;
+    output.copy_from(home);
+    Ok(())
 }
 
 /// Recursive halving, farthest seats first. The operation must commute.

@@ -1,10 +1,13 @@
 //! Prefix reductions. The output may be the input. An exclusive scan leaves the first rank's output alone.
 
+use weft_backend::table::{COLLECTIVE_EXSCAN, COLLECTIVE_SCAN};
+
 use super::{powers_below, segments};
 use crate::Result;
 use crate::collective::memory::{Scratch, View};
 use crate::collective::subgroup::{Subgroup, Transfers, finish};
-use crate::collective::table::{Algorithm, Family};
+use crate::collective::table::{Algorithm, Family, is_read_by_all};
+use crate::collective::team::Work;
 use crate::reduction::Reducer;
 
 pub async fn scan(
@@ -14,6 +17,11 @@ pub async fn scan(
     reducer: &Reducer,
     inclusive: bool,
 ) -> Result<()> {
+    let operation = if inclusive { COLLECTIVE_SCAN } else { COLLECTIVE_EXSCAN };
+    let suits = reducer.is_builtin() && is_read_by_all(subgroup.size, input.len());
+    if suits && subgroup.offer(Work::reduction(operation, input, output, reducer, 0)).await? {
+        return Ok(());
+    }
     if subgroup.rank == 0 && inclusive {
         output.copy_from(input);
     }

@@ -110,7 +110,7 @@ fn many_at_once(stage: &Stage<'_>) -> Verdict {
 fn late_member(stage: &Stage<'_>) -> Verdict {
     let (mut end, mut rng) = (stage.join()?, stage.rng());
     let mut team = form_ordinary(&mut end, &MEMBERS, 4 * ELEMENT)?;
-    for operation in claimed(&end).into_iter().take(stage.scaled(2, 6)) {
+    for operation in claimed(&end).into_iter().take(stage.scaled(2, COLLECTIVE_NAMES.len())) {
         for late in 0..stage.size {
             let (plan, mut running) = (Plan { operation, ..Plan::draw(&end, &mut rng, 4) }, None);
             end.wait = Wait::Polling;
@@ -140,7 +140,7 @@ fn late_member(stage: &Stage<'_>) -> Verdict {
 fn unlike_checks(stage: &Stage<'_>) -> Verdict {
     let (mut end, mut rng) = (stage.join()?, stage.rng());
     let operations = claimed(&end);
-    for (turn, bit) in [40, 0, 63, 17, 31, 32].into_iter().enumerate().take(stage.scaled(3, 6)) {
+    for (turn, bit) in [40, 0, 63, 17, 31, 32, 8, 50, 25].into_iter().enumerate().take(stage.scaled(3, 9)) {
         let (mut team, odd_one) = (form_ordinary(&mut end, &MEMBERS, ELEMENT)?, (1 + turn as u32) % 3);
         let plan = Plan { operation: operations[turn % operations.len()], ..Plan::draw(&end, &mut rng, 1) };
         let word = |rank: u32| plan.label ^ u64::from(rank == odd_one) << bit;
