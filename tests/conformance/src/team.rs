@@ -219,7 +219,7 @@ impl Team {
             crate::data::holds(format_args!("the input of {what}"), self.send.at(1, bytes), label << 8 | place as u64)?;
             // In place, the rest of a reduce-scatter's input follows its result.
             let input_follows = operation == COLLECTIVE_REDUCE_SCATTER && in_place;
-            let framed = [&[0x55], &expected[..], if input_follows { &[][..] } else { &[0x55] }].concat();
+            let framed = [&[0x55][..], &expected[..], if input_follows { &[][..] } else { &[0x55] }].concat();
             same(format_args!("{what}, and a byte on either side"), self.receive.at(0, framed.len()), &framed)?;
             spoil(self.receive.at(0, framed.len()));
         }
