@@ -27,6 +27,10 @@ impl Probe {
         self.detector.hear(rank, line, Instant::now())
     }
 
+    pub fn go_on_without(&mut self, rank: u32) {
+        self.detector.go_on_without(rank, Instant::now());
+    }
+
     pub fn want_picture(&mut self) -> Duty {
         self.picture_due = Some(Instant::now() + EXPOSURE);
         Duty::Ask(self.detector.begin_round())

@@ -194,13 +194,14 @@ impl Team {
 
     /// False if the backend declines, which it does on every member alike.
     pub async fn run(&self, comm: &Comm, work: &Work<'_>, number: SequenceNumber) -> Result<bool> {
-        let started =
-            std::future::poll_fn(|_| match self.start(&mut self.vci.lock(), comm.context(), work, number.check) {
-                Ok(Offloaded::Busy) => {
-                    comm.check_collectives().map_or_else(|fault| Poll::Ready(Err(fault)), |()| Poll::Pending)
-                }
-                started => Poll::Ready(started),
-            });
+        let started = std::future::poll_fn(|_| -> Poll<Result<_>> {
+            // The lock is left before the check, which may take it.
+            let started = self.start(&mut self.vci.lock(), comm.context(), work, number.check)?;
+            match started {
+                Offloaded::Busy => comm.check_collectives().map(|()| Poll::Pending)?,
+                started => Poll::Ready(Ok(started)),
+            }
+        });
         match started.await? {
             Offloaded::Started(request) => self.finish(comm, number, request).await?,
             Offloaded::Done => self.verdict(comm, number)?,
@@ -212,9 +213,9 @@ impl Team {
     /// Awaits a collective that has started.
     pub async fn finish(&self, comm: &Comm, number: SequenceNumber, request: Request) -> Result<()> {
         let running = Running(self, request);
-        comm.process().vcis().completion_of(request).await.into_result()?;
+        let completion = comm.process().vcis().completion_of(request).await;
         std::mem::forget(running);
-        self.verdict(comm, number)
+        completion.into_result().and_then(|_| self.verdict(comm, number))
     }
 
     #[inline(always)]

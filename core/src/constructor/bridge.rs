@@ -140,9 +140,11 @@ impl Comm {
             Some(Err(error)) => error.to_string().into_bytes(),
             None => Vec::new(),
         };
-        // 1 is an error, and 2 a death.
-        let failure = news.as_ref().and_then(|news| news.as_ref().err()).map(Error::class);
-        let heading = [failure.map_or(0, |class| 1 + u64::from(class == Class::ProcFailed)), bytes.len() as u64];
+        // A fault keeps its class. An error goes as one more than its place here.
+        let classes = [class, Class::ProcFailed, Class::Revoked];
+        let place = |error: &Error| classes.iter().position(|class| *class == error.class()).unwrap_or(0) as u64;
+        let failure = news.as_ref().and_then(|news| news.as_ref().err());
+        let heading = [failure.map_or(0, |error| 1 + place(error)), bytes.len() as u64];
 
         let [failed, length]: [u64; 2] = bytemuck::pod_read_unaligned(&broadcast(cast_slice(&heading).into())?);
         bytes.resize(length as usize, 0);
@@ -151,7 +153,7 @@ impl Comm {
             Some(own) => own,
             None if failed == 0 => Ok(bytes),
             None => Err(Error::new(
-                if failed == 2 { Class::ProcFailed } else { class },
+                classes[failed as usize - 1],
                 format!("at rank {leader}: {}", String::from_utf8_lossy(&bytes)),
             )),
         }

@@ -1,8 +1,10 @@
 //! The launcher's side: when to ask, and what the answers prove. It does no I/O and reads no clock.
 
+use std::collections::BTreeSet;
 use std::time::{Duration, Instant};
 
 use super::{Snapshot, picture};
+use crate::group::name_ranks;
 
 /// The line that asks a rank for its snapshot.
 pub const QUESTION: &str = "?";
@@ -32,13 +34,23 @@ pub struct Detector {
     /// The answers of the latest round.
     answers: Vec<Option<Snapshot>>,
     missing: usize,
+    /// The ranks that a job which survives has lost. The messages that they sent and took are in no answer.
+    ended: BTreeSet<u32>,
     suspicion: Option<Suspicion>,
     due: Option<Instant>,
 }
 
 impl Detector {
     pub fn new(size: usize, now: Instant) -> Self {
-        Self { asked: vec![false; size], answers: vec![None; size], missing: 0, suspicion: None, due: Some(now + REST) }
+        let (missing, ended, suspicion) = Default::default();
+        Self { asked: vec![false; size], answers: vec![None; size], missing, ended, suspicion, due: Some(now + REST) }
+    }
+
+    /// The job goes on without this rank.
+    pub fn go_on_without(&mut self, rank: u32, now: Instant) {
+        self.ended.insert(rank);
+        (self.asked[rank as usize], self.answers[rank as usize]) = (false, None);
+        (self.suspicion, self.due) = (None, Some(now + REST));
     }
 
     /// When the next round should begin; `None` while one is under way.
@@ -53,9 +65,10 @@ impl Detector {
             self.suspicion = None;
         }
         self.answers.fill(None);
-        self.missing = self.answers.len();
+        self.missing = self.answers.len() - self.ended.len();
         (0..)
             .zip(&mut self.asked)
+            .filter(|(rank, _)| !self.ended.contains(rank))
             .filter_map(|(rank, asked)| (!std::mem::replace(asked, true)).then_some(rank))
             .collect()
     }
@@ -86,6 +99,15 @@ impl Detector {
             self.answers.iter().flatten().fold(0u64, |sum, it| sum.wrapping_add(it.started).wrapping_sub(it.ended));
         self.due = Some(now + REST);
         match &mut self.suspicion {
+            Some(Suspicion { answers, since }) if *answers == self.answers && !self.ended.is_empty() => {
+                since.take_if(|since| now - *since >= STANDSTILL)?;
+                Some(Finding::Standstill(format!(
+                    "warning: every survivor has waited {STANDSTILL:?}; has a rank met the death of {}, and not revoked \
+                     the communicator?\n{}",
+                    name_ranks(self.ended.iter().copied()),
+                    self.picture()
+                )))
+            }
             Some(Suspicion { answers, .. }) if *answers == self.answers && in_flight == 0 => Some(Finding::Deadlock(
                 format!("deadlock: every rank waits, and no message is on its way\n{}", self.picture()),
             )),
@@ -98,7 +120,7 @@ impl Detector {
                 )))
             }
             _ => {
-                let suspicious = self.answers.iter().all(stuck);
+                let suspicious = (0..).zip(&self.answers).all(|(rank, it)| stuck(it) || self.ended.contains(&rank));
                 self.suspicion = suspicious.then(|| Suspicion { answers: self.answers.clone(), since: Some(now) });
                 if suspicious && in_flight == 0 {
                     self.due = Some(now + SECOND_LOOK);
@@ -110,7 +132,7 @@ impl Detector {
 
     /// What the latest round has shown so far, in indented lines.
     pub fn picture(&self) -> String {
-        picture::draw(&self.answers)
+        picture::draw(&self.answers, &self.ended)
     }
 }
 
@@ -157,6 +179,19 @@ mod tests {
             Some((second, matches!(finding, Finding::Standstill(_))))
         });
         assert_eq!(findings.collect::<Vec<_>>(), [(30, true)]);
+    }
+
+    #[test]
+    fn survivors_that_wait_in_vain_draw_one_warning_and_no_alarm() {
+        let began = Instant::now();
+        let mut detector = Detector::new(2, began);
+        detector.begin_round();
+        detector.go_on_without(1, began);
+        let findings = (0..100).filter_map(|second| {
+            detector.begin_round();
+            detector.hear(0, "5 3 3 1\tw0 on @", began + Duration::from_secs(second))
+        });
+        assert!(matches!(&findings.collect::<Vec<_>>()[..], [Finding::Standstill(it)] if it.contains("rank 1: ended")));
     }
 
     proptest! {

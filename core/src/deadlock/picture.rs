@@ -1,6 +1,6 @@
 //! Puts a job's snapshots into a few lines: like ranks together, a cycle of waits, and near misses.
 
-use std::collections::BTreeMap;
+use std::collections::{BTreeMap, BTreeSet};
 
 use super::Snapshot;
 use super::snapshot::PEER;
@@ -10,7 +10,7 @@ const MOST_GROUPS: usize = 24;
 const MOST_NEAR_MISSES: usize = 8;
 const MOST_STEPS: usize = 12;
 
-pub fn draw(answers: &[Option<Snapshot>]) -> String {
+pub fn draw(answers: &[Option<Snapshot>], ended: &BTreeSet<u32>) -> String {
     let size = answers.len() as i64;
     let by_number = |_: u32, peer: u32| format!("rank {peer}");
     let by_distance = |rank: u32, peer: u32| match (i64::from(peer) - i64::from(rank)).rem_euclid(size) {
@@ -18,8 +18,8 @@ pub fn draw(answers: &[Option<Snapshot>]) -> String {
         ahead => format!("own rank - {}", size - ahead),
     };
     // Ranks are alike if they wait for the same peer, as on a manager, or else for the same neighbour, as in a ring.
-    let mut groups = Vec::new();
-    let mut left: Vec<u32> = (0..size as u32).collect();
+    let mut groups = Vec::from_iter((!ended.is_empty()).then(|| (Vec::from_iter(ended.clone()), "ended".to_owned())));
+    let mut left: Vec<u32> = (0..size as u32).filter(|rank| !ended.contains(rank)).collect();
     for (name, least) in [(&by_number as &dyn Fn(u32, u32) -> String, 2), (&by_distance, 3), (&by_number, 1)] {
         let mut alike: BTreeMap<String, Vec<u32>> = BTreeMap::new();
         left.sort_unstable();
@@ -94,7 +94,7 @@ mod tests {
 
     fn drawn(awaited: impl IntoIterator<Item = u32>) -> String {
         let answer = |peer| Snapshot::from_line(&format!("0 0 0 1\tw{peer} for @"), 1000);
-        draw(&awaited.into_iter().map(answer).collect::<Vec<_>>())
+        draw(&awaited.into_iter().map(answer).collect::<Vec<_>>(), &BTreeSet::new())
     }
 
     #[test]

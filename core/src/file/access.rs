@@ -111,6 +111,7 @@ impl File {
         let file = self.clone();
         Ok(async move {
             let storage = &file.0.storage;
+            channel.comm.check_collectives()?;
             if may_gather { run_together(&channel, storage, access).await } else { access?.run_alone(storage) }
         })
     }

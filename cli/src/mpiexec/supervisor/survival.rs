@@ -29,6 +29,7 @@ impl Supervisor<'_> {
     /// The job goes on without these ranks.
     pub(super) fn announce_ends(&mut self, ranks: &[u32]) {
         for rank in ranks {
+            self.probe.go_on_without(*rank);
             self.obituary.ended.insert(*rank);
             self.obituary.readers.remove(rank);
             self.obituary.accused.remove(rank);
