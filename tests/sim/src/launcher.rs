@@ -6,10 +6,11 @@ use std::sync::Arc;
 use std::time::Instant;
 
 use weft_core::deadlock::{Detector, Finding};
-use weft_core::launch::{Heard, Launcher, NodeMap, Watcher};
+use weft_core::launch::{DeathNotices, Heard, Launcher, NodeMap, Watcher};
 use weft_core::system::System;
 use weft_core::{Result, error};
 
+use crate::obituary::Notices;
 use crate::schedule::{Condition, switch_threads};
 use crate::system::{Kernel, LIFELINE, QUESTIONS};
 use crate::world::{self, World};
@@ -67,7 +68,13 @@ impl World {
     }
 
     fn has_passed_fence(&self, rank: u32) -> bool {
-        self.board.entries >= self.board.entered[rank as usize] * self.seats.len()
+        let Board { entered, entries, .. } = &self.board;
+        match self.survives() {
+            true => {
+                entered.iter().zip(&self.seats).all(|(theirs, seat)| seat.dead || *theirs >= entered[rank as usize])
+            }
+            false => *entries >= entered[rank as usize] * self.seats.len(),
+        }
     }
 
     /// Starts a round of the detector now and then, and ends a job in which no rank can run.
@@ -112,7 +119,9 @@ impl Launcher for Member {
     }
 
     fn put(&self, key: &str, value: &[u8]) -> Result<()> {
-        world::with(|world| world.board.values.insert((self.0, key.into()), value.into()));
+        world::with(|world| {
+            (!world.seat(self.0).dead).then(|| world.board.values.insert((self.0, key.into()), value.into()))
+        });
         Ok(())
     }
 
@@ -136,6 +145,14 @@ impl Launcher for Member {
         Some(self)
     }
 
+    fn spares_survivors(&self) -> bool {
+        false
+    }
+
+    fn death_notices(&self) -> Option<Box<dyn DeathNotices + '_>> {
+        Some(Box::new(Notices::open(self.0)))
+    }
+
     fn system(&self) -> Arc<dyn System> {
         Arc::new(Kernel(self.0))
     }
@@ -146,7 +163,7 @@ impl Launcher for Member {
 
     fn abort(&self, status: i32) -> ! {
         // A rank that aborts after a planned death takes its own life, and is no failure of the job.
-        world::with(|world| world.has_seen_death().then(|| world.execute(self.0)));
+        world::with(|world| (world.has_seen_death() && !world.survives()).then(|| world.execute(self.0)));
         std::panic::resume_unwind(Box::new(format!("it aborted with status {status}")))
     }
 }
@@ -180,7 +197,7 @@ impl Member {
         world::with(|world| {
             world.board.entered[self.0 as usize] += 1;
             world.board.entries += 1;
-            if world.board.entries.is_multiple_of(world.seats.len()) {
+            if world.board.entries.is_multiple_of(world.seats.len()) || world.survives() {
                 (0..world.seats.len() as u32).for_each(|rank| world.unblock(rank));
             }
         });

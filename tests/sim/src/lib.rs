@@ -19,6 +19,7 @@ mod job;
 mod launcher;
 mod memory;
 mod messages;
+mod obituary;
 pub mod rank;
 mod schedule;
 mod system;

@@ -147,9 +147,14 @@ impl World {
         channel.last_put = channel.last_put.max(visible);
         channel.last_ordered_put = channel.last_ordered_put.max(if is_ordered { visible + 1 } else { 0 });
         Ok(self.perform(own, transfer.token, move |world| {
+            (!world.seat(peer).dead).then_some(())?;
             // SAFETY: the span lies in a registered region.
             let bytes = unsafe { std::slice::from_raw_parts(world.reach(local)?, local.length) }.to_vec();
             world.at(visible, move |world| {
+                // The target may have given up on a dead origin, and closed the region.
+                if world.seat(own.rank).dead && !world.memory.regions.contains_key(&remote.region) {
+                    return;
+                }
                 // SAFETY: as above.
                 world.reach(remote).inspect(|to| unsafe { to.copy_from(bytes.as_ptr(), bytes.len()) });
             });
@@ -163,6 +168,7 @@ impl World {
             return Ok(outcome);
         }
         Ok(self.perform(own, transfer.token, move |world| {
+            (!world.seat(remote.owner.rank).dead).then_some(())?;
             // SAFETY: both spans lie in registered regions.
             unsafe { world.reach(local)?.copy_from(world.reach(remote)?, local.length) };
             Some(())

@@ -172,7 +172,7 @@ pub fn fail_running_rank<T>(end: &End<T>) {
         let rank = world.running;
         match end {
             _ if world.seat(rank).dead => {}
-            End::Failed(_) if world.has_seen_death() => world.kill(rank),
+            End::Failed(_) if world.has_seen_death() && !world.survives() => world.kill(rank),
             End::Failed(error) => world.fail(format!("rank {rank}: {error}")),
             End::Panicked(text) => world.fail(format!("rank {rank} panicked: {text}")),
             End::Returned(_) | End::Killed => {}
@@ -211,6 +211,9 @@ impl World {
         self.seat(rank).dead = true;
         self.unblock(rank);
         self.announce_death(rank);
+        if self.survives() {
+            return self.announce_end(rank);
+        }
         let time = self.now + self.rng.u64(..GRACE);
         self.at(time, move |world| world.hang_up(rank));
     }
@@ -297,7 +300,11 @@ pub fn run<T>(job: &Job, main: &dyn Fn(u32) -> Result<T>) -> Run<T> {
             if !world::with(|world| world.seat(rank).killed) {
                 place.set(end);
             }
-            world::with(|world| world.seat(rank).dead = true);
+            world::with(|world| {
+                if !std::mem::replace(&mut world.seat(rank).dead, true) && world.survives() {
+                    world.announce_end(rank);
+                }
+            });
         };
         // SAFETY: the coroutines are dropped before what they borrow.
         vec![unsafe { coroutine(body) }]

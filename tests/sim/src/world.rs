@@ -8,6 +8,7 @@ use fastrand::Rng;
 use crate::launcher::Board;
 use crate::memory::Memory;
 use crate::messages::Port;
+use crate::obituary::Line;
 use crate::schedule::Seat;
 use crate::system::Descriptor;
 use crate::team::Teams;
@@ -48,6 +49,7 @@ pub struct World {
     pub memory: Memory,
     pub teams: Teams,
     pub board: Board,
+    pub obituaries: Vec<Line>,
     /// The first thing that went wrong, other than a planned death and what follows from it.
     pub failure: Option<String>,
     pub digest: u64,
@@ -81,6 +83,7 @@ impl World {
             memory: Memory::default(),
             teams: Teams::default(),
             board: Board::new(size),
+            obituaries: vec![Line::default(); size],
             failure: None,
             digest: 0,
         }

@@ -4,3 +4,4 @@ mod collective;
 mod programs;
 mod scale;
 mod simulator;
+mod survival;
