@@ -22,6 +22,7 @@ mod recording;
 mod rust;
 mod scale;
 mod stacks;
+mod survival;
 mod threads;
 mod wide;
 mod windows;
