@@ -18,6 +18,8 @@ struct Details {
     cause: String,
     /// Whose handler gets it, where the call's arguments do not say.
     scope: Option<Scope>,
+    /// For `MPI_ERR_IN_STATUS`: the code in the status, which is what a handler gets.
+    in_status: Option<i32>,
 }
 
 pub type Result<T = (), E = Error> = std::result::Result<T, E>;
@@ -30,7 +32,7 @@ impl Error {
 
     #[cold]
     pub(crate) fn with_code(number: i32, cause: String) -> Self {
-        Self(Box::new(Details { number, cause, scope: None }))
+        Self(Box::new(Details { number, cause, scope: None, in_status: None }))
     }
 
     /// What a callback of the program's returned, as a result. The call then fails with that code, or with one
@@ -43,6 +45,13 @@ impl Error {
     pub(crate) fn within(mut self, scope: Scope) -> Self {
         self.0.scope = Some(scope);
         self
+    }
+
+    /// The error of a call on several requests, the first of which to fail has this code in its status.
+    pub(crate) fn in_status(code: i32, cause: String) -> Self {
+        let mut error = Self::new(Class::InStatus, cause);
+        error.0.in_status = Some(code);
+        error
     }
 
     pub(crate) fn scope(&self) -> Scope {
@@ -93,7 +102,7 @@ macro_rules! error {
 pub fn raise(error: Error, call: &str, scope: Scope) -> i32 {
     let code = error.code(call);
     tools::event::error_raised(code::class_of(code).unwrap_or(code));
-    error.0.scope.unwrap_or(scope).invoke(code, &error.message(call));
+    error.0.scope.unwrap_or(scope).invoke(error.0.in_status.unwrap_or(code), &error.message(call));
     code
 }
 

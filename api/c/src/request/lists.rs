@@ -6,7 +6,7 @@ use smallvec::SmallVec;
 use weft_core::{Completion, Process, Request as Id};
 
 use super::Request;
-use crate::{Error, Handles, Numbers, Out, Place, Result, Scope, Status, Statuses, abi, error, rank::process};
+use crate::{Error, Handles, Numbers, Out, Place, Result, Scope, Status, Statuses, abi, rank::process};
 
 /// What a call does with a request that is done.
 #[derive(Clone, Copy)]
@@ -33,7 +33,7 @@ struct Failures {
     call: &'static str,
     /// The place of each failed status, and its code.
     codes: Vec<(usize, i32)>,
-    first: Option<(Scope, String)>,
+    first: Option<(Scope, i32, String)>,
 }
 
 impl Failures {
@@ -44,8 +44,9 @@ impl Failures {
 
     #[cold]
     fn add(&mut self, status: usize, request: usize, error: Error) {
-        self.codes.push((status, error.code(self.call)));
-        self.first.get_or_insert_with(|| (error.scope(), format!("request {request}: {error}")));
+        let code = error.code(self.call);
+        self.codes.push((status, code));
+        self.first.get_or_insert_with(|| (error.scope(), code, format!("request {request}: {error}")));
     }
 
     #[inline(always)]
@@ -56,9 +57,9 @@ impl Failures {
 
     #[cold]
     fn report(self, statuses: Statuses) -> Result {
-        let Some((scope, cause)) = self.first else { return Ok(()) };
+        let Some((scope, code, cause)) = self.first else { return Ok(()) };
         self.codes.iter().for_each(|(index, code)| statuses.at(*index).set_error(*code));
-        Err(error!(InStatus, "{cause}").within(scope))
+        Err(Error::in_status(code, cause).within(scope))
     }
 }
 
