@@ -225,7 +225,8 @@ impl Launcher for Client {
         if self.salvages_records() {
             return Some(Box::new(BufReader::new(sockets::deaths()?)));
         }
-        let signalled = self.spares_survivors().then(deaths::catch_hydras_signal)??;
+        // Slurm sends no signal, and does not set this variable.
+        let signalled = std::env::var_os("MPI_LOCALNRANKS").and_then(|_| deaths::catch_hydras_signal())?;
         Some(Box::new(deaths::Hydra(signalled, || self.value("PMI_dead_processes").ok())))
     }
 
