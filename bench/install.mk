@@ -1,6 +1,6 @@
 # make bench [SUITES="node sweep"] [ROUNDS=5] [DISTANCE=NS]: tables, and plots if both of those suites ran, in target/bench.
 SUITES ?= node crowded threads patterns patterns-crowded patterns-ofi patterns-ucx loops loops-crowded imb programs \
-	hybrid contention ofi ucx notified rust scale sweep files cliffs
+	hybrid contention ofi ucx notified rust scale sweep files recovery cliffs
 ROUNDS ?= 3
 BENCH := $(BUILD)/bench
 
@@ -22,6 +22,7 @@ bench: test-packages $(BUILD)/plotting/ready
 		case $$suite in \
 			files) ROUNDS=$(ROUNDS) bench/compare_io "$(STAGE)" ;; \
 			imb | programs) bench/$$suite --weft "$(STAGE)" --rounds $(ROUNDS) ;; \
+			recovery) bench/recovery "$(STAGE)" ;; \
 			cliffs) bench/cliffs "$(STAGE)" ;; \
 			*) bench/compare --weft "$(STAGE)" --rust "$(BUILD)/release/examples/latency" --suite $$suite \
 				--rounds $(ROUNDS) $(DISTANCE:%=--distance %) --json "$(BENCH)/$$suite.json" ;; \

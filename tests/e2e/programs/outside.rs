@@ -15,6 +15,7 @@ fn main() -> Result<()> {
         })?,
         Some(held @ ("send" | "allreduce")) => weft::run(|world| fail_while_holding(held, world))?,
         Some("spawn") => weft::run(spawn)?,
+        Some("survive") => weft::run(survive)?,
         Some("overlap") => weft::run(overlap)?,
         Some("await") => weft::run(await_a_late_message)?,
         Some("deadlock") => weft::run(|world| block_on(world.start_receive_vec::<u8>(1 - world.rank(), 4)?).map(drop))?,
@@ -54,6 +55,19 @@ fn spawn(world: &Comm) -> Result<()> {
     }
     other.disconnect()?;
     assert!(world.parent().is_none());
+    Ok(())
+}
+
+fn survive(world: &Comm) -> Result<()> {
+    world.agree(1)?;
+    if world.rank() == 1 {
+        std::process::exit(3);
+    }
+    assert_eq!(world.receive_vec::<u8>(1, 0).unwrap_err().kind(), weft::ErrorKind::RankFailed);
+    assert_eq!(world.barrier().unwrap_err().kind(), weft::ErrorKind::RankFailed);
+    assert_eq!(world.failed_ranks()?, [1]);
+    assert_eq!(world.agree(5)?, weft::Agreed { flag: 5, has_new_deaths: true });
+    println!("sum {}", world.shrink()?.allreduce_value(world.rank(), weft::Sum)?);
     Ok(())
 }
 

@@ -54,6 +54,12 @@ fn a_program_runs_as_threads_alone_and_under_mpiexec_on_every_transport() {
 }
 
 #[test]
+fn a_lost_peer_is_an_error_value_in_a_job_that_survives() {
+    let ending = mpiexec(["--with-ft", "ulfm", "-n", "4", &built("outside"), "survive"]).run().exits(0);
+    assert_eq!(ending.sorted_lines(), ["sum 5"; 3]);
+}
+
+#[test]
 fn a_failure_is_explained_whatever_is_in_flight() {
     let outside = built("outside");
     let jobs = [

@@ -19,6 +19,12 @@ fn each_interface_converts_its_arguments() {
 }
 
 #[test]
+fn each_interface_survives_a_death() {
+    in_every_abi("mpifort $ABI $FROM/survivors.f90 && mpiexec --with-ft ulfm -n 4 ./a.out")
+        .for_each(|job| _ = job.run().finished(1));
+}
+
+#[test]
 fn array_sections_are_used_in_place() {
     in_every_abi("mpifort $ABI -O1 $FROM/sections.f90 && mpiexec -n 2 ./a.out")
         .for_each(|job| _ = job.run().finished(2));
