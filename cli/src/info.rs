@@ -16,6 +16,8 @@ use crate::accelerator::{self, Description};
 const FEATURES: &[(u32, &str)] = &[
     (table::FEATURE_REMOTE_MEMORY, "remote_memory"),
     (table::FEATURE_ATOMICS, "atomics"),
+    (table::FEATURE_OFFLOADED_MEMORY, "offloaded_memory"),
+    (table::FEATURE_OFFLOADED_ATOMICS, "offloaded_atomics"),
     (table::FEATURE_MAPPED_MEMORY, "mapped_memory"),
     (table::FEATURE_COLLECTIVES, "collectives"),
     (table::FEATURE_DEATH_NOTICE, "death_notice"),
@@ -136,7 +138,7 @@ fn examine(registry: &Registry, name: String, settings: &Arc<Settings>) -> Backe
             max_key: can.max_key,
             remote_from: can.remote_from,
             features: FEATURES.iter().filter(|(bit, _)| can.features & bit != 0).map(|(_, name)| *name).collect(),
-            atomics: numbered(can.atomics, &table::ATOMIC_NAMES),
+            atomics: numbered(can.atomics | can.wide_atomics, &table::ATOMIC_NAMES),
             collectives: numbered(can.collectives, &table::COLLECTIVE_NAMES),
         });
         Ok(())

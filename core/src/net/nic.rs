@@ -1,5 +1,5 @@
-//! Extra endpoints: further instances of the netmod, each on the network card that a channel has named. They carry
-//! nothing but puts, and stay open to the end.
+//! Uses of the netmod beside messages: its atomics on this node, and extra endpoints. Those are further instances, each
+//! on the network card that a channel has named. They carry nothing but puts, and stay open to the end.
 
 use std::sync::Arc;
 
@@ -9,6 +9,7 @@ use weft_backend::settings::NIC;
 use weft_backend::{Key, Peer};
 
 use super::Transport;
+use crate::job::Card;
 use crate::op::Link;
 use crate::{Result, error};
 
@@ -23,6 +24,17 @@ pub struct Endpoint {
 }
 
 impl Transport {
+    pub fn netmod(&self) -> Result<Link> {
+        self.links()[1].ok_or_else(|| error!(Other, "no netmod is open"))
+    }
+
+    /// Connects the netmod, for its atomics, to this rank or to one whose messages go through shared memory.
+    pub fn connect_netmod(&mut self, peer: Peer, card: &Card) -> Result<()> {
+        let address = if peer == self.job.own() { self.addresses() } else { &card.addresses }.internode.clone();
+        let (_, address) = address.ok_or_else(|| error!(Other, "{peer} has no netmod"))?;
+        Ok(self.backend(self.netmod()?).connect(peer, &address, Key { bytes: card.key })?)
+    }
+
     /// The extra endpoint on this card, or on the default one. `None` if the VCI has no netmod.
     pub fn endpoint_on(&mut self, nic: Option<&str>) -> Result<Option<Link>> {
         let ([_, Some(netmod)], Some(membership)) = (self.links(), self.job.membership()) else { return Ok(None) };

@@ -8,8 +8,14 @@ use std::sync::atomic::Ordering::{Acquire, Relaxed, Release, SeqCst};
 // The model check puts its own atomics in the place of these.
 use super::{AtomicBool, AtomicU64, LockKind, Rank};
 
-/// Both counters hold exclusive locks in their low half and shared ones in their high half. They wrap alike.
-const SHARED: u64 = 1 << 32;
+/// Both counters hold exclusive locks in their middle bits and shared ones above those. They wrap alike. The low bits of
+/// `released` count the origins that have parked, which only those that use a card's atomics do.
+pub const PARKED: u64 = 1;
+const EXCLUSIVE: u64 = 1 << 21;
+const SHARED: u64 = 1 << 42;
+/// Where a card finds the counters.
+pub const ASKED: usize = std::mem::offset_of!(Control, asked);
+pub const RELEASED: usize = std::mem::offset_of!(Control, released);
 
 /// All zeroes is its initial state. Each part has its own pair of cache lines.
 #[repr(C, align(128))]
@@ -35,7 +41,27 @@ struct Apart<T>(T);
 #[derive(Clone, Copy)]
 pub struct Ticket {
     pub kind: LockKind,
-    before: u64,
+    /// The count of the locks that were asked for earlier.
+    pub before: u64,
+}
+
+impl Ticket {
+    /// Whether it holds the lock at this count of releases.
+    #[inline]
+    pub fn is_served_at(self, released: u64) -> bool {
+        let awaited = if self.kind == LockKind::Shared { SHARED - EXCLUSIVE } else { !(EXCLUSIVE - 1) };
+        (released ^ self.before) & awaited == 0
+    }
+
+    /// Whether it is served no later than another that waits. Shared tickets between two exclusive ones are served at once.
+    pub fn precedes(self, other: Self) -> bool {
+        let exclusive_between = (other.before.wrapping_sub(self.before) << (64 - SHARED.ilog2())) as i64;
+        exclusive_between > 0 || exclusive_between == 0 && self.kind == LockKind::Shared
+    }
+}
+
+pub fn parked_in(released: u64) -> u64 {
+    released % EXCLUSIVE
 }
 
 /// The ranks that asked to be woken.
@@ -58,8 +84,8 @@ fn bit(rank: Rank) -> u64 {
 }
 
 #[inline]
-fn weight(kind: LockKind) -> u64 {
-    if kind == LockKind::Shared { SHARED } else { 1 }
+pub fn weight(kind: LockKind) -> u64 {
+    if kind == LockKind::Shared { SHARED } else { EXCLUSIVE }
 }
 
 impl Control {
@@ -70,9 +96,8 @@ impl Control {
 
     /// Whether the ticket now holds the lock.
     #[inline]
-    pub fn admits(&self, Ticket { kind, before }: Ticket) -> bool {
-        let released = self.released.load(SeqCst);
-        if kind == LockKind::Shared { released as u32 == before as u32 } else { released == before }
+    pub fn admits(&self, ticket: Ticket) -> bool {
+        ticket.is_served_at(self.released.load(SeqCst))
     }
 
     /// Like `admits`, but after a "no" the next release wakes `rank`.

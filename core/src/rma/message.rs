@@ -32,6 +32,8 @@ pub mod opcode {
     pub const REFUSAL: u8 = 11;
     /// Fetches, into up to `bytes` bytes, what the target has published of its part of the window.
     pub const FETCH_CARD: u8 = 12;
+    /// Like `LOCK`, for a ticket that the origin's card has drawn. The address holds its count.
+    pub const AWAIT_TICKET: u8 = 13;
 }
 
 /// What follows the frame's header.

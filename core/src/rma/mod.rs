@@ -4,8 +4,12 @@
 //! handles as it is delivered. Active messages share the peer's one queue with ordinary ones, so all take effect in the
 //! order of issue. The target keeps nothing but what it has fetched for a reply, so they need no credit.
 
+mod atomics;
+mod bounce;
+mod card_lock;
 mod control;
 mod message;
+mod offload;
 mod origin;
 mod outstanding;
 mod region;
@@ -17,20 +21,23 @@ use std::ops::Deref;
 use std::ptr::NonNull;
 use std::sync::atomic::{AtomicBool, AtomicU64};
 
-use hashbrown::HashMap;
+use hashbrown::{HashMap, HashSet};
 use slab::Slab;
 use weft_backend::Peer;
 
+pub use atomics::{Change, Update, Values, word_in};
 pub use control::{Control, Ticket, Waiters};
 pub use message::opcode;
 #[cfg(test)]
 pub use message::{ActiveMessage, Operands};
+pub use offload::AtomicKeys;
 pub use origin::Origin;
 pub use outstanding::unconfirmed;
 pub use region::{Coverage, Keys, RegionCard, Regions, Registered, Shareable};
 pub use target::{RegionList, unattached};
 
 use crate::net::{Net, Transfers};
+use crate::op::Region;
 use crate::{Context, Error, Group, Rank, Request};
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
@@ -84,6 +91,10 @@ pub struct Exposure {
     lock_queue: VecDeque<(Ticket, Peer, Request)>,
     /// The locks that it has granted them. They are noted only in a job that survives.
     holders: Vec<(Peer, LockKind)>,
+    /// The memory and the control block, as they are registered for a card's atomics.
+    atomic_regions: Vec<Region>,
+    /// The targets at whose lock this rank has parked, until it unlocks them.
+    parked_at: HashSet<Rank>,
     /// The first refusal of this rank's own accesses that no call has reported.
     refusal: Option<Error>,
     targets: outstanding::UsedTargets,
@@ -101,6 +112,8 @@ impl Exposure {
     ) -> Self {
         let (regions, card, lock_queue, holders, refusal, targets) = Default::default();
         Self {
+            atomic_regions: Vec::new(),
+            parked_at: HashSet::new(),
             context,
             group,
             rank,
@@ -136,6 +149,8 @@ pub struct Rma {
     /// The access of each peer whose data has not all come.
     unfinished: HashMap<Peer, target::Incoming>,
     transfers: Transfers<origin::Owner, 2>,
+    atomics: atomics::Atomics,
+    bounces: bounce::Bounces,
     /// How many active messages have been handled.
     served: u32,
 }
@@ -149,8 +164,9 @@ impl Rma {
 
     /// Its regions are closed with the next work.
     pub fn close(&mut self, net: &mut Net, WindowId(id): WindowId) {
-        let Exposure { context, regions, targets, .. } = self.windows.remove(id);
+        let Exposure { context, regions, atomic_regions, targets, .. } = self.windows.remove(id);
         self.ids.remove(&context);
+        net.ops.spent_regions.extend(atomic_regions);
         regions.0.into_values().for_each(|region| region.close(net));
         targets.close(&mut net.ops);
     }

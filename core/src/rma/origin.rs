@@ -4,6 +4,7 @@
 use smallvec::SmallVec;
 use weft_backend::Peer;
 
+use super::bounce::Bounce;
 use super::message::{ActiveMessage, Operands, opcode};
 use super::outstanding::{Outstanding, unconfirmed};
 use super::{Exposure, Keys, RegionCard, Registered, Rma, Shareable, Waiters, WindowId};
@@ -18,17 +19,19 @@ const INLINE: usize = 512;
 
 /// Whose transfer it is.
 pub struct Owner {
-    window: WindowId,
-    rank: Rank,
-    request: Request,
+    pub window: WindowId,
+    pub rank: Rank,
+    pub request: Request,
+    /// The bounce buffer that it moves, and the user's buffer that this stands for.
+    pub bounced: Option<(Bounce, Buffer)>,
 }
 
 /// One window of a locked VCI.
 pub struct Origin<'a> {
-    rma: &'a mut Rma,
-    net: &'a mut Net,
-    transport: &'a mut Transport,
-    id: WindowId,
+    pub(super) rma: &'a mut Rma,
+    pub(super) net: &'a mut Net,
+    pub(super) transport: &'a mut Transport,
+    pub(super) id: WindowId,
 }
 
 impl<'a> Origin<'a> {
@@ -96,7 +99,7 @@ impl<'a> Origin<'a> {
 
     /// An operation that is pending at a target until it has been counted down so far.
     #[inline]
-    fn track(&mut self, rank: Rank, buffer: &Buffer, remaining: usize) -> Result<Request> {
+    pub(super) fn track(&mut self, rank: Rank, buffer: &Buffer, remaining: usize) -> Result<Request> {
         let (context, &mut Outstanding { peer, pending, .. }) = (self.exposure().context, self.target(rank));
         self.net.check_alive(peer)?;
         let op = self.net.ops.insert(context, Stage::Receiving, buffer, remaining)?;
@@ -182,7 +185,7 @@ impl<'a> Origin<'a> {
         }
         let (peer, rest, local) = (self.target(rank).peer, 0..local.len(), local.clone());
         let transfer = Transfer { peer, access, local, region, remote, key, rest };
-        self.rma.transfers.add(self.net, transfer, Owner { window: self.id, rank, request });
+        self.rma.transfers.add(self.net, transfer, Owner { window: self.id, rank, request, bounced: None });
         Ok(Some(request))
     }
 
@@ -293,13 +296,19 @@ fn queue(
 impl Rma {
     #[inline]
     pub fn has_work(&self) -> bool {
-        self.transfers.has_work()
+        self.transfers.has_work() || self.atomics.has_work()
     }
 
     pub fn work(&mut self, net: &mut Net, transport: &mut Transport) -> Result<()> {
-        self.transfers.advance(net, transport, |net, _, transfer, Owner { window, rank, request }| {
-            let (Transfer { peer, access, local, region, remote, rest, .. }, window) =
+        self.advance_atomics(net, transport)?;
+        self.transfers.advance(net, transport, |net, _, transfer, Owner { window, rank, request, bounced }| {
+            let (Transfer { peer, access, mut local, region, remote, rest, .. }, window) =
                 (transfer, &mut self.windows[window.0]);
+            if let Some((bounce, user)) = bounced {
+                (access == Access::Get).then(|| user.copy_part(0, &local, 0, rest.start));
+                self.bounces.give_back(bounce);
+                local = user;
+            }
             if let Some(target) = window.targets.find(rank).filter(|_| access == Access::Put && rest.start > 0) {
                 (target.unconfirmed, target.put_link) = (target.unconfirmed | unconfirmed::PUTS, region.link);
             }
@@ -321,12 +330,12 @@ impl Rma {
         })
     }
 
-    /// False if the token is not that of a window's transfer.
+    /// False if the token is not that of a window's transfer or atomic.
     pub fn completed(&mut self, net: &mut Net, token: u64) -> bool {
-        self.transfers.completed(net, token)
+        self.transfers.completed(net, token) || self.atomics.completed(net, token)
     }
 
     pub fn peers_in_flight(&self) -> impl Iterator<Item = Peer> {
-        self.transfers.peers_in_flight()
+        self.transfers.peers_in_flight().chain(self.atomics.peers_in_flight())
     }
 }

@@ -14,7 +14,7 @@ use weft_backend::table::MIN_MESSAGE;
 
 use super::message::{ActiveMessage, Operands, opcode};
 use super::update::{self, WIDEST};
-use super::{Coverage, Exposure, LockKind, RegionCard, Rma, Waiters};
+use super::{Coverage, Exposure, LockKind, RegionCard, Rma, Ticket, Waiters};
 use crate::datatype::{Basic, Buffer, Datatype};
 use crate::job::encode;
 use crate::net::frame::{HEADER, Header, kind};
@@ -74,6 +74,13 @@ impl Rma {
             opcode::FLUSH => net.acknowledge(from, reply_to, 1),
             opcode::LOCK => {
                 window.lock_queue.push_back((window.control.draw(kind), from, reply_to));
+                window.grant_locks(net);
+            }
+            opcode::AWAIT_TICKET => {
+                // Such requests may come in any order, and the queue is in the order of the tickets.
+                let ticket = Ticket { kind, before: address };
+                let place = window.lock_queue.partition_point(|(other, ..)| other.precedes(ticket));
+                window.lock_queue.insert(place, (ticket, from, reply_to));
                 window.grant_locks(net);
             }
             opcode::UNLOCK => {

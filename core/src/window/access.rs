@@ -147,7 +147,7 @@ impl Window {
     ) -> Option<[u8; N]> {
         let kernel = op.kernel(datatype).filter(|_| datatype.size() == N)?;
         let ((cell, target), mut before) = (self.cells(self.targets.direct(rank)?, displacement, N)?, [0; N]);
-        target.control?.exclusively(
+        target.updates?.exclusively(
             #[inline(always)]
             // SAFETY: both sides have `N` bytes of whole elements.
             || unsafe {
@@ -191,7 +191,7 @@ impl Window {
             && bytes <= SHORT
             && (operand.len() == bytes || builtin == Builtin::NoOp)
             && result.is_none_or(|result| result.contiguous().is_some_and(|base| base != later))
-            && let Some((cells, Target { control: Some(control), .. })) = self.mapped(&place, bytes)
+            && let Some((cells, Target { updates: Some(control), .. })) = self.mapped(&place, bytes)
             && let Some(kernel) = builtin.kernel(place.datatype)
         {
             control.exclusively(
@@ -238,8 +238,9 @@ impl Window {
                 access.address = card.region.base.wrapping_add(offset as u64);
                 ((target.mapped_size > 0).then(|| target.mapped.wrapping_offset(offset)), &card.region.keys)
             };
-            match (mapped, target.control) {
-                (Some(base), Some(control)) => {
+            match (self.card_width(action, &access), mapped, target.control) {
+                (Some(width), ..) => request = self.update_by_card(action, &access, width, form)?,
+                (None, Some(base), Some(control)) => {
                     // SAFETY: the bytes that the action touches are within the target's mapped memory.
                     action.perform(&control, &unsafe { Buffer::locate(base, place.count, place.datatype) }, &access);
                 }

@@ -15,6 +15,7 @@ use hashbrown::HashMap;
 use rustix::param::page_size;
 use weft_backend::settings::WINDOW_EXCHANGE;
 
+use super::offload::{Domain, may_offload};
 use super::targets::{Card, Target, Targets, malformed};
 use super::{Flavor, Window};
 use crate::collective::{Exchange, Operation};
@@ -225,7 +226,7 @@ impl Window {
 
         let Some((block, place)) = block.zip(layout.place_of(comm.rank())) else {
             circle.read_cards(Vec::new())?;
-            return conclude(&comm, Some(size)).and(Err(malformed()));
+            return conclude(&comm, Some(size), 0).and(Err(malformed()));
         };
         let start = block.base().wrapping_add(layout.offsets[place]);
         let skipped = if contiguous { 0 } else { start.align_offset(placement.alignment.max(1)) };
@@ -241,18 +242,26 @@ impl Window {
         let members = (comm.group().clone(), comm.rank());
         let exposure =
             Exposure::new(comm.context(), members, control(&block, place), layout.members.clone(), needs_service);
-        let (id, card) = comm.call(|vci| {
+        let may_offload = may_offload(&comm, flavor);
+        // A dead rank's lock can be released only by a target that knows who holds it.
+        let wants_atomics = may_offload && layout.members.len() < comm.size() as usize && !process.survives();
+        let (id, card, objections) = comm.call(|vci| {
             needs_service.then(|| vci.want_progress_thread(Urgency::Eventually));
             let id = vci.windows().0.open(exposure);
-            let card = encode(&Card { unit, skipped, region: vci.window(id).attach(&memory, shareable) });
+            let atomics = wants_atomics.then(|| vci.window(id).open_to_atomics(&memory)).flatten();
+            let objections = Domain::objections(atomics.as_ref());
+            let card = encode(&Card { unit, skipped, region: vci.window(id).attach(&memory, shareable), atomics });
             vci.window(id).exposure().publish(card.clone());
-            (id, card)
+            (id, card, objections)
         });
         let mut window = Self {
             comm: comm.clone(),
             id,
             flavor,
             targets: Targets::new(comm.group(), Vec::new()),
+            domain: Domain::Processor,
+            may_offload,
+            updating: Default::default(),
             epoch: 0.into(),
             locks: 0.into(),
             idle_calls: 0.into(),
@@ -263,9 +272,10 @@ impl Window {
         };
         let targets = circle.read_cards(card).and_then(|cards| {
             let targets = cards.map(|cards| window.meet(&layout, cards, memory.contiguous()));
-            conclude(&comm, None).and(targets.unwrap_or_else(|| Err(malformed())))
+            let domain = conclude(&comm, None, objections)?;
+            Ok((targets.unwrap_or_else(|| Err(malformed()))?, domain))
         });
-        window.targets = targets.inspect_err(|_| window.release())?;
+        (window.targets, window.domain) = targets.inspect_err(|_| window.release())?;
         Ok(window)
     }
 
@@ -295,8 +305,8 @@ impl Window {
                 (None, _) => None,
             };
             let (mapped, mapped_size) = mapped.map_or((null_mut(), 0), |base| (base, size));
-            let (unit, card) = (card.unit, Box::new(card).into());
-            Some((rank, Target { mapped, mapped_size, unit, control, card, ..Target::remote(peer) }))
+            let (unit, updates, card) = (card.unit, control.filter(|_| card.atomics.is_none()), Box::new(card).into());
+            Some((rank, Target { mapped, mapped_size, unit, control, updates, card, ..Target::remote(peer) }))
         };
         let met = cards.into_iter().map(target).collect::<Option<_>>().ok_or_else(malformed)?;
         Ok(Targets::new(self.comm.group(), met))
@@ -374,10 +384,10 @@ fn agree(parent: &Comm, own: &SetupRecord) -> Result<Consensus> {
 }
 
 /// The last step, after which every rank can be asked for its card. It fails on all if any is `lacking` its bytes.
-fn conclude(comm: &Comm, lacking: Option<usize>) -> Result<()> {
+fn conclude(comm: &Comm, lacking: Option<usize>, objections: u64) -> Result<Domain> {
     let own = [lacking.is_some().into(), lacking.unwrap_or(0) as u64];
-    if combine(comm, own)?[0] == 0 {
-        return Ok(());
+    if let [0, objections] = combine(comm, [own[0], objections])? {
+        return Ok(Domain::despite(objections));
     }
     let all: Vec<[u64; 2]> = pod_collect_to_vec(&comm.allgather_bytes(Operation::WinCreate, bytes_of(&own))?);
     let rank = all.iter().position(|[lacks, _]| *lacks != 0).ok_or_else(malformed)?;

@@ -5,6 +5,7 @@
 //! | is mapped here | a copy | a loop under the target's lock in shared memory |
 //! | is not | the backend's put or get, or else an active message | an active message, which the target applies under that same lock |
 //!
+//! Under a lock, a network card may take over short accesses, integer accumulates and the lock itself: see `offload`.
 //! An access is checked against its epoch and the target's bounds before anything is written. Accesses to mapped memory
 //! never take the VCI's lock.
 
@@ -14,13 +15,14 @@ mod channel;
 mod create;
 mod dynamic;
 mod notify;
+mod offload;
 mod passive;
 mod path;
 mod remote;
 mod targets;
 
-use std::sync::Mutex;
 use std::sync::atomic::{AtomicBool, AtomicU8, AtomicU32};
+use std::sync::{Mutex, RwLock};
 
 pub use access::{Action, Form, Place, check_operand};
 pub use active::Assertions;
@@ -68,6 +70,10 @@ pub struct Window {
     id: WindowId,
     flavor: Flavor,
     targets: Targets,
+    domain: offload::Domain,
+    may_offload: bool,
+    /// In the card's domain: shared to start atomics, and exclusive to have a target's processor do their work.
+    updating: RwLock<()>,
     epoch: AtomicU8,
     /// How many targets are locked one by one.
     locks: AtomicU32,

@@ -4,11 +4,12 @@ use std::sync::atomic::Ordering::{Relaxed, SeqCst};
 use std::sync::atomic::fence;
 use std::time::Duration;
 
+use super::offload::Domain;
 use super::{LockKind, Window, epoch};
 use crate::datatype::Buffer;
 use crate::deadlock::Purpose;
 use crate::rma::unconfirmed::{MESSAGES, PUTS};
-use crate::rma::{Ticket, Waiters, opcode};
+use crate::rma::{ControlPointer, Ticket, Waiters, opcode};
 use crate::{Error, Rank, Request, Result, error};
 
 /// A program may spin on calls that need no progress themselves. One in this many makes some all the same.
@@ -221,6 +222,9 @@ impl Window {
 
     /// A target that is dead needs no asking. The caller reports its death, if that matters.
     fn ask_for(&self, opcode: u8, rank: Rank, kind: LockKind) -> Result<Request> {
+        if self.domain != Domain::Processor {
+            return self.lock_by_card(rank, kind, opcode == opcode::LOCK);
+        }
         let asked = self.send_to(rank, |origin| {
             let mut message = origin.message(opcode);
             message.operands.op = (kind == LockKind::Exclusive).into();
@@ -229,8 +233,13 @@ impl Window {
         asked.or_else(|error| if error.class().is_fault() { Ok(Request::DONE) } else { Err(error) })
     }
 
+    /// The target's control block, if this processor may take its lock.
+    fn mapped_lock(&self, rank: Rank) -> Option<ControlPointer> {
+        self.targets.at(rank).control.filter(|_| self.domain == Domain::Processor)
+    }
+
     fn claim(&self, rank: Rank, kind: LockKind) -> Result<Claim> {
-        match self.targets.at(rank).control {
+        match self.mapped_lock(rank) {
             Some(control) => Ok(Claim::Ticket(control.draw(kind))),
             None => self.ask_for(opcode::LOCK, rank, kind).map(Claim::Asked),
         }
@@ -256,6 +265,7 @@ impl Window {
     fn acquire_all(&self) -> Result<()> {
         let (call, system) = ("MPI_Win_lock_all", self.process().vcis().job().system());
         let mut patience = FIRST_PATIENCE;
+        self.connect_to_all(call)?;
         loop {
             let claim = |rank| Ok((rank, self.claim(rank, LockKind::Shared)?));
             let (mut claims, mut held): (Vec<_>, _) = (self.ranks().map(claim).collect::<Result<_>>()?, Vec::new());
@@ -293,7 +303,7 @@ impl Window {
         ranks: impl Iterator<Item = Rank> + Clone,
         held: Option<LockKind>,
     ) -> Result<()> {
-        let control = |rank: Rank| self.targets.at(rank).control;
+        let control = |rank: Rank| self.mapped_lock(rank);
         let finish = |is_mapped: bool, confirm: u8| match self.has_traffic.load(Relaxed) {
             true => self.finish(
                 call,
@@ -307,7 +317,8 @@ impl Window {
             return self.finish(call, &self.with_traffic(ranks), MESSAGES | PUTS).and(self.keep_moving());
         };
         // A message to unlock follows the messages before it, so its acknowledgement confirms them too.
-        let finished = finish(true, MESSAGES | PUTS).and(finish(false, PUTS));
+        let unmapped = if self.domain == Domain::Processor { PUTS } else { MESSAGES | PUTS };
+        let finished = finish(true, MESSAGES | PUTS).and(finish(false, unmapped));
         for rank in ranks.clone() {
             match control(rank).map(|control| control.release(kind)) {
                 Some(waiters) if waiters.any() => self.wake_waiters(call, waiters)?,

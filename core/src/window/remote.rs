@@ -3,8 +3,10 @@
 use std::sync::atomic::Ordering::Relaxed;
 
 use smallvec::SmallVec;
+use weft_backend::table::FEATURE_FAST_PUT;
 
 use super::access::{Action, Checked, Form};
+use super::offload::{Offload, transfer_short};
 use super::{Flavor, Target, Window, epoch};
 use crate::datatype::{Basic, Buffer};
 use crate::net::{Access, Route};
@@ -72,6 +74,7 @@ impl Window {
     ) -> Result<Request> {
         let (rank, target) = (access.rank, self.targets.at(access.rank));
         self.note_traffic(rank);
+        let mut offload = Offload::None;
         let (request, transferred, under_way) = self.comm.call(|vci| {
             vci.reach(target.peer);
             let origin = &mut vci.window(self.id);
@@ -82,10 +85,13 @@ impl Window {
                 && matches!(action, Action::Put(_))
                 && access.bytes <= route.remote_from.max(route.eager_limit).min(LIKE_A_SEND)
                 && target.control.is_some();
-            let may_transfer = target.suits_transfer(&route, access.bytes)
-                && !goes_as_send
-                && (form.notification.is_none() || target.control.is_some());
-            let transfer = if may_transfer { transfer(origin, action, access, keys)? } else { None };
+            let is_long = target.suits_transfer(&route, access.bytes) && !goes_as_send;
+            offload = self.offload_of(origin, &route, (action, access, form), is_long);
+            let bounced = if offload == Offload::Short { transfer_short(origin, action, access, keys)? } else { None };
+            let may_transfer =
+                offload != Offload::None || is_long && (form.notification.is_none() || target.control.is_some());
+            let transfer =
+                if may_transfer && bounced.is_none() { transfer(origin, action, access, keys)? } else { bounced };
             let request = transfer.map_or_else(|| send(origin, action, access, form), Ok)?;
             let (backlog, pending) = (origin.backlog(rank), origin.pending_at(rank));
             let (net, transport) = vci.network();
@@ -104,13 +110,23 @@ impl Window {
             }
             Ok::<_, crate::Error>((request, transfer.is_some(), backlog.max(pending)))
         })?;
-        if transferred && form.notification.is_some() {
+        if transferred && offload == Offload::Signalled {
+            self.wait_until("a notified access", || !self.with_origin(|origin| origin.has_unposted_transfers()))?;
+        } else if transferred && form.notification.is_some() {
             self.finish("a notified access", &[rank], PUTS)?;
         } else if under_way >= MOST_UNDER_WAY {
-            let under_way = || self.with_origin(|origin| origin.backlog(rank).max(origin.pending_at(rank)));
-            self.wait_until("a one-sided access", || under_way() <= MOST_UNDER_WAY / 2)?;
+            self.throttle(rank)?;
         }
         Ok(if form.request { request } else { Request::DONE })
+    }
+
+    /// Waits if too much is under way to a target.
+    pub(super) fn throttle(&self, rank: Rank) -> Result<()> {
+        let under_way = || self.with_origin(|origin| origin.backlog(rank).max(origin.pending_at(rank)));
+        if under_way() < MOST_UNDER_WAY {
+            return Ok(());
+        }
+        self.wait_until("a one-sided access", || under_way() <= MOST_UNDER_WAY / 2)
     }
 
     /// Those of `ranks` that this origin has ever sent anything to.
@@ -188,6 +204,10 @@ fn transfer(origin: &mut Origin<'_>, action: Action<'_>, access: &Checked<'_>, k
     };
     let is_contiguous = access.datatype.is_contiguous() && local.contiguous().is_some();
     let Some((link, key)) = origin.key_for(access.rank, keys)?.filter(|_| is_contiguous) else { return Ok(None) };
+    // Such a backend emulates a get with more copies than a reply takes, and UCX 1.13 aborts if its origin dies meanwhile.
+    if kind == Access::Get && origin.capabilities(link).has(FEATURE_FAST_PUT) {
+        return Ok(None);
+    }
     let remote = access.address.wrapping_add(access.datatype.true_lower_bound() as u64);
     origin.transfer(access.rank, kind, (&local.part(0..access.bytes), None), (link, remote, key))
 }

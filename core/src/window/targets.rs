@@ -10,7 +10,7 @@ use weft_backend::machine::rarely;
 use super::Window;
 use crate::datatype::Buffer;
 use crate::deadlock::Purpose;
-use crate::rma::{ControlPointer, RegionCard, RegionList, opcode};
+use crate::rma::{AtomicKeys, ControlPointer, RegionCard, RegionList, opcode};
 use crate::{Group, Peer, Rank, Result, error};
 
 /// One rank's part of a window, as this origin sees it.
@@ -22,6 +22,8 @@ pub(super) struct Target {
     pub unit: usize,
     /// Present on this node. Memory is mapped only where this is.
     pub control: Option<ControlPointer>,
+    /// The same, unless a card may have to apply accumulates. The shortest paths use this.
+    pub updates: Option<ControlPointer>,
     pub epoch: AtomicU8,
     /// Something has gone to it through the VCI, ever.
     pub has_traffic: AtomicBool,
@@ -38,8 +40,8 @@ unsafe impl Sync for Target {}
 impl Target {
     /// One that is not on this node, and of whose memory nothing is known yet.
     pub fn remote(peer: Peer) -> Self {
-        let (mapped, mapped_size, unit, control, epoch, has_traffic, card) = Default::default();
-        Self { mapped, mapped_size, unit, control, epoch, has_traffic, peer, card }
+        let (mapped, mapped_size, unit, control, updates, epoch, has_traffic, card) = Default::default();
+        Self { mapped, mapped_size, unit, control, updates, epoch, has_traffic, peer, card }
     }
 }
 
@@ -50,6 +52,7 @@ pub(super) struct Card {
     /// The bytes that it has skipped to align allocated memory.
     pub skipped: usize,
     pub region: RegionCard,
+    pub atomics: Option<AtomicKeys>,
 }
 
 impl Card {

@@ -70,7 +70,7 @@ impl Job {
         };
         let near = (rng.u8(..5) != 0).then(|| Fabric::random(rng, Fabric::EVERYTHING));
         let networked = near.is_none() || nodes.iter().any(|node| *node != nodes[0]);
-        let far = networked.then(|| Fabric::random(rng, Fabric::EVERYTHING & !FEATURE_MAPPED_MEMORY));
+        let far = networked.then(|| Fabric::random(rng, Fabric::EVERYTHING & !FEATURE_MAPPED_MEMORY | Fabric::OFFLOAD));
         Self {
             near,
             far,

@@ -4,6 +4,7 @@ mod channels;
 mod locks;
 mod model;
 mod notices;
+mod offload;
 
 use weft_core::datatype::{Basic, Buffer, Datatype};
 use weft_core::window::{Place, Placement, Window};

@@ -146,7 +146,7 @@ impl Access {
     }
 }
 
-fn follow_a_plan(world: &Comm, seed: u64, memory: Memory) -> Result<()> {
+pub fn follow_a_plan(world: &Comm, seed: u64, memory: Memory) -> Result<()> {
     let (size, own, rng) = (world.size(), world.rank().0, &mut Rng::with_seed(seed));
     let cells = Cells::new(world, memory, (1 + size as usize * SLOTS) * SLOT)?;
     let (window, mut model, plain) = (&cells.window, vec![vec![0; cells.count]; size as usize], Assertions::default());
