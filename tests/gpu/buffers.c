@@ -383,6 +383,25 @@ static void collectives(void) {
     }
 }
 
+/* Often enough for a team, which would take the data through the host. */
+static void long_collectives_take_the_short_way(void) {
+    use_device(0);
+    int *out = allocate(DEVICE, rank, size * LONG), *in = allocate(DEVICE, UNTOUCHED, size * LONG);
+    for (int round = 0; round < 3; round++) {
+        MPI_Alltoall(out, LONG, MPI_INT, in, LONG, MPI_INT, WORLD);
+        MPI_Allgather(out, LONG, MPI_INT, in, LONG, MPI_INT, WORLD);
+        MPI_Bcast(in, size * LONG, MPI_INT, round % size, WORLD);
+    }
+    for (int r = 0; r < size; r++) expect_fetched(in + r * LONG, r, LONG);
+    if (shares()) expect_count(BYTES_TO_HOST, == 0);
+}
+
+/* The team is made while all buffers are the host's. */
+static void collectives_with_an_earlier_team(void) {
+    for (int round = 0; round < 40; round++) MPI_Barrier(WORLD);
+    collectives();
+}
+
 /* A window on a device, created or dynamic, takes every access from either kind of memory, its own rank's too. */
 static void windows(void) {
     use_device(0);
@@ -503,6 +522,8 @@ int main(int argc, char **argv) {
         CASE(local_calls, .ranks = 1),
         CASE(other_forms_of_message, .ranks = 2),
         CASE(collectives, .ranks = 3),
+        CASE(long_collectives_take_the_short_way, .ranks = 3),
+        CASE(collectives_with_an_earlier_team, .ranks = 3),
         CASE(windows, .ranks = 2),
         CASE(files, .ranks = 2),
         CASE(queries, .ranks = 1),

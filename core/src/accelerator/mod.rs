@@ -8,6 +8,8 @@ pub(crate) mod sharing;
 mod staging;
 
 use std::fmt::Display;
+use std::sync::atomic::AtomicBool;
+use std::sync::atomic::Ordering::Relaxed;
 
 use smallvec::SmallVec;
 pub(crate) use weft_backend::accelerator::{Allocation, Direction, Rows};
@@ -20,10 +22,21 @@ pub(crate) use staging::Stage;
 /// How many times a wait tests an event before it offers its core to others.
 const SELFISH_TESTS: u32 = 200;
 
+static HAS_SEEN_DEVICE_MEMORY: AtomicBool = AtomicBool::new(false);
+
+/// Whether the program has ever passed a buffer on a device. A driver may be loaded for other reasons, as by a netmod.
+pub(crate) fn has_seen_device_memory() -> bool {
+    HAS_SEEN_DEVICE_MEMORY.load(Relaxed)
+}
+
 impl Accelerator {
     /// The allocation that holds an address, unless that is the host's.
     pub fn classify(&self, address: usize) -> Option<Allocation> {
-        self.instance.classify(address).unwrap_or_else(|failure| self.fail(failure))
+        let found = self.instance.classify(address).unwrap_or_else(|failure| self.fail(failure));
+        if found.is_some() && !has_seen_device_memory() {
+            HAS_SEEN_DEVICE_MEMORY.store(true, Relaxed);
+        }
+        found
     }
 
     /// Ends the job. A copy that fails is to device memory what a segmentation fault is to the host's.

@@ -14,6 +14,9 @@ use super::table::{Algorithm, Family};
 use crate::Result;
 use crate::datatype::Buffer;
 
+/// A shorter broadcast from a device is copied to the host once, and not once for each message.
+const DEVICE_TO_DEVICE_FROM: usize = 128 << 10;
+
 pub async fn perform(subgroup: &Subgroup<'_>, teams: &Teams, collective: &Collective) -> Result<()> {
     if subgroup.comm.remote_group().is_some() {
         return Box::pin(inter::perform(subgroup, collective)).await;
@@ -26,13 +29,15 @@ pub async fn perform(subgroup: &Subgroup<'_>, teams: &Teams, collective: &Collec
         },
         Collective::Broadcast { data, root } => {
             let root = place(subgroup, *root);
-            let data = Stage::new(View::of(data), subgroup.rank == root)?;
+            let stays_on_device = data.len() >= DEVICE_TO_DEVICE_FROM && data.is_device_block();
+            let stage = Stage::new(if stays_on_device { View::EMPTY } else { View::of(data) }, subgroup.rank == root)?;
+            let data = if stays_on_device { View::of(data) } else { stage.view() };
             match levels(Family::Broadcast, None) {
-                Some(levels) => levels.broadcast(data.view(), root).await?,
-                None => broadcast::broadcast(subgroup, data.view(), root).await?,
+                Some(levels) => levels.broadcast(data, root).await?,
+                None => broadcast::broadcast(subgroup, data, root).await?,
             }
             if subgroup.rank != root {
-                data.finish();
+                stage.finish();
             }
             Ok(())
         }

@@ -18,10 +18,13 @@ use super::table::Table;
 use crate::net::{Offloaded, TeamId};
 use crate::reduction::{Kernel, Reducer};
 use crate::vci::{Locked, Vci};
-use crate::{Comm, Context, Error, Rank, Request, Result, error};
+use crate::{Comm, Context, Error, Rank, Request, Result, accelerator, error};
 
 /// No member has this place.
 const NO_MISMATCH: u64 = u64::MAX;
+/// The operations that have data, and combine none.
+const ONLY_MOVE_DATA: u32 =
+    1 << entry::COLLECTIVE_BROADCAST | 1 << entry::COLLECTIVE_ALLGATHER | 1 << entry::COLLECTIVE_ALLTOALL;
 
 pub struct Team {
     pub backend: String,
@@ -99,9 +102,13 @@ impl Team {
         let team = Self::create(subgroup, table, &mut setup).inspect_err(passed_over).ok().flatten();
         let offer = team.as_ref().map_or(0, |team| u64::from(team.operations) << 32 | setup.len() as u64);
         // No bit is set in both words if all offer the same.
-        let mut offers = [offer, !offer];
+        let mut offers = [offer, !offer, accelerator::has_seen_device_memory().into()];
         combine_words(subgroup, &mut offers).await?;
-        let Some(team) = team.filter(|_| offers[0] & offers[1] == 0) else { return Ok(None) };
+        let Some(mut team) = team.filter(|_| offers[0] & offers[1] == 0) else { return Ok(None) };
+        if offers[2] != 0 {
+            // A team would take through the host what messages copy from device to device.
+            team.operations &= !ONLY_MOVE_DATA;
+        }
         let setups = share(subgroup, &setup).await?;
         let joined = {
             let mut vci = team.vci.lock();

@@ -1,16 +1,25 @@
 //! Broadcasts. None of them writes to the root's buffer.
 
+use weft_backend::table::COLLECTIVE_BROADCAST;
+
 use super::tree::Tree;
 use super::{gather, segments};
 use crate::Result;
-use crate::collective::memory::{Parts, View};
+use crate::collective::memory::{Parts, Stage, View};
 use crate::collective::subgroup::{Subgroup, Transfers, finish};
 use crate::collective::table::{Algorithm, Family};
 use crate::collective::team::Work;
 
+/// The data is one block, of the host's memory or of a device's.
 pub async fn broadcast(subgroup: &Subgroup<'_>, data: View<'_>, root: usize) -> Result<()> {
-    if subgroup.offer(Work::broadcast(data, root)).await? {
-        return Ok(());
+    if subgroup.has_team_for(COLLECTIVE_BROADCAST) {
+        let stage = Stage::new(data, subgroup.rank == root)?;
+        if subgroup.offer(Work::broadcast(stage.view(), root)).await? {
+            if subgroup.rank != root {
+                stage.finish();
+            }
+            return Ok(());
+        }
     }
     match subgroup.choose(Family::Broadcast, data.len(), None) {
         Algorithm::Linear => Box::pin(gather::linear_scatter(subgroup, &Parts::Same(data), data, root)).await,
