@@ -3,11 +3,13 @@
 //! The launcher's command line ends in `HOST sh`, and the shell is told on its input to become the proxy. So nothing
 //! that the user typed passes through a shell, and launchers that quote as ssh does work like those that do not.
 
+use std::fs::File;
 use std::io::{self, BufRead, BufReader, Read, Write};
+use std::os::fd::OwnedFd;
 use std::os::unix::ffi::OsStrExt;
 use std::os::unix::process::CommandExt;
 use std::path::Path;
-use std::process::{Child, Command, ExitStatus, Stdio};
+use std::process::{Child, ChildStdin, ChildStdout, Command, ExitStatus, Stdio};
 use std::sync::mpsc::{self, Sender};
 use std::thread::{self, JoinHandle};
 use std::time::{Duration, Instant};
@@ -20,7 +22,6 @@ use super::options::JobOptions;
 use super::output::Text;
 use super::plan::Host;
 use super::protocol::{GREETING, Impatient, ToProxy, read_frame, write_frames};
-use super::scheduler::slurm;
 use super::{hosts, signals};
 
 pub const PROXY_FLAG: &str = "--proxy";
@@ -33,6 +34,7 @@ pub enum Launcher {
     /// This machine needs neither of these two.
     Ssh,
     Scheduler(Vec<String>),
+    /// One `step` serves all such hosts.
     Srun,
     /// Every host is this machine.
     Fork,
@@ -57,11 +59,7 @@ impl Launcher {
         let words: Vec<String> = match self {
             Self::Fork => return Ok(Command::new("sh")),
             Self::Ssh | Self::Scheduler(_) if hosts::is_this_machine(host) => return Ok(Command::new("sh")),
-            Self::Srun => {
-                let mut srun = slurm::srun(host);
-                srun.arg("sh");
-                return Ok(srun);
-            }
+            Self::Srun => unreachable!("a step starts these proxies"),
             Self::Ssh => SSH.split(' ').map(Into::into).collect(),
             Self::Scheduler(words) => words.clone(),
             Self::Command(command) => {
@@ -76,10 +74,10 @@ impl Launcher {
 }
 
 /// What makes a shell a proxy. A prefix counts only if Weft is there, since a script may still name another MPI's.
-fn script(options: &JobOptions) -> Result<Vec<u8>> {
+pub fn script(options: &JobOptions, flag: &str) -> Result<Vec<u8>> {
     let quote =
         |path: &Path| Ok::<_, anyhow::Error>(shlex::bytes::try_quote(path.as_os_str().as_bytes())?.into_owned());
-    let arguments = format!(" {PROXY_FLAG} {}", options.host_timeout.as_secs_f64()).into_bytes();
+    let arguments = format!(" {flag} {}", options.host_timeout.as_secs_f64()).into_bytes();
     let own = quote(&std::env::current_exe().context("cannot find mpiexec's own file")?)?;
     let mut script = Vec::new();
     if let Some(prefix) = &options.prefix {
@@ -89,47 +87,95 @@ fn script(options: &JobOptions) -> Result<Vec<u8>> {
     Ok([&script[..], b"exec ", &own, &arguments, b"\n"].concat())
 }
 
-pub struct Link {
-    /// `None` once the link is closed.
-    messages: Option<Sender<ToProxy>>,
-    /// The launcher's.
+/// The process that starts one proxy, or all those of a step.
+pub struct LauncherProcess {
     pub program: String,
     child: Child,
     complaints: JoinHandle<()>,
 }
 
+impl LauncherProcess {
+    /// Its lines of error are printed behind `label`.
+    pub fn start(mut command: Command, label: &str, printer: Sender<Text>) -> Result<(Self, ChildStdin, ChildStdout)> {
+        let (program, label) = (command.get_program().to_string_lossy().into_owned(), label.to_owned());
+        command.stdin(Stdio::piped()).stdout(Stdio::piped()).stderr(Stdio::piped());
+        // SAFETY: the closure makes only calls that are safe after `fork`.
+        unsafe { command.process_group(0).pre_exec(|| signals::prepare_child(Signal::TERM)) };
+        let mut child = command.spawn().with_context(|| format!("cannot run {program}"))?;
+        let pipes = child.stdin.take().zip(child.stdout.take()).zip(child.stderr.take());
+        let ((input, output), errors) = pipes.context("the launcher has no pipes")?;
+        let complaints = thread::Builder::new().spawn(move || {
+            for line in BufReader::new(errors).split(b'\n').map_while(Result::ok) {
+                let line = String::from_utf8_lossy(&line);
+                let text = line.strip_prefix(&format!("{label}: ")).unwrap_or(&line).trim_end();
+                let _ = printer.send(Text::note(&format!("{label}: {text}")));
+            }
+        })?;
+        Ok((Self { program, child, complaints }, input, output))
+    }
+
+    /// Ends it by `deadline`. Returns its status if it ended unforced.
+    pub fn close(&mut self, deadline: Instant) -> Option<ExitStatus> {
+        let mut status = None;
+        while (status.is_none() || !self.complaints.is_finished()) && Instant::now() < deadline {
+            thread::sleep(Duration::from_millis(1));
+            status = self.child.try_wait().ok().flatten();
+        }
+        status.or_else(|| self.child.try_wait().ok().flatten()).or_else(|| {
+            signals::send(-(self.child.id() as i32), libc::SIGKILL);
+            let _ = self.child.wait();
+            None
+        })
+    }
+}
+
+pub struct Link {
+    /// `None` once the link is closed.
+    messages: Option<Sender<ToProxy>>,
+    /// Absent if a step has started the proxy.
+    launcher: Option<LauncherProcess>,
+}
+
 impl Link {
-    /// Starts a proxy on the host of this number. Its messages, and then the end of the link, arrive as `events`.
-    pub fn open(
+    /// Starts a proxy on the host of this number, with a launcher of its own.
+    pub fn launch(
         number: u32,
         host: &Host,
         options: &JobOptions,
         events: Sender<Event>,
         printer: Sender<Text>,
     ) -> Result<Self> {
-        let (name, patience, script) = (host.name.clone(), options.host_timeout, script(options)?);
-        let mut command = host.launcher.shell_on(&name)?;
-        let program = command.get_program().to_string_lossy().into_owned();
-        command.stdin(Stdio::piped()).stdout(Stdio::piped()).stderr(Stdio::piped());
-        // SAFETY: the closure makes only calls that are safe after `fork`.
-        unsafe { command.process_group(0).pre_exec(|| signals::prepare_child(Signal::TERM)) };
-        let mut child = command.spawn().with_context(|| format!("cannot reach host {name}: cannot run {program}"))?;
-        let pipes = child.stdin.take().zip(child.stdout.take()).zip(child.stderr.take());
-        let ((mut input, output), errors) = pipes.context("the launcher has no pipes")?;
-
-        let (messages, queue) = mpsc::channel();
-        let (greeted, greeting) = mpsc::channel();
-        thread::Builder::new().spawn(move || {
-            // The shell may read ahead, so nothing follows the script until the proxy has taken over.
-            if input.write_all(&script).is_ok() && greeting.recv().is_ok() {
-                let _ = write_frames(input, &queue, patience);
-            }
+        let (name, script) = (&host.name, script(options, PROXY_FLAG)?);
+        let started = LauncherProcess::start(host.launcher.shell_on(name)?, name, printer);
+        let (launcher, mut input, output) = started.with_context(|| format!("cannot reach host {name}"))?;
+        let link = Self::open(number, options.host_timeout, events, move || {
+            // If the launcher has ended already, the end of its output says so.
+            let _ = input.write_all(&script);
+            Ok((input.into(), output.into()))
         })?;
+        Ok(Self { launcher: Some(launcher), ..link })
+    }
+
+    /// `connect` gives a proxy's input and output. Its messages, and then the end of the link, arrive as `events`.
+    pub fn open(
+        number: u32,
+        patience: Duration,
+        events: Sender<Event>,
+        connect: impl FnOnce() -> io::Result<(OwnedFd, OwnedFd)> + Send + 'static,
+    ) -> Result<Self> {
+        let (messages, queue) = mpsc::channel();
         thread::Builder::new().spawn(move || {
-            let mut output = BufReader::new(Impatient { pipe: output, patience: Some(patience) });
-            let mut listen = || -> io::Result<()> {
+            let listen = || -> io::Result<()> {
+                let (input, output) = connect()?;
+                let (input, mut output) =
+                    (File::from(input), BufReader::new(Impatient { pipe: output, patience: Some(patience) }));
+                // The shell may read ahead, so nothing follows the script until the proxy has taken over.
                 await_greeting(&mut output)?;
-                let _ = greeted.send(());
+                thread::Builder::new().spawn(move || {
+                    let _ = write_frames(&input, &queue, patience);
+                    // A socket is still open for reading, so closing this descriptor would not end it.
+                    let _ = rustix::net::shutdown(&input, rustix::net::Shutdown::Write);
+                })?;
                 while events.send(Event::Proxy(number, read_frame(&mut output)?)).is_ok() {}
                 Ok(())
             };
@@ -137,12 +183,7 @@ impl Link {
                 let _ = events.send(Event::Lost(number, cause));
             }
         })?;
-        let complaints = thread::Builder::new().spawn(move || {
-            for line in BufReader::new(errors).split(b'\n').map_while(Result::ok) {
-                let _ = printer.send(Text::note(&format!("{name}: {}", String::from_utf8_lossy(&line).trim_end())));
-            }
-        })?;
-        Ok(Self { messages: Some(messages), program, child, complaints })
+        Ok(Self { messages: Some(messages), launcher: None })
     }
 
     pub fn send(&self, message: ToProxy) {
@@ -157,19 +198,11 @@ impl Link {
         self.messages = None;
     }
 
-    /// Ends the launcher's process by `deadline`. Returns its status if it ended unforced.
-    pub fn close(&mut self, deadline: Instant) -> Option<ExitStatus> {
+    /// Ends its own launcher by `deadline`. Returns that one's name and status if it ended unforced.
+    pub fn close(&mut self, deadline: Instant) -> Option<(&str, ExitStatus)> {
         self.hang_up();
-        let mut status = None;
-        while (status.is_none() || !self.complaints.is_finished()) && Instant::now() < deadline {
-            thread::sleep(Duration::from_millis(1));
-            status = self.child.try_wait().ok().flatten();
-        }
-        status.or_else(|| self.child.try_wait().ok().flatten()).or_else(|| {
-            signals::send(-(self.child.id() as i32), libc::SIGKILL);
-            let _ = self.child.wait();
-            None
-        })
+        let launcher = self.launcher.as_mut()?;
+        launcher.close(deadline).map(|status| (&*launcher.program, status))
     }
 }
 

@@ -2,7 +2,8 @@
 //!
 //! The `command_line` becomes a `plan`, which the `supervisor` runs. It decides and a `proxy` on each host acts; they
 //! speak `protocol`. On one machine the proxy is part of this process. Otherwise each is `mpiexec --proxy` at the far end
-//! of a `link`, which is the standard input and output of ssh. Nothing listens on a network.
+//! of a `link`, which is the standard input and output of ssh. Nothing listens on a network, except that the
+//! proxies of a Slurm `step` each await one connection.
 
 mod command_line;
 mod deadlock;
@@ -28,6 +29,7 @@ mod signals;
 mod spellings;
 mod stacks;
 mod state;
+mod step;
 mod supervisor;
 
 use std::env;
@@ -42,6 +44,9 @@ pub fn main() -> ExitCode {
     proxy::raise_file_limit();
     let outcome = match &arguments[..] {
         [flag, patience] if flag == link::PROXY_FLAG => proxy::serve(patience),
+        [flag, patience] if flag == step::PROXY_FLAG => {
+            step::await_supervisor(patience).and_then(|()| proxy::serve(patience))
+        }
         [flag, report] if flag == PRINT_STACK_FLAG => stacks::print_one(&report.to_string_lossy()),
         [flag] if flag == CALL_SITES_FLAG => stacks::answer_call_sites(),
         _ => supervisor::run(&command_line::parse(arguments).unwrap_or_else(|error| error.exit())),

@@ -8,19 +8,21 @@ use std::time::{Duration, Instant};
 use anyhow::Result;
 
 use super::event::Event;
-use super::hosts;
-use super::link::{Launcher, Link};
+use super::link::{Launcher, LauncherProcess, Link};
 use super::options::JobOptions;
 use super::output::Text;
 use super::plan::Host;
 use super::protocol::ToProxy;
 use super::proxy::Proxy;
+use super::{hosts, step};
 
 /// How long a link's process gets to end by itself.
 pub const CLOSING_TIME: Duration = Duration::from_millis(500);
 
 pub struct Proxies {
     ends: Ends,
+    /// The `srun` of those links that have no launcher of their own.
+    step: Option<LauncherProcess>,
     /// One for each host of the plan.
     stages: Vec<Stage>,
     /// How long a host may be silent.
@@ -45,16 +47,28 @@ enum Stage {
 
 impl Proxies {
     pub fn open(hosts: &[Host], options: &JobOptions, events: &Sender<Event>, printer: &Sender<Text>) -> Result<Self> {
+        let mut step = None;
         let ends = if let [Host { name, launcher: Launcher::Ssh | Launcher::Scheduler(_), .. }] = hosts
             && hosts::is_this_machine(name)
         {
             let events = events.clone();
             Ends::Here(Box::new(Proxy::new(Arc::new(move |message| drop(events.send(Event::Proxy(0, message)))))))
         } else {
-            let open = |(number, host)| Link::open(number, host, options, events.clone(), printer.clone());
+            let is_in_step = |host: &Host| host.launcher == Launcher::Srun;
+            let members =
+                (0..).zip(hosts).filter(|(_, host)| is_in_step(host)).map(|(number, host)| (number, &*host.name));
+            let (members, mut of_step): (Vec<_>, _) = (members.collect(), Vec::new().into_iter());
+            if !members.is_empty() {
+                let (srun, links) = step::open(&members, options, events, printer)?;
+                (step, of_step) = (Some(srun), links.into_iter());
+            }
+            let open = |(number, host)| match is_in_step(host).then(|| of_step.next()).flatten() {
+                Some(link) => Ok(link),
+                None => Link::launch(number, host, options, events.clone(), printer.clone()),
+            };
             Ends::Linked((0..).zip(hosts).map(open).collect::<Result<_>>()?)
         };
-        Ok(Self { ends, stages: vec![Stage::Awaited; hosts.len()], patience: options.host_timeout })
+        Ok(Self { ends, step, stages: vec![Stage::Awaited; hosts.len()], patience: options.host_timeout })
     }
 
     pub fn is_linked(&self) -> bool {
@@ -109,7 +123,7 @@ impl Proxies {
         let link = &mut links[host as usize];
         let cause = match (cause.kind(), link.close(Instant::now() + CLOSING_TIME)) {
             (io::ErrorKind::TimedOut, _) => format!("no word from it for {:?} (--host-timeout)", self.patience),
-            (io::ErrorKind::UnexpectedEof, Some(status)) => format!("`{}` ended with {status}", link.program),
+            (io::ErrorKind::UnexpectedEof, Some((program, status))) => format!("`{program}` ended with {status}"),
             (io::ErrorKind::UnexpectedEof, None) => "the connection closed".into(),
             _ => cause.to_string(),
         };
@@ -121,6 +135,7 @@ impl Proxies {
             let deadline = Instant::now() + patience;
             links.iter_mut().for_each(Link::hang_up);
             links.iter_mut().for_each(|link| _ = link.close(deadline));
+            self.step.iter_mut().for_each(|srun| _ = srun.close(deadline));
         }
     }
 }

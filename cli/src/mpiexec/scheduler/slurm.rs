@@ -1,4 +1,4 @@
-//! Inside a Slurm allocation, `mpiexec` runs on the allocation's hosts, and starts its proxies with `srun`.
+//! Inside a Slurm allocation, `mpiexec` runs on the allocation's hosts, and starts all its proxies with one `srun`.
 
 use std::process::Command;
 
@@ -9,13 +9,13 @@ use crate::mpiexec::hosts::{self, Entry};
 use crate::mpiexec::link::Launcher;
 use crate::mpiexec::options::{MOST_RANKS, count};
 
-/// Starts one proxy, unbound and with all that the allocation has on the host.
-const OPTIONS: &str =
-    "--nodes=1 --ntasks=1 --whole --overlap --cpu-bind=none --mpi=none --export=ALL --unbuffered --quiet";
+/// Starts one proxy on each host, unbound and with all that the allocation has there. When one ends, the others go on.
+const OPTIONS: &str = "--ntasks-per-node=1 --whole --overlap --cpu-bind=none --mpi=none --export=ALL --quiet \
+                       --kill-on-bad-exit=0 --wait=0 --no-kill";
 
 /// `srun` takes these as options. They are meant for the job's tasks, and would confine the proxy to the share of one,
 /// or come between it and its streams. Each has a twin that begins with `SRUN_`.
-const TASK_OPTIONS: [&str; 20] = [
+const TASK_OPTIONS: [&str; 21] = [
     "CPUS_PER_TASK",
     "CPUS_PER_GPU",
     "TRES_PER_TASK",
@@ -33,15 +33,17 @@ const TASK_OPTIONS: [&str; 20] = [
     "DISTRIBUTION",
     "EXACT",
     "LABELIO",
+    "UNBUFFEREDIO",
     "STDINMODE",
     "STDOUTMODE",
     "STDERRMODE",
 ];
 
-/// The command that runs, on `host`, the words that are added to it.
-pub fn srun(host: &str) -> Command {
+/// The command that runs a shell on each of `hosts`, and gives all of them its input.
+pub fn srun(hosts: &[&str]) -> Command {
     let mut command = Command::new("srun");
-    command.args(OPTIONS.split(' ')).args(["--nodelist", host]).env("SLURM_EXTERNAL_LAUNCHER", "1");
+    command.args(OPTIONS.split(' ')).args(["--nodes", "--ntasks"].map(|option| format!("{option}={}", hosts.len())));
+    command.args(["--nodelist", &hosts.join(","), "sh"]).env("SLURM_EXTERNAL_LAUNCHER", "1");
     for name in TASK_OPTIONS {
         command.env_remove(format!("SLURM_{name}")).env_remove(format!("SRUN_{name}"));
     }

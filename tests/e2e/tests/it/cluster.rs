@@ -52,6 +52,13 @@ fn the_solver_runs_under_mpiexec_in_a_slurm_allocation() {
     solves_on_each_netmod("start_slurm", "salloc -N 2 -n 4 mpiexec");
 }
 
+#[test]
+#[ignore = "needs root"]
+fn all_ranks_of_mpiexec_are_in_one_slurm_step() {
+    let ending = on_cluster("start_slurm; ./on one salloc -N2 -n4 mpiexec printenv SLURM_STEP_ID").succeeds();
+    assert_eq!(ending.stdout, "0\n".repeat(4), "{ending}");
+}
+
 /// Each job prints its ranks' hosts and processors. The test's two nodes have two cores each.
 #[test]
 #[ignore = "needs root"]

@@ -167,9 +167,48 @@ fn hosts_and_slots_come_from_each_scheduler() {
     assert_eq!(hosts_under(r"printf 'a\na\nb\n' >nodes; PBS_NODEFILE=nodes", "ssh", ""), expected);
     assert_eq!(hosts_under("LSB_MCPU_HOSTS='a 2 b 1 '", "blaunch", ""), expected);
     assert_eq!(hosts_under(r"printf 'a 2 q@a UNDEFINED\nb 1 q@b <NULL>\n' >pe; PE_HOSTFILE=pe", "qrsh", ""), expected);
-    assert_eq!(hosts_under("SLURM_JOB_NODELIST=a,b SLURM_TASKS_PER_NODE=2,1", "srun", ""), expected);
-    assert_eq!(hosts_under("SLURM_JOB_NODELIST=a,b SLURM_TASKS_PER_NODE=2,1", "srun", "--hosts b"), "[0]b");
-    assert_eq!(hosts_under("SLURM_JOB_NODELIST=b SLURM_TASKS_PER_NODE=2", "srun", ""), "[0]b[1]b");
+}
+
+/// Runs `mpiexec` in an allocation. The stand-in for `srun` runs its input on this machine once for each host, after
+/// `before`, and notes that it was called.
+fn in_slurm(allocation: &str, before: &str, options: &str) -> Job {
+    let srun = format!(
+        r#"#!/bin/sh
+        for word; do hosts=$last last=$word; done
+        echo "$hosts" >>steps; script=$(cat); export SLURM_LAUNCH_NODE_IPADDR=127.0.0.1 SLURMD_NODENAME
+        for SLURMD_NODENAME in $(echo "$hosts" | tr , ' '); do ({before}; echo "$script" | sh) & done; wait"#
+    );
+    let job = format!("{allocation} mpiexec -l {options} printenv SLURMD_NODENAME");
+    Job::script(&format!("chmod +x srun; PATH=$PWD:$PATH; {job} && sed 's/^/step /' steps")).file("srun", &srun)
+}
+
+#[test]
+fn one_srun_starts_the_proxies_of_all_hosts() {
+    let lines = |allocation, options| in_slurm(allocation, ":", options).succeeds().sorted_lines().join(" ");
+    let two = "SLURM_JOB_NODELIST=a,b SLURM_TASKS_PER_NODE=2,1";
+    assert_eq!(lines(two, ""), "[0] a [1] a [2] b step a,b");
+    assert_eq!(lines(two, "--hosts b"), "[0] b step b");
+    assert_eq!(lines("SLURM_JOB_NODELIST=b SLURM_TASKS_PER_NODE=2", ""), "[0] b [1] b step b");
+}
+
+#[test]
+fn a_host_on_which_srun_starts_no_proxy_is_named() {
+    let on_b = |fault: &str| in_slurm("SLURM_JOB_NODELIST=a,b", &format!("[ $SLURMD_NODENAME = a ] || {fault}"), "");
+    on_b(r#"script=$(echo "$script" | sed 's,exec ,exec /absent,')"#)
+        .fails(&["host b", "its proxy could not be started"]);
+    in_slurm("SLURM_JOB_NODELIST=b", "echo no such node >&2; exit", "").fails(&["host b", "srun: no such node"]);
+}
+
+#[test]
+fn a_proxy_of_a_step_turns_away_a_connection_without_its_secret() {
+    let script = r#"
+        SLURMD_NODENAME=a SLURM_LAUNCH_NODE_IPADDR=127.0.0.1 mpiexec --proxy-in-step 30 | {
+            read mark host address secret
+            for shown in $(printf %032d 0) $secret; do
+                bash -c 'exec 3<>/dev/tcp/${0/:/\/}; printf $1 >&3; head -n 2 <&3 | wc -l' $address $shown
+            done
+        }"#;
+    assert_eq!(Job::script(script).run().stdout, "0\n2\n");
 }
 
 #[test]
