@@ -4,6 +4,8 @@
 #include <stdint.h>
 
 #define MARK ((uintptr_t)0xa5ec << 48)
+/* CFI_type_other. */
+#define OTHER_TYPE (-1)
 
 /* What gfortran passes since version 8. */
 typedef struct {
@@ -56,6 +58,12 @@ void *from_gfortran(void *descriptor, Section *section) {
 
 void *from_c_descriptor(void *descriptor, Section *section) {
     const Standard *array = descriptor;
+    /* For a scalar of CLASS(t), gfortran 15 describes its own pair of pointers in place of the object. A marked section
+     * of rank 0 has the call refused. */
+    if (array->rank == 0 && array->type == OTHER_TYPE && array->element == 2 * sizeof(void *)) {
+        section->rank = 0;
+        return (void *)((uintptr_t)section | MARK);
+    }
     section->base = array->base, section->element = array->element, section->rank = array->base ? array->rank : 0;
     for (size_t i = 0; i < section->rank; i++) {
         section->dimensions[i].count = array->dimensions[i].count;

@@ -93,6 +93,7 @@ program sections
   call MPI_Error_class(error, i)
   call check(i == MPI_ERR_BUFFER, 'a window with gaps')
 
+  call as_gfortran_15_passes_a_class()
   call with_the_older_module(rank)
   call MPI_Finalize()
   print '(a)', 'check: finished'
@@ -109,6 +110,32 @@ contains
     if (.not. right) error stop 'WRONG: ' // what
   end subroutine
 end program
+
+! The descriptor is written out, since gfortran 12 cannot compile such a call.
+subroutine as_gfortran_15_passes_a_class()
+  use mpi
+  use iso_c_binding
+  implicit none
+  type, bind(c) :: scalar
+    type(c_ptr) :: base
+    integer(c_size_t) :: bytes = 16
+    integer(c_int) :: version = 1
+    integer(c_int8_t) :: rank = 0, attribute = 2
+    integer(c_int16_t) :: type = -1
+  end type
+  interface
+    subroutine receive(buffer, count, datatype, source, tag, comm, request, error) bind(c, name='MPI_Irecv_f08ts')
+      import
+      type(scalar) :: buffer
+      integer(c_int) :: count, datatype, source, tag, comm, request, error
+    end subroutine
+  end interface
+  type(c_ptr), target :: pointers(2)
+  integer :: request, error, class, ignored
+  call receive(scalar(c_loc(pointers)), 1, MPI_INTEGER, 0, 9, MPI_COMM_WORLD, request, error)
+  call MPI_Error_class(error, class, ignored)
+  if (class /= MPI_ERR_BUFFER) error stop 'WRONG: a scalar of CLASS(t)'
+end subroutine
 
 subroutine with_the_older_module(rank)
   use mpi

@@ -37,6 +37,12 @@ pub(super) unsafe fn whole(marked: *mut u8) -> Result<Buffer> {
     let section = marked.map_addr(|address| address ^ MARK).cast::<Section>();
     // SAFETY: the caller's promise. Only the first `rank` dimensions are initialised, and only those are read.
     unsafe {
+        if (*section).rank == 0 {
+            return Err(error!(
+                Buffer,
+                "gfortran passes no address for a scalar of CLASS(t): pass it from within SELECT TYPE"
+            ));
+        }
         let dimensions = (0..(*section).rank).map(|index| &(*section).dimensions[index]);
         let dimensions: Vec<_> = dimensions.map(|dimension| (dimension.count, dimension.stride)).collect();
         Ok(Buffer::section((*section).base, (*section).element, &dimensions)?)
