@@ -1,6 +1,6 @@
 //! Many ranks, and long use.
 
-use weft_e2e::{mpiexec, program};
+use weft_e2e::{Job, OFI, UCX, mpiexec, program};
 
 #[test]
 fn memory_per_rank_at_256_ranks_is_within_twice_that_at_16() {
@@ -10,6 +10,18 @@ fn memory_per_rank_at_256_ranks_is_within_twice_that_at_16() {
         ending.stdout.split(' ').next().unwrap().parse::<u32>().unwrap()
     });
     assert!(few > 0 && many <= 2 * few, "{few} KiB at 16 ranks, {many} KiB at 256");
+}
+
+#[test]
+fn a_claim_of_100_000_ranks_adds_under_1_mib_to_the_start_of_one() {
+    for netmod in [OFI, UCX] {
+        let [few, many] = ["256", "100000"].map(|ranks| {
+            let job = Job::new(&program("claimed.c")).args([ranks]).over(&netmod).env("WEFT_SHM", "on");
+            job.succeeds().stdout.trim().parse::<u32>().unwrap()
+        });
+        println!("MPI_Init with shm and {}: {few} KiB at 256 ranks, {many} KiB at 100,000", netmod.name);
+        assert!(few > 0 && many < few + 1024, "{}: {few} KiB at 256 ranks, {many} KiB at 100,000", netmod.name);
+    }
 }
 
 #[test]
