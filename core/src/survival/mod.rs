@@ -90,7 +90,7 @@ impl Survival {
     /// Has the watching of the job begin, now that its other ranks can be reached.
     pub fn join_job(&mut self, net: &mut Net) {
         if net.job().survives() {
-            self.stirred.push(Context::WORLD);
+            self.damaged.push(Context::WORLD);
             net.catch_up();
             net.note_fault();
         }
@@ -235,9 +235,10 @@ impl Survival {
         if !damages.is_empty() {
             pt2pt.damage(net, damages);
         }
-        for context in damaged.into_iter().chain(std::mem::take(&mut self.stirred)) {
-            self.advance(net, transport, context)?;
+        for context in damaged.iter().copied().chain(std::mem::take(&mut self.stirred)) {
+            self.advance(net, context);
         }
+        damaged.into_iter().try_for_each(|context| self.watch(net, transport, context))?;
         self.orders.drain(..).for_each(|(from, request)| Notice::Obeyed(request).send(net, from));
         self.halted.iter_mut().for_each(|(.., members)| members.retain(|member| !net.is_dead(*member)));
         for (request, fault, _) in self.halted.extract_if(.., |(.., members)| members.is_empty()) {
@@ -246,17 +247,26 @@ impl Survival {
         Ok(())
     }
 
-    fn advance(&mut self, net: &mut Net, transport: &mut Transport, context: Context) -> Result<()> {
-        let Some(communicator) = self.communicators.get_mut(&context) else { return Ok(()) };
+    fn advance(&mut self, net: &mut Net, context: Context) {
+        let Some(communicator) = self.communicators.get_mut(&context) else { return };
         communicator.spread_revocation(net, context);
         if let Some(agreements) = self.agreements.get_mut(&context) {
             agreements.advance(net, context, &communicator.members, communicator.failed());
         }
-        // A backend reports the deaths only of peers that are connected.
-        if communicator.is_watched && transport.links() != [None; 2] && !net.has_failed() {
-            let successor = communicator.members.seen_by(net.job().own(), |peer| net.is_dead(peer)).successor();
-            let at_hand = successor.filter(|successor| !net.awaits_card(*successor));
-            at_hand.map(|successor| net.connected(successor, transport)).transpose()?;
+    }
+
+    /// Connects the members that notices go to. A backend reports the deaths only of peers that are connected, and a
+    /// recovery is spared the connecting, which would be most of its time.
+    fn watch(&self, net: &mut Net, transport: &mut Transport, context: Context) -> Result<()> {
+        let is_possible = transport.links() != [None; 2] && !net.has_failed();
+        let Some(watched) = self.communicators.get(&context).filter(|it| it.is_watched && is_possible) else {
+            return Ok(());
+        };
+        let overlay = watched.members.seen_by(net.job().own(), |peer| net.is_dead(peer));
+        for peer in [overlay.neighbours(), overlay.children(), Vec::from_iter(overlay.parent())].concat() {
+            if !net.awaits_card(peer) {
+                net.connected(peer, transport)?;
+            }
         }
         Ok(())
     }

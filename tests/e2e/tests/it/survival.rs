@@ -70,17 +70,16 @@ fn kill(pid: i32) -> bool {
 fn the_solver_is_right_whenever_a_rank_is_killed() {
     let wanted = env::var("E2E_KILLS").map_or(12, |runs| runs.parse().expect("E2E_KILLS is a number"));
     let solver = program("examples/jacobi_survivor.c");
-    let (rng, mut lifetime) = (&mut fastrand::Rng::with_seed(21), Duration::from_millis(400));
-    let mut kills = 0;
+    let (mut kills, mut lifetime) = (0, Duration::from_millis(400));
     while kills < wanted {
         let transport = [SHM, SHARED_RINGS, UCX, SHM, OFI][kills % 5];
         let running = tolerant(["-n", "4", &solver, "96", "1000", "-1"]).over(&transport).start();
-        let (rank, mut victim) = (rng.u32(..4), None);
+        let (rank, mut victim) = (fastrand::u32(..4), None);
         eventually(|| {
             victim = process_of(&running, rank);
             victim.is_some()
         });
-        thread::sleep(lifetime.mul_f64(rng.f64()));
+        thread::sleep(lifetime.mul_f64(fastrand::f64()));
         let has_struck = process_of(&running, rank).is_some_and(kill);
         let ending = running.wait().exits(0).prints(RIGHT);
         assert!(!ending.stdout.contains("WRONG"), "{ending}");
