@@ -59,7 +59,8 @@ fn reports_libraries() -> bool {
     if found.is_null() {
         load_announcer().is_some()
     } else {
-        library_of(found) == library_of(library_loaded as *const c_void)
+        // A function would not do to name this library: one with the same code as that one may share its symbol.
+        library_of(found) == library_of((&raw const REQUESTED).cast())
     }
 }
 

@@ -71,7 +71,7 @@ impl Drop for Stage {
         match self.pool {
             Some(place) => lock(&POOLS)[place].free.push(self.base().expose_provenance()),
             // SAFETY: this is the mapping that was made, and its owner has waited for its copies.
-            None => drop(unsafe { mm::munmap(self.base().cast(), Self::BYTES) }),
+            None => _ = unsafe { libc::munmap(self.base().cast(), Self::BYTES) },
         }
     }
 }

@@ -236,10 +236,10 @@ impl Layout<'_> {
                 allocation = found;
             }
             if piece.descends() {
-                // SAFETY: the stage is the host's, and these rows of it are not being copied.
                 if PACK {
                     reversed.push(piece)
                 } else {
+                    // SAFETY: the stage is the host's, and these rows of it are not being copied.
                     unsafe { piece.reverse_packed_rows() }
                 }
                 piece.memory = Side { first: piece.memory.row(piece.count - 1), stride: -piece.memory.stride };

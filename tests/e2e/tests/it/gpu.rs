@@ -41,9 +41,9 @@ mod on_any_driver {
     #[test]
     fn every_call_takes_device_buffers() {
         for (name, ranks) in cases(BUFFERS) {
-            // A netmod's library may load a real driver itself.
-            let is_about_loading = ["driver", "quer"].iter().any(|word| name.contains(word));
-            for transport in &TRANSPORTS[..if is_about_loading || ranks == 1 { 1 } else { 3 }] {
+            let depends_on_transport =
+                ["kinds", "message", "threads", "datatypes", "windows"].iter().any(|it| name.contains(it));
+            for transport in &TRANSPORTS[..if depends_on_transport { 3 } else { 1 }] {
                 with_driver(case(BUFFERS, &name).0).over(transport).seconds(300).run().finished(ranks);
             }
         }
