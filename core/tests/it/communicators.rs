@@ -30,6 +30,26 @@ fn a_split_orders_by_key_then_rank_and_leaves_out_the_undefined() {
 }
 
 #[test]
+fn a_split_by_type_keeps_to_nodes_unless_a_colour_spans_them() {
+    for seed in weft_sim::seeds(12) {
+        let job = weft_sim::Job::random(seed, 7);
+        job.run(|world| {
+            let own = world.rank().0;
+            let is_near = |rank: &u32| job.nodes[*rank as usize] == job.nodes[own as usize];
+            for spans in [false, true] {
+                // Rank 3 passes MPI_UNDEFINED, and so does not know the type.
+                let colour = (own != 3).then_some(if spans { 0 } else { job.nodes[own as usize].into() });
+                let part = world.split_by_type(colour, -(own as i32), spans && own != 3)?;
+                let expected = (0..7).rev().filter(|rank| *rank != 3 && (spans || is_near(rank))).collect();
+                assert_eq!(part.as_ref().map(|part| world_ranks(part.group())), colour.map(|_| expected));
+                part.map(|part| part.barrier()).transpose()?;
+            }
+            Ok(())
+        });
+    }
+}
+
+#[test]
 fn a_group_makes_a_communicator_without_the_other_ranks() {
     run(5, &[], |world| {
         for members in [[4, 0, 2, 1], [3, 2, 1, 0]] {

@@ -55,7 +55,7 @@ pub fn MPI_Comm_split_type(
         }
     } else if split_type == abi::COMM_TYPE_HW_UNGUIDED {
         let (split, kind) = parent.split_by_next_hardware(key)?.unzip();
-        info.zip(kind).inspect(|(info, kind)| info.set(RESOURCE, &kind.uri()));
+        info.zip(kind).inspect(|(info, kind)| info.set(RESOURCE, kind.uri()));
         split
     } else if let Some(kind) = OPEN_MPI_SPLITS.get((split_type as usize).wrapping_sub(1)).filter(|_| abi::is_open_mpi())
     {

@@ -65,7 +65,7 @@ impl Communicator {
     pub(crate) fn take_hints(&self, info: Option<&Info>) {
         let Some(info) = info else { return };
         for key in ASSERTIONS.into_iter().filter(|key| info.get(key).is_some()) {
-            self.hints.set(key, &info.is_true(key).to_string());
+            self.hints.set(key, info.is_true(key).to_string());
         }
     }
 

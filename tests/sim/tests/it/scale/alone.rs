@@ -18,9 +18,11 @@ use super::read_heap;
 
 const RANKS: u32 = 100_000;
 
+type NodeOf = fn(u32) -> u32;
+
 /// It answers for every rank with what this one has published.
 struct Claim {
-    node_of: fn(u32) -> u32,
+    node_of: NodeOf,
     values: Mutex<HashMap<String, Vec<u8>>>,
 }
 
@@ -112,7 +114,7 @@ fn small<T>(what: &str, make: impl FnOnce() -> Result<T>) -> T {
 
 #[test]
 fn of_100_000_ranks_the_job_a_duplicate_and_the_world_less_one_each_take_under_64_kib() {
-    let layouts: [(&str, fn(u32) -> u32); 4] = [
+    let layouts: [(&str, NodeOf); 4] = [
         ("128 ranks a node", |rank| rank / 128),
         ("2 ranks a node", |rank| rank / 2),
         ("1 rank a node", |rank| rank),
