@@ -5,9 +5,11 @@ use std::collections::BTreeSet;
 use std::net::IpAddr;
 use std::path::PathBuf;
 use std::ptr::{NonNull, null, null_mut};
+use std::sync::atomic::AtomicBool;
+use std::sync::atomic::Ordering::Relaxed;
 
 use libfabric_sys::*;
-use weft_backend::network::{has_cards, nearest, preset, rails, unset};
+use weft_backend::network::{Port, active_ports, has_cards, nearest, preset, rails, unset};
 use weft_backend::table::{QUALITY_LAST_RESORT, QUALITY_LAYERED, QUALITY_NATIVE, QUALITY_SOCKETS};
 use weft_backend::{Level, Result, Services};
 
@@ -47,7 +49,11 @@ pub struct Choice {
 /// Gives libfabric's providers the defaults that they read as they are loaded.
 fn preset_providers(services: &Services) {
     // Over TCP, `ofi_rxm` would post 4,096 buffers of 16 KiB, and allocate 1,024 more when the first is in use.
-    preset(&[("FI_OFI_RXM_MSG_RX_SIZE", "128")]);
+    // Where all peers surely share one queue, it takes most of that first chunk, since a sender that finds it empty stalls.
+    let ports = active_ports();
+    let is_shared =
+        !ports.is_empty() && ports.iter().all(Port::is_mellanox) && std::env::var_os(SHARED_QUEUE).is_none();
+    preset(&[("FI_OFI_RXM_MSG_RX_SIZE", if is_shared { "896" } else { "128" })]);
     if services.job_size() > DEFAULT_UNIVERSE {
         preset(&[("FI_UNIVERSE_SIZE", &services.job_size().to_string())]);
     }
@@ -67,7 +73,9 @@ impl Info {
         preset_providers(services);
         // With a receive queue for each connection, `ofi_rxm` posts to one that it has just freed if a message is still
         // there when either side closes. A shared queue outlives the connections, and takes less memory too.
-        let shares_queue = has_cards() && std::env::var_os(SHARED_QUEUE).is_none();
+        // Only the first instance decides, since later ones may open on several threads at once.
+        static IS_DECIDED: AtomicBool = AtomicBool::new(false);
+        let shares_queue = !IS_DECIDED.swap(true, Relaxed) && has_cards() && std::env::var_os(SHARED_QUEUE).is_none();
         if shares_queue {
             preset(&[(SHARED_QUEUE, "1")]);
         }

@@ -73,6 +73,11 @@ impl Port {
         entries(cards).iter().flat_map(of_card).collect()
     }
 
+    pub fn is_mellanox(&self) -> bool {
+        let driver = self.device.join("driver").read_link().unwrap_or_default();
+        driver.file_name().is_some_and(|name| name.as_encoded_bytes().starts_with(b"mlx"))
+    }
+
     /// Whether it is Linux's Soft-RoCE, which runs on an Ethernet interface.
     pub fn is_soft_roce(&self) -> bool {
         self.device.with_file_name("parent").exists()

@@ -86,7 +86,10 @@ impl Window {
             return Ok(());
         }
         let unmet: Vec<Rank> = self.ranks().filter(|rank| self.targets.at(*rank).card.get().is_none()).collect();
-        unmet.iter().try_for_each(|rank| self.send_to(*rank, |origin| Ok(origin.mark(*rank))))?;
+        for rank in &unmet {
+            self.note_traffic(*rank);
+            self.with_origin(|origin| origin.mark(*rank));
+        }
         self.finish(call, &unmet, MESSAGES)
     }
 

@@ -52,9 +52,9 @@ fn shm_without_one_copy_reads_reports_the_refusal_and_conforms() {
 /// Both C examples are built against the header of the first release, and not against today's.
 #[test]
 fn the_c_examples_conform_with_the_released_header_and_skip_only_what_they_do_not_claim() {
-    for (example, unclaimed) in
-        [("unix", &["memory", "atomics", "collectives"]), ("udp", &["mapped memory", "deaths", "collectives"])]
-    {
+    let unix = &["memory", "atomics", "collectives"][..];
+    let udp = &["mapped memory", "offloaded memory", "offloaded atomics", "deaths", "collectives"][..];
+    for (example, unclaimed) in [("unix", unix), ("udp", udp)] {
         let steps =
             format!("{BUILD} -I \"$HEADER\" -o it.so \"$TREE/share/weft/examples/{example}.c\"\n{CONFORM} ./it.so");
         let ending = script(&steps).env("HEADER", &source("tests/conformance/released")).succeeds();

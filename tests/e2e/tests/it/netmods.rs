@@ -97,6 +97,15 @@ fn a_named_netmod_that_cannot_open_is_an_error() {
 #[test]
 fn a_misspelt_netmod_fails_with_the_list_of_real_ones() {
     network("busy_peer").env("WEFT_NETMOD", "ofj").fails(&["WEFT_NETMOD=ofj", "ofi, shm, ucx"]);
+    network("busy_peer").env("WEFT_NETMOD", "ofi,ucy").fails(&["no backend named \"ucy\""]);
+}
+
+#[test]
+fn the_interface_for_tcp_holds_for_every_provider_on_sockets() {
+    for provider in ["net", "sockets", "udp"] {
+        let info = "env -u FI_NET_IFACE -u FI_SOCKETS_IFACE -u FI_UDP_IFACE FI_TCP_IFACE=lo weft info";
+        Job::script(info).env("FI_PROVIDER", provider).succeeds().prints("on lo, libfabric");
+    }
 }
 
 #[test]
