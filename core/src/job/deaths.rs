@@ -1,7 +1,7 @@
 //! The deaths that a rank knows of. Whoever learns of one first records it here, and every VCI reads it from here.
 
-use std::sync::atomic::AtomicU64;
 use std::sync::atomic::Ordering::Relaxed;
+use std::sync::atomic::{AtomicBool, AtomicU64};
 use std::sync::{Arc, Mutex, OnceLock};
 
 use weft_backend::Peer;
@@ -12,6 +12,10 @@ use crate::sync::{Doorbell, lock};
 pub struct Deaths {
     /// Each with its cause, in the order of learning.
     known: Mutex<Vec<(Peer, String)>>,
+    /// Peers that cannot be reached, and that the launcher is yet to be asked about.
+    suspects: Mutex<Vec<Peer>>,
+    /// The launcher answers every such question, with the end of that peer or of this rank.
+    has_arbiter: AtomicBool,
     /// Of the thread that tells the VCIs.
     doorbell: OnceLock<Arc<dyn Doorbell>>,
     interruptions: AtomicU64,
@@ -24,6 +28,23 @@ impl Deaths {
             known.push((peer, cause.into()));
             self.ring();
         }
+    }
+
+    pub fn has_arbiter(&self) -> bool {
+        self.has_arbiter.load(Relaxed)
+    }
+
+    pub fn set_arbiter(&self, is_there: bool) {
+        self.has_arbiter.store(is_there, Relaxed);
+    }
+
+    pub fn suspect(&self, peer: Peer) {
+        lock(&self.suspects).push(peer);
+        self.ring();
+    }
+
+    pub fn take_suspects(&self) -> Vec<Peer> {
+        std::mem::take(&mut lock(&self.suspects))
     }
 
     /// All but the first `seen`.

@@ -17,8 +17,13 @@ pub trait DeathNotices {
     /// Ranks that have ended, some perhaps not for the first time. `None` if nothing more will come.
     fn read(&mut self) -> Option<Vec<u32>>;
 
-    /// Says that this rank goes on without another, which the launcher has not reported.
+    /// Says that this rank has lost another, which the launcher has not reported.
     fn accuse(&mut self, _rank: u32) {}
+
+    /// Whether the launcher then ends one of the two, if both still run, and reports that.
+    fn arbitrates(&self) -> bool {
+        false
+    }
 }
 
 /// With Weft's `mpiexec`, both sides write lines of ranks.
@@ -38,6 +43,10 @@ impl DeathNotices for BufReader<UnixStream> {
     fn accuse(&mut self, rank: u32) {
         // If the launcher is gone, the lifeline says so.
         let _ = send_line(self.get_ref(), &rank.to_string());
+    }
+
+    fn arbitrates(&self) -> bool {
+        true
     }
 }
 

@@ -2,6 +2,9 @@
 //!
 //! A peer that is reported is *dying*: nothing more is sent to it, but what it sent is still read. Once that is done it
 //! is *dead*: every operation with it has failed, and its frames are dropped.
+//!
+//! A peer on another node may only be cut off. Where the launcher can settle that, by killing one of the two, the peer is
+//! first a *suspect*: nothing is sent to it, and it is dying only once the launcher says so.
 
 use hashbrown::HashMap;
 use weft_backend::Peer;
@@ -12,6 +15,10 @@ use crate::{Context, Error, Request, Result, error};
 
 #[derive(Default)]
 pub struct Casualties {
+    /// Each with the cause.
+    suspects: HashMap<Peer, String>,
+    /// Those that are yet to be passed on, outside the backend's call.
+    new_suspects: Vec<Peer>,
     dying: Vec<(Peer, String)>,
     /// Each with the error for whatever needs it.
     dead: HashMap<Peer, Error>,
@@ -19,19 +26,35 @@ pub struct Casualties {
     order: Vec<Peer>,
     /// How many of the rank's deaths this VCI has read.
     seen: usize,
-    /// Some peer is dying or dead.
+    /// Some peer is a suspect, dying or dead.
     any: bool,
     /// A death, or a frame about faults, waits to be dealt with.
     is_due: bool,
 }
 
 impl Net {
+    /// For a peer that this rank cannot reach.
+    #[cold]
+    pub(super) fn suspect(&mut self, peer: Peer, cause: &str) {
+        let own = self.job.own();
+        let is_far = peer.is_sibling_of(own) && self.job.node_of(peer) != self.job.node_of(own);
+        if self.finalizing || !is_far || !self.job.deaths().has_arbiter() {
+            self.report_death(peer, cause);
+        } else if !self.is_lost(peer) {
+            self.casualties.suspects.insert(peer, cause.into());
+            self.casualties.any = true;
+            self.casualties.new_suspects.push(peer);
+            self.note_fault();
+        }
+    }
+
     #[cold]
     pub fn report_death(&mut self, peer: Peer, cause: &str) {
+        let cause = self.casualties.suspects.remove(&peer).unwrap_or_else(|| cause.into());
         if peer == self.job.own() {
             self.fail(error!(ProcAborted, "the other ranks take this one for dead, and go on without it"));
         } else if !self.is_lost(peer) {
-            self.casualties.dying.push((peer, cause.into()));
+            self.casualties.dying.push((peer, cause));
             self.casualties.any = true;
             self.note_fault();
         }
@@ -43,7 +66,7 @@ impl Net {
         if !self.job.survives() || peer == self.job.own() || self.has_failed() {
             return Err(error);
         }
-        self.report_death(peer, &error.to_string());
+        self.suspect(peer, &error.to_string());
         Ok(())
     }
 
@@ -70,12 +93,12 @@ impl Net {
         self.casualties.dying.len()
     }
 
-    /// Whether a peer is dying or dead.
+    /// Whether a peer is a suspect, dying or dead.
     #[inline(always)]
     pub(super) fn is_lost(&self, peer: Peer) -> bool {
         #[cold]
-        fn search(Casualties { dying, dead, .. }: &Casualties, peer: Peer) -> bool {
-            dead.contains_key(&peer) || dying.iter().any(|(other, _)| *other == peer)
+        fn search(Casualties { suspects, dying, dead, .. }: &Casualties, peer: Peer) -> bool {
+            dead.contains_key(&peer) || suspects.contains_key(&peer) || dying.iter().any(|(other, _)| *other == peer)
         }
         self.casualties.any && search(&self.casualties, peer)
     }
@@ -102,6 +125,7 @@ impl Net {
     /// Takes the dying for dead, and returns them. The protocols must then forget what they hold for each.
     pub fn bury_the_dying(&mut self) -> Vec<Peer> {
         self.casualties.is_due = false;
+        self.casualties.new_suspects.drain(..).for_each(|peer| self.job.deaths().suspect(peer));
         let dying = std::mem::take(&mut self.casualties.dying);
         for (peer, cause) in &dying {
             let job = if peer.is_sibling_of(self.job.own()) { "" } else { " of a connected job" };

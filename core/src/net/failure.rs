@@ -71,7 +71,7 @@ impl Net {
     /// A backend reports that a peer is dead, or its link broken.
     pub fn lost(&mut self, peer: Peer, cause: &str) {
         if self.job.survives() && !self.has_failed() {
-            return self.report_death(peer, cause);
+            return self.suspect(peer, cause);
         }
         self.part_from(peer, cause);
         self.forget(peer);

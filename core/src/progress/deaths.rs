@@ -44,6 +44,7 @@ impl Progress {
         let (job, own) = (&self.job, self.job.own());
         self.deaths.id.store(job.system().thread(), SeqCst);
         let (mut notices, mut from_launcher, mut seen) = (job.launcher().death_notices(), Vec::new(), 0);
+        job.deaths().set_arbiter(notices.as_ref().is_some_and(|notices| notices.arbitrates()));
         loop {
             doorbell.drain();
             if self.deaths.stop.load(SeqCst) {
@@ -54,9 +55,9 @@ impl Progress {
             for vci in self.vcis().filter(|_| !news.is_empty()) {
                 vci.lock().survival(|_, _| ());
             }
-            let suspects =
-                news.iter().filter(|(peer, _)| peer.is_sibling_of(own) && !from_launcher.contains(&peer.index()));
-            suspects.for_each(|(peer, _)| notices.iter_mut().for_each(|notices| notices.accuse(peer.index())));
+            let lost = news.iter().map(|(peer, _)| *peer).chain(job.deaths().take_suspects());
+            let accused = lost.filter(|peer| peer.is_sibling_of(own) && !from_launcher.contains(&peer.index()));
+            accused.for_each(|peer| notices.iter_mut().for_each(|notices| notices.accuse(peer.index())));
             let mut lines = [doorbell.descriptor(), notices.as_ref().map_or(-1, |it| it.descriptor())].map(readable);
             job.system().poll(&mut lines, None);
             match notices.as_mut().filter(|_| lines[1].revents != 0).map(|notices| notices.read()) {

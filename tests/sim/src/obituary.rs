@@ -69,6 +69,10 @@ impl DeathNotices for Notices {
         self.1
     }
 
+    fn arbitrates(&self) -> bool {
+        world::with(|world| !world.is_silent())
+    }
+
     fn read(&mut self) -> Option<Vec<u32>> {
         world::with(|world| {
             let unread = std::mem::take(&mut world.obituaries[self.0 as usize].unread);

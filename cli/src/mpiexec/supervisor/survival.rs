@@ -59,11 +59,15 @@ impl Supervisor<'_> {
         }
     }
 
-    /// No rank listens to them any more, so they would wait for ever.
+    /// Their accusers wait for this, so that only one side of a cut goes on.
     pub(super) fn end_the_accused(&mut self, now: Instant) {
-        let overdue: Vec<_> = self.obituary.accused.extract_if(.., |_, (_, time)| *time <= now).collect();
+        let overdue: BTreeMap<_, _>;
+        (overdue, self.obituary.accused) =
+            std::mem::take(&mut self.obituary.accused).into_iter().partition(|(_, (_, time))| *time <= now);
         for (rank, (accuser, _)) in overdue {
-            if self.state.is_running() && self.server.stage(rank) != Stage::Finalized {
+            if self.server.stage(rank) == Stage::Finalized {
+                self.announce_ends(&[rank]);
+            } else if self.state.is_running() {
                 self.note(&format!("killing {}, which rank {accuser} cannot reach", self.who(rank)));
                 self.proxies.send(self.plan.places[rank as usize].host, ToProxy::Kill(rank));
             }

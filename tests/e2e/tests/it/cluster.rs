@@ -219,6 +219,31 @@ fn each_netmod_reports_ranks_that_never_reach_each_other() {
     }
 }
 
+/// MPICH's Hydra ends the job when a signal kills its child, so there a shell stands between.
+#[test]
+#[ignore = "needs root"]
+fn the_solver_survives_a_death_under_slurm_and_hydra() {
+    let script = r#"start_slurm
+        ./on one srun --mpi=pmi2 --kill-on-bad-exit=0 -N 2 -n 4 $SURVIVOR 64 200 || true
+        ./on one $E2E_TOOLS/hydra/bin/mpiexec.hydra -launcher rsh -launcher-exec $here/rsh -disable-auto-cleanup \
+            -hosts one,two -ppn 2 -n 4 sh -c 'trap : USR1; $SURVIVOR 64 200; exit $?' || true"#;
+    let job = on_cluster(script).env("SURVIVOR", &program("examples/jacobi_survivor.c")).env("WEFT_FT", "on");
+    let ending = job.over(&UCX).succeeds();
+    assert_eq!(ending.stdout.matches("3 of 4 ranks are left\nThe answer equals").count(), 2, "{ending}");
+}
+
+#[test]
+#[ignore = "needs root"]
+fn only_one_side_of_a_cut_cable_survives() {
+    let script = "ip -n $net-one neighbour add 10.77.0.2 lladdr 02:00:00:00:00:02 dev eth0
+        ./on one mpiexec --with-ft ulfm --launcher $here/rsh --hosts one:2,two:2 $SURVIVOR 64 200 -1";
+    for netmod in [OFI, UCX] {
+        let job = with_a_cut_cable(&netmod, script).env("SURVIVOR", &program("examples/jacobi_survivor.c"));
+        let ending = job.succeeds().says(&["mpiexec: killing rank ", "cannot reach"]);
+        assert_eq!(ending.stdout.matches("The answer equals").count(), 1, "{ending}");
+    }
+}
+
 /// After a change here, or in PMIx's headers, run this test with `UPDATE_BINDINGS=1`.
 #[test]
 #[ignore = "needs libpmix-dev"]
