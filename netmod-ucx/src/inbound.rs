@@ -8,8 +8,13 @@ use ucx_sys::*;
 use weft_backend::network::Gate;
 use weft_backend::{Events, PeerMap, Services};
 
-/// The number of the one kind of active message.
+/// The numbers of the kinds of active message.
 pub const MESSAGE: u32 = 0;
+pub const RECEIPT: u32 = 1;
+
+/// The header of a message that asks for a receipt, and the data of that receipt: the receiver as its sender knows it, and
+/// the bytes that it has been sent.
+pub type Slip = [u64; 2];
 
 /// Counts of bytes, wrapping around.
 #[derive(Clone, Copy, Default)]
@@ -27,6 +32,9 @@ pub struct Inbound {
     /// Messages that came during another call.
     kept: RefCell<Vec<Vec<u8>>>,
     pub receipts: RefCell<PeerMap<Receipts>>,
+    /// The receipts that have been asked for, with the way back; and those that have come.
+    pub owed: RefCell<Vec<(ucp_ep_h, Slip)>>,
+    pub returned: RefCell<Vec<Slip>>,
     pub failures: RefCell<Vec<(ucp_ep_h, ucs_status_t)>>,
 }
 
@@ -37,6 +45,8 @@ impl Inbound {
             gate: Gate::new(services).into(),
             kept: RefCell::default(),
             receipts: PeerMap::new(services.own(), services.job_size()).into(),
+            owed: RefCell::default(),
+            returned: RefCell::default(),
             failures: RefCell::default(),
         }
     }
@@ -53,7 +63,8 @@ impl Inbound {
     }
 
     pub fn has_news(&self) -> bool {
-        !self.kept.borrow().is_empty() || !self.failures.borrow().is_empty()
+        let has_slips = !self.owed.borrow().is_empty() || !self.returned.borrow().is_empty();
+        has_slips || !self.kept.borrow().is_empty() || !self.failures.borrow().is_empty()
     }
 
     fn admit(&self, message: &[u8], events: &mut Events<'_>) {
@@ -68,8 +79,8 @@ impl Inbound {
 
 pub unsafe extern "C" fn on_message(
     inbound: *mut c_void,
-    _header: *const c_void,
-    _header_length: usize,
+    header: *const c_void,
+    header_length: usize,
     data: *mut c_void,
     length: usize,
     details: *const ucp_am_recv_param_t,
@@ -84,6 +95,27 @@ pub unsafe extern "C" fn on_message(
                 Some(events) => inbound.admit(message, events),
                 None => inbound.kept.borrow_mut().push(message.to_vec()),
             }
+        }
+        if header_length == size_of::<Slip>() && (*details).recv_attr & u64::from(UCP_AM_RECV_ATTR_FIELD_REPLY_EP) != 0
+        {
+            inbound.owed.borrow_mut().push(((*details).reply_ep, header.cast::<Slip>().read_unaligned()));
+        }
+    }
+    UCS_OK
+}
+
+pub unsafe extern "C" fn on_receipt(
+    inbound: *mut c_void,
+    _header: *const c_void,
+    _header_length: usize,
+    data: *mut c_void,
+    length: usize,
+    details: *const ucp_am_recv_param_t,
+) -> ucs_status_t {
+    // SAFETY: as in `on_message`.
+    unsafe {
+        if length == size_of::<Slip>() && (*details).recv_attr & u64::from(UCP_AM_RECV_ATTR_FLAG_RNDV) == 0 {
+            (*inbound.cast::<Inbound>()).returned.borrow_mut().push(data.cast::<Slip>().read_unaligned());
         }
     }
     UCS_OK

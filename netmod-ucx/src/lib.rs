@@ -98,7 +98,7 @@ impl Backend for Ucx {
         // `srd` raises no events, and UCX uses it for active messages all the same.
         let wakes = network.iter().all(|(transport, _)| *transport != "srd");
         let (descriptor, has_network) = (worker.descriptor().filter(|_| wakes), !network.is_empty());
-        let port = Port::new(worker, &services, can.max_message)?;
+        let port = Port::new(worker, &services, can.max_message, on_sockets)?;
         Ok((Self { regions: Regions::default(), port, watch, services, descriptor, has_network }, can))
     }
 

@@ -1,8 +1,9 @@
 //! Active messages over UCP's endpoints, and the ends of all requests.
 //!
 //! UCX calls a send complete once it has the bytes. If a socket is full it keeps the last of them until it is polled
-//! again, and only a flush, which takes a round trip, proves that they have left. So each message carries a receipt for
-//! what its sender has had, and a flush is needed only when more is unconfirmed than a socket surely holds.
+//! again. So each message carries a receipt for what its sender has had, and more must be done only when more is
+//! unconfirmed than a socket surely holds. A card answers a flush by itself. Over sockets the peer would have to, and may
+//! have left MPI with the last message before the flush comes; so there that message itself asks for a receipt.
 
 use std::ffi::c_void;
 use std::ptr::{null, null_mut};
@@ -12,7 +13,7 @@ use ucx_sys::*;
 use weft_backend::network::{STAMP, Stamp};
 use weft_backend::{Events, Key, Outcome, Peer, PeerMap, Result, Services};
 
-use crate::inbound::{Inbound, MESSAGE, on_failure, on_message};
+use crate::inbound::{Inbound, MESSAGE, RECEIPT, Slip, on_failure, on_message, on_receipt};
 use crate::library::Worker;
 use crate::memory::{RemoteKey, Words};
 
@@ -24,7 +25,7 @@ const SURELY_BUFFERED: u32 = 80 << 10;
 
 /// What a request of UCX stands for, with all that must outlive it.
 pub enum Work {
-    Send(Vec<u8>),
+    Send(Vec<u8>, Option<Box<Slip>>),
     /// Confirms the bytes that were sent up to this count.
     Drain(u32),
     Access {
@@ -44,14 +45,39 @@ pub struct Link {
     requests: usize,
     sent: u32,
     flushed: u32,
+    /// The count that is confirmed or that a receipt was asked for, and whether `drained` waits for one.
+    asked: u32,
+    awaits_receipt: bool,
     is_lost: bool,
+}
+
+fn is_failure(result: *mut c_void) -> bool {
+    (UCS_ERR_LAST as isize..0).contains(&(result as isize))
+}
+
+impl Link {
+    /// Notes that the bytes up to this count have left, unless later ones are known to.
+    fn confirm(&mut self, count: u32) {
+        for known in [&mut self.flushed, &mut self.asked] {
+            if self.sent.wrapping_sub(count) < self.sent.wrapping_sub(*known) {
+                *known = count;
+            }
+        }
+    }
+
+    fn is_surely_buffered_after(&self, count: u32) -> bool {
+        self.sent.wrapping_sub(count) <= SURELY_BUFFERED
+    }
 }
 
 /// The fields close in this order.
 pub struct Port {
     pending: Vec<(*mut c_void, Peer, Work)>,
+    on_sockets: bool,
     links: PeerMap<Link>,
     pub worker: Worker,
+    /// The receipts that UCX has yet to send.
+    replies: Vec<(*mut c_void, Box<Slip>)>,
     inbound: Rc<Inbound>,
     own: Peer,
     buffer_length: usize,
@@ -63,23 +89,36 @@ pub struct Port {
 }
 
 impl Port {
-    pub fn new(worker: Worker, services: &Services, max_message: usize) -> Result<Self> {
+    pub fn new(worker: Worker, services: &Services, max_message: usize, on_sockets: bool) -> Result<Self> {
         let inbound = Rc::new(Inbound::new(services));
         let fields = UCP_AM_HANDLER_PARAM_FIELD_ID | UCP_AM_HANDLER_PARAM_FIELD_FLAGS | UCP_AM_HANDLER_PARAM_FIELD_CB;
-        let handler = ucp_am_handler_param_t {
-            field_mask: (fields | UCP_AM_HANDLER_PARAM_FIELD_ARG).into(),
-            id: MESSAGE,
-            flags: UCP_AM_FLAG_WHOLE_MSG,
-            cb: Some(on_message),
-            arg: Rc::as_ptr(&inbound).cast_mut().cast(),
-        };
-        // SAFETY: the argument outlives the worker.
-        worker.check("ucp_worker_set_am_recv_handler", unsafe {
-            worker.ucp.ucp_worker_set_am_recv_handler(worker.handle, &handler)
-        })?;
+        for (id, cb) in [(MESSAGE, Some(on_message as _)), (RECEIPT, Some(on_receipt as _))] {
+            let handler = ucp_am_handler_param_t {
+                field_mask: (fields | UCP_AM_HANDLER_PARAM_FIELD_ARG).into(),
+                id,
+                flags: UCP_AM_FLAG_WHOLE_MSG,
+                cb,
+                arg: Rc::as_ptr(&inbound).cast_mut().cast(),
+            };
+            // SAFETY: the argument outlives the worker.
+            worker.check("ucp_worker_set_am_recv_handler", unsafe {
+                worker.ucp.ucp_worker_set_am_recv_handler(worker.handle, &handler)
+            })?;
+        }
         let (own, buffer_length) = (services.own(), STAMP + max_message);
         let links = PeerMap::new(own, services.job_size());
-        Ok(Self { pending: Vec::new(), links, worker, inbound, own, buffer_length, spare: Vec::new(), is_quiet: false })
+        Ok(Self {
+            pending: Vec::new(),
+            replies: Vec::new(),
+            on_sockets,
+            links,
+            worker,
+            inbound,
+            own,
+            buffer_length,
+            spare: Vec::new(),
+            is_quiet: false,
+        })
     }
 
     /// With `reports`, UCX reports the peer's failure. It then leaves out its transports through shared memory.
@@ -104,6 +143,8 @@ impl Port {
             requests: 0,
             sent: 0,
             flushed: 0,
+            asked: 0,
+            awaits_receipt: false,
             is_lost: false,
         });
         Ok(())
@@ -133,39 +174,55 @@ impl Port {
     #[inline]
     pub fn commit(&mut self, peer: Peer, length: usize) -> Result<Outcome> {
         let mut buffer = self.spare.pop().ok_or("commit without reserve")?;
-        let (had, length) =
-            (self.inbound.receipts.borrow().get(peer).map_or(0, |receipts| receipts.ours), STAMP + length);
-        let link = self.link(peer)?;
-        (link.stamp.note, link.sent) = (had, link.sent.wrapping_add(length as u32));
+        let receipts = self.inbound.receipts.borrow().get(peer).copied().unwrap_or_default();
+        let (length, on_sockets, link) = (STAMP + length, self.on_sockets, self.link(peer)?);
+        link.confirm(receipts.theirs);
+        (link.stamp.note, link.sent) = (receipts.ours, link.sent.wrapping_add(length as u32));
         link.stamp.press(&mut buffer);
-        let ep = link.ep;
-        let wishes = ucp_request_param_t {
-            op_attr_mask: UCP_OP_ATTR_FIELD_FLAGS,
-            flags: UCP_AM_SEND_FLAG_EAGER,
-            ..Default::default()
-        };
-        // SAFETY: the buffer is kept until the request has ended.
-        let request =
-            unsafe { self.worker.ucp.ucp_am_send_nbx(ep, MESSAGE, null(), 0, buffer.as_ptr().cast(), length, &wishes) };
+        let asks = on_sockets && !link.is_surely_buffered_after(link.asked);
+        let (ep, slip) = (link.ep, asks.then(|| Box::new([peer.0, link.sent.into()])));
+        if asks {
+            link.asked = link.sent;
+        }
+        let header = slip.as_deref().map_or(&[][..], |slip| &slip[..]);
+        // SAFETY: the header and the buffer are kept until the request has ended.
+        let request = unsafe { self.send(ep, MESSAGE, header, &buffer[..length]) };
         if self.is_request(request, peer) {
             self.link(peer)?.requests += 1;
-            self.pending.push((request, peer, Work::Send(buffer)));
+            self.pending.push((request, peer, Work::Send(buffer, slip)));
             return Ok(Outcome::Started);
         }
         self.spare.push(buffer);
-        Ok(if self.drain(peer)? { Outcome::Done } else { Outcome::Started })
+        // An earlier message that awaits a receipt is owed its `drained`, whatever else has been confirmed since.
+        Ok(if !self.link(peer)?.awaits_receipt && self.drain(peer)? { Outcome::Done } else { Outcome::Started })
     }
 
-    /// Whether all that was sent to the peer has left. If not, a request is under way whose end asks again.
+    /// A message with a header may be replied to.
+    ///
+    /// # Safety
+    /// The endpoint is open, and the header and the data stay until the request has ended.
+    #[inline]
+    unsafe fn send(&self, ep: ucp_ep_h, id: u32, header: &[u64], data: &[u8]) -> *mut c_void {
+        let wishes = ucp_request_param_t {
+            op_attr_mask: UCP_OP_ATTR_FIELD_FLAGS,
+            flags: UCP_AM_SEND_FLAG_EAGER | if header.is_empty() { 0 } else { UCP_AM_SEND_FLAG_REPLY },
+            ..Default::default()
+        };
+        let (first, length) = (if header.is_empty() { null() } else { header.as_ptr().cast() }, size_of_val(header));
+        // SAFETY: the caller's promise.
+        unsafe { self.worker.ucp.ucp_am_send_nbx(ep, id, first, length, data.as_ptr().cast(), data.len(), &wishes) }
+    }
+
+    /// Whether all that was sent to the peer has left. If not, a request's end or a receipt asks again.
     fn drain(&mut self, peer: Peer) -> Result<bool> {
         let receipt = self.inbound.receipts.borrow().get(peer).map_or(0, |receipts| receipts.theirs);
-        let link = self.link(peer)?;
+        let (on_sockets, link) = (self.on_sockets, self.link(peer)?);
+        link.confirm(receipt);
         let &mut Link { ep, sent, requests, .. } = link;
-        if sent.wrapping_sub(receipt) < sent.wrapping_sub(link.flushed) {
-            link.flushed = receipt;
-        }
-        if requests > 0 || link.is_lost || sent.wrapping_sub(link.flushed) <= SURELY_BUFFERED {
-            return Ok(requests == 0);
+        let is_unconfirmed = requests == 0 && !link.is_lost && !link.is_surely_buffered_after(link.flushed);
+        link.awaits_receipt = is_unconfirmed && on_sockets;
+        if !is_unconfirmed || on_sockets {
+            return Ok(requests == 0 && !is_unconfirmed);
         }
         // SAFETY: the endpoint is open.
         let request = unsafe { self.worker.ucp.ucp_ep_flush_nbx(ep, &ucp_request_param_t::default()) };
@@ -181,7 +238,7 @@ impl Port {
     /// A call's result is null if it is done, a status if it failed, or a request. A failure is left for `poll`.
     #[inline]
     fn is_request(&self, result: *mut c_void, peer: Peer) -> bool {
-        let failed = (UCS_ERR_LAST as isize..0).contains(&(result as isize));
+        let failed = is_failure(result);
         if failed && let Some(link) = self.links.get(peer) {
             self.inbound.failures.borrow_mut().push((link.ep, result as ucs_status_t));
         }
@@ -213,8 +270,40 @@ impl Port {
                 status => self.complete(place, status, events)?,
             }
         }
-        if self.inbound.has_news() {
+        if self.inbound.has_news() || !self.replies.is_empty() {
+            self.exchange_receipts(events)?;
             self.report_failures(events);
+        }
+        Ok(())
+    }
+
+    /// Sends the receipts that were asked for, and takes those that have come.
+    fn exchange_receipts(&mut self, events: &mut Events<'_>) -> Result<()> {
+        for (ep, slip) in self.inbound.owed.take() {
+            let slip = Box::new(slip);
+            // SAFETY: UCX keeps a reply endpoint until the worker closes. The slip is kept until the request has ended,
+            // and any bytes of it may be read.
+            let request = unsafe {
+                self.send(ep, RECEIPT, &[], std::slice::from_raw_parts(slip.as_ptr().cast(), size_of::<Slip>()))
+            };
+            // A peer whose receipt cannot be sent is lost, and waits for none.
+            if !request.is_null() && !is_failure(request) {
+                self.replies.push((request, slip));
+            }
+        }
+        for (request, slip) in std::mem::take(&mut self.replies) {
+            match self.status(request) {
+                UCS_INPROGRESS => self.replies.push((request, slip)),
+                // SAFETY: the request has ended, and is forgotten here.
+                _ => unsafe { self.worker.ucp.ucp_request_free(request) },
+            }
+        }
+        for [peer, count] in self.inbound.returned.take() {
+            let Some(link) = self.links.get_mut(Peer(peer)) else { continue };
+            link.confirm(count as u32);
+            if link.awaits_receipt && self.drain(Peer(peer))? {
+                events.drained(Peer(peer));
+            }
         }
         Ok(())
     }
@@ -243,7 +332,7 @@ impl Port {
             self.lose(peer, &format!("its connection has failed: {}", self.worker.describe(status)), events);
         }
         match work {
-            Work::Send(buffer) => self.spare.push(buffer),
+            Work::Send(buffer, _slip) => self.spare.push(buffer),
             Work::Drain(sent) => self.link(peer)?.flushed = sent,
             Work::Access { token, words, .. } => {
                 if status == UCS_OK {
@@ -303,6 +392,7 @@ impl Drop for Port {
                 ucp.ucp_worker_progress(self.worker.handle);
             }
             self.pending.iter().for_each(|(request, ..)| ucp.ucp_request_free(*request));
+            self.replies.iter().for_each(|(request, _)| ucp.ucp_request_free(*request));
         }
     }
 }
