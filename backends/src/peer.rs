@@ -1,6 +1,8 @@
 //! The identity of a process, and a map keyed by it.
 
 use std::fmt;
+use std::sync::atomic::Ordering::Acquire;
+use std::sync::atomic::compiler_fence;
 
 use hashbrown::HashMap;
 
@@ -104,7 +106,10 @@ impl<T> PeerMap<T> {
             Some(slot) => slot.as_deref_mut(),
             None => {
                 rarely();
-                self.pages.get_mut(place / PAGE)?.as_mut()?[place % PAGE].as_deref_mut()
+                let found = self.pages.get_mut(place / PAGE)?.as_mut()?[place % PAGE].as_deref_mut();
+                // Otherwise the compiler shares this last load with the other arm, which costs that an instruction.
+                compiler_fence(Acquire);
+                found
             }
         }
     }

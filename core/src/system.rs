@@ -21,6 +21,11 @@ pub trait System: Send + Sync {
     /// Offers the core to other threads.
     fn yield_now(&self);
 
+    /// Whether a thread may do so while it holds a lock. Not where threads take turns only in these calls.
+    fn preempts(&self) -> bool {
+        false
+    }
+
     /// `poll(2)`, which passes over negative descriptors. It may return early.
     fn poll(&self, descriptors: &mut [libc::pollfd], limit: Option<Duration>);
 
@@ -68,6 +73,10 @@ impl System for Linux {
 
     fn yield_now(&self) {
         std::thread::yield_now();
+    }
+
+    fn preempts(&self) -> bool {
+        true
     }
 
     fn poll(&self, descriptors: &mut [libc::pollfd], limit: Option<Duration>) {

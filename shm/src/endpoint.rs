@@ -22,6 +22,8 @@ use crate::tuning::Tuning;
 
 /// Polls between two looks at the clock.
 const POLLS_PER_TURN: u32 = 128;
+/// The same at first, so that a rank that seldom polls does not keep its fences for long.
+const POLLS_TO_FIRST_TURN: u32 = 32;
 /// How often a rank that does not sleep checks its socket and its peers' processes. Once it has stayed awake this long,
 /// its senders may skip their fences.
 const HOUSEKEEPING: Duration = Duration::from_millis(10);
@@ -79,7 +81,7 @@ impl Endpoint {
         Ok(Self {
             outbox: Outbox::new(services.own(), services.job_size()),
             unregistered: 1,
-            countdown: POLLS_PER_TURN,
+            countdown: POLLS_TO_FIRST_TURN,
             receiver,
             arena,
             doorbell,

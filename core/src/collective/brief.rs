@@ -203,11 +203,3 @@ impl Description for PlainAllreduce<'_> {
         Cow::Owned(Collective::Allreduce(Reduction { send, receive, reducer: self.reducer.clone() }))
     }
 }
-
-impl<'a> Work<'a> {
-    /// A reduction of blocks as long as `receive`, of which `send` has one for each member.
-    #[inline]
-    pub fn reduce_scatter(send: View<'a>, receive: View<'a>, reducer: &'a Reducer) -> Self {
-        Self::reduction(entry::COLLECTIVE_REDUCE_SCATTER, send.part(0..receive.len()), receive, reducer, 0)
-    }
-}

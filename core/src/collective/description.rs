@@ -30,8 +30,11 @@ pub enum Blocks {
     /// Equal blocks of whole elements, end to end.
     Even(Buffer),
     /// The v and w forms.
-    Listed(Vec<Buffer>),
+    Listed(BlockList),
 }
+
+/// A few blocks need no allocation.
+pub type BlockList = SmallVec<[Buffer; 4]>;
 
 #[derive(Clone)]
 pub struct Reduction {

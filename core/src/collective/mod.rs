@@ -39,7 +39,7 @@ use std::sync::atomic::AtomicBool;
 use std::sync::{Arc, OnceLock};
 
 pub use check::{Check, Operation};
-pub use description::{Blocks, Collective, Reduction, Root};
+pub use description::{BlockList, Blocks, Collective, Reduction, Root};
 pub(crate) use exchange::Exchange;
 pub(crate) use sequence::unreceived;
 
@@ -259,9 +259,6 @@ impl Comm {
             rarely();
             recorder.collective(collective.own_bytes(self));
         }
-        if let Some(collective) = collective.as_round().filter(|_| self.remote_group().is_none()) {
-            return self.begin_round(vci, offload, collective, number);
-        }
         if let Some(team) = offload.idle_team()
             && let Some(work) = collective.as_work(self)
             && team.takes(&work)
@@ -272,6 +269,9 @@ impl Comm {
                 Offloaded::Started(request) => return Ok(Some(Rest::Started(Started::Offloaded(request)))),
                 Offloaded::Busy | Offloaded::Refused => {}
             }
+        }
+        if let Some(collective) = collective.as_round().filter(|_| self.remote_group().is_none()) {
+            return self.begin_round(vci, offload, collective, number);
         }
         rarely();
         Ok(Some(self.enqueue(offload, collective, check)))

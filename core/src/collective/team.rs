@@ -69,6 +69,11 @@ impl<'a> Work<'a> {
     pub fn reduction(operation: u32, send: View<'a>, receive: View<'a>, reducer: &'a Reducer, root: usize) -> Self {
         Self { operation, root, send, receive, bytes: send.len(), reducer: Some(reducer) }
     }
+
+    #[inline]
+    pub fn reduce_scatter(send: View<'a>, receive: View<'a>, reducer: &'a Reducer) -> Self {
+        Self { bytes: receive.len(), ..Self::reduction(entry::COLLECTIVE_REDUCE_SCATTER, send, receive, reducer, 0) }
+    }
 }
 
 /// Combines with a built-in kernel, which is the context, so that a collective points to nothing but its buffers.
@@ -236,8 +241,12 @@ impl Team {
         let [place, theirs] = [0, 1].map(|word| self.mismatch[word].load(Relaxed));
         let Some(&rank) = self.members.get(place as usize) else { return Ok(()) };
         let error = number.check.mismatch(comm.rank(), Other { rank, remote: false }, Check(theirs));
-        // A member can leave these two before it has heard from the others, so the difference may lie that far back.
-        let may_leave_early = |before: &Check| before.is(Operation::Broadcast) || before.is(Operation::Reduce);
+        // A member can leave these before it has heard from the others, so the difference may lie that far back.
+        let may_leave_early = |before: &Check| {
+            [Operation::Broadcast, Operation::Reduce, Operation::Scan, Operation::Exscan]
+                .into_iter()
+                .any(|it| before.is(it))
+        };
         Err(match number.previous(comm).filter(may_leave_early) {
             Some(before) if before.0 != theirs => {
                 Error::new(error.class(), format!("{error}, and before that {before}"))

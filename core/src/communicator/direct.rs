@@ -5,7 +5,7 @@
 use super::Comm;
 use crate::datatype::Buffer;
 use crate::vci::Slack;
-use crate::{Envelope, Error, Pattern, Rank, Request, Result, Status, Tag};
+use crate::{Completion, Envelope, Error, Pattern, Rank, Request, Result, Source, Status, Tag};
 
 /// What became of a direct call. In an `Option<Result<_>>` the compiler could not tell a refusal from what a cold function
 /// has returned, and would keep every argument for a second attempt.
@@ -52,7 +52,10 @@ impl Comm {
                 drop(vci);
                 held.into()
             }
-            false => vci.send_plain(peer, envelope, buffer).into(),
+            false => match vci.send_plain(peer, envelope, buffer) {
+                None => return Attempt::Done,
+                Some(queued) => queued.into(),
+            },
         };
         if !WAITS && let Attempt::Started(send) = attempt {
             watch(self, send);
@@ -66,6 +69,33 @@ impl Comm {
         let Some(pattern) = self.exact_pattern(from, tag) else { return Attempt::Declined };
         let Some(mut vci) = self.vci().try_enter(Slack::None) else { return Attempt::Declined };
         vci.receive(pattern, buffer, done).into()
+    }
+
+    /// `MPI_Sendrecv`. If it is done, it has given `done` its status.
+    #[inline(always)]
+    pub fn try_exchange(
+        &self,
+        (sent, to, sent_tag): (&Buffer, Rank, Tag),
+        (received, from, tag): (&Buffer, Rank, Tag),
+        done: impl FnOnce(Status) + Copy,
+    ) -> Attempt {
+        #[cold]
+        #[inline(never)]
+        fn finish(comm: &Comm, send: Request, buffer: Buffer, from: Rank, tag: Tag) -> Completion {
+            comm.conclude_exchange(send, comm.receive(&buffer, Source::Rank(from), Some(tag)))
+        }
+        let Some(_) = self.exact_pattern(from, tag) else { return Attempt::Declined };
+        let send = match self.try_send::<true>(sent, to, sent_tag) {
+            Attempt::Done => match self.try_receive(received, from, tag, done) {
+                Attempt::Declined => Request::DONE,
+                attempt => return attempt,
+            },
+            Attempt::Started(send) => send,
+            other => return other,
+        };
+        let Completion { status, error, .. } = finish(self, send, received.clone(), from, tag);
+        done(status);
+        error.map_or(Attempt::Done, Attempt::Failed)
     }
 
     /// Posts a receive that is too short to need the progress thread.

@@ -107,7 +107,7 @@ impl Comm {
     }
 
     #[inline(always)]
-    fn conclude_exchange(&self, send: Request, received: Completion) -> Completion {
+    pub(super) fn conclude_exchange(&self, send: Request, received: Completion) -> Completion {
         let failure = self.process().wait(send).unwrap_or_else(Completion::from).error;
         Completion { error: received.error.or(failure), ..received }
     }

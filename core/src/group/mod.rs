@@ -6,6 +6,7 @@ mod runs;
 use std::sync::{Arc, OnceLock};
 
 use weft_backend::Peer;
+use weft_backend::machine::rarely;
 
 pub(crate) use runs::Runs;
 
@@ -112,6 +113,7 @@ impl Group {
         if rank.0 < self.spaced {
             return Some(Peer(self.first.wrapping_add(self.step.wrapping_mul(rank.0.into()))));
         }
+        rarely();
         self.list.as_ref()?.peers.get(rank.0 as usize).copied()
     }
 

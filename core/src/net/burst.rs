@@ -6,7 +6,7 @@
 
 use std::time::Duration;
 
-/// A send continues a burst if it follows the last one this soon, with no poll between.
+/// A send continues a burst if it follows the last one this soon, with no wait between.
 const GAP: Duration = Duration::from_micros(25);
 /// Holding pays if it saves a send this often.
 const WORTH_A_SEND: Duration = Duration::from_micros(50);
@@ -15,7 +15,7 @@ const REPEATS: u8 = 3;
 
 #[derive(Default)]
 pub struct Bursts {
-    /// When the current burst began, and when its latest send was started, after how many polls.
+    /// When the current burst began, and when its latest send was started, after how many waits.
     began: Duration,
     latest: (Duration, u64),
     sends: u32,
@@ -26,9 +26,9 @@ pub struct Bursts {
 
 impl Bursts {
     /// Notes a send that is being started. True if another is expected to follow at once.
-    pub fn expect_another(&mut self, now: Duration, polls: u64) -> bool {
-        let (latest, polls_then) = std::mem::replace(&mut self.latest, (now, polls));
-        if now.saturating_sub(latest) > GAP || polls != polls_then {
+    pub fn expect_another(&mut self, now: Duration, waits: u64) -> bool {
+        let (latest, waits_then) = std::mem::replace(&mut self.latest, (now, waits));
+        if now.saturating_sub(latest) > GAP || waits != waits_then {
             let pays = now.saturating_sub(self.began) <= WORTH_A_SEND * self.sends.saturating_sub(1);
             self.repeats =
                 if pays && self.sends == self.expected { REPEATS.min(self.repeats + 1) } else { pays.into() };
@@ -46,9 +46,9 @@ mod tests {
     /// Which sends of the last burst are held, if bursts of these lengths begin `period` microseconds apart.
     fn held(lengths: &[u64], period: u64) -> Vec<bool> {
         let (mut bursts, mut answers) = (Bursts::default(), Vec::new());
-        for (polls, length) in (1..).zip(lengths) {
-            let at = |send| Duration::from_micros(polls * period + send);
-            answers = (0..*length).map(|send| bursts.expect_another(at(send), polls)).collect();
+        for (waits, length) in (1..).zip(lengths) {
+            let at = |send| Duration::from_micros(waits * period + send);
+            answers = (0..*length).map(|send| bursts.expect_another(at(send), waits)).collect();
         }
         answers
     }

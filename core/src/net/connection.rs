@@ -120,7 +120,8 @@ impl Connection {
             room = rest;
             if last {
                 outgoing.counts_down.inspect(|count| self.held.push(*count));
-                self.queue.pop_front();
+                // A lone frame, which is the usual case, is dropped where it lies.
+                if self.queue.len() == 1 { self.queue.clear() } else { drop(self.queue.pop_front()) }
             }
         }
         if backend.commit(peer, length)? {
@@ -246,12 +247,12 @@ impl Net {
         if status == DONE { Injected::Gone } else { Injected::Answered(status) }
     }
 
-    /// Notes a send that is being started after so many polls. True if it should wait for the next to join it.
-    pub fn should_hold(&mut self, peer: Peer, length: usize, polls: u64) -> bool {
+    /// Notes a send that is being started after so many waits. True if it should wait for the next to join it.
+    pub fn should_hold(&mut self, peer: Peer, length: usize, waits: u64) -> bool {
         let Some(Connection { route, queue, bursts, .. }) = self.connections.get_in_job(peer) else { return false };
         // It must leave room for another like it.
         let fits = |count: usize| count * (HEADER + length) <= route.pack_limit;
-        fits(4) && bursts.expect_another(self.job.system().now(), polls) && fits(queue.len() + 2)
+        fits(4) && bursts.expect_another(self.job.system().now(), waits) && fits(queue.len() + 2)
     }
 
     /// True if the backend has taken the message, and `drained` will follow. Otherwise the attempt is undone.

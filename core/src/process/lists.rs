@@ -33,6 +33,7 @@ impl Process {
             self.progress.vci_of(first),
             #[inline(always)]
             |vci| {
+                vci.note_wait();
                 let mut unseen = places.end;
                 while let Some(request) = places.clone().next().and_then(&request_at) {
                     let is_empty = matches!(request, Request::NULL | Request::DONE);

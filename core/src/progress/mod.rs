@@ -30,6 +30,9 @@ use crate::{Context, Request, Result};
 
 /// How often a wait polls before it leaves the lock: with one VCI, and when others need their turns.
 const SPINS: (u32, u32) = (256, 48);
+/// The same on an oversubscribed machine, with one VCI. The wait yields between these polls: after a context switch all code
+/// is slow, so the least of it should run.
+const YIELDS: u32 = 12;
 /// A VCI that nobody has polled for this long is served by whoever notices.
 const NEGLECT: Duration = Duration::from_millis(1);
 
@@ -137,10 +140,14 @@ impl Progress {
     }
 
     fn opened(&self, new: &Vci) {
-        let spins = if self.has_several() { SPINS.1 } else { SPINS.0 };
+        let (spins, yields) = match (self.job.is_oversubscribed(), self.has_several()) {
+            (false, several) => (if several { SPINS.1 } else { SPINS.0 }, false),
+            (true, false) if self.job.system().preempts() && !self.patience.is_zero() => (YIELDS, true),
+            (true, _) => (0, false),
+        };
         for vci in self.vcis() {
             let mut locked = vci.lock();
-            locked.set_spins(if self.job.is_oversubscribed() { 0 } else { spins });
+            locked.set_spins(spins, yields);
             // Whoever sleeps must now watch the new one too.
             locked.notify();
         }
@@ -168,10 +175,9 @@ impl Progress {
     #[cold]
     #[inline(never)]
     fn keep_moving(&self, vci: &Vci) {
-        let mut locked = vci.lock();
-        let alert = locked.take_alert();
+        let mut alert = None;
         // A failure stays, and is reported by the next wait.
-        drop(self.serve(vci, locked, Locked::progress_when_due));
+        drop(self.serve(vci, vci.lock(), |locked| locked.catch_up(&mut alert)));
         if let Some(urgency) = alert {
             self.alert(urgency);
         }

@@ -3,7 +3,7 @@
 use weft_backend::Peer;
 
 use super::{Contents, Message, Pt2pt, Unreceived, wire};
-use crate::datatype::Buffer;
+use crate::datatype::{Buffer, copy};
 use crate::matching;
 use crate::net::frame::{Header, kind};
 use crate::net::{Net, Outgoing, cost};
@@ -38,7 +38,8 @@ pub struct Expected {
     /// The bits of the label that are no wildcard.
     mask: u64,
     buffer: Buffer,
-    /// Once it is closed: its operation, or `DONE` if it has its message, with this length and immediate data.
+    /// Once it is closed: its operation, or `NULL` if it has its message, with this length and immediate data. At any other
+    /// time it is `NULL`.
     request: u32,
     length: usize,
     immediate: u64,
@@ -51,10 +52,8 @@ impl Expected {
     }
 
     #[inline(always)]
-    fn fill(&mut self, header: &Header, data: &[u8]) {
-        (self.context, self.request) = (0, Request::DONE.bits());
-        (self.label, self.length, self.immediate) = (header.label, data.len(), header.word);
-        self.buffer.unpack(0, data);
+    fn close(&mut self, header: &Header, length: usize) {
+        (self.context, self.label, self.length, self.immediate) = (0, header.label, length, header.word);
     }
 }
 
@@ -156,7 +155,8 @@ impl Pt2pt {
         } else if buffer.contiguous().is_none() {
             self.expected.buffer = Buffer::empty();
         }
-        if request != Request::DONE.bits() {
+        if request != Request::NULL.bits() {
+            self.expected.request = Request::NULL.bits();
             return Ok(Request::from_bits(request));
         }
         done(Status::of(
@@ -181,11 +181,14 @@ impl Pt2pt {
     pub fn deliver_at_once(&mut self, net: &mut Net, from: Peer, header: &Header, data: &[u8]) -> bool {
         let expected = &mut self.expected;
         let is_for_it = !self.matching.holds_receives() && expected.accepts(header);
-        let fits = is_for_it && data.len() <= expected.buffer.len() && expected.buffer.contiguous().is_some();
-        if !fits || net.recorder.is_some() || !net.release_quietly(from, data.len()) {
+        let fits = is_for_it && data.len() <= expected.buffer.len();
+        let Some(first) = expected.buffer.contiguous().filter(|_| fits && net.recorder.is_none()) else { return false };
+        if !net.release_quietly(from, data.len()) {
             return false;
         }
-        expected.fill(header, data);
+        expected.close(header, data.len());
+        // SAFETY: the buffer is contiguous, and has room.
+        unsafe { copy::block(data.as_ptr(), first, data.len()) };
         true
     }
 
@@ -195,7 +198,8 @@ impl Pt2pt {
         if data.len() > self.expected.buffer.len() {
             return false;
         }
-        self.expected.fill(header, data);
+        self.expected.close(header, data.len());
+        self.expected.buffer.unpack(0, data);
         if net.recorder.is_some() {
             record_at_once(net, from, &wire::envelope(header), data.len());
         }

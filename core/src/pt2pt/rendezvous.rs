@@ -89,7 +89,8 @@ impl Rendezvous {
         for (mut part, remote, key, length) in self.matched.drain(..) {
             let (peer, mut own_key) = (part.peer, MemoryKey::new());
             let link = net.connected(peer, transport)?.route.link;
-            let (own, op) = (net.job().own(), net.ops.alive(part.local));
+            let (own, is_oversubscribed) = (net.job().own(), net.job().is_oversubscribed());
+            let op = net.ops.alive(part.local);
             let Some(region) = transport.register(link, &op.buffer, true, &mut own_key)? else {
                 part.end_get(net, 0..length);
                 continue;
@@ -99,6 +100,8 @@ impl Rendezvous {
             // Each rank of a pair takes the same half in both directions, so data that goes back and forth stays in a cache.
             let (rest, theirs) = match () {
                 () if can.has(FEATURE_FAST_PUT) => (0..0, 0..length),
+                // The sender would first have to get a core.
+                () if is_oversubscribed => (0..length, 0..0),
                 () if can.split_from == 0 || length < can.split_from.max(2 * PAGE) => (0..length, 0..0),
                 () if own < peer => (0..middle, middle..length),
                 () => (middle..length, 0..middle),

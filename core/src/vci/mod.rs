@@ -4,6 +4,7 @@
 //! ranks, and each communicator belongs to one, so VCIs share nothing that a message touches.
 
 mod connect;
+mod due;
 mod faults;
 #[cfg(test)]
 mod fuzz;
@@ -23,6 +24,7 @@ use std::sync::atomic::{AtomicBool, AtomicU32};
 use slab::Slab;
 use weft_backend::settings;
 
+pub use due::{Slack, Urgency};
 use listener::Protocols;
 pub use persistent::{Plan, Starter};
 pub use sleep::Sleeper;
@@ -35,21 +37,6 @@ use crate::pt2pt::Pt2pt;
 use crate::rma::{Origin, Rma, WindowId};
 use crate::survival::{HealthPointer, Members, Survival};
 use crate::sync::{Guard, Lock, Padded};
-
-/// One in this many calls makes progress even if it has its answer, so that a rank serves its peers whatever it calls.
-const PROGRESS_EVERY: i32 = 16;
-/// Where the program's waits poll anyway, only one in this many of those calls polls too. It would take in the messages
-/// of the program's next step before their receives are posted; but a wait that ends at once may not reach every backend.
-const POLL_AGAIN_EVERY: u8 = 8;
-
-/// How many calls progress that is due may still be put off.
-#[derive(Clone, Copy)]
-pub enum Slack {
-    None = 0,
-    /// For calls that start a request. They come in bursts, and a poll in the middle of one would turn the messages
-    /// whose receives are about to be posted into unexpected ones.
-    Burst = 240,
-}
 
 pub struct Vci {
     state: Lock<State>,
@@ -75,34 +62,18 @@ struct State {
     /// How many times the backends were polled, and how many of those polls are not published.
     polls: u64,
     unseen_polls: u64,
-    /// Calls until one is due to make progress.
-    countdown: i32,
-    /// `polls` after the last call that was due, and how many such calls have not polled since one did.
-    polls_when_due: u64,
-    polls_skipped: u8,
-    /// Whether a backend packs messages and the progress thread may run, so that sends may be held back; and whether
-    /// this call has held one.
+    due: due::Due,
+    /// Whether a backend packs messages and the progress thread may run, so that sends may be held back.
     may_hold: bool,
-    has_held: bool,
-    /// How often a wait may poll without leaving the lock.
+    /// How often a wait may poll without leaving the lock, and whether it offers its core to others between polls.
     spins: u32,
+    yields: bool,
     /// A message of this size may need this rank after its send or receive has started.
     long_from: usize,
-    /// The progress thread is to be alerted when the call ends.
-    alert: Option<Urgency>,
     sleep: sleep::Arming,
     tasks: tasks::Tasks,
     plans: Slab<persistent::Entry>,
     spare_bytes: Vec<u8>,
-}
-
-/// How soon the progress thread is needed.
-#[derive(Clone, Copy, PartialEq, Eq, PartialOrd, Ord)]
-pub enum Urgency {
-    /// If the program stays away.
-    Eventually,
-    /// A short message has not left.
-    Soon,
 }
 
 /// A locked VCI.
@@ -147,22 +118,18 @@ impl Vci {
             rma: Rma::default(),
             survival: Survival::default(),
         };
-        let (transport, countdown) = (Transport::new(job, number), PROGRESS_EVERY);
-        let ((polls, unseen_polls, spins, alert, sleep, tasks, plans, spare_bytes), long_from) =
-            (Default::default(), usize::MAX);
+        let (transport, long_from) = (Transport::new(job, number), usize::MAX);
+        let (polls, unseen_polls, spins, sleep, tasks, plans, spare_bytes) = Default::default();
         let state = State {
             protocols,
             transport,
             polls,
             unseen_polls,
-            countdown,
-            polls_when_due: 0,
-            polls_skipped: 0,
+            due: due::Due::default(),
             may_hold: false,
-            has_held: false,
             spins,
+            yields: false,
             long_from,
-            alert,
             sleep,
             tasks,
             plans,
@@ -264,8 +231,8 @@ impl Locked<'_> {
         &mut self.state.spare_bytes
     }
 
-    pub fn set_spins(&mut self, spins: u32) {
-        self.state.spins = spins;
+    pub fn set_spins(&mut self, spins: u32, yields: bool) {
+        (self.state.spins, self.state.yields) = (spins, yields);
     }
 
     #[inline(always)]
@@ -308,41 +275,6 @@ impl Locked<'_> {
     #[inline]
     pub fn notify(&mut self) {
         self.net().traffic.events += 1;
-    }
-
-    /// Counts a call of the program's. True if it must make progress, or alert the progress thread, before it returns.
-    #[inline(always)]
-    pub fn is_due(&mut self, slack: Slack) -> bool {
-        self.state.countdown = self.state.countdown.wrapping_sub(1);
-        self.state.countdown <= -(slack as i32)
-    }
-
-    /// For a call that is due: starts the count again, and says whether the progress thread is wanted.
-    pub fn take_alert(&mut self) -> Option<Urgency> {
-        self.state.countdown = PROGRESS_EVERY;
-        self.state.alert.take()
-    }
-
-    /// For a call that is due: makes progress, unless waits have done so or it has just held a send back. True if anything happened.
-    pub fn progress_when_due(&mut self) -> crate::Result<bool> {
-        let state = &mut *self.state;
-        if std::mem::take(&mut state.has_held) {
-            return Ok(false);
-        }
-        let has_polled = state.polls != state.polls_when_due && !state.protocols.net.has_work();
-        state.polls_skipped = if has_polled { (state.polls_skipped + 1) % POLL_AGAIN_EVERY } else { 0 };
-        let happened = if state.polls_skipped == 0 { self.progress() } else { Ok(false) };
-        self.state.polls_when_due = self.state.polls;
-        happened
-    }
-
-    /// Notes that a peer may need this rank after the call has returned.
-    #[inline]
-    pub fn want_progress_thread(&mut self, urgency: Urgency) {
-        if urgency == Urgency::Soon || !self.vci.is_watched() {
-            self.vci.watched.store(true, Relaxed);
-            (self.state.alert, self.state.countdown) = (self.state.alert.max(Some(urgency)), -(Slack::Burst as i32));
-        }
     }
 
     /// For the progress thread: whether a peer may still need this rank. If none does, the VCI is watched no longer.

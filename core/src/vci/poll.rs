@@ -35,7 +35,7 @@ impl State {
                 return Ok(false);
             }
             left -= 1;
-            std::hint::spin_loop();
+            if self.yields { self.protocols.net.job().system().yield_now() } else { std::hint::spin_loop() }
         }
     }
 

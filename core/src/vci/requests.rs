@@ -5,7 +5,7 @@ use std::sync::atomic::AtomicBool;
 use weft_backend::Peer;
 
 use super::listener::Protocols;
-use super::{Entered, Locked, State, Urgency, Vci};
+use super::{Entered, Locked, State, Urgency};
 use crate::datatype::Buffer;
 use crate::net::Injected;
 use crate::net::frame::kind;
@@ -54,16 +54,18 @@ impl Locked<'_> {
     /// For a standard send that may outlast its call: whether to [`hold`](Self::hold) it, and not send it.
     #[inline(always)]
     pub fn should_hold(&mut self, peer: Peer, buffer: &Buffer) -> bool {
-        let State { protocols: Protocols { net, .. }, may_hold, polls, .. } = &mut *self.state;
-        *may_hold && net.should_hold(peer, buffer.len(), *polls)
+        self.state.may_hold && {
+            let waits = self.waits();
+            self.net().should_hold(peer, buffer.len(), waits)
+        }
     }
 
     /// Starts a send, and leaves it queued. [`Locked::watch_send`] must follow.
     #[inline(never)]
     pub fn hold(&mut self, peer: Peer, envelope: Envelope, buffer: Buffer) -> Result<Request> {
-        let State { protocols: Protocols { net, pt2pt, .. }, transport, has_held, .. } = &mut *self.state;
+        let State { protocols: Protocols { net, pt2pt, .. }, transport, due, .. } = &mut *self.state;
         let send = pt2pt.send(net, transport, peer, envelope, &buffer, Manner::Held)?;
-        *has_held = !net.is_drained();
+        due.has_held = !net.is_drained();
         Ok(send)
     }
 
@@ -124,14 +126,13 @@ impl Locked<'_> {
             return Ok(found.conclude(done));
         }
         // The first poll is not part of the loop, so that a message which is there already pays for none of that.
-        if !self.state.poll_first_backend() || self.state.protocols.pt2pt.is_expecting() {
+        let is_there = self.state.poll_first_backend() && !self.state.protocols.pt2pt.is_expecting();
+        if !is_there || self.net().has_work() {
             let wanted = self.state.wanted();
             self.state.spin_while_expecting(wanted);
         }
         let (pt2pt, net) = self.messages();
-        let receive = pt2pt.stop_expecting(net, buffer, done);
-        self.flush();
-        receive
+        pt2pt.stop_expecting(net, buffer, done)
     }
 
     /// The status of the message that a receive would get, if it has come or comes first within one spin.
@@ -184,17 +185,10 @@ impl Locked<'_> {
 }
 
 impl Entered<'_> {
-    /// [`Locked::send`] for a standard send that is not recorded, with all but the injection out of line.
+    /// [`Locked::send`] for a standard send that is not recorded, with all but the injection out of line. `None` if that
+    /// was all that it took.
     #[inline(always)]
-    pub fn send_plain(mut self, peer: Peer, envelope: Envelope, buffer: &Buffer) -> Result<Request> {
-        /// A first contact lets other threads in, and one of them may then sleep here, so this locks anew.
-        #[cold]
-        #[inline(never)]
-        fn queue(vci: &Vci, to: (Peer, Envelope), buffer: Buffer) -> Result<Request> {
-            let mut locked = vci.lock();
-            locked.reach(to.0);
-            locked.state.queue(to, buffer, Injected::Declined)
-        }
+    pub fn send_plain(mut self, peer: Peer, envelope: Envelope, buffer: &Buffer) -> Option<Result<Request>> {
         let State { protocols: Protocols { net, .. }, transport, .. } = &mut *self.state;
         let header = wire::header(kind::EAGER, &envelope);
         let injected = match buffer.as_bytes() {
@@ -202,14 +196,23 @@ impl Entered<'_> {
             None => Injected::Declined,
         };
         match injected {
-            Injected::Gone => Ok(Request::DONE),
-            Injected::Declined => {
-                let vci = self.vci;
-                drop(self);
-                queue(vci, (peer, Envelope { ..envelope }), buffer.clone())
-            }
-            answered => self.state.queue((peer, Envelope { ..envelope }), buffer.clone(), answered),
+            Injected::Gone => None,
+            other => Some(self.queue((peer, Envelope { ..envelope }), buffer.clone(), other)),
         }
+    }
+
+    #[cold]
+    #[inline(never)]
+    fn queue(mut self, to: (Peer, Envelope), buffer: Buffer, injected: Injected) -> Result<Request> {
+        if !matches!(injected, Injected::Declined) {
+            return self.state.queue(to, buffer, injected);
+        }
+        // A first contact lets other threads in, and one of them may then sleep here, so this locks anew.
+        let vci = self.vci;
+        drop(self);
+        let mut locked = vci.lock();
+        locked.reach(to.0);
+        locked.state.queue(to, buffer, injected)
     }
 }
 
@@ -217,7 +220,10 @@ impl State {
     /// A failure shows when the receive is posted, or in the wait for it.
     #[inline(never)]
     fn spin_while_expecting(&mut self, wanted: &AtomicBool) {
-        drop(self.spin(wanted, |protocols| !protocols.pt2pt.is_expecting()));
+        if self.protocols.pt2pt.is_expecting() {
+            drop(self.spin(wanted, |protocols| !protocols.pt2pt.is_expecting()));
+        }
+        drop(self.work());
     }
 
     #[cold]

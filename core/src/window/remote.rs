@@ -19,7 +19,7 @@ use crate::{Rank, Request, Result, error};
 /// On this node, so few bytes go there and back sooner than a system call returns.
 const FEW_BYTES: usize = 256;
 /// A target that shares an active epoch comes to take its messages. Up to this size, a put to it on this node goes as a
-/// send would, which is by the rings where those are quicker.
+/// send would, which is by the rings where those are quicker. Not so where the target must first get a core.
 const LIKE_A_SEND: usize = 256 << 10;
 /// A put of up to this size waits for the next progress, so that a flush can share its frame.
 const BRIEF: usize = 64;
@@ -79,15 +79,16 @@ impl Window {
             vci.reach(target.peer);
             let origin = &mut vci.window(self.id);
             let route = origin.route(rank)?;
-            // A notification has to follow its data, and only active messages are ordered with it at no cost.
             let is_active = (self.epoch.load(Relaxed) | target.epoch.load(Relaxed)) & epoch::LOCKED == 0;
             let goes_as_send = is_active
                 && matches!(action, Action::Put(_))
                 && access.bytes <= route.remote_from.max(route.eager_limit).min(LIKE_A_SEND)
-                && target.control.is_some();
+                && target.control.is_some()
+                && !self.process().vcis().job().is_oversubscribed();
             let is_long = target.suits_transfer(&route, access.bytes) && !goes_as_send;
             offload = self.offload_of(origin, &route, (action, access, form), is_long);
             let bounced = if offload == Offload::Short { transfer_short(origin, action, access, keys)? } else { None };
+            // A notification has to follow its data, and only active messages are ordered with it at no cost.
             let may_transfer =
                 offload != Offload::None || is_long && (form.notification.is_none() || target.control.is_some());
             let transfer =

@@ -28,10 +28,12 @@ fn meet(
 ) -> Result<(), Blocked> {
     // The others' cells are fetched while this member's store is on its way.
     segment.post();
-    let arrived = members.try_for_each(
-        #[inline(always)]
-        |member| segment.has_arrived(member, length, spins),
-    );
+    let mut arrived = Ok(());
+    while arrived.is_ok()
+        && let Some(member) = members.next()
+    {
+        arrived = segment.has_arrived(member, length, spins);
+    }
     if segment.has_sleepers() {
         wake(segment);
     }

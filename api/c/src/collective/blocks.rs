@@ -1,6 +1,6 @@
 //! A collective's arguments, as the core takes them.
 
-use weft_core::collective::{Blocks, Root};
+use weft_core::collective::{BlockList, Blocks, Root};
 use weft_core::datatype::Buffer;
 use weft_core::{Comm, Rank};
 
@@ -81,6 +81,7 @@ pub fn even(address: Address, count: i64, datatype: Handle<Type>, blocks: usize)
 }
 
 /// The v forms: displacements count extents.
+#[inline(always)]
 pub fn listed(
     address: Address,
     counts: Numbers,
@@ -89,18 +90,27 @@ pub fn listed(
     blocks: usize,
 ) -> Result<Blocks> {
     let datatype = datatype.get()?;
-    let (extent, mut buffers) = (datatype.committed()?.extent(), Vec::with_capacity(blocks));
-    let (base, size) = (address.pointer(), datatype.plain_size());
-    let is_plain = Address::is_ordinary(base) && size != 0;
-    for (count, place) in counts.elements(blocks)?.zip(places.elements(blocks)?) {
-        let (count, displacement) = (count.get(), (place.get() as isize).wrapping_mul(extent));
-        buffers.push(match u32::try_from(count) {
-            // SAFETY: this is the memory that the program described, which the standard has it lend.
-            Ok(count) if is_plain => unsafe {
-                Buffer::from_raw(base.wrapping_offset(displacement), count as usize * size)
-            },
-            _ => block(address, checked(count)?, datatype, displacement)?,
-        });
+    let (extent, base, size) = (datatype.committed()?.extent(), address.pointer(), datatype.plain_size());
+    let (counts, places) = (counts.elements(blocks)?, places.elements(blocks)?);
+    let mut buffers = BlockList::with_capacity(blocks);
+    if Address::is_ordinary(base) && size != 0 {
+        // SAFETY: the list has room for all the blocks, and its length follows those that are written. Each is memory that
+        // the program described, which the standard has it lend.
+        unsafe {
+            let (first, mut filled) = (buffers.as_mut_ptr(), 0);
+            for (count, place) in counts.clone().zip(places.clone()) {
+                let Ok(count) = u32::try_from(count.get()) else { break };
+                let start = base.wrapping_offset((place.get() as isize).wrapping_mul(extent));
+                first.add(filled).write(Buffer::from_raw(start, count as usize * size));
+                filled += 1;
+            }
+            buffers.set_len(filled);
+        }
+    }
+    if buffers.len() < blocks {
+        for (count, place) in counts.zip(places).skip(buffers.len()) {
+            buffers.push(block(address, checked(count.get())?, datatype, (place.get() as isize).wrapping_mul(extent))?);
+        }
     }
     Ok(Blocks::Listed(buffers))
 }
@@ -113,7 +123,7 @@ pub fn typed(
     types: Handles<Type>,
     blocks: usize,
 ) -> Result<Blocks> {
-    let mut buffers = Vec::with_capacity(blocks);
+    let mut buffers = BlockList::with_capacity(blocks);
     for ((count, place), datatype) in counts.elements(blocks)?.zip(places.elements(blocks)?).zip(types.places(blocks)?)
     {
         buffers.push(match checked(count.get())? {

@@ -45,7 +45,7 @@ pub fn MPI_Gatherv_init();
         let send = if root == Root::Here { None } else { own_block(send, send_count, send_type)? };
         let receive = match root.is_own(comm) {
             true => listed(receive, counts, places, datatype, comm.targets().size() as usize)?,
-            false => Blocks::Listed(Vec::new()),
+            false => Blocks::Listed(Default::default()),
         };
         Ok(Collective::Gather { send, receive, root })
     }
@@ -83,7 +83,7 @@ pub fn MPI_Scatterv_init();
         let receive = if root == Root::Here { None } else { own_block(receive, own_count, own_type)? };
         let send = match root.is_own(comm) {
             true => listed(send, counts, places, datatype, comm.targets().size() as usize)?,
-            false => Blocks::Listed(Vec::new()),
+            false => Blocks::Listed(Default::default()),
         };
         Ok(Collective::Scatter { send, receive, root })
     }

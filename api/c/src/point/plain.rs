@@ -12,6 +12,7 @@ use std::ffi::c_void;
 use std::hint::assert_unchecked;
 use std::mem::ManuallyDrop;
 
+use weft_backend::machine::rarely;
 use weft_core::communicator::Attempt;
 use weft_core::datatype::Buffer;
 use weft_core::{Comm, Rank, Request as Id, Tag};
@@ -23,7 +24,12 @@ use crate::{Communicator, Error, Handle, Place, Request, Scope, Status, Type, ab
 
 #[inline(always)]
 pub(crate) fn communicator<'call>(comm: Handle<Communicator>) -> Option<&'call Comm> {
-    Some(&if comm == abi::COMM_WORLD { &rank::sole()?.world } else { comm.made()? }.comm)
+    if comm == abi::COMM_WORLD {
+        return Some(&rank::sole()?.world.comm);
+    }
+    // One of the two takes a jump, and this one is the longer anyway.
+    rarely();
+    Some(&comm.made()?.comm)
 }
 
 /// A destructor would keep it out of registers, and it owns nothing.
@@ -134,4 +140,31 @@ pub unsafe fn try_MPI_Irecv(
     // SAFETY: the program passed a request's variable.
     let (bytes, comm, request) = (plain_bytes(buf, count, datatype)?, communicator(comm)?, unsafe { request.place() }?);
     hand_over(comm.try_start_receive(&buffer(bytes), Rank(source as u32), Tag(tag)), comm, request, "MPI_Irecv")
+}
+
+#[inline(always)]
+pub unsafe fn try_MPI_Sendrecv(
+    sendbuf: *mut c_void,
+    sendcount: i32,
+    sendtype: Handle<Type>,
+    dest: i32,
+    sendtag: i32,
+    recvbuf: *mut c_void,
+    recvcount: i32,
+    recvtype: Handle<Type>,
+    source: i32,
+    recvtag: i32,
+    comm: Handle<Communicator>,
+    status: *mut RawStatus,
+) -> Option<i32> {
+    let (sent, received) = (plain_bytes(sendbuf, sendcount, sendtype)?, plain_bytes(recvbuf, recvcount, recvtype)?);
+    // SAFETY: the program passed a status.
+    let (comm, status) = (communicator(comm)?, unsafe { Status::checked(status) }?);
+    let exchanged = comm.try_exchange(
+        (&buffer(sent), Rank(dest as u32), Tag(sendtag)),
+        (&buffer(received), Rank(source as u32), Tag(recvtag)),
+        #[inline(always)]
+        |received| status.report(&received),
+    );
+    finish(exchanged, comm, status, "MPI_Sendrecv")
 }
