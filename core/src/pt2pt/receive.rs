@@ -180,10 +180,11 @@ impl Pt2pt {
     #[inline(always)]
     pub fn deliver_at_once(&mut self, net: &mut Net, from: Peer, header: &Header, data: &[u8]) -> bool {
         let expected = &mut self.expected;
-        let is_for_it = !self.matching.holds_receives() && expected.accepts(header);
-        let fits = is_for_it && data.len() <= expected.buffer.len();
-        let Some(first) = expected.buffer.contiguous().filter(|_| fits && net.recorder.is_none()) else { return false };
-        if !net.release_quietly(from, data.len()) {
+        if self.matching.holds_receives() || !expected.accepts(header) || data.len() > expected.buffer.len() {
+            return false;
+        }
+        let Some(first) = expected.buffer.contiguous() else { return false };
+        if net.recorder.is_some() || !net.release_quietly(from, data.len()) {
             return false;
         }
         expected.close(header, data.len());

@@ -30,7 +30,7 @@ pub enum Urgency {
 }
 
 pub struct Due {
-    /// Calls until one is due.
+    /// Calls before the one that is due.
     countdown: i32,
     /// The polls that calls have made for being due, the VCI's count of all polls after the last such call, and how many
     /// of them have not polled since one did.
@@ -48,7 +48,7 @@ pub struct Due {
 impl Default for Due {
     fn default() -> Self {
         Self {
-            countdown: PROGRESS_EVERY,
+            countdown: PROGRESS_EVERY - 1,
             polls: 0,
             polls_then: 0,
             skipped: 0,
@@ -65,7 +65,7 @@ impl Locked<'_> {
     pub fn is_due(&mut self, slack: Slack) -> bool {
         let due = &mut self.state.due;
         due.countdown = due.countdown.wrapping_sub(1);
-        due.countdown <= -(slack as i32)
+        due.countdown < -(slack as i32)
     }
 
     /// Notes a wait that may end without a poll.
@@ -99,7 +99,8 @@ impl Locked<'_> {
         let happened = if !std::mem::take(&mut due.has_held) && due.skipped == 0 { self.progress() } else { Ok(false) };
         let state = &mut *self.state;
         let due = &mut state.due;
-        (due.countdown, due.polls, due.polls_then) = (PROGRESS_EVERY, due.polls + state.polls - before, state.polls);
+        (due.countdown, due.polls, due.polls_then) =
+            (PROGRESS_EVERY - 1, due.polls + state.polls - before, state.polls);
         // That poll has often shown a short message to have left.
         *alert = match std::mem::take(&mut due.wanted) {
             [_, true] if !state.protocols.net.is_drained() => Some(Urgency::Soon),
