@@ -39,6 +39,7 @@ struct Ucx {
     services: Services,
     descriptor: Option<RawFd>,
     has_network: bool,
+    has_card: bool,
 }
 
 // SAFETY: the worker is made for one thread at a time, and every `Rc` is shared only within this value.
@@ -99,7 +100,10 @@ impl Backend for Ucx {
         let wakes = network.iter().all(|(transport, _)| *transport != "srd");
         let (descriptor, has_network) = (worker.descriptor().filter(|_| wakes), !network.is_empty());
         let port = Port::new(worker, &services, can.max_message, on_sockets)?;
-        Ok((Self { regions: Regions::default(), port, watch, services, descriptor, has_network }, can))
+        Ok((
+            Self { regions: Regions::default(), port, watch, services, descriptor, has_network, has_card: !on_sockets },
+            can,
+        ))
     }
 
     fn address(&mut self) -> Result<Vec<u8>> {
@@ -140,6 +144,7 @@ impl Backend for Ucx {
         let Some(descriptor) = self.descriptor.filter(|_| !timed) else { return Ok(Sleep::Unsupported) };
         // SAFETY: the worker is open.
         match unsafe { self.port.worker.ucp.ucp_worker_arm(self.port.worker.handle) } {
+            UCS_OK if self.has_card && self.port.has_late_news() => Ok(Sleep::Pending),
             UCS_OK => self.watch.arm(descriptor),
             UCS_ERR_BUSY => Ok(Sleep::Pending),
             _ => Ok(Sleep::Unsupported),

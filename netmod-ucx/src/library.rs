@@ -27,6 +27,10 @@ const DEFAULTS: &[(&str, &str)] = &[
 /// Room for the longest message in one system call. One depends on the other, so a user who sets either gets neither.
 const SEGMENTS: &[(&str, &str)] = &[("UCX_TCP_TX_SEG_SIZE", "260K"), ("UCX_TCP_RX_SEG_SIZE", "260K")];
 
+/// UCX chooses among a card's transports by this estimate, and two processes that choose differently cannot connect. So it
+/// is the same in jobs of any size: the most for which `rc` is still used where there is no `dc`.
+const ENDPOINTS_ON_CARDS: usize = 256;
+
 static LIBRARY: OnceLock<std::result::Result<Ucp, String>> = OnceLock::new();
 
 fn library() -> Result<&'static Ucp> {
@@ -77,7 +81,7 @@ impl Worker {
             field_mask: (UCP_PARAM_FIELD_FEATURES | UCP_PARAM_FIELD_ESTIMATED_NUM_EPS).into(),
             features: (UCP_FEATURE_AM | UCP_FEATURE_RMA | UCP_FEATURE_AMO32 | UCP_FEATURE_AMO64 | UCP_FEATURE_WAKEUP)
                 .into(),
-            estimated_num_eps: peers,
+            estimated_num_eps: if has_cards() { ENDPOINTS_ON_CARDS } else { peers },
             ..Default::default()
         };
         let threads = ucp_worker_params_t {

@@ -320,6 +320,14 @@ impl Port {
             || self.pending.iter().any(|(request, ..)| self.status(*request) != UCS_INPROGRESS)
     }
 
+    /// Looks once more after UCX has been armed, since a card need raise no event for a completion that came just before.
+    /// A message that turns up is kept for the next `poll`.
+    pub fn has_late_news(&mut self) -> bool {
+        // SAFETY: the worker is open.
+        self.is_quiet = unsafe { self.worker.ucp.ucp_worker_progress(self.worker.handle) } == 0;
+        self.has_news()
+    }
+
     pub fn is_sending(&self) -> bool {
         !self.pending.is_empty()
     }
