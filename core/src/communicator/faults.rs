@@ -59,25 +59,26 @@ impl Comm {
         self.vci().lock().net().failed_request(self.context(), fault)
     }
 
-    fn survival<T>(&self, visit: impl FnOnce(&mut Survival, &mut Net, Context) -> T) -> T {
+    fn survival<T>(&self, visit: impl FnOnce(&mut Survival, &mut Net, Context) -> T) -> Result<T> {
         self.call(|vci| {
+            vci.net().check()?;
             let result = vci.survival(|survival, net| visit(survival, net, self.context()));
             if !vci.net().is_drained() {
                 vci.want_progress_thread(Urgency::Soon);
             }
-            result
+            Ok(result)
         })
     }
 
     /// The same after a turn of progress, since programs ask in a loop.
     fn ask<T>(&self, question: impl FnOnce(&mut Survival, Context) -> T) -> Result<T> {
         self.test_for(|| Ok(None::<()>))?;
-        Ok(self.survival(|survival, _, context| question(survival, context)))
+        self.survival(|survival, _, context| question(survival, context))
     }
 
     /// `MPIX_Comm_revoke`. It waits for no other rank.
     pub fn revoke(&self) -> Result<()> {
-        self.survival(|survival, net, context| net.check().map(|()| survival.revoke(net, context)))
+        self.survival(|survival, net, context| survival.revoke(net, context))
     }
 
     pub fn is_revoked(&self) -> Result<bool> {
@@ -92,7 +93,7 @@ impl Comm {
     /// `MPIX_Comm_ack_failed`: acknowledges the first `count` of those, and returns how many are acknowledged.
     pub fn acknowledge_failed(&self, count: usize) -> Result<usize> {
         self.test_for(|| Ok(None::<()>))?;
-        Ok(self.survival(|survival, net, context| survival.acknowledge(net, context, count)))
+        self.survival(|survival, net, context| survival.acknowledge(net, context, count))
     }
 
     /// `MPIX_Comm_failure_get_acked`.
@@ -109,7 +110,7 @@ impl Comm {
                 drop(self.0.process().free(self.1));
             }
         }
-        let (request, verdict) = self.survival(|survival, net, context| survival.vote(net, context, flag))?;
+        let (request, verdict) = self.survival(|survival, net, context| survival.vote(net, context, flag))??;
         let vote = Unobserved(self.clone(), request);
         Ok(async move {
             let mut vote = vote;
@@ -136,7 +137,7 @@ impl Comm {
     }
 
     /// Runs the steps of a call on `parent` that go through this new communicator of the library's own. They end if
-    /// `parent` is revoked.
+    /// `parent`, which is on the same VCI, is revoked.
     pub(crate) fn as_part_of<T>(&self, parent: &Self, steps: impl FnOnce() -> Result<T>) -> Result<T> {
         if self.context() == parent.context() {
             return steps();

@@ -143,8 +143,12 @@ impl Comm {
             polled
         });
         let [context, moves] = alone.block_in(&Purpose::Condition, until_a_fault)?;
-        let comm =
-            Self::new(process, Agreement::on_first_vci(Context(context), group.session()), group.clone(), None, None);
+        let agreement = match parent {
+            // The parent's revocation ends the move, which only its own VCI can see to.
+            Some(parent) if moves != 0 => parent.bequeath(Context(context)),
+            _ => Agreement::on_first_vci(Context(context), group.session()),
+        };
+        let comm = Self::new(process, agreement, group.clone(), None, None);
         if moves == 0 { Ok(comm) } else { comm.as_part_of(parent.unwrap_or(&comm), || comm.dup()) }
     }
 }

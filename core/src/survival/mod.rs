@@ -288,9 +288,7 @@ impl Survival {
 
     /// Gives back the memory of its tables, at the end of a rank.
     pub fn release_tables(&mut self) {
-        self.communicators.retain(|_, communicator| communicator.health.is_some());
-        self.communicators.shrink_to_fit();
-        (self.agreements, self.revoked_early, self.mailbox, self.freed) = Default::default();
+        *self = Self::default();
     }
 }
 

@@ -57,10 +57,7 @@ impl Access<'_> {
 }
 
 pub fn refusal(bytes: usize) -> Violation {
-    Violation {
-        rule: Some(Rule::Claims),
-        seen: format!("the backend refused to register {bytes} bytes of ordinary memory"),
-    }
+    Violation { rule: Some(Rule::Claims), seen: format!("`register_memory` refused {bytes} bytes of ordinary memory") }
 }
 
 impl Endpoint<'_> {

@@ -62,7 +62,7 @@ fn a_build_adds_the_modules_once_there_is_a_fortran_compiler() {
     let tool = r#"#!/bin/sh
         case "$*" in
             standard*) mkdir -p "$2" && touch "$2/mpif.h" ;;
-            *modules.f90) touch mpi.mod mpi_f08.mod ;;
+            *modules.f90) touch mpi.mod mpi_f08.mod mpi_ext.mod mpi_f08_ext.mod ;;
             rc*) touch "$2" ;;
             -shared*) touch "$3" ;;
         esac"#;
