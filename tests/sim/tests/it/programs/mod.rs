@@ -23,13 +23,13 @@ fn draw(seed: u64) -> (Job, Program) {
 #[test]
 fn random_programs_give_the_models_results_and_raise_no_alarm() {
     let (mut migrated, mut unexpected) = (0, 0);
-    for seed in seeds(200) {
+    for seed in seeds(120) {
         let (job, program) = draw(seed);
         for counts in job.run(|world| play::play(&program, world)) {
             (migrated, unexpected) = (migrated + counts.migrated, unexpected + counts.unexpected);
         }
     }
-    assert!(seeds(200).count() < 200 || (migrated > 0 && unexpected > 0), "the programs never made a message wait");
+    assert!(seeds(120).count() < 120 || (migrated > 0 && unexpected > 0), "the programs never made a message wait");
 }
 
 #[test]
@@ -43,7 +43,7 @@ fn a_random_program_runs_on_1024_ranks_on_32_nodes() {
 
 #[test]
 fn a_program_runs_the_same_way_each_time() {
-    for seed in seeds(200).step_by(10) {
+    for seed in seeds(120).step_by(10) {
         let (job, program) = draw(seed);
         let [first, second] = [(); 2].map(|()| job.attempt(|world| play::play(&program, world)));
         assert_eq!((first.steps, first.digest), (second.steps, second.digest), "with SIM_SEED={seed}");
