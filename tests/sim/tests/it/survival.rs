@@ -170,7 +170,8 @@ fn draw(seed: u64) -> Job {
 #[test]
 fn survivors_never_hang_and_always_agree() {
     let mut shrunken = 0;
-    for seed in seeds(120) {
+    // In the last, a team ends on a backend that wakes nobody, between two of the deadlock detector's questions.
+    for seed in seeds(120).chain([4101]) {
         let job = draw(seed);
         let run = job.attempt(|world| play(seed, world));
         assert_eq!(run.failure, None, "with SIM_SEED={seed}");
