@@ -15,9 +15,16 @@ fn start(launcher: Box<dyn Launcher>) -> Process {
     Process::start(Config { launcher, settings: Default::default(), backends }).unwrap()
 }
 
-/// One test, because the threads of one job keep the detector of another from being sure.
+/// It takes a process of its own: other tests' threads, and the harness's timer, keep the detector from being sure.
 #[test]
 fn waits_fail_with_the_report_but_not_while_a_thread_may_still_send() {
+    const ALONE: &str = "--test-threads=1";
+    if !std::env::args().any(|argument| argument == ALONE) {
+        let mut alone = std::process::Command::new(std::env::current_exe().unwrap());
+        let output = alone.args([ALONE, "--exact", thread::current().name().unwrap()]).output().unwrap();
+        let printed = String::from_utf8_lossy(&output.stdout);
+        return assert!(printed.contains("ok. 1 passed"), "{printed}");
+    }
     let [first, second] = <[_; 2]>::try_from(launch::in_process(&[0, 0])).ok().unwrap();
     let (report, reports) = std::sync::mpsc::channel();
     let wait_in_vain = move |process: Process| {
