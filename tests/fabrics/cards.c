@@ -55,15 +55,16 @@ static void visit(MPI_Win window, long round, bool with_atomics) {
     MPI_Win_unlock(1, window);
 }
 
-/* The first visit makes the connections, which the target must accept. During the second it is stopped. */
+/* The first visit makes the connections, which the target must accept. During the second it is stopped. No message is sent
+ * between the two, since UCX's flush waits for earlier messages too, and those may need the target's processor. */
 static void visit_stopped_peer(bool with_atomics) {
     MPI_Win window;
     long *words = open_window(&window);
     int pid = getpid();
-    if (rank == 0) visit(window, 0, with_atomics);
     MPI_Bcast(&pid, 1, MPI_INT, 1, WORLD);
     MPI_Barrier(WORLD);
     if (rank == 0) {
+        visit(window, 0, with_atomics);
         kill(pid, SIGSTOP);
         while (!is_stopped(pid)) nap(10);
         visit(window, 1, with_atomics);
