@@ -165,7 +165,8 @@ impl<'a> Bed<'a> {
 
         *lock(&sleeper.asleep) = purpose.map(|purpose| (system.thread(), *purpose));
         let began = system.now();
-        let may_answer = std::mem::take(&mut self.owes_answer) || self.unreliable.is_empty();
+        // Several threads that each left their sleep to poll would never be seen asleep together.
+        let may_answer = std::mem::take(&mut self.owes_answer) || self.unreliable.is_empty() || !progress.is_serial();
         while !sleeper.alarm.has_rung() {
             all.iter_mut().for_each(|descriptor| descriptor.revents = 0);
             system.poll(&mut all, limit);
