@@ -42,6 +42,9 @@
 // The user has named the transport in its library's own settings, so `WEFT_NETMOD=auto` looks for no better one.
 #define WEFT_FEATURE_NAMED_BY_USER 256
 
+// `register_device` works. The core uses it for long, contiguous messages from and to a GPU.
+#define WEFT_FEATURE_DEVICE_MEMORY 512
+
 // A transport that is taken only where there is no other.
 #define WEFT_QUALITY_LAST_RESORT 10
 
@@ -306,6 +309,18 @@ typedef struct {
     uint64_t (*mismatch)[2];
 } WeftCollective;
 
+// Memory of a GPU's, which a card can reach and the host must not touch.
+typedef struct {
+    // Its first address, by which transfers name it.
+    uint8_t *base;
+    // Its bytes.
+    size_t length;
+    // A dma-buf that holds it. Valid only during the call.
+    int descriptor;
+    // Where it begins in that.
+    size_t offset;
+} WeftDeviceMemory;
+
 // A backend. The first eight calls are required; any of the rest may be null. Each call's comment ends with the
 // answers that it may give. Any may also answer `FAILED`, after giving its cause to `explain`, which ends the job.
 // What a call's pointers lead to is valid only during that call, unless its comment says otherwise.
@@ -411,6 +426,13 @@ typedef struct {
                                        uint64_t *region,
                                        uint8_t *key,
                                        size_t *key_length);
+    // Like `register_memory` of writable memory, for a device's. The host never touches it: a transfer for which it
+    // would have to is refused. `DONE`, or `REFUSED`.
+    WeftStatus (*register_device)(void *state,
+                                  const WeftDeviceMemory *memory,
+                                  uint64_t *region,
+                                  uint8_t *key,
+                                  size_t *key_length);
 } WeftTable;
 
 // The call did its work.

@@ -5,7 +5,7 @@ use std::os::fd::RawFd;
 use std::ptr::NonNull;
 
 use crate::table::{self, Sink};
-use crate::{Atomic, Capabilities, Collective, Key, Peer, Services, Transfer};
+use crate::{Atomic, Capabilities, Collective, DeviceMemory, Key, Peer, Services, Transfer};
 
 /// Why a call failed. Its text reaches the user, after the rank and the backend's name.
 pub type Error = Box<dyn std::error::Error + Send + Sync>;
@@ -117,6 +117,12 @@ pub trait Backend: Sized + Send + 'static {
     unsafe fn register_for_atomics(&mut self, base: *mut u8, length: usize, key: &mut Vec<u8>) -> Result<Option<u64>> {
         // SAFETY: the same contract.
         unsafe { self.register(base, length, true, key) }
+    }
+
+    /// Like `register` of writable memory, for a device's. The host never touches it: a transfer for which it would
+    /// have to is refused.
+    fn register_device(&mut self, memory: &DeviceMemory, key: &mut Vec<u8>) -> Result<Option<u64>> {
+        Ok(None)
     }
 
     /// The table's `deregister_memory`. Closes a region on which no transfer is in flight.

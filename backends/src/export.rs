@@ -71,6 +71,7 @@ pub const fn table<B: Backend>() -> Table {
         team_destroy: Some(team_destroy::<B>),
         send: Some(send::<B>),
         register_for_atomics: Some(register_for_atomics::<B>),
+        register_device: Some(register_device::<B>),
     }
 }
 
@@ -233,6 +234,12 @@ entries! { backend, scratch;
     fn register_for_atomics(base: *mut u8, length: usize, region: *mut u64, key: *mut u8, key_length: *mut usize) {
         scratch.clear();
         let Some(number) = backend.register_for_atomics(base, length, scratch)? else { return Ok(REFUSED) };
+        region.write(number);
+        hand_over(scratch, MAX_KEY, key, key_length)
+    }
+    fn register_device(memory: *const DeviceMemory, region: *mut u64, key: *mut u8, key_length: *mut usize) {
+        scratch.clear();
+        let Some(number) = backend.register_device(&*memory, scratch)? else { return Ok(REFUSED) };
         region.write(number);
         hand_over(scratch, MAX_KEY, key, key_length)
     }

@@ -40,4 +40,4 @@ pub use contract::{Backend, Error, Events, Outcome, Result, Sleep};
 pub use order::Order;
 pub use peer::{Peer, PeerMap};
 pub use services::Services;
-pub use table::{Atomic, Capabilities, Collective, Key, Level, Transfer};
+pub use table::{Atomic, Capabilities, Collective, DeviceMemory, Key, Level, Transfer};

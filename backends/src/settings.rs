@@ -30,7 +30,7 @@ settings! {
         "The plugin for device memory: `auto`, `none`, a name such as `cuda`, or a path. `auto` loads none until the program \
          has loaded its driver. One that is named is opened at the start, and if it fails, that is an error.";
     ACCELERATOR_MAPPINGS: Kind::Number, "64",
-        "How many device allocations of other ranks stay mapped. 0: each is unmapped before its send ends, which is slow.";
+        "How many device allocations of other ranks stay mapped, and of its own stay open to a card. 0: none, which is slow.";
     BACKEND_PATH: Kind::Text, "", "More folders with plugins, separated by colons, searched first.";
     CHECK_BACKEND: Kind::Switch, "off",
         "Whether a checking layer stands before each backend, and names the rule that it breaks. Slow. Set it on every rank.";

@@ -46,6 +46,8 @@ pub const FEATURE_OFFLOADED_MEMORY: u32 = 64;
 pub const FEATURE_OFFLOADED_ATOMICS: u32 = 128;
 /// The user has named the transport in its library's own settings, so `WEFT_NETMOD=auto` looks for no better one.
 pub const FEATURE_NAMED_BY_USER: u32 = 256;
+/// `register_device` works. The core uses it for long, contiguous messages from and to a GPU.
+pub const FEATURE_DEVICE_MEMORY: u32 = 512;
 
 /// A transport that is taken only where there is no other.
 pub const QUALITY_LAST_RESORT: u32 = 10;
@@ -168,6 +170,20 @@ pub struct Sink {
     pub completed: unsafe extern "C" fn(context: *mut c_void, token: u64),
     /// A peer is dead, or its link broken.
     pub lost: unsafe extern "C" fn(context: *mut c_void, peer: Peer, cause: *const c_char),
+}
+
+/// Memory of a GPU's, which a card can reach and the host must not touch.
+#[repr(C)]
+#[derive(Clone, Copy)]
+pub struct DeviceMemory {
+    /// Its first address, by which transfers name it.
+    pub base: *mut u8,
+    /// Its bytes.
+    pub length: usize,
+    /// A dma-buf that holds it. Valid only during the call.
+    pub descriptor: c_int,
+    /// Where it begins in that.
+    pub offset: usize,
 }
 
 /// One put or get.
@@ -438,6 +454,18 @@ pub struct Table {
             state: *mut c_void,
             base: *mut u8,
             length: usize,
+            region: *mut u64,
+            key: *mut u8,
+            key_length: *mut usize,
+        ) -> Status,
+    >,
+
+    /// Like `register_memory` of writable memory, for a device's. The host never touches it: a transfer for which it
+    /// would have to is refused. `DONE`, or `REFUSED`.
+    pub register_device: Option<
+        unsafe extern "C" fn(
+            state: *mut c_void,
+            memory: *const DeviceMemory,
             region: *mut u64,
             key: *mut u8,
             key_length: *mut usize,

@@ -18,6 +18,7 @@ const FEATURES: &[(u32, &str)] = &[
     (table::FEATURE_ATOMICS, "atomics"),
     (table::FEATURE_OFFLOADED_MEMORY, "offloaded_memory"),
     (table::FEATURE_OFFLOADED_ATOMICS, "offloaded_atomics"),
+    (table::FEATURE_DEVICE_MEMORY, "device_memory"),
     (table::FEATURE_MAPPED_MEMORY, "mapped_memory"),
     (table::FEATURE_COLLECTIVES, "collectives"),
     (table::FEATURE_DEATH_NOTICE, "death_notice"),

@@ -6,7 +6,7 @@ use std::os::fd::RawFd;
 use std::ptr::null_mut;
 
 use libfabric_sys::*;
-use weft_backend::Result;
+use weft_backend::{DeviceMemory, Result};
 
 use crate::library::{Object, check, describe, library, text};
 use crate::provider::Info;
@@ -31,6 +31,31 @@ pub struct Region {
     pub key: u64,
     /// What a peer subtracts from an address in this process.
     pub origin: u64,
+}
+
+/// What is registered.
+#[derive(Clone, Copy)]
+pub enum Span {
+    Host(*mut u8, usize),
+    Device(DeviceMemory),
+}
+
+impl Span {
+    pub fn bounds(self) -> (*mut u8, usize) {
+        let (Self::Host(base, length) | Self::Device(DeviceMemory { base, length, .. })) = self;
+        (base, length)
+    }
+}
+
+/// `FI_MR_DMABUF` and `struct fi_mr_dmabuf`, which the headers have only from 1.20 on.
+const MR_DMABUF: u64 = 1 << 40;
+#[repr(C)]
+struct DmaBuf {
+    descriptor: RawFd,
+    offset: u64,
+    length: usize,
+    /// The address of the dma-buf's first byte.
+    origin: *mut u8,
 }
 
 pub enum Completions<'a> {
@@ -87,7 +112,8 @@ impl Endpoint {
 
     /// # Safety
     /// The memory outlives the region, and the region is dropped before the endpoint.
-    pub unsafe fn register(&mut self, base: *mut u8, length: usize, access: u64) -> Result<Region> {
+    pub unsafe fn register(&mut self, span: Span, access: u64) -> Result<Region> {
+        let (base, length) = span.bounds();
         let key_bits = 8 * self.info.domain().mr_key_size.clamp(1, 8) as u32;
         // SAFETY: the caller's promise; the objects are open.
         unsafe {
@@ -95,7 +121,16 @@ impl Endpoint {
             // Keys are reused only when the count wraps around, and then one may still be taken.
             let result = (0..1 << 16).map(|_| {
                 self.last_key = self.last_key.wrapping_add(1) & (u64::MAX >> (64 - key_bits));
-                fi_mr_reg(self.domain.0, base.cast(), length, access, 0, self.last_key, 0, &mut mr, null_mut())
+                let (domain, key) = (self.domain.0, self.last_key);
+                let Span::Device(DeviceMemory { descriptor, offset, .. }) = span else {
+                    return fi_mr_reg(domain, base.cast(), length, access, 0, key, 0, &mut mr, null_mut());
+                };
+                let dma_buf = DmaBuf { descriptor, offset: offset as u64, length, origin: base.wrapping_sub(offset) };
+                // Later versions have a longer structure.
+                let mut attributes = [fi_mr_attr::default(); 2];
+                (attributes[0].mr_iov, attributes[0].iov_count) = ((&raw const dma_buf).cast(), 1);
+                (attributes[0].access, attributes[0].requested_key) = (access, key);
+                fi_mr_regattr(domain, attributes.as_ptr(), MR_DMABUF, &mut mr)
             });
             check(
                 "fi_mr_reg",

@@ -21,7 +21,7 @@ use weft_backend::table::*;
 use weft_backend::{Backend, Events, Outcome, Peer, Result, Services, Sleep};
 
 use card_atomics::CardAtomics;
-use endpoint::Endpoint;
+use endpoint::{Endpoint, Span};
 use memory::{Memory, RegionKey};
 use port::Port;
 use provider::{Choice, Info, is_named_by_user};
@@ -55,6 +55,9 @@ struct Ofi {
 fn claim_offload(info: &Info, cards: usize, can: &mut Capabilities) {
     if info.is_rxm_on_verbs() || info.is_cxi() {
         can.features |= FEATURE_OFFLOADED_MEMORY;
+    }
+    if info.takes_dma_bufs() {
+        can.features |= FEATURE_DEVICE_MEMORY;
     }
     if info.has_queue_pairs() {
         (can.atomics, can.wide_atomics) = (0, card_atomics::OPERATIONS);
@@ -199,7 +202,7 @@ impl Backend for Ofi {
         key: &mut Vec<u8>,
     ) -> Result<Option<u64>> {
         // SAFETY: the same contract.
-        let region = unsafe { self.memory.register(&mut self.port, base, length, writable, None, key) };
+        let region = unsafe { self.memory.register(&mut self.port, Span::Host(base, length), writable, None, key) };
         self.refuse_on_failure(region, length)
     }
 
@@ -207,9 +210,15 @@ impl Backend for Ofi {
         let region = self.card_atomics().map(drop).and_then(|()| {
             let atomics = self.card_atomics.as_mut().and_then(|opened| opened.as_mut().ok());
             // SAFETY: the same contract.
-            unsafe { self.memory.register(&mut self.port, base, length, true, atomics, key) }
+            unsafe { self.memory.register(&mut self.port, Span::Host(base, length), true, atomics, key) }
         });
         self.refuse_on_failure(region, length)
+    }
+
+    fn register_device(&mut self, memory: &DeviceMemory, key: &mut Vec<u8>) -> Result<Option<u64>> {
+        // SAFETY: the card's hold on a dma-buf keeps its memory.
+        let region = unsafe { self.memory.register(&mut self.port, Span::Device(*memory), true, None, key) };
+        self.refuse_on_failure(region, memory.length)
     }
 
     fn deregister(&mut self, region: u64) -> Result<()> {

@@ -12,7 +12,7 @@ use weft_backend::table::*;
 use weft_backend::{Outcome, Peer, Result};
 
 use crate::card_atomics::CardAtomics;
-use crate::endpoint::{Endpoint, Region};
+use crate::endpoint::{Endpoint, Region, Span};
 use crate::library::{Object, posted};
 use crate::operation::{Buffer, Work};
 use crate::port::Port;
@@ -61,6 +61,7 @@ struct Registered {
     main: Region,
     /// With the first few rails, if it is long enough to be striped.
     rails: Vec<Region>,
+    is_on_device: bool,
     _atomics: Option<Object<fid_mr>>,
 }
 
@@ -99,15 +100,15 @@ impl Memory {
     pub unsafe fn register(
         &mut self,
         port: &mut Port,
-        base: *mut u8,
-        length: usize,
+        span: Span,
         writable: bool,
         atomics: Option<&mut CardAtomics>,
         key: &mut Vec<u8>,
     ) -> Result<u64> {
+        let (base, length) = span.bounds();
         let access = FI_WRITE | FI_REMOTE_READ | if writable { FI_READ | FI_REMOTE_WRITE } else { 0 };
         // SAFETY: the caller's promise; regions are dropped before the port.
-        let register = |endpoint: &mut Endpoint| unsafe { endpoint.register(base, length, access) };
+        let register = |endpoint: &mut Endpoint| unsafe { endpoint.register(span, access) };
         let main = register(&mut port.endpoint)?;
         let rails = port.rails.all.iter_mut().take((length / LEAST_STRIPE).saturating_sub(1));
         let rails: Vec<_> = rails.map_while(|rail| register(&mut rail.endpoint).ok()).collect();
@@ -117,7 +118,8 @@ impl Memory {
         }
         // SAFETY: the caller's promise; regions are dropped before the atomics.
         let _atomics = atomics.map(|atomics| unsafe { atomics.register(base, length, key) }).transpose()?;
-        Ok(self.regions.insert(Registered { main, rails, _atomics }) as u64)
+        let is_on_device = matches!(span, Span::Device(_));
+        Ok(self.regions.insert(Registered { main, rails, is_on_device, _atomics }) as u64)
     }
 
     pub fn deregister(&mut self, region: u64) -> Result<()> {
@@ -131,6 +133,10 @@ impl Memory {
         // SAFETY: this is the call that was given the transfer.
         let keys = RegionKey::parse(unsafe { transfer.key() })?;
         let region = self.regions.get(transfer.local_region as usize).ok_or("no such region")?;
+        // The host copies a short put into its request, and the answer to a short get out of its completion.
+        if region.is_on_device && length < PAGE {
+            return Ok(Outcome::Refused);
+        }
         let cards = keys.cards.len().min(1 + region.rails.len()).min(length / LEAST_STRIPE).max(1);
         let cards = if cards > 1 { cards.min(1 + port.link(peer)?.rail_addresses.len()) } else { 1 };
         // The rails take equal stripes from the end, and the main card takes the rest.
@@ -144,7 +150,7 @@ impl Memory {
             Stripe { peer, token, rail, step, local, descriptor, remote: fi_rma_iov { addr: remote, len: stripe, key } }
         });
         let (stripes, mut descriptor): (Vec<_>, _) = (stripes.collect(), region.main.descriptor);
-        let injected = is_put && length <= port.endpoint.info.inject_size();
+        let injected = is_put && !region.is_on_device && length <= port.endpoint.info.inject_size();
         let work = if is_put { Work::Put(peer, (!injected).then_some(token)) } else { Work::Get(peer, token) };
         let (local, remote) =
             (iovec { iov_base: transfer.local.cast(), iov_len: length }, fi_rma_iov { addr, len: length, key });

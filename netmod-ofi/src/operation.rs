@@ -6,7 +6,7 @@ use std::ptr::{NonNull, null_mut};
 use libfabric_sys::*;
 use weft_backend::{Peer, Result};
 
-use crate::endpoint::{Endpoint, Region};
+use crate::endpoint::{Endpoint, Region, Span};
 use crate::rails::Stripe;
 
 /// Memory that the provider may use, registered if it demands that. Pages that are never touched cost nothing.
@@ -19,8 +19,9 @@ impl Buffer {
     pub fn new(endpoint: &mut Endpoint, length: usize) -> Result<Self> {
         let mut bytes = vec![0; length];
         let (demanded, access) = (endpoint.demands(FI_MR_LOCAL), FI_SEND | FI_RECV | FI_READ | FI_WRITE);
+        let span = Span::Host(bytes.as_mut_ptr(), length);
         // SAFETY: the region is dropped before the bytes, and buffers before the endpoint.
-        let region = demanded.then(|| unsafe { endpoint.register(bytes.as_mut_ptr(), length, access) }).transpose()?;
+        let region = demanded.then(|| unsafe { endpoint.register(span, access) }).transpose()?;
         Ok(Self { region, bytes })
     }
 

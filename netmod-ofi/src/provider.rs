@@ -17,6 +17,7 @@ use crate::library::{Library, library, text};
 
 /// The API that is asked for, where the library has it. Under 1.17, `efa` turns RDMA off on its first two generations.
 const VERSION: u32 = 1 << 16 | 18;
+const DMA_BUFS_SINCE: u32 = 1 << 16 | 20;
 /// Every demand that this netmod meets. A provider keeps those that it makes.
 const MODES: u64 = FI_CONTEXT | FI_CONTEXT2 | FI_RX_CQ_DATA;
 const MEMORY_MODES: i32 = FI_MR_LOCAL | FI_MR_VIRT_ADDR | FI_MR_ALLOCATED | FI_MR_PROV_KEY | FI_MR_ENDPOINT;
@@ -244,6 +245,13 @@ impl Info {
             kind.is_ok_and(|kind| kind.contains("RNIC"))
         };
         self.is_rxm_on_verbs() && !is_iwarp()
+    }
+
+    /// `verbs` hands one to the card as it is, with or without `FI_HMEM`.
+    /// Other providers may copy with the host, unless they are told whose GPU it is and were built for that.
+    pub fn takes_dma_bufs(&self) -> bool {
+        // SAFETY: the call has no conditions.
+        self.is_rxm_on_verbs() && unsafe { (self.library.version)() } >= DMA_BUFS_SINCE
     }
 
     /// Slingshot's cards serve all remote accesses themselves.

@@ -17,14 +17,23 @@ static void swap_ints(const int *out, int *in, int count) { swap(out, count, MPI
 /* Whether long messages may go from device to device. */
 static bool shares(void) { return !getenv("WEFT_SHM"); }
 
-static bool is_loaded(const char *name) {
+/* Whether they go through the card that tests/e2e/fabric/strict.c stands in for. */
+static bool has_card(void) { return getenv("STRICT_VERBS"); }
+
+/* How many mappings the process has of files with this in their name. */
+static int mappings_of(const char *name) {
     char line[4096];
     FILE *maps = fopen("/proc/self/maps", "r");
-    bool found = false;
-    while (fgets(line, sizeof line, maps)) found |= strstr(line, name) != NULL;
+    int count = 0;
+    while (fgets(line, sizeof line, maps)) count += strstr(line, name) != NULL;
     fclose(maps);
-    return found;
+    return count;
 }
+
+static bool is_loaded(const char *name) { return mappings_of(name) > 0; }
+
+/* The stand-ins for the driver and for each of the two cards map every dma-buf that they hold. */
+#define expect_dma_bufs(count) require(!has_card() || mappings_of("memfd:dma-buf") == (count))
 
 /* The short ways in have been taken many times when the driver comes, and the very next calls have device buffers. */
 static void late_driver(void) {
@@ -75,7 +84,7 @@ static void every_pair_of_kinds(void) {
         }
 }
 
-/* Its data never visits the host, and the sender's allocation is mapped once. Through a netmod, it goes in few copies. */
+/* Its data never visits the host, and the sender's allocation is mapped or exported once. Over TCP, it goes in few copies. */
 static void long_messages_take_the_short_way(void) {
     enum { ROUNDS = 5 };
     use_device(0);
@@ -84,7 +93,9 @@ static void long_messages_take_the_short_way(void) {
         swap_ints(set(out, rank + round, LONG), in, LONG);
         expect_fetched(in, left + round, LONG);
     }
-    expect_count(BYTES_TO_HOST, == (shares() ? 0 : ROUNDS * LONG * sizeof(int)));
+    /* For a card, one byte of each buffer is fetched, to wait for the default stream. */
+    expect_count(BYTES_TO_HOST, == (shares() ? 0 : has_card() ? ROUNDS * 2 : ROUNDS * LONG * sizeof(int)));
+    expect_count(EXPORTS, == (has_card() ? 2 : 0));
     expect_count(MAPS, == shares());
     expect_count(COPIES, <= ROUNDS * 6);
     expect_count(UNPINNED_BYTES, == 0);
@@ -100,6 +111,7 @@ static void address_used_again(void) {
         swap_ints(before = out, in, count);
         expect_fetched(in, left + round, count);
         expect_count(MAPPED_NOW, == shares());
+        expect_dma_bufs(2 * 3);
         cu(cuMemFree_v2((CUdeviceptr)out));
     }
     require(reuses > 0);
@@ -115,6 +127,21 @@ static void mappings_that_are_not_kept(void) {
     expect_fetched(in, left, LONG);
     expect_count(MAPS, == shares());
     expect_count(MAPPED_NOW, == 0);
+    MPI_Barrier(WORLD);
+    expect_dma_bufs(2);
+}
+
+/* What fits arrives, however little, and nothing else is written. */
+static void truncated_message(void) {
+    use_device(0);
+    MPI_Comm_set_errhandler(WORLD, MPI_ERRORS_RETURN);
+    int *out = allocate(DEVICE, rank, LONG), *in = allocate(DEVICE, UNTOUCHED, LONG), kind;
+    for (int room = 1; room < LONG; room *= 400) {
+        MPI_Error_class(MPI_Sendrecv(out, LONG, MPI_INT, right, 0, in, room, MPI_INT, left, 0, WORLD, MPI_STATUS_IGNORE), &kind);
+        expect(kind, MPI_ERR_TRUNCATE);
+        expect_fetched(in, left, room);
+        expect(fetch(in, room + 1)[room], UNTOUCHED);
+    }
 }
 
 /* The stand-in's devices cannot map each other's memory. Each rank also copies between two of its own. */
@@ -511,6 +538,7 @@ int main(int argc, char **argv) {
         CASE(long_messages_take_the_short_way, .ranks = 2),
         CASE(address_used_again, .ranks = 2),
         CASE(mappings_that_are_not_kept, .ranks = 2, .before_init = keep_no_mapping),
+        CASE(truncated_message, .ranks = 2),
         CASE(different_devices, .ranks = 2),
         CASE(only_one_rank_has_a_driver, .ranks = 2),
         CASE(threads_without_a_context, .ranks = 2, .threads = true),

@@ -44,7 +44,7 @@ enum { CU_MEMORYTYPE_HOST = 1, CU_MEMORYTYPE_DEVICE = 2 };
 enum { CU_STREAM_NON_BLOCKING = 1, CU_MEM_ATTACH_GLOBAL = 1, CU_IPC_MEM_LAZY_ENABLE_PEER_ACCESS = 1 };
 
 /* What the stand-in counts, for `stand_in_count`. */
-typedef enum { COPIES, BYTES_TO_HOST, BYTES_WITHIN_DEVICE, UNPINNED_BYTES, MAPS, MAPPED_NOW, COUNTERS } Counter;
+typedef enum { COPIES, BYTES_TO_HOST, BYTES_WITHIN_DEVICE, UNPINNED_BYTES, MAPS, MAPPED_NOW, EXPORTS, COUNTERS } Counter;
 
 /* The calls that a test program makes itself. */
 #define PROGRAM_CALLS(call)                                 \

@@ -6,6 +6,7 @@
  * - A call is refused without cuInit or a current context, with a handle of another context, or past an allocation's end.
  * - Only memory from cuMemAlloc can be shared, by its first address, with other processes on the same device. An
  *   allocation cannot be mapped over the mapping of one that was freed, and a copy from such a mapping ends the process.
+ * - A dma-buf is a file with the bytes of a whole allocation, which waits for no copy.
  * - A reset ends the context's memory, streams, events and mappings.
  *
  * There are two devices, which cannot reach each other; or none, if CUDA_VISIBLE_DEVICES is empty at cuInit.
@@ -58,6 +59,7 @@ struct Block {
     CUcontext context;
     Handle origin; /* of a mapping */
     int opens;
+    int dma_buf; /* 0 until it is exported */
 };
 
 typedef struct Copy {
@@ -136,6 +138,7 @@ static void *pages(size_t size, int access) { return mmap(NULL, size, access, MA
 static void remove_block(Block *block) {
     if (block->kind == DEVICE || block->kind == POOLED) munmap(block->place.bytes, block->size);
     if (block->kind != PINNED && block->base < MIRROR) munmap((void *)block->base, block->size);
+    if (block->dma_buf) close(block->dma_buf);
     counters[MAPPED_NOW] -= block->kind == MAPPED;
     *block = (Block){0};
 }
@@ -380,8 +383,14 @@ int cuMemGetHandleForAddressRange(void *descriptor, CUdeviceptr base, size_t siz
     IN_CONTEXT;
     Block *block = block_at(base);
     REFUSE(type != 1 || flags || !block || block->kind != DEVICE || (base | size) % getpagesize(), INVALID_VALUE);
-    int made = *(int *)descriptor = memfd_create("dma-buf", MFD_CLOEXEC);
-    return made < 0 || ftruncate(made, size) ? CUDA_ERROR_OUT_OF_MEMORY : CUDA_SUCCESS;
+    REFUSE(base != block->base || size < block->size || size - block->size >= (size_t)getpagesize(), INVALID_VALUE);
+    REFUSE(base >= MIRROR, INVALID_VALUE);
+    if (!block->dma_buf) {
+        int file = block->dma_buf = memfd_create("dma-buf", MFD_CLOEXEC);
+        if (write(file, block->place.bytes, size) != (ssize_t)size) die("no memory for a dma-buf");
+        mmap(block->place.bytes, size, PROT_READ | PROT_WRITE, MAP_SHARED | MAP_FIXED, file, 0);
+    }
+    return *(int *)descriptor = dup(block->dma_buf), counters[EXPORTS]++, CUDA_SUCCESS;
 }
 
 int cuStreamCreate(CUstream *stream, unsigned flags) {

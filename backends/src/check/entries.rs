@@ -22,7 +22,7 @@ pub(super) fn in_front_of(backend: &Table) -> Table {
     table! {
         address, connect, reserve, commit, poll, arm, close, register_memory, deregister_memory, put, get, flush,
         fetch_and_op, compare_and_swap, create_segment, map_segment, unmap_segment, wake, team_create, team_join,
-        team_start, team_test, team_destroy, send, register_for_atomics
+        team_start, team_test, team_destroy, send, register_for_atomics, register_device
     }
 }
 
@@ -159,6 +159,11 @@ entries! { checker;
         let call = Call::new(Entry::RegisterForAtomics, [base.addr() as u64, length as u64]);
         let register = backend!(register_for_atomics(base, length, region, key, key_length));
         done!(checker.call(call, &[DONE, REFUSED], register));
+        checker.within("regions", call, *key_length, ("max_key", checker.can.max_key))
+    }
+    fn register_device(memory: *const DeviceMemory, region: *mut u64, key: *mut u8, key_length: *mut usize) {
+        let call = Call::new(Entry::RegisterDevice, [(*memory).base.addr() as u64, (*memory).length as u64]);
+        done!(checker.call(call, &[DONE, REFUSED], backend!(register_device(memory, region, key, key_length))));
         checker.within("regions", call, *key_length, ("max_key", checker.can.max_key))
     }
     fn deregister_memory(region: u64) {

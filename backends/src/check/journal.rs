@@ -36,6 +36,7 @@ entries! {
     Close "close" ();
     Register "register_memory" (base, length, writable);
     RegisterForAtomics "register_for_atomics" (base, length);
+    RegisterDevice "register_device" (base, length);
     Deregister "deregister_memory" (region);
     Put "put" (peer, local, local_region, remote, length, token);
     Get "get" (peer, local, local_region, remote, length, token);

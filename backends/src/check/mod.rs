@@ -142,6 +142,7 @@ pub(crate) fn false_claim(table: &Table, can: &Capabilities) -> Option<String> {
     }
     present! {
         FEATURE_REMOTE_MEMORY: register_memory, deregister_memory, put, get, flush;
+        FEATURE_DEVICE_MEMORY: register_device, deregister_memory, put, get, flush;
         FEATURE_ATOMICS: fetch_and_op, compare_and_swap;
         FEATURE_MAPPED_MEMORY: create_segment, map_segment, unmap_segment, wake;
         FEATURE_COLLECTIVES: team_create, team_join, team_start, team_test, team_destroy;

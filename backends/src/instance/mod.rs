@@ -299,6 +299,12 @@ impl Instance {
         Ok((outcome == Outcome::Done).then(|| bytes.append_to(key)).map(|()| region))
     }
 
+    pub fn register_device(&mut self, memory: &DeviceMemory, key: &mut impl Extend<u8>) -> Result<Option<u64>> {
+        let (mut region, mut bytes) = (0, Written::new());
+        let outcome = call!(self.register_device(memory, &mut region, bytes.room(), &mut bytes.length))?;
+        Ok((outcome == Outcome::Done).then(|| bytes.append_to(key)).map(|()| region))
+    }
+
     pub fn deregister(&mut self, region: u64) -> Result<()> {
         call!(self.deregister_memory(region)).map(drop)
     }

@@ -30,8 +30,8 @@ pub struct Hooks {
 pub struct Accelerator {
     pub(super) instance: Instance,
     pub(super) hooks: Hooks,
-    /// How many of other ranks' allocations stay mapped.
-    pub(super) mappings: usize,
+    /// How many of other ranks' allocations stay mapped, and of its own stay registered with a card.
+    pub(crate) mappings: usize,
 }
 
 struct Watch {

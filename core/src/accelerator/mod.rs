@@ -8,6 +8,7 @@ pub(crate) mod sharing;
 mod staging;
 
 use std::fmt::Display;
+use std::os::fd::OwnedFd;
 use std::sync::atomic::AtomicBool;
 use std::sync::atomic::Ordering::Relaxed;
 
@@ -37,6 +38,16 @@ impl Accelerator {
             HAS_SEEN_DEVICE_MEMORY.store(true, Relaxed);
         }
         found
+    }
+
+    /// Whether the program has not freed an allocation.
+    pub(crate) fn still_has(&self, allocation: &Allocation) -> bool {
+        self.classify(allocation.base).is_some_and(|now| now.id == allocation.id)
+    }
+
+    /// A dma-buf of an allocation, and its offset there. `None` if it is of a kind that no card can reach.
+    pub(crate) fn export_to_card(&self, allocation: &Allocation) -> Option<(OwnedFd, usize)> {
+        self.instance.export_to_card(allocation).unwrap_or_else(|failure| self.fail(failure))
     }
 
     /// Ends the job. A copy that fails is to device memory what a segmentation fault is to the host's.

@@ -64,8 +64,7 @@ impl Accelerator {
         let Offered { allocations, epoch } = &mut *lock(&OFFERED);
         if !allocations.contains(allocation) {
             let before = allocations.len();
-            allocations
-                .retain(|old| before < REMEMBERED && self.classify(old.base).is_some_and(|now| now.id == old.id));
+            allocations.retain(|old| before < REMEMBERED && self.still_has(old));
             *epoch += u64::from(allocations.len() < before);
             allocations.push(*allocation);
         }

@@ -6,6 +6,7 @@
 mod burst;
 mod connection;
 mod deaths;
+mod device_regions;
 mod failure;
 pub mod frame;
 mod loopback;

@@ -139,7 +139,8 @@ impl<T> Entry<T> {
     fn step(&mut self, transport: &mut Transport, token: u64) -> Result<Outcome> {
         let Transfer { peer, access, ref local, region, remote, ref key, ref mut rest } = self.transfer;
         let backend = transport.backend(region.link);
-        assert!(rest.end <= local.len() && local.contiguous().is_some(), "a transfer lies in one contiguous buffer");
+        let is_block = local.contiguous().is_some() || local.is_device_block();
+        assert!(rest.end <= local.len() && is_block, "a transfer lies in one contiguous buffer");
         while rest.start < rest.end && !self.refused {
             let call = weft_backend::Transfer {
                 peer,

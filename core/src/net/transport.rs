@@ -10,6 +10,7 @@ use weft_backend::settings::EAGER_LIMIT;
 use weft_backend::table::{FEATURE_MAPPED_MEMORY, FEATURE_REMOTE_MEMORY};
 use weft_backend::{Key, Peer, Sleep};
 
+use super::device_regions::DeviceRegions;
 use super::loopback::Loopback;
 use super::{Opened, nic};
 use crate::datatype::Buffer;
@@ -37,6 +38,7 @@ pub struct Transport {
     pub(super) job: Arc<Job>,
     vci: usize,
     addresses: Addresses,
+    device_regions: DeviceRegions,
     closed: bool,
     met_other_jobs: bool,
 }
@@ -49,9 +51,9 @@ pub(super) fn share_of(window: usize, vci: usize) -> usize {
 impl Transport {
     /// It reaches only its own rank until it is given backends.
     pub fn new(job: &Arc<Job>, vci: usize) -> Self {
-        let (backends, endpoints, addresses) = Default::default();
+        let (backends, endpoints, addresses, device_regions, closed, met_other_jobs) = Default::default();
         let (job, intranode, internode) = (job.clone(), None, None);
-        Self { backends, intranode, internode, endpoints, job, vci, addresses, closed: false, met_other_jobs: false }
+        Self { backends, intranode, internode, endpoints, job, vci, addresses, device_regions, closed, met_other_jobs }
     }
 
     pub fn install(&mut self, Opened { intranode, internode, addresses }: Opened) {
@@ -183,7 +185,25 @@ impl Transport {
         Ok(unsafe { backend.register(base, buffer.len(), writable, key) }?.map(|number| Region { link, number }))
     }
 
+    /// The same for a message, which may also be one block of a device's memory. A window may not: between its
+    /// accesses, nothing would wait for the device.
+    pub fn register_message(
+        &mut self,
+        link: Link,
+        buffer: &Buffer,
+        writable: bool,
+        key: &mut MemoryKey,
+    ) -> Result<Option<Region>> {
+        match buffer.is_device_block() {
+            true => self.device_regions.lend(&mut self.backends, link, buffer, key),
+            false => self.register(link, buffer, writable, key),
+        }
+    }
+
     pub(super) fn deregister(&mut self, region: Region) -> Result<()> {
+        if self.device_regions.take_back(&mut self.backends, region)? {
+            return Ok(());
+        }
         Ok(self.backend(region.link).deregister(region.number)?)
     }
 
@@ -209,6 +229,7 @@ impl Transport {
 
     pub(super) fn close(&mut self) {
         (self.closed, self.intranode, self.internode) = (true, None, None);
+        self.device_regions = DeviceRegions::default();
         self.backends.clear();
     }
 }

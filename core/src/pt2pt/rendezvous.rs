@@ -91,7 +91,7 @@ impl Rendezvous {
             let link = net.connected(peer, transport)?.route.link;
             let (own, is_oversubscribed) = (net.job().own(), net.job().is_oversubscribed());
             let op = net.ops.alive(part.local);
-            let Some(region) = transport.register(link, &op.buffer, true, &mut own_key)? else {
+            let Some(region) = transport.register_message(link, &op.buffer, true, &mut own_key)? else {
                 part.end_get(net, 0..length);
                 continue;
             };

@@ -96,7 +96,8 @@ impl Pt2pt {
             let (op, mut key) = (net.ops.alive(send), MemoryKey::new());
             (op.stage, op.remaining) = (sending(true, !synchronous), length);
             rts.flags = if long { 0 } else { LACKS_CREDIT | if synchronous { CONFIRM } else { 0 } };
-            let registered = (long && !streamed).then(|| transport.register(route.link, buffer, false, &mut key));
+            let registered =
+                (long && !streamed).then(|| transport.register_message(route.link, buffer, false, &mut key));
             match registered.transpose().map(Option::flatten) {
                 Ok(None) => {}
                 Ok(Some(region)) => {

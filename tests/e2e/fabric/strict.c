@@ -2,6 +2,7 @@
  *
  * It demands FI_CONTEXT2 and FI_MR_LOCAL, _VIRT_ADDR, _ALLOCATED, _PROV_KEY and _ENDPOINT. It offers two cards and
  * nothing to sleep on, is often busy, and reverses completions. The library that $REAL_LIBFABRIC names moves the bytes.
+ * With $STRICT_VERBS it passes for `verbs;ofi_rxm` of 1.20, and takes any file that can be mapped for a dma-buf.
  */
 #define _GNU_SOURCE
 #include <dlfcn.h>
@@ -13,6 +14,7 @@
 #include <stdio.h>
 #include <stdlib.h>
 #include <string.h>
+#include <sys/mman.h>
 
 #define demand(condition) ((condition) ? (void)0 : (fprintf(stderr, "strict: not met: %s\n", #condition), abort()))
 #define REAL(name) ((typeof(&name))dlsym(dlopen(getenv("REAL_LIBFABRIC"), RTLD_NOW), #name))
@@ -37,6 +39,7 @@ typedef struct {
     size_t length;
     uint64_t access;
     bool bound;
+    char *mapped; /* where the host has the bytes of a dma-buf */
 } Region;
 
 /* A key holds its region's base, so that the initiator can turn an address into the offset that lies underneath. */
@@ -46,9 +49,11 @@ static uint64_t offset(uint64_t address, uint64_t key) {
 }
 
 static int region_close(struct fid *fid) {
+    Region *region = (Region *)fid;
     regions--;
-    ((Region *)fid)->length = 0;
-    return fi_close(&((Region *)fid)->real->fid);
+    if (region->mapped) munmap(region->mapped, region->length);
+    region->length = 0;
+    return fi_close(&region->real->fid);
 }
 
 static int region_bind(struct fid *fid, struct fid *to, uint64_t flags) {
@@ -64,15 +69,27 @@ static int region_control(struct fid *fid, int command, void *) {
     return 0;
 }
 
-static int region_open(struct fid *fid, const void *base, size_t length, uint64_t access, uint64_t, uint64_t, uint64_t,
-                       struct fid_mr **mr, void *) {
+static int add_region(struct fid *fid, const char *base, size_t length, uint64_t access, char *mapped, struct fid_mr **mr) {
     static struct fi_ops calls = {.size = sizeof calls, .close = region_close, .bind = region_bind, .control = region_control};
     static uint16_t count;
     Region *region = malloc(sizeof *region);
-    *region = (Region){{.fid.ops = &calls, .key = FI_KEY_NOTAVAIL}, NULL, base, length, access, false};
+    *region = (Region){{.fid.ops = &calls, .key = FI_KEY_NOTAVAIL}, NULL, base, length, access, false, mapped};
     *mr = &region->mr;
     regions++;
-    return mr_calls.reg(fid, base, length, access, 0, (uint64_t)base << 16 | count++, 0, &region->real, NULL);
+    return mr_calls.reg(fid, mapped ? mapped : base, length, access, 0, (uint64_t)base << 16 | count++, 0, &region->real, NULL);
+}
+
+static int region_open(struct fid *fid, const void *base, size_t length, uint64_t access, uint64_t, uint64_t, uint64_t,
+                       struct fid_mr **mr, void *) {
+    return add_region(fid, base, length, access, NULL, mr);
+}
+
+static int dma_buf_open(struct fid *fid, const struct fi_mr_attr *attributes, uint64_t flags, struct fid_mr **mr) {
+    const struct { int file; uint64_t offset; size_t length; char *origin; } *buffer = (const void *)attributes->mr_iov;
+    demand(getenv("STRICT_VERBS") && flags == 1ULL << 40 && attributes->iov_count == 1);
+    char *mapped = mmap(NULL, buffer->length, PROT_READ | PROT_WRITE, MAP_SHARED, buffer->file, buffer->offset);
+    demand(mapped != MAP_FAILED);
+    return add_region(fid, buffer->origin + buffer->offset, buffer->length, attributes->access, mapped, mr);
 }
 
 static void covers(const Region *region, const char *base, size_t length, uint64_t access) {
@@ -102,6 +119,12 @@ static ssize_t transfer(struct fid_ep *ep, const struct fi_msg_rma *message, uin
     struct fi_msg_rma plain = *message;
     struct fi_rma_iov remote = *plain.rma_iov;
     if (!(flags & FI_INJECT)) covers(plain.desc[0], plain.msg_iov->iov_base, plain.msg_iov->iov_len, access);
+    const Region *region = plain.desc[0];
+    struct iovec local = *plain.msg_iov;
+    if (region && region->mapped) {
+        demand(!(flags & FI_INJECT) && local.iov_len > 256); /* the host would copy it */
+        local.iov_base = region->mapped + ((char *)local.iov_base - region->base), plain.msg_iov = &local;
+    }
     remote.addr = offset(remote.addr, remote.key);
     plain.desc = (void *[]){NULL}, plain.rma_iov = &remote;
     return is_busy(plain.context) ? -FI_EAGAIN : (access == FI_READ ? rma_calls.readmsg : rma_calls.writemsg)(ep, &plain, flags);
@@ -162,7 +185,8 @@ static int domain_open(struct fid_fabric *fabric, struct fi_info *, struct fid_d
     demand(fabric_calls.domain(fabric, real_info, domain, context) == 0);
     TAKE_OVER((*domain)->ops, domain_calls);
     TAKE_OVER((*domain)->mr, mr_calls);
-    (*domain)->ops->endpoint = endpoint_open, (*domain)->ops->cq_open = cq_open, (*domain)->mr->reg = region_open;
+    (*domain)->ops->endpoint = endpoint_open, (*domain)->ops->cq_open = cq_open;
+    (*domain)->mr->reg = region_open, (*domain)->mr->regattr = dma_buf_open;
     return 0;
 }
 
@@ -173,18 +197,18 @@ int fi_fabric(struct fi_fabric_attr *, struct fid_fabric **fabric, void *context
     return 0;
 }
 
-int fi_getinfo(uint32_t version, const char *, const char *, uint64_t, const struct fi_info *hints, struct fi_info **list) {
+int fi_getinfo(uint32_t, const char *, const char *, uint64_t, const struct fi_info *hints, struct fi_info **list) {
     static struct fi_bus_attr buses[] = {{FI_BUS_PCI, {{0xfff0, 1, 0, 0}}}, {FI_BUS_PCI, {{0xfff0, 2, 0, 0}}}};
     static struct fid_nic cards[] = {{.bus_attr = &buses[0]}, {.bus_attr = &buses[1]}};
     demand(hints->mode & FI_CONTEXT2 && (hints->domain_attr->mr_mode & MEMORY_MODES) == MEMORY_MODES);
     struct fi_info *plain = fi_dupinfo(NULL);
     plain->caps = FI_MSG | FI_RMA | FI_ATOMIC, plain->ep_attr->type = FI_EP_RDM;
     plain->fabric_attr->prov_name = "tcp;ofi_rxm";
-    demand(REAL(fi_getinfo)(version, NULL, NULL, 0, plain, &real_info) == 0);
+    demand(REAL(fi_getinfo)(REAL(fi_version)(), NULL, NULL, 0, plain, &real_info) == 0);
     for (int card = 0; card < 2; card++, list = &(*list)->next) {
         *list = fi_dupinfo(real_info);
         (*list)->mode = FI_CONTEXT2, (*list)->domain_attr->mr_mode = MEMORY_MODES, (*list)->nic = &cards[card];
-        (*list)->fabric_attr->prov_name = strdup("strict");
+        (*list)->fabric_attr->prov_name = strdup(getenv("STRICT_VERBS") ? "verbs;ofi_rxm" : "strict");
         (*list)->domain_attr->name = strdup(card ? "card1" : "card0");
     }
     return 0;
@@ -197,6 +221,6 @@ void fi_freeinfo(struct fi_info *info) {
 
 struct fi_info *fi_dupinfo(const struct fi_info *info) { return REAL(fi_dupinfo)(info); }
 const char *fi_strerror(int code) { return REAL(fi_strerror)(code); }
-uint32_t fi_version(void) { return REAL(fi_version)(); }
+uint32_t fi_version(void) { return getenv("STRICT_VERBS") ? FI_VERSION(1, 20) : REAL(fi_version)(); }
 
 __attribute__((destructor)) static void report(void) { fprintf(stderr, "strict: %d regions left open\n", regions); }

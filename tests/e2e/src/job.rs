@@ -4,6 +4,7 @@ use std::fs::{self, File};
 use std::os::unix::process::{CommandExt, ExitStatusExt};
 use std::path::Path;
 use std::process::{Child, Command, Stdio};
+use std::sync::LazyLock;
 use std::time::{Duration, Instant};
 use std::{env, fmt, thread};
 
@@ -21,6 +22,9 @@ pub struct Job {
     folder: TempDir,
     limit: Duration,
 }
+
+static NO_KALLSYMS: LazyLock<String> =
+    LazyLock::new(|| crate::library("no_kallsyms.so", &[&crate::source("tests/e2e/programs/no_kallsyms.c")]));
 
 impl Job {
     pub fn new(program: &str) -> Self {
@@ -54,7 +58,8 @@ impl Job {
 
     pub fn over(self, transport: &Transport) -> Self {
         let prefix = crate::installed("");
-        transport.environment.iter().fold(self, |job, (name, value)| job.env(name, &value.replace("$PREFIX/", &prefix)))
+        let job = if transport.name.starts_with("ofi") { self.env("LD_PRELOAD", &NO_KALLSYMS) } else { self };
+        transport.environment.iter().fold(job, |job, (name, value)| job.env(name, &value.replace("$PREFIX/", &prefix)))
     }
 
     /// Puts a file into the folder that the command runs in.

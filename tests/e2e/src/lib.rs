@@ -40,6 +40,16 @@ pub fn program(file: &str) -> String {
     built.get_or_init(build).clone()
 }
 
+/// Builds a shared library in a folder of its own, and returns it.
+pub fn library(name: &str, arguments: &[&str]) -> String {
+    let folder = env::current_exe().unwrap().with_file_name("libraries").join(name);
+    fs::create_dir_all(&folder).unwrap();
+    let output = folder.join(name).to_str().unwrap().to_owned();
+    let flags = ["-O1", "-g", "-Wall", "-Wextra", "-Werror", "-shared", "-fPIC", "-I", &installed("include")];
+    Job::new("cc").args(flags).args(["-o", &output]).args(arguments.iter().copied()).seconds(120).succeeds();
+    output
+}
+
 /// `mpiexec` with these arguments.
 pub fn mpiexec<'a>(arguments: impl IntoIterator<Item = &'a str>) -> Job {
     Job::new(&installed("bin/mpiexec")).args(arguments)

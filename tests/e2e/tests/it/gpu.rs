@@ -3,20 +3,10 @@
 use std::sync::LazyLock;
 use std::{env, fs};
 
-use weft_e2e::{Job, OFI, SHM, Transport, UCX, case, cases, installed, mpiexec, program, source};
+use weft_e2e::{Job, OFI, SHM, Transport, UCX, case, cases, installed, library, mpiexec, program, source};
 
 const BUFFERS: &str = "tests/gpu/buffers.c";
 const TRANSPORTS: [Transport; 3] = [SHM, OFI, UCX];
-
-/// Builds a shared library beside the test programs.
-fn library(name: &str, arguments: &[&str]) -> String {
-    let folder = env::current_exe().unwrap().with_file_name("gpu");
-    fs::create_dir_all(&folder).unwrap();
-    let output = folder.join(name).to_str().unwrap().to_owned();
-    let flags = ["-O1", "-g", "-Wall", "-Wextra", "-Werror", "-shared", "-fPIC", "-I", &installed("include")];
-    Job::new("cc").args(flags).args(["-o", &output]).args(arguments.iter().copied()).seconds(120).succeeds();
-    output
-}
 
 static STAND_IN: LazyLock<String> =
     LazyLock::new(|| library("libcuda.so.1", &[&source("tests/gpu/stand_in.c"), "-Wl,-soname,libcuda.so.1"]));
@@ -110,10 +100,10 @@ static MIRROR: LazyLock<String> = LazyLock::new(|| {
 
 /// Runs the `chosen` cases of a program with all of their buffers in device memory.
 fn pass_mirrored(file: &str, transports: &[Transport], chosen: impl Fn(&str) -> bool) {
-    let (preload, mut was_used) = (format!("LD_PRELOAD={}", *MIRROR), false);
+    let (preload, mut was_used) = (format!("LD_PRELOAD=\"{} $LD_PRELOAD\" exec \"$@\"", *MIRROR), false);
     for (name, ranks) in cases(file).into_iter().filter(|(name, _)| chosen(name)) {
         for transport in transports {
-            let job = mpiexec(["-n", &ranks.to_string(), "env", &preload, &program(file), &name]);
+            let job = mpiexec(["-n", &ranks.to_string(), "sh", "-c", &preload, "sh", &program(file), &name]);
             let ending = with_driver(job).over(transport).env("WEFT_LOG", "info").seconds(300).run().finished(ranks);
             was_used |= ending.stderr.contains("accelerator cuda serves device memory");
         }
@@ -151,6 +141,15 @@ fn the_collectives_pass_in_device_memory() {
 #[test]
 fn the_windows_pass_in_device_memory() {
     pass_mirrored("windows.c", &TRANSPORTS, |_| true);
+}
+
+#[test]
+fn long_messages_go_straight_between_a_device_and_a_card() {
+    let names = "every_pair_of_kinds long_messages_take_the_short_way address_used_again mappings_that_are_not_kept \
+                 truncated_message device_reset only_one_rank_has_a_driver";
+    let script = format!("for name in {names}; do STRICT_VERBS=1 mpiexec -n 2 {} $name; done", program(BUFFERS));
+    let ending = with_driver(crate::netmods::over_strict_provider(&script)).seconds(300).succeeds();
+    assert_eq!(ending.stderr.matches("strict: 0 regions left open").count(), 2 * names.split(' ').count(), "{ending}");
 }
 
 #[test]

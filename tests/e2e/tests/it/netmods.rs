@@ -52,17 +52,23 @@ fn a_dead_peer_is_reported_without_the_launchers_help() {
     }
 }
 
-#[test]
-fn ofi_meets_every_demand_of_a_strict_provider() {
+/// Runs a script with `tests/e2e/fabric/strict.c` in the place of libfabric.
+pub fn over_strict_provider(script: &str) -> Job {
     let (code, map) = (source("tests/e2e/fabric/strict.c"), source("tests/e2e/fabric/strict.map"));
     let script = format!(
         "set -e
         cc -std=gnu2x -Wall -Wextra -Werror -shared -fPIC -Wl,--version-script='{map}' -o libfabric.so.1 '{code}'
-        export REAL_LIBFABRIC=$(pkg-config --variable=libdir libfabric)/libfabric.so.1 LD_LIBRARY_PATH=$PWD
-        WEFT_LOG=info mpiexec -n 3 {} bursts",
-        program("network.c")
+        export REAL_LIBFABRIC=$(pkg-config --variable=libdir libfabric)/libfabric.so.1
+        export LD_LIBRARY_PATH=$PWD${{LD_LIBRARY_PATH:+:$LD_LIBRARY_PATH}}
+        {script}"
     );
-    let ending = Job::script(&script).over(&OFI).env("FI_PROVIDER", "tcp,ofi_rxm").succeeds();
+    Job::script(&script).over(&OFI).env("FI_PROVIDER", "tcp,ofi_rxm")
+}
+
+#[test]
+fn ofi_meets_every_demand_of_a_strict_provider() {
+    let ending =
+        over_strict_provider(&format!("WEFT_LOG=info mpiexec -n 3 {} bursts", program("network.c"))).succeeds();
     ending.says(&["rank 0: ofi (strict on card0", "rank 1: ofi (strict on card1", "strict: 0 regions left open"]);
 }
 

@@ -2,14 +2,11 @@
 
 use std::sync::LazyLock;
 
-use weft_e2e::{Job, cases, mpiexec, program, source};
+use weft_e2e::{Job, cases, library, mpiexec, program, source};
 
 fn on_a_wide_node(ranks: u32, file: &str, case: &str) -> Job {
     static PRELOAD: LazyLock<String> = LazyLock::new(|| {
-        let library = concat!(env!("CARGO_TARGET_TMPDIR"), "/wide.so");
-        let flags = ["-std=gnu2x", "-Wall", "-Wextra", "-Werror", "-shared", "-fPIC", "-o", library];
-        Job::new("cc").args(flags).args([&*source("tests/e2e/programs/wide.c")]).succeeds();
-        format!("LD_PRELOAD={library}")
+        format!("LD_PRELOAD={}", library("wide.so", &["-std=gnu2x", &source("tests/e2e/programs/wide.c")]))
     });
     let job = mpiexec(["--bind-to", "none", "-n", &ranks.to_string(), "env", &PRELOAD, &program(file), case]);
     // The cores are not really there, so nobody may spin for long.
