@@ -5,6 +5,7 @@
 //! They deal a case's ranks out among them, and copy to each other what those publish and count.
 
 mod board;
+mod interruption;
 mod job;
 mod rank;
 mod runners;

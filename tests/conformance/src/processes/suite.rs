@@ -9,6 +9,7 @@ use serde::de::DeserializeOwned;
 use weft_backend::table::*;
 use weft_core::launch::{name_ranks, random_job_name};
 
+use super::interruption::Interruption;
 use super::job::{Findings, Job};
 use super::*;
 use crate::{Case, Ending, Rule};
@@ -123,10 +124,12 @@ impl Suite<'_> {
         if runners.count() == 1 {
             command.env("WEFT_JOB_LAUNCHER_PID", std::process::id().to_string());
         }
+        let interruption = Interruption::defer()?;
         let mut job = Job::start(&mut command, &orders, &own_ranks, runners.count() == 1)?;
 
         let mut pause = PAUSES[0];
         let (reported, idle) = loop {
+            interruption.check()?;
             let (news, idle): (Vec<_>, Vec<Duration>) =
                 runners.share((job.look()?, job.idle_time()))?.into_iter().unzip();
             let idle = idle.into_iter().min().unwrap_or_default();

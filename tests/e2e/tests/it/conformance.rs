@@ -133,6 +133,16 @@ fn a_soak_goes_on_with_new_seeds_and_a_terminal_shows_progress() {
 }
 
 #[test]
+fn a_suite_that_is_told_to_stop_leaves_nothing() {
+    let steps = r#"mkdir scratch
+        TMPDIR=$PWD/scratch weft conform shm not-of-a-slow-peer & runner=$!
+        sleep 0.5; until [ -n "$(ls scratch)" ]; do sleep 0.05; done
+        kill $runner; wait $runner || echo "status $?"
+        rmdir scratch"#;
+    script(steps).succeeds().prints("status 143");
+}
+
+#[test]
 fn the_tcp_example_is_short_and_has_no_unsafe_code() {
     let code = std::fs::read_to_string(source("examples/netmod-tcp/src/lib.rs")).unwrap();
     assert!(code.lines().count() < 400 && !code.contains("unsafe"));
