@@ -47,7 +47,7 @@ static double core_distance(int turns) {
 }
 
 /* The host of a virtual machine may move a core whenever that wakes, so the ranks nap until it suits. */
-static void await_distance(void) {
+static inline void await_distance(void) {
     enum { TURNS = 500, NAPS = 2000, NAP_MICROSECONDS = 1500 };
     const char *wanted = getenv("MPIBENCH_DISTANCE");
     for (int nap = 0; turn && wanted && nap < NAPS; nap++) {
