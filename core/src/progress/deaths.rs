@@ -53,7 +53,7 @@ impl Progress {
             let news = job.deaths().since(seen);
             seen += news.len();
             for vci in self.vcis().filter(|_| !news.is_empty()) {
-                vci.lock().survival(|_, _| ());
+                vci.lock().learn_of_deaths();
             }
             let lost = news.iter().map(|(peer, _)| *peer).chain(job.deaths().take_suspects());
             let accused = lost.filter(|peer| peer.is_sibling_of(own) && !from_launcher.contains(&peer.index()));

@@ -74,7 +74,7 @@ impl Progress {
         let mut line = [readable(watcher.descriptor())];
         self.job.system().poll(&mut line, Some(Duration::ZERO));
         let mut vcis: Vec<Locked<'_>> = self.vcis().map(Vci::lock).collect();
-        let is_armed = vcis.iter().all(Locked::is_armed);
+        let is_armed = vcis.iter_mut().all(Locked::is_still_idle);
         if line[0].revents == 0 || !is_armed {
             return is_armed;
         }

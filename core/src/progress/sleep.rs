@@ -53,8 +53,6 @@ pub struct Bed<'a> {
     /// Whether the last sleep found the alarm's descriptor readable.
     alarm_readable: bool,
     has_slept: bool,
-    /// Whether the last sleep left the launcher's question unanswered, to poll first.
-    owes_answer: bool,
 }
 
 impl<'a> Bed<'a> {
@@ -74,7 +72,6 @@ impl<'a> Bed<'a> {
             seen: [None; MAX_VCIS],
             alarm_readable: false,
             has_slept: false,
-            owes_answer: false,
         })
     }
 
@@ -165,18 +162,11 @@ impl<'a> Bed<'a> {
 
         *lock(&sleeper.asleep) = purpose.map(|purpose| (system.thread(), *purpose));
         let began = system.now();
-        // Several threads that each left their sleep to poll would never be seen asleep together.
-        let may_answer = std::mem::take(&mut self.owes_answer) || self.unreliable.is_empty() || !progress.is_serial();
         while !sleeper.alarm.has_rung() {
             all.iter_mut().for_each(|descriptor| descriptor.revents = 0);
             system.poll(&mut all, limit);
             let has = |place: usize| all[place].revents != 0;
             if has(0) || has(1) || (3..all.len()).any(has) {
-                break;
-            }
-            // A backend that does not wake the thread may have ended a team's collective, which only a poll shows.
-            if has(2) && !may_answer {
-                self.owes_answer = true;
                 break;
             }
             // Sleep on after a question or a signal: awake, the rank could take steps in shared memory that its next

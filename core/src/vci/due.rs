@@ -6,7 +6,7 @@ use super::Locked;
 use crate::Result;
 
 /// One in this many calls makes progress even if it has its answer, so that a rank serves its peers whatever it calls.
-const PROGRESS_EVERY: i32 = 16;
+pub const PROGRESS_EVERY: u8 = 16;
 /// Where the program's waits poll anyway, only one in this many of those calls polls too. It would take in the messages
 /// of the program's next step before their receives are posted; but a wait that ends at once may not reach every backend.
 const POLL_AGAIN_EVERY: u8 = 8;
@@ -48,7 +48,7 @@ pub struct Due {
 impl Default for Due {
     fn default() -> Self {
         Self {
-            countdown: PROGRESS_EVERY - 1,
+            countdown: i32::from(PROGRESS_EVERY) - 1,
             polls: 0,
             polls_then: 0,
             skipped: 0,
@@ -100,7 +100,7 @@ impl Locked<'_> {
         let state = &mut *self.state;
         let due = &mut state.due;
         (due.countdown, due.polls, due.polls_then) =
-            (PROGRESS_EVERY - 1, due.polls + state.polls - before, state.polls);
+            (i32::from(PROGRESS_EVERY) - 1, due.polls + state.polls - before, state.polls);
         // That poll has often shown a short message to have left.
         *alert = match std::mem::take(&mut due.wanted) {
             [_, true] if !state.protocols.net.is_drained() => Some(Urgency::Soon),

@@ -50,12 +50,17 @@ impl State {
 }
 
 impl Locked<'_> {
-    /// Reads or changes the state of faults, with all that the rank knows, and acts on the change.
-    pub fn survival<T>(&mut self, visit: impl FnOnce(&mut Survival, &mut Net) -> T) -> T {
+    /// Acts on the deaths that the rest of the rank knows of.
+    pub fn learn_of_deaths(&mut self) {
         if self.net().job().survives() {
             self.net().catch_up();
             self.flush();
         }
+    }
+
+    /// Reads or changes the state of faults, with all that the rank knows, and acts on the change.
+    pub fn survival<T>(&mut self, visit: impl FnOnce(&mut Survival, &mut Net) -> T) -> T {
+        self.learn_of_deaths();
         let Protocols { net, survival, .. } = &mut self.state.protocols;
         let result = visit(survival, net);
         self.flush();

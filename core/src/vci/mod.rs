@@ -24,7 +24,7 @@ use std::sync::atomic::{AtomicBool, AtomicU32};
 use slab::Slab;
 use weft_backend::settings;
 
-pub use due::{Slack, Urgency};
+pub use due::{PROGRESS_EVERY, Slack, Urgency};
 use listener::Protocols;
 pub use persistent::{Plan, Starter};
 pub use sleep::Sleeper;

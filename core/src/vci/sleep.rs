@@ -76,9 +76,11 @@ impl Locked<'_> {
         self.state.sleep.sleepers.extract_if(.., |other| Arc::ptr_eq(other, sleeper)).count() > 0
     }
 
-    /// Whether nothing has happened since the backends were armed.
-    pub fn is_armed(&self) -> bool {
-        self.state.arming().is_some()
+    /// Whether nothing has happened since the backends were armed. One that wakes nobody shows the end of a team's
+    /// collective only when it is asked.
+    pub fn is_still_idle(&mut self) -> bool {
+        let must_ask = self.state.arming().is_some_and(|watch| watch.needs_polling);
+        (!must_ask || self.state.test_teams().is_ok()) && self.state.arming().is_some()
     }
 
     pub fn sleepers(&self) -> &[Arc<Sleeper>] {

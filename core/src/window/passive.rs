@@ -10,10 +10,9 @@ use crate::datatype::Buffer;
 use crate::deadlock::Purpose;
 use crate::rma::unconfirmed::{MESSAGES, PUTS};
 use crate::rma::{ControlPointer, Ticket, Waiters, opcode};
+use crate::vci::PROGRESS_EVERY;
 use crate::{Error, Rank, Request, Result, error};
 
-/// A program may spin on calls that need no progress themselves. One in this many makes some all the same.
-const PROGRESS_EVERY: u8 = 16;
 /// How long `MPI_Win_lock_all` at first holds some locks while it waits for others.
 const FIRST_PATIENCE: Duration = Duration::from_millis(20);
 
