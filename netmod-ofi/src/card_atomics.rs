@@ -13,12 +13,13 @@ use std::time::{Duration, Instant};
 use libfabric_sys::*;
 use rustix::time::{ClockId, Timespec, clock_gettime};
 use slab::Slab;
-use weft_backend::network::{Port, active_ports};
+use weft_backend::network::active_ports;
 use weft_backend::table::{ATOMIC_ADD, ATOMIC_COMPARE_AND_SWAP, ATOMIC_READ};
 use weft_backend::{Atomic, Events, Outcome, Peer, Result};
 
 use crate::library::{Object, check, describe, library, posted};
 use crate::provider::Info;
+use crate::soft_roce;
 
 /// All that such a card has, and only for 64 bits.
 pub const OPERATIONS: u32 = 1 << ATOMIC_READ | 1 << ATOMIC_ADD | 1 << ATOMIC_COMPARE_AND_SWAP;
@@ -56,7 +57,6 @@ enum State {
 struct Line {
     ep: Object<fid_ep>,
     state: State,
-    in_flight: usize,
 }
 
 /// The fields close in this order.
@@ -74,8 +74,6 @@ pub struct CardAtomics {
     name: Vec<u8>,
     /// Each has the words of its own number.
     pending: Slab<Pending>,
-    /// The most atomics in flight on one line.
-    depth: usize,
     connecting: usize,
     was_busy: bool,
     failures: Vec<(Peer, String)>,
@@ -114,9 +112,6 @@ unsafe fn register(domain: &Object<fid_domain>, base: *mut u8, length: usize) ->
 impl CardAtomics {
     pub fn open(main: &Info, own: Peer) -> Result<Self> {
         let (info, library) = (main.connected_twin().ok_or("`verbs` offers none")?, library()?);
-        // `verbs` fences each atomic, and Soft-RoCE can miss the end of the one that a fence waits for.
-        let is_soft = |port: &Port| port.is_soft_roce() && port.name.starts_with(&format!("{}:", info.device()));
-        let depth = if active_ports().iter().any(is_soft) { 1 } else { MOST };
         let words = WordsBlock(Box::leak(Box::new([Words::default(); MOST])).into());
         // SAFETY: each call gets objects that are open, and attributes that outlive it.
         let mut atomics = unsafe {
@@ -146,7 +141,6 @@ impl CardAtomics {
                 info,
                 name,
                 pending: Slab::new(),
-                depth,
                 connecting: 0,
                 was_busy: false,
                 failures: Vec::new(),
@@ -154,6 +148,10 @@ impl CardAtomics {
                 takes_addresses: false,
             }
         };
+        let card = atomics.info.device();
+        if active_ports().iter().any(|port| port.is_soft_roce() && port.name.starts_with(&format!("{card}:"))) {
+            soft_roce::unfence_atomics(&card)?;
+        }
         atomics.try_out(own).map(|()| atomics)
     }
 
@@ -227,11 +225,7 @@ impl CardAtomics {
         let &Atomic { peer, remote, token, before, .. } = atomic;
         let Some((key, listener)) = key.split_first_chunk() else { return Ok(Outcome::Refused) };
         let ep = match self.lines.get(&peer) {
-            Some(Line { ep, state: State::Open, in_flight })
-                if self.pending.len() < MOST && *in_flight < self.depth =>
-            {
-                Some(ep.0)
-            }
+            Some(Line { ep, state: State::Open }) if self.pending.len() < MOST => Some(ep.0),
             Some(Line { state: State::Closed, .. }) => {
                 self.failures.push((peer, "its connection for atomics is closed".into()));
                 None
@@ -266,7 +260,6 @@ impl CardAtomics {
             self.was_busy = true;
             return Ok(Outcome::Busy);
         }
-        self.lines.entry(peer).and_modify(|line| line.in_flight += 1);
         self.pending.insert(Pending { peer, token, before });
         Ok(Outcome::Started)
     }
@@ -288,7 +281,7 @@ impl CardAtomics {
         let ep = self.endpoint(&info)?;
         // SAFETY: the endpoint is open, and the address is the one that it was made for.
         check("fi_connect", unsafe { fi_connect(ep.0, info.get().dest_addr, null(), 0) })?;
-        self.lines.insert(peer, Line { ep, state: State::Connecting, in_flight: 0 });
+        self.lines.insert(peer, Line { ep, state: State::Connecting });
         self.connecting += 1;
         Ok(())
     }
@@ -318,9 +311,7 @@ impl CardAtomics {
                 }
             };
             let slot = (context as usize).wrapping_sub(1);
-            let ended = self.pending.try_remove(slot);
-            ended.iter().for_each(|ended| _ = self.lines.entry(ended.peer).and_modify(|line| line.in_flight -= 1));
-            match ended {
+            match self.pending.try_remove(slot) {
                 Some(Pending { token, before, .. }) if code == 0 => {
                     // SAFETY: the card has written the word, and the core keeps `before` valid until it hears of that.
                     unsafe { before.write((&raw const (*self.words.at(slot)).former).read_volatile()) };

@@ -12,6 +12,7 @@ mod port;
 mod provider;
 mod rails;
 mod sleep;
+mod soft_roce;
 
 use std::ffi::CStr;
 

@@ -108,6 +108,22 @@ static void contention(void) {
     MPI_Win_free(&window);
 }
 
+/* Soft-RoCE sends again whatever is in flight each time that a timer of two seconds ends. Each atomic still counts once. */
+static void repeated_atomics(void) {
+    MPI_Win window;
+    long *words = open_window(&window), one = 1, before, done = 0;
+    MPI_Win_lock_all(0, window);
+    for (double end = MPI_Wtime() + 9; MPI_Wtime() < end; done++) {
+        MPI_Fetch_and_op(&one, &before, MPI_LONG, 0, rank, MPI_SUM, window);
+        MPI_Win_flush(0, window);
+        expect(before, done);
+    }
+    MPI_Win_unlock_all(window);
+    MPI_Bcast(&done, 1, MPI_LONG, 1, WORLD);
+    if (rank == 0) expect(words[1], done);
+    MPI_Win_free(&window);
+}
+
 static void notified_puts(void) {
     static long out[WORDS];
     const int counts[] = {1, 8 * KiB, WORDS};
@@ -167,6 +183,7 @@ int main(int argc, char **argv) {
     const Case cases[] = {
         CASE(stopped_peer_transfers, .ranks = 2), CASE(stopped_peer_atomics, .ranks = 2), CASE(contention, .ranks = 3),
         CASE(notified_puts, .ranks = 2),          CASE(registered_once, .ranks = 2),      CASE(two_cards, .ranks = 2),
+        CASE(repeated_atomics, .ranks = 3),
     };
     return check_main(argc, argv, cases, LENGTH(cases));
 }
