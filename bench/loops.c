@@ -101,6 +101,38 @@ static double particles(long n, int bytes) {
     return t;
 }
 
+typedef enum { BY_TEST, BY_TEST_ANY, BY_PROBE } Polling;
+
+/* A rank looks for messages after each small piece of work, and seldom finds one. The time is one look's. */
+static double polling(long n, int bytes, Polling how) {
+    enum { LOOKS = 2000, POSTED = 16 };
+    int count = bytes / 8, posted = how == BY_TEST_ANY ? POSTED : 1;
+    long rounds = n / LOOKS + 1;
+    MPI_Request receives[POSTED];
+    MPI_Status statuses[POSTED];
+    double t = start();
+    for (long i = 0; i < rounds; i++) {
+        int found = 0, place;
+        for (int r = 0; r < posted; r++) MPI_Irecv(in + r * count, count, MPI_DOUBLE, MPI_ANY_SOURCE, 1, MPI_COMM_WORLD, &receives[r]);
+        for (long look = 0; look < n / rounds; look++) {
+            if (how == BY_TEST) MPI_Test(receives, &found, statuses);
+            if (how == BY_TEST_ANY) MPI_Testany(posted, receives, &place, &found, statuses);
+            if (how == BY_PROBE) MPI_Iprobe(MPI_ANY_SOURCE, 2, MPI_COMM_WORLD, &found, statuses);
+            expect(found, 0);
+        }
+        MPI_Barrier(MPI_COMM_WORLD);
+        for (int r = 0; r < posted; r++) MPI_Send(out, count, MPI_DOUBLE, right(), 1, MPI_COMM_WORLD);
+        MPI_Waitall(posted, receives, statuses);
+    }
+    t = now() - t;
+    expect_pattern(in, left(), count);
+    return t;
+}
+
+static double idle_test(long n, int bytes) { return polling(n, bytes, BY_TEST); }
+static double idle_test_any(long n, int bytes) { return polling(n, bytes, BY_TEST_ANY); }
+static double idle_probe(long n, int bytes) { return polling(n, bytes, BY_PROBE); }
+
 /* Cannon's algorithm passes a block on in place. */
 static double shift(long n, int bytes) {
     double t = start();
@@ -284,6 +316,9 @@ static const NamedRow ROWS[] = {
     {"blocking_send_2M", blocking_send, 2 * MiB},
     {"particles_400B", particles, 400},
     {"particles_40K", particles, 40 * KiB},
+    {"idle_test", idle_test, 8},
+    {"idle_test_any", idle_test_any, 8},
+    {"idle_probe", idle_probe, 8},
     {"shift_64B", shift, 64},
     {"shift_72K", shift, 72 * KiB},
     {"in_place_800B", in_place, 800},

@@ -140,7 +140,8 @@ pub struct Capabilities {
     /// Where the CPU does the copying: up to this size, data that the program rewrites between sends goes in messages
     /// and not by remote memory, so that its buffer stays in the sender's cache. 0: never.
     pub stream_limit: usize,
-    /// Between processes, data below this size always goes in messages, because remote memory is slower for it.
+    /// Between processes, data below this size always goes in messages, because remote memory is slower for it;
+    /// unless it lies in a segment from `create_segment`.
     pub remote_from: usize,
     /// `FEATURE_` bits.
     pub features: u32,

@@ -153,6 +153,10 @@ impl Mapping {
         self.base
     }
 
+    pub fn length(&self) -> usize {
+        self.length
+    }
+
     fn first_word(&self) -> &AtomicU64 {
         // SAFETY: a mapping begins a page, and a segment's first word is only used atomically.
         unsafe { self.base.cast().as_ref() }
@@ -197,6 +201,12 @@ impl Segment {
     pub fn base(&self) -> NonNull<u8> {
         // SAFETY: the mapping is a page longer than the segment.
         unsafe { self.mapping.base.add(page_size()) }
+    }
+
+    /// For the rank that made it: the offset in its arena of these bytes, if they all lie here.
+    pub fn offset_of(&self, base: *const u8, length: usize) -> Option<u64> {
+        let ((_, range), place) = (self.creator.as_ref()?, base.addr().checked_sub(self.mapping.base.addr().get())?);
+        (place.checked_add(length)? <= self.mapping.length).then_some(range.start + place as u64)
     }
 
     /// Gives the system the segment's pages from byte `start` on. They stay mapped.

@@ -6,7 +6,7 @@ use std::os::fd::{AsFd, BorrowedFd, OwnedFd};
 use bytemuck::{Pod, Zeroable};
 use weft_backend::{Key, Peer};
 
-use crate::arena::{FileId, Segment, SegmentName};
+use crate::arena::{FileId, Mapping, Segment, SegmentName};
 use crate::copy::OneCopy;
 use crate::doorbell::Doorbell;
 use crate::inbox::Inbox;
@@ -53,6 +53,8 @@ pub struct Connection {
     pub one_copy: OneCopy,
     /// The peer's arena, if it can be had only by asking.
     granted: Option<OwnedFd>,
+    /// The start of the peer's arena, as far as transfers have reached into it. It keeps no segment's pages.
+    view: Option<Mapping>,
     /// The length of the message for which `reserve` last answered "busy". Set while the peer is in the outbox's
     /// `blocked`.
     pub refused: Option<usize>,
@@ -73,6 +75,7 @@ impl Connection {
             address,
             one_copy,
             granted: None,
+            view: None,
             refused: None,
             promote_after,
             claim: 0,
@@ -100,9 +103,20 @@ impl Connection {
         }
     }
 
+    /// Where these bytes of the peer's arena lie here. `None` if they cannot be mapped.
+    pub fn view(&mut self, offset: usize, length: usize) -> Option<*mut u8> {
+        let end = offset.checked_add(length)?;
+        if self.view.as_ref().is_none_or(|view| view.length() < end) {
+            let arena = self.address.arena.open(self.address.pid, self.address.descriptor)?;
+            self.view = Some(Mapping::new(arena.as_fd(), 0, end.checked_next_power_of_two()?).ok()?);
+        }
+        Some(self.view.as_ref()?.base().as_ptr().wrapping_add(offset))
+    }
+
     /// Forgets a peer that has ended. Returns whether it had closed in good order.
     pub fn disconnect(&mut self) -> bool {
         (self.writer, self.route, self.one_copy, self.granted) = (Writer::ABSENT, Route::Gone, OneCopy::None, None);
+        self.view = None;
         self.inbox.take().is_some_and(|inbox| inbox.is_closed())
     }
 

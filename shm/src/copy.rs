@@ -7,7 +7,7 @@ use weft_backend::machine::{copy_data, is_zen, may_stall};
 /// How this rank can touch a peer's own memory.
 #[derive(Clone, Copy, PartialEq, Eq)]
 pub enum OneCopy {
-    /// The peer is a thread of this process.
+    /// The peer is a thread of this process, or its memory is mapped here.
     Direct,
     /// Through the kernel, in the process of this id.
     Kernel(i32),

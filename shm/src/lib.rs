@@ -56,8 +56,14 @@ impl Shm {
         if connection.one_copy == OneCopy::None {
             return Ok(Outcome::Refused);
         }
-        // SAFETY: the caller's promise.
-        let Err(error) = (unsafe { connection.one_copy.copy(direction, local, remote, length) }) else {
+        // SAFETY: this is the call that was given the transfer.
+        let shift = unsafe { transfer.key() }.try_into().ok().filter(|_| connection.one_copy != OneCopy::Direct);
+        let mapped =
+            shift.and_then(|shift| connection.view(remote.wrapping_add(u64::from_ne_bytes(shift)) as usize, length));
+        let (method, remote) =
+            mapped.map_or((connection.one_copy, remote), |here| (OneCopy::Direct, here.expose_provenance() as u64));
+        // SAFETY: the caller's promise, which holds for any mapping of the peer's bytes.
+        let Err(error) = (unsafe { method.copy(direction, local, remote, length) }) else {
             return Ok(Outcome::Done);
         };
         // A fault is about these pages, which may be a device's. Anything else will hold for the next ones too.
@@ -98,6 +104,7 @@ impl Backend for Shm {
             copy::admit_descendants_of(launcher);
         }
         let mut can = Capabilities::new(ring::MAX_MESSAGE);
+        can.max_key = size_of::<u64>();
         can.piece = tuning.piece;
         can.eager_limit = tuning.eager_limit;
         can.split_from = tuning.split_from;
@@ -163,7 +170,12 @@ impl Backend for Shm {
         self.segments.into_values().for_each(std::mem::forget);
     }
 
-    unsafe fn register(&mut self, _: *mut u8, _: usize, _: bool, _: &mut Vec<u8>) -> Result<Option<u64>> {
+    /// Only memory in a segment has a key: what turns its addresses into offsets in the arena.
+    unsafe fn register(&mut self, base: *mut u8, length: usize, _: bool, key: &mut Vec<u8>) -> Result<Option<u64>> {
+        let segment = NonNull::new(base).and_then(|base| self.segments.range(..=base).next_back());
+        if let Some(offset) = segment.and_then(|(_, segment)| segment.offset_of(base, length)) {
+            key.extend(offset.wrapping_sub(base.addr() as u64).to_ne_bytes());
+        }
         Ok(Some(0))
     }
 

@@ -11,6 +11,8 @@ use crate::team::Thresholds;
 
 /// With a pause after each, these last about as long as a few lines take to cross between cores.
 const SPINS: usize = 16;
+/// Where ranks take turns on the cores, a send that awaits its receiver costs each of them another turn.
+const CROWDED_EAGER_LIMIT: usize = 128 << 10;
 
 #[derive(Clone, Copy)]
 pub struct Tuning {
@@ -56,7 +58,7 @@ impl Tuning {
         Self {
             rings: or("WEFT_SHM_RINGS", 16).min(1024),
             piece,
-            eager_limit,
+            eager_limit: if services.crowded() { CROWDED_EAGER_LIMIT } else { eager_limit },
             split_from: or("WEFT_SHM_SPLIT_FROM", 2 * eager_limit),
             stream_limit: or("WEFT_SHM_STREAM_LIMIT", stream_limit),
             one_copy: services.setting("WEFT_SHM_ONE_COPY").as_deref() != Some("off"),

@@ -1,5 +1,6 @@
 //! An open backend, as the core and the conformance suite call it: the other side of the C table.
 
+use std::collections::BTreeMap;
 use std::ffi::c_void;
 use std::fmt;
 use std::mem::MaybeUninit;
@@ -77,6 +78,8 @@ pub struct Instance {
     backstage: Arc<Backstage>,
     _host: Arc<Host>,
     transfers_started: u64,
+    /// The length of each segment that it has made, by address.
+    segments: BTreeMap<usize, usize>,
 }
 
 // SAFETY: the contract lets any one thread at a time call a backend, which `&mut self` ensures.
@@ -154,6 +157,7 @@ impl Instance {
             backstage,
             _host: host,
             transfers_started: 0,
+            segments: BTreeMap::new(),
         };
         let status = if can.max_key > MAX_KEY || can.max_message < MIN_MESSAGE + can.max_key {
             instance.backstage.explain(format!(
@@ -350,7 +354,14 @@ impl Instance {
     pub fn create_segment(&mut self, length: usize, name: &mut Vec<u8>) -> Result<Option<NonNull<u8>>> {
         let (mut base, mut bytes) = (null_mut(), Written::new());
         let outcome = call!(self.create_segment(length, &mut base, bytes.room(), &mut bytes.length))?;
-        Ok((outcome == Outcome::Done).then(|| bytes.append_to(name)).and(NonNull::new(base)))
+        let segment = (outcome == Outcome::Done).then(|| bytes.append_to(name)).and(NonNull::new(base));
+        self.segments.extend(segment.map(|base| (base.addr().get(), length)));
+        Ok(segment)
+    }
+
+    /// Whether an address lies in one of its own segments.
+    pub fn has_made(&self, address: *const u8) -> bool {
+        self.segments.range(..=address.addr()).next_back().is_some_and(|(base, length)| address.addr() - base < *length)
     }
 
     pub fn map_segment(&mut self, peer: Peer, name: &[u8], length: usize) -> Result<Option<NonNull<u8>>> {
@@ -362,6 +373,7 @@ impl Instance {
     /// # Safety
     /// See [`Backend::unmap_segment`](crate::Backend::unmap_segment).
     pub unsafe fn unmap_segment(&mut self, base: NonNull<u8>, length: usize) -> Result<()> {
+        self.segments.remove(&base.addr().get());
         call!(self.unmap_segment(base.as_ptr(), length)).map(drop)
     }
 

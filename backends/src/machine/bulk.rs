@@ -1,5 +1,7 @@
 //! Copies of a program's data, for the cases in which the C library's are slow.
 
+use std::sync::LazyLock;
+
 /// Up to this many bytes, the C library copies with vectors and not with `rep movsb`.
 const BY_VECTORS: usize = 2048;
 
@@ -57,6 +59,17 @@ unsafe fn copy_forwards(from: *const u8, to: *mut u8, len: usize) {
         }
         to.add(done).copy_from_nonoverlapping(from.add(done), len - done);
     }
+}
+
+/// Whether so many incoming bytes are better written with [`copy_past_caches`]. With their source, and as much going the
+/// other way, they would about fill the last cache. That is known to pay only on Zen.
+pub fn outgrows_caches(bytes: usize) -> bool {
+    // On Zen, `sysconf` adds up the caches of a whole socket.
+    static LAST_CACHE: LazyLock<Option<usize>> = LazyLock::new(|| {
+        let size = std::fs::read_to_string("/sys/devices/system/cpu/cpu0/cache/index3/size").ok()?;
+        Some(size.trim().strip_suffix('K')?.parse::<usize>().ok()? << 10)
+    });
+    bytes >= 1 << 20 && super::is_zen() && LAST_CACHE.is_some_and(|cache| bytes > cache / 9 * 2)
 }
 
 /// Copies straight to memory where the processor can, and so takes no line from another core's cache. As after any

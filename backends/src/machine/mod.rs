@@ -4,7 +4,7 @@ mod bulk;
 
 use std::mem::MaybeUninit;
 
-pub use bulk::{copy_data, copy_past_caches, may_stall};
+pub use bulk::{copy_data, copy_past_caches, may_stall, outgrows_caches};
 
 /// Whether this is one of AMD's Zen cores.
 pub fn is_zen() -> bool {

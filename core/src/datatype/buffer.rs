@@ -4,6 +4,8 @@ use std::mem::MaybeUninit;
 use std::ops::Range;
 use std::sync::Arc;
 
+use weft_backend::machine::copy_past_caches;
+
 use super::copy::{self, Side};
 use super::plan::Plan;
 use super::walk::{Blocks, Strip, Visitor, walk};
@@ -141,6 +143,15 @@ impl Buffer {
     pub fn unpack(&self, offset: usize, bytes: &[u8]) {
         // SAFETY: the slice is readable, and unpacking only reads it.
         unsafe { self.transfer::<false>(offset, bytes.as_ptr().cast_mut(), bytes.len()) }
+    }
+
+    /// The same, for a stream that is too long for the caches. It then spares reading each line before it is written.
+    #[inline(never)]
+    pub(crate) fn unpack_past_caches(&self, offset: usize, bytes: &[u8]) {
+        let Some(base) = self.contiguous() else { return self.unpack(offset, bytes) };
+        self.check(offset, bytes.len());
+        // SAFETY: the bytes are within the stream, which is writable and so apart from a slice that is borrowed.
+        unsafe { copy_past_caches(bytes.as_ptr(), base.add(offset), bytes.len()) }
     }
 
     /// The whole stream, packed.

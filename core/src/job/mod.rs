@@ -128,6 +128,7 @@ impl Job {
     }
 
     /// Whether this machine's ranks outnumber its cores.
+    #[inline]
     pub fn is_oversubscribed(&self) -> bool {
         self.membership().is_some_and(|membership| membership.identity.crowded)
     }

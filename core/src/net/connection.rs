@@ -22,6 +22,9 @@ use crate::{Request, Result};
 const OVERHEAD: usize = 160;
 /// A long stream pauses after this many messages, so that what comes the other way is read meanwhile.
 const BURST: usize = 32;
+/// While a long message comes in, a stream pauses with the piece that reaches this many bytes. A rank that reads about as much as it writes
+/// uses the same few buffers of its backend again, which stay in its cache.
+const TURN: u64 = 16 << 10;
 
 const _: () = assert!(HEADER == table::HEAD);
 
@@ -362,7 +365,7 @@ impl Net {
 
     /// The same for good: without credit, nothing is injected.
     pub(super) fn disconnect(&mut self, peer: Peer) {
-        self.connection(peer).credit = 0;
+        (self.connection(peer).credit, self.inbound) = Default::default();
         self.forget(peer);
     }
 
@@ -417,7 +420,12 @@ impl Net {
         let connection = self.connections.get_or_insert_with(peer, Connection::default);
         let (backend, was_undrained, mut sent) = (transport.backend(connection.route.link), connection.undrained, 0);
         let mut went = Ok(true);
-        while sent < BURST && matches!(went, Ok(true)) && !connection.queue.is_empty() {
+        let pause_at = if self.inbound.is_idle() { u64::MAX } else { connection.bytes_sent + TURN };
+        while sent < BURST
+            && connection.bytes_sent < pause_at
+            && matches!(went, Ok(true))
+            && !connection.queue.is_empty()
+        {
             went = connection.send_next(peer, backend, &mut self.ops);
             sent += usize::from(matches!(went, Ok(true)));
         }

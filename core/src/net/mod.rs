@@ -9,6 +9,7 @@ mod deaths;
 mod device_regions;
 mod failure;
 pub mod frame;
+mod inbound;
 mod loopback;
 mod nic;
 mod other_jobs;
@@ -36,6 +37,7 @@ use crate::op::{Ops, Stage};
 use crate::recording::Recorder;
 use crate::{Request, Result};
 use frame::{Header, kind};
+use inbound::Inbound;
 
 /// Counts of what has happened. The deadlock detector compares them across ranks.
 #[derive(Clone, Copy, Default)]
@@ -62,6 +64,7 @@ pub struct Net {
     wanted: Vec<Peer>,
     /// How many connections wait for `drained`.
     undrained: usize,
+    inbound: Inbound,
     /// The credit that this VCI gives each peer at first.
     first_window: usize,
     teams: Slab<team::Team>,
@@ -85,6 +88,7 @@ impl Net {
             backlogged: Vec::new(),
             wanted: Vec::new(),
             undrained: 0,
+            inbound: Inbound::default(),
             first_window: transport::share_of(job.eager_pool().first_window(), vci),
             teams: Slab::new(),
             running: Vec::new(),
@@ -134,7 +138,7 @@ impl Net {
     pub fn handle(&mut self, from: Peer, header: &Header, body: &[u8]) -> Option<()> {
         let (request, word) = (header.request(), header.word as usize);
         match header.kind {
-            kind::DATA => self.fill(request, word, body).then_some(()),
+            kind::DATA => self.fill(request, word, body).then(|| self.inbound.count_off(body.len())),
             kind::FIN => self.ops.count_down(request, word).then_some(()),
             kind::CREDIT => self.credited(from, word),
             kind::FAREWELL => {
@@ -155,13 +159,22 @@ impl Net {
         let Some(op) = self.ops.get(request) else { return false };
         match op.stage {
             Stage::Receiving if offset < op.buffer.len() => {
-                op.buffer.unpack(offset, &data[..data.len().min(op.buffer.len() - offset)]);
+                let data = &data[..data.len().min(op.buffer.len() - offset)];
+                match self.inbound.outgrows_caches {
+                    true => op.buffer.unpack_past_caches(offset, data),
+                    false => op.buffer.unpack(offset, data),
+                }
             }
             Stage::Receiving => {}
             Stage::Forwarding(receive) => _ = self.fill(receive, offset, data),
             _ => return false,
         }
         self.ops.count_down(request, data.len())
+    }
+
+    /// Notes that so many bytes of a long message have been asked for in frames.
+    pub fn expect_stream(&mut self, bytes: usize) {
+        self.inbound.add(bytes);
     }
 
     /// Counts a peer's operation down.

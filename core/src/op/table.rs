@@ -11,16 +11,24 @@ use crate::{Context, Envelope, Error, Pattern, Result, error};
 
 /// What an operation is doing.
 #[derive(Clone, Copy)]
+#[repr(u8)]
 pub enum Stage {
     Done,
     Vacant,
-    /// A receive in a posted queue.
-    Posted {
+    /// A message that a matched probe took, and nobody receives yet.
+    Probed,
+    /// A persistent request, with the number of its plan. `round` is `NULL` while it is inactive.
+    Persistent {
+        plan: u32,
+        round: Request,
+    },
+    /// A posted receive from any source, while a death is not acknowledged. A wait for it returns, and leaves it there.
+    Interrupted {
         pattern: Pattern,
         place: Place,
     },
-    /// The same, from any source, while a death is not acknowledged. A wait for it returns, and leaves it there.
-    Interrupted {
+    /// A receive in a posted queue. It and the stages after it are simply under way, which one comparison tells.
+    Posted {
         pattern: Pattern,
         place: Place,
     },
@@ -41,15 +49,8 @@ pub enum Stage {
     },
     /// A team's collective or an agreement, which has no one peer.
     Joint,
-    /// A message that a matched probe took, and nobody receives yet.
-    Probed,
     /// A task or the program completes it.
     Open,
-    /// A persistent request, with the number of its plan. `round` is `NULL` while it is inactive.
-    Persistent {
-        plan: u32,
-        round: Request,
-    },
 }
 
 /// Whom an operation's end concerns.
@@ -428,6 +429,20 @@ impl Ops {
         })
     }
 
+    /// Whether it is an operation of this table that is pending, and neither persistent nor interrupted.
+    #[inline(always)]
+    pub fn is_under_way(&self, request: Request) -> bool {
+        use Stage::*;
+        let has_other_answer = |stage| matches!(stage, Done | Vacant | Probed | Persistent { .. } | Interrupted { .. });
+        self.slots.get(self.index(request)).is_some_and(|op| op.id == request && !has_other_answer(op.stage))
+    }
+
+    /// How many such a list begins with. It is out of line so that its loop keeps the table in registers.
+    #[inline(never)]
+    pub fn count_under_way(&self, requests: &[Request]) -> usize {
+        requests.iter().position(|request| !self.is_under_way(*request)).unwrap_or(requests.len())
+    }
+
     /// For what [`Ops::current`] has returned.
     #[inline(always)]
     pub fn is_pending(&self, round: Request) -> bool {
@@ -454,7 +469,13 @@ impl Ops {
     }
 
     /// The result of a request that is not pending. A persistent one becomes inactive; any other is gone.
+    #[inline(always)]
     pub fn take(&mut self, request: Request) -> Result<Option<Completion>> {
+        if self.is_under_way(request) { Ok(None) } else { self.take_other(request) }
+    }
+
+    #[inline(never)]
+    fn take_other(&mut self, request: Request) -> Result<Option<Completion>> {
         let round = self.current(request)?;
         Ok(if self.is_pending(round) { self.alive(round).interruption() } else { Some(self.collect(request, round)) })
     }

@@ -4,11 +4,17 @@ use smallvec::SmallVec;
 
 use super::Process;
 use crate::deadlock::Purpose;
-use crate::vci::{Locked, Slack, Vci};
+use crate::vci::{Slack, Vci};
 use crate::{Error, Request, Result, State, Status};
 
 /// Places in a list of requests.
 pub type Places = SmallVec<[usize; 8]>;
+
+/// `NULL` if all are constants.
+#[inline(always)]
+fn first_in_a_table(requests: &[Request]) -> Request {
+    requests.iter().copied().find(|request| !request.is_constant()).unwrap_or(Request::NULL)
+}
 
 impl Process {
     /// Collects the requests at `places` in turn, under one lock, for as long as each has simply succeeded, or does so
@@ -109,37 +115,46 @@ impl Process {
 
     /// The places of up to `most` requests that are done; none if all are inactive. `None` while there are only
     /// pending ones.
+    #[inline]
     pub fn test_some(&self, requests: &[Request], most: usize) -> Result<Option<Places>> {
-        let home = self.take_in_for(requests, most)?;
+        let home = self.home_of(requests);
+        if most > 1 {
+            self.take_in_for(home, requests)?;
+        }
         self.progress.test(home, || self.finished(requests, most))
     }
 
     /// The places of up to `most` requests that are done; none only if all are inactive.
     pub fn wait_some(&self, requests: &[Request], most: usize) -> Result<Places> {
-        let home = self.take_in_for(requests, most)?;
+        let home = self.home_of(requests);
+        if most > 1 {
+            self.take_in_for(home, requests)?;
+        }
+        self.progress.call(home, |_| ());
         self.progress.wait(home, &Purpose::Requests, || self.finished(requests, most))
     }
 
     /// Takes in what has arrived, before a call that reads a whole list to return several. Reading it once for each
     /// message would take quadratic time.
-    fn take_in_for(&self, requests: &[Request], most: usize) -> Result<&Vci> {
-        let home = self.home_of(requests);
-        let last_pending = |vci: &mut Locked<'_>| requests.iter().rev().find_map(|it| vci.net().ops.pending_round(*it));
-        let Some(last) = self.progress.call(home, |vci| (most > 1).then(|| last_pending(vci))?) else {
-            return Ok(home);
-        };
-        for _ in 1..most.min(requests.len()) {
-            let before = home.lock().net().ops.completions;
+    fn take_in_for(&self, home: &Vci, requests: &[Request]) -> Result<()> {
+        let (last, mut seen) = self.progress.call(home, |vci| {
+            let ops = &mut vci.net().ops;
+            (requests.iter().rev().find_map(|it| ops.pending_round(*it)), ops.completions)
+        });
+        let Some(last) = last else { return Ok(()) };
+        for _ in 1..requests.len() {
             self.progress.progress(home)?;
             // Once the list's last has ended, what comes next probably belongs to the program's next step.
             let mut vci = home.lock();
-            if vci.net().ops.completions == before || vci.net().ops.pending_round(last).is_none() {
+            let ops = &mut vci.net().ops;
+            if std::mem::replace(&mut seen, ops.completions) == ops.completions || ops.pending_round(last).is_none() {
                 break;
             }
         }
-        Ok(home)
+        Ok(())
     }
 
+    #[inline(always)]
     fn finished(&self, requests: &[Request], most: usize) -> Result<Option<Places>> {
         let (mut done, mut any_pending) = (Places::new(), false);
         self.search(requests, |place, state| {
@@ -153,26 +168,35 @@ impl Process {
     }
 
     /// The VCI that a wait for a list spins in. It serves the others too, having been the last to lock them.
+    #[inline]
     fn home_of(&self, requests: &[Request]) -> &Vci {
-        self.progress.vci_of(requests.iter().copied().find(|request| !request.is_constant()).unwrap_or(Request::NULL))
+        self.progress.vci_of(first_in_a_table(requests))
     }
 
-    /// Shows `is_last` the state of each request, and returns the place at which it says to stop.
+    /// Shows `is_last` the state of each request, and returns the place at which it says to stop. Of a run of pending
+    /// ones it may see only the first.
     #[inline(always)]
     fn search(&self, requests: &[Request], mut is_last: impl FnMut(usize, State) -> bool) -> Result<Option<usize>> {
-        let mut held: Option<(usize, Locked<'_>)> = None;
-        for (place, &request) in requests.iter().enumerate() {
-            let state = match &mut held {
-                _ if request == Request::NULL => State::Inactive,
-                _ if request.is_constant() => State::Done,
-                Some((number, vci)) if *number == request.vci() => vci.net().ops.state(request)?,
-                _ => {
-                    drop(held.take());
-                    held.insert((request.vci(), self.lock_for(request))).1.net().ops.state(request)?
+        let mut place = 0;
+        while place < requests.len() {
+            let first = first_in_a_table(&requests[place..]);
+            let mut vci = self.lock_for(first);
+            let ops = &mut vci.net().ops;
+            while let Some(&request) = requests.get(place) {
+                let state = match request {
+                    _ if ops.is_under_way(request) => State::Pending,
+                    Request::NULL => State::Inactive,
+                    _ if request.is_constant() => State::Done,
+                    _ if request.vci() == first.vci() => ops.state(request)?,
+                    _ => break,
+                };
+                if is_last(place, state) {
+                    return Ok(Some(place));
                 }
-            };
-            if is_last(place, state) {
-                return Ok(Some(place));
+                place += 1;
+                if state == State::Pending {
+                    place += ops.count_under_way(&requests[place..]);
+                }
             }
         }
         Ok(None)

@@ -135,7 +135,7 @@ impl Progress {
         let vci = self.further[number - 1].get_or_init(|| Arc::new(vci));
         self.several.store(true, Release);
         self.opened(vci);
-        vci.lock().survival(|_, _| ());
+        vci.lock().learn_of_deaths();
         Ok(vci)
     }
 
@@ -184,8 +184,10 @@ impl Progress {
     }
 
     /// Makes progress once, without waiting. True if anything happened.
+    #[inline(never)]
     pub fn progress(&self, home: &Vci) -> Result<bool> {
-        self.serve(home, home.lock(), Locked::progress).map_err(|error| self.settle(error))
+        let poll = |locked: &mut Locked<'_>| Ok(locked.progress_inline()? | locked.has_tasks_to_run());
+        self.serve(home, home.lock(), poll).map_err(|error| self.settle(error))
     }
 
     /// One turn of a thread that is awake: polls its own VCI, runs that one's tasks, and sees to the others.

@@ -68,20 +68,25 @@ impl Progress {
         })
     }
 
-    /// Asks `ready`, and once more after progress if need be. On an oversubscribed machine, a rank that finds nothing
-    /// gives up its core.
-    #[inline]
+    /// Asks `ready`, and once more if progress has brought anything. On an oversubscribed machine, a rank that finds
+    /// nothing gives up its core.
+    #[inline(always)]
     pub fn test<T>(&self, home: &Vci, mut ready: impl FnMut() -> Result<Option<T>>) -> Result<Option<T>> {
-        if let Some(found) = ready()? {
-            self.call(home, |_| ());
-            return Ok(Some(found));
+        let mut has_polled = false;
+        loop {
+            match ready()? {
+                found if has_polled => return Ok(found),
+                Some(found) => {
+                    self.call(home, |_| ());
+                    return Ok(Some(found));
+                }
+                None if self.progress(home)? => has_polled = true,
+                None => {
+                    self.job.is_oversubscribed().then(|| self.job.system().yield_now());
+                    return Ok(None);
+                }
+            }
         }
-        let happened = self.progress(home)?;
-        let found = ready()?;
-        if found.is_none() && !happened && self.job.is_oversubscribed() {
-            self.job.system().yield_now();
-        }
-        Ok(found)
     }
 
     #[inline]

@@ -223,6 +223,7 @@ impl Pt2pt {
 
     #[inline]
     pub fn probe(&mut self, pattern: &Pattern) -> Option<Status> {
+        self.holds_messages().then_some(())?;
         self.matching.peek_message(pattern).map(|(envelope, message)| Status::of(envelope, message.length()))
     }
 

@@ -14,7 +14,7 @@ use weft_backend::table::FEATURE_FAST_PUT;
 use super::wire::{Cts, ON_DEVICE, Rts};
 use super::{Pt2pt, device};
 use crate::net::frame::{self, Header, kind};
-use crate::net::{Access, MemoryKey, Net, Outgoing, Transfer, Transfers, Transport};
+use crate::net::{Access, MemoryKey, Net, Outgoing, Route, Transfer, Transfers, Transport};
 use crate::op::Stage;
 use crate::{Envelope, Request, Result};
 
@@ -88,7 +88,7 @@ impl Rendezvous {
         let waiting: Vec<_> = self.matched.extract_if(.., |(part, ..)| net.awaits_card(part.peer)).collect();
         for (mut part, remote, key, length) in self.matched.drain(..) {
             let (peer, mut own_key) = (part.peer, MemoryKey::new());
-            let link = net.connected(peer, transport)?.route.link;
+            let Route { link, remote_from, .. } = net.connected(peer, transport)?.route;
             let (own, is_oversubscribed) = (net.job().own(), net.job().is_oversubscribed());
             let op = net.ops.alive(part.local);
             let Some(region) = transport.register_message(link, &op.buffer, true, &mut own_key)? else {
@@ -96,12 +96,15 @@ impl Rendezvous {
                 continue;
             };
             op.set_region(region);
-            let (can, middle) = (transport.backend(link).capabilities(), length / 2 / PAGE * PAGE);
+            let backend = &*transport.backend(link);
+            let (can, middle) = (backend.capabilities(), length / 2 / PAGE * PAGE);
             // Each rank of a pair takes the same half in both directions, so data that goes back and forth stays in a cache.
             let (rest, theirs) = match () {
                 () if can.has(FEATURE_FAST_PUT) => (0..0, 0..length),
                 // The sender would first have to get a core.
                 () if is_oversubscribed => (0..length, 0..0),
+                // It was offered for lying in a segment, and this buffer does not.
+                () if length < remote_from && !backend.has_made(op.buffer.base()) => (0..length, 0..0),
                 () if can.split_from == 0 || length < can.split_from.max(2 * PAGE) => (0..length, 0..0),
                 () if own < peer => (0..middle, middle..length),
                 () => (middle..length, 0..middle),
@@ -151,6 +154,7 @@ impl Part {
         self.report(net, &rest);
         if !rest.is_empty() {
             net.ops.alive(self.local).buffer.write_behind(rest.len());
+            net.expect_stream(rest.len());
             self.clear_to_send(net, rest, 0, &[]);
         }
     }

@@ -30,7 +30,8 @@ impl Reuse {
         };
         let digest = (0..SAMPLES).fold(0u64, |digest, sample| {
             let mut word = [0; 8];
-            buffer.pack(last * sample / (SAMPLES - 1), &mut word);
+            // A header or a trailer may be all that changes, so the samples lie between the ends.
+            buffer.pack(last * (2 * sample + 1) / (2 * SAMPLES), &mut word);
             (digest ^ u64::from_ne_bytes(word)).wrapping_mul(MIXER).rotate_left(32)
         });
         let place = ((base.addr() as u64).wrapping_mul(MIXER) >> 32) as usize % REMEMBERED;

@@ -87,7 +87,7 @@ impl Pt2pt {
         let long = length > route.eager_limit;
         let offer =
             (long && buffer.is_on_device()).then(|| device::offer(net, transport, (peer, &route), buffer)).flatten();
-        let streamed = long && offer.is_none() && self.is_better_streamed(&route, buffer);
+        let streamed = long && offer.is_none() && self.is_better_streamed(transport, &route, buffer);
         // Whether a send waits for its receive must not depend on what its buffer holds.
         let synchronous = synchronous || long;
         let mut rts = Rts { length: length as u64, address: 0, send: send.bits(), flags: 0 };
@@ -134,13 +134,14 @@ impl Pt2pt {
     }
 
     /// Whether long data should go in frames, and not through remote memory.
-    fn is_better_streamed(&mut self, route: &Route, buffer: &Buffer) -> bool {
+    fn is_better_streamed(&mut self, transport: &mut Transport, route: &Route, buffer: &Buffer) -> bool {
         let length = buffer.len();
-        length < route.remote_from
+        // A peer can map a segment, and then read it without the kernel.
+        length < route.remote_from && !transport.backend(route.link).has_made(buffer.base())
             || length <= route.stream_limit
                 && match self.reuse.history(buffer) {
                     // Two cores that stream it beat one that gets it from memory.
-                    History::Unknown => length < route.split_from,
+                    History::Unknown => length < route.split_from.max(route.remote_from),
                     History::Unchanged => false,
                     History::Rewritten => true,
                 }

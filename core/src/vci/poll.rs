@@ -98,6 +98,11 @@ impl Locked<'_> {
     /// Makes progress once. True if anything happened.
     #[inline(never)]
     pub fn progress(&mut self) -> Result<bool> {
+        self.progress_inline()
+    }
+
+    #[inline(always)]
+    pub fn progress_inline(&mut self) -> Result<bool> {
         let before = self.net().activity();
         self.state.progress(|_| false)?;
         Ok(self.net().activity() != before)

@@ -124,12 +124,32 @@ static void neighbours_map_allocated_memory(void) {
     MPI_Win_free(&window), MPI_Free_mem(own);
 }
 
+/* A peer reads an unchanged buffer where it lies. That holds for every size of arena, and when the program does change it. */
+static void messages_from_allocated_memory(void) {
+    for (int count = 40 * KiB + 1; count < 12 * MiB; count *= 6) {
+        int *out, *in[2] = {blank(count + 1)};
+        MPI_Alloc_mem((count + 1) * sizeof(int), MPI_INFO_NULL, &out), MPI_Alloc_mem((count + 1) * sizeof(int), MPI_INFO_NULL, &in[1]);
+        fill(out + 1, rank, count);
+        for (int round = 0; round < 6; round++) {
+            int *to = in[round % 2];
+            out[1] = round, to[count] = UNTOUCHED;
+            memset(to, 0, count * sizeof(int));
+            MPI_Sendrecv(out + 1, count, MPI_INT, right, 0, to, count, MPI_INT, left, 0, WORLD, MPI_STATUS_IGNORE);
+            expect(to[0], round), expect(to[count], UNTOUCHED);
+            to[0] = pattern(left, 0);
+            expect_pattern(to, left, count);
+        }
+        MPI_Free_mem(out), MPI_Free_mem(in[1]), free(in[0]);
+    }
+}
+
 int main(int argc, char **argv) {
     const Case cases[] = {
         CASE(child_has_its_own_memory, .ranks = 2, .after_finalize = fork_after_finalize),
         CASE(freed_blocks_return, .ranks = 1),
         CASE(windows_reuse_their_space, .ranks = 3, .before_init = limit_files),
         CASE(idle_teams_lose_no_data, .ranks = 3),
+        CASE(messages_from_allocated_memory, .ranks = 2),
         CASE(neighbours_map_allocated_memory, .ranks = 8),
     };
     return check_main(argc, argv, cases, LENGTH(cases));

@@ -70,9 +70,17 @@ fn with_ids<T>(
     count: usize,
     use_them: impl FnOnce(&[Id]) -> weft_core::Result<T>,
 ) -> Result<T> {
-    let (places, mut ids) = (requests.places(count)?, SmallVec::<[Id; 64]>::from_elem(Id::NULL, count));
-    for (id, request) in ids.iter_mut().zip(places) {
-        *id = request.handle().id()?;
+    let (places, mut ids) = (requests.places(count)?, SmallVec::<[Id; 64]>::new());
+    if count > ids.inline_size() {
+        ids.reserve_exact(count);
+    }
+    let first = ids.as_mut_ptr();
+    // SAFETY: there is room for `count` ids, and each is written. Pushing them would take twice as long.
+    unsafe {
+        for (place, request) in places.enumerate() {
+            first.add(place).write(request.handle().id()?);
+        }
+        ids.set_len(count);
     }
     Ok(use_them(&ids)?)
 }
