@@ -210,7 +210,8 @@ typedef struct {
     // Where the CPU does the copying: up to this size, data that the program rewrites between sends goes in messages
     // and not by remote memory, so that its buffer stays in the sender's cache. 0: never.
     size_t stream_limit;
-    // Between processes, data below this size always goes in messages, because remote memory is slower for it.
+    // Between processes, data below this size always goes in messages, because remote memory is slower for it;
+    // unless it lies in a segment from `create_segment`.
     size_t remote_from;
     // `FEATURE_` bits.
     uint32_t features;

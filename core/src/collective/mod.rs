@@ -148,6 +148,19 @@ impl Comm {
         self.run_checked(&Collective::Barrier, Check::new(operation, None, None, 0))
     }
 
+    /// A barrier in which each rank hears from each other directly, and so after all the frames that it was sent before.
+    /// True if any rank says so.
+    pub(crate) fn ask_everyone_in(&self, operation: Operation, says: bool) -> Result<bool> {
+        let (mut own, mut heard) = (u8::from(says), smallvec::SmallVec::<[u8; 8]>::from_elem(0, self.size() as usize));
+        // SAFETY: the bytes outlast the collective, and are not touched meanwhile.
+        let byte = |place: *mut u8| unsafe { Buffer::from_raw(place, 1) };
+        let (own, first) = (&raw mut own, heard.as_mut_ptr());
+        let send = Some(Blocks::Listed((0..heard.len()).map(|_| byte(own)).collect()));
+        let receive = Blocks::Listed((0..heard.len()).map(|rank| byte(first.wrapping_add(rank))).collect());
+        self.run_checked(&Collective::Alltoall { send, receive }, Check::new(operation, None, None, 0))?;
+        Ok(heard.contains(&1))
+    }
+
     #[inline(always)]
     fn run_checked(&self, collective: &impl Description, check: Check) -> Result<()> {
         #[inline(never)]

@@ -123,8 +123,11 @@ impl Connection {
             room = rest;
             if last {
                 outgoing.counts_down.inspect(|count| self.held.push(*count));
-                // A lone frame, which is the usual case, is dropped where it lies.
-                if self.queue.len() == 1 { self.queue.clear() } else { drop(self.queue.pop_front()) }
+                // To forget it spares copying it out of the queue.
+                match outgoing.owns_nothing() {
+                    true => std::mem::forget(self.queue.pop_front()),
+                    false => drop(self.queue.pop_front()),
+                }
             }
         }
         if backend.commit(peer, length)? {
@@ -287,14 +290,33 @@ impl Net {
     /// Queues frames. They leave with the next [`Net::flush`].
     #[inline(always)]
     pub fn push(&mut self, peer: Peer, outgoing: Outgoing) {
+        self.queue_to(peer).push_back(outgoing);
+    }
+
+    /// Queues [`Outgoing::control`]'s frame, which is made where it is to lie, and may still be added to.
+    #[inline(always)]
+    pub fn push_control(&mut self, peer: Peer, header: Header, parts: &[&[u8]]) -> &mut Outgoing {
+        let queue = self.queue_to(peer);
+        queue.push_back(Outgoing::bare(header));
+        let frame = queue.back_mut().expect("it was just pushed");
+        frame.append_parts(parts);
+        frame
+    }
+
+    #[inline(always)]
+    fn queue_to(&mut self, peer: Peer) -> &mut VecDeque<Outgoing> {
         self.ops.has_work = true;
         self.traffic.events += 1;
-        let connection = self.connection(peer);
-        connection.queue.push_back(outgoing);
+        let connection = self.connections.get_or_insert_with(peer, Connection::default);
         if !connection.backlogged {
             connection.set_backlogged(true);
             self.backlogged.push(peer);
         }
+        // With the room made first, a frame need not be built on the stack.
+        if connection.queue.len() == connection.queue.capacity() {
+            connection.queue.reserve(1);
+        }
+        &mut connection.queue
     }
 
     /// Notes that an eager message from `peer` takes no memory any more.
@@ -410,10 +432,12 @@ impl Net {
 
     /// Returns whether frames are left.
     fn flush_to(&mut self, peer: Peer, transport: &mut Transport) -> Result<bool> {
-        if self.awaits_card(peer) {
-            return Ok(true);
+        if self.connection(peer).route.short == 0 {
+            if self.awaits_card(peer) {
+                return Ok(true);
+            }
+            self.connect(peer, transport)?;
         }
-        self.connected(peer, transport)?;
         if self.is_lost(peer) {
             return Ok(self.flush_to_lost(peer));
         }

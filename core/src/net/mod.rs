@@ -179,7 +179,7 @@ impl Net {
 
     /// Counts a peer's operation down.
     pub fn acknowledge(&mut self, peer: Peer, remote: Request, amount: usize) {
-        self.push(peer, Outgoing::control(Header::about(kind::FIN, remote, amount as u64), &[]));
+        self.push_control(peer, Header::about(kind::FIN, remote, amount as u64), &[]);
     }
 
     pub fn is_finalizing(&self) -> bool {

@@ -30,23 +30,44 @@ impl Outgoing {
     /// One frame, with a copy of these parts as its body.
     #[inline(always)]
     pub fn control(header: Header, parts: &[&[u8]]) -> Self {
-        let (head, data) = (SmallVec::new(), Buffer::empty());
-        let mut frame = Self { header, head, data, rest: 0..0, piece: usize::MAX, counts_down: None };
+        let mut frame = Self::bare(header);
+        frame.append_parts(parts);
+        frame
+    }
+
+    #[inline(always)]
+    pub(super) fn bare(header: Header) -> Self {
+        Self { header, head: SmallVec::new(), data: Buffer::empty(), rest: 0..0, piece: usize::MAX, counts_down: None }
+    }
+
+    #[inline(always)]
+    pub(super) fn append_parts(&mut self, parts: &[&[u8]]) {
         for part in parts.iter().filter(|part| !part.is_empty()) {
             // SAFETY: the part is only read, and only here.
-            frame.append(&unsafe { Buffer::from_raw(part.as_ptr().cast_mut(), part.len()) });
+            self.append(&unsafe { Buffer::from_raw(part.as_ptr().cast_mut(), part.len()) });
         }
-        frame
+    }
+
+    /// Whether dropping it would do nothing.
+    #[inline(always)]
+    pub(super) fn owns_nothing(&self) -> bool {
+        !self.head.spilled() && self.data.contiguous().is_some()
     }
 
     /// Adds a copy of `data` to the frame's own bytes.
     #[inline(always)]
     pub fn append(&mut self, data: &Buffer) {
         let (filled, length) = (self.head.len(), data.len());
-        self.head.reserve(length);
-        // SAFETY: that many bytes were just reserved, and the copy fills them.
+        if length > self.head.capacity() - filled {
+            self.head.reserve(length);
+        }
+        // SAFETY: there is room for that many bytes, and the copy fills them.
         unsafe {
-            Buffer::from_raw(self.head.as_mut_ptr().add(filled), length).copy_from(data);
+            let end = self.head.as_mut_ptr().add(filled);
+            match data.contiguous() {
+                Some(first) => copy::block(first, end, length),
+                None => Buffer::from_raw(end, length).copy_from(data),
+            }
             self.head.set_len(filled + length);
         }
     }
@@ -74,14 +95,11 @@ impl Outgoing {
     }
 
     /// The bytes of the next frame, and whether it is the last.
-    #[inline]
+    #[inline(always)]
     pub(super) fn next_frame(&mut self, route: &Route) -> (usize, bool) {
         let length = self.rest.len();
         if self.piece == 0 {
-            let most = (length / PIECES).next_multiple_of(64).clamp(route.piece, route.largest_piece);
-            // With pieces of one size, a backend that reuses its buffers in any order finds the same lines in the cache.
-            let even = || length.div_ceil(length.div_ceil(most)).next_multiple_of(64).min(most);
-            self.piece = if length <= most { most } else { even() };
+            self.piece = piece_for(length, route);
         }
         (HEADER + self.head.len() + length.min(self.piece), length <= self.piece)
     }
@@ -103,4 +121,12 @@ impl Outgoing {
         }
         self.header.write(frame);
     }
+}
+
+#[inline(never)]
+fn piece_for(length: usize, route: &Route) -> usize {
+    let most = (length / PIECES).next_multiple_of(64).clamp(route.piece, route.largest_piece);
+    // With pieces of one size, a backend that reuses its buffers in any order finds the same lines in the cache.
+    let even = || length.div_ceil(length.div_ceil(most)).next_multiple_of(64).min(most);
+    if length <= most { most } else { even() }
 }

@@ -352,11 +352,14 @@ impl Ops {
 
     #[inline(never)]
     fn untie(&mut self, request: Request) {
-        let ties = &mut self.alive(request).ties;
-        let Ties { waiter, counter, region, error, .. } = std::mem::replace(ties, Ties::NONE);
-        ties.error = error;
-        self.has_work |= region.is_some();
-        self.spent_regions.extend(region);
+        let Op { ties, tied, .. } = self.alive(request);
+        *tied = ties.error.is_some();
+        let (waiter, counter, region) = (ties.waiter, ties.counter.take(), ties.region.take());
+        (ties.waiter, ties.exposed, ties.owned) = (Waiter::Caller, false, None);
+        if let Some(region) = region {
+            self.has_work = true;
+            self.spent_regions.push(region);
+        }
         counter.inspect(|counter| self.counters[counter.0 as usize] -= 1);
         match waiter {
             Waiter::Caller => {}

@@ -1,6 +1,7 @@
 //! The origin's side. Whatever still needs its buffers, or awaits a reply, is an operation that counts as pending at
 //! its target. A write is confirmed at the target by a later active message that is acknowledged, or by a flush.
 
+use bytemuck::bytes_of;
 use smallvec::SmallVec;
 use weft_backend::Peer;
 
@@ -85,6 +86,11 @@ impl<'a> Origin<'a> {
     /// Notes that the next flush must confirm messages.
     pub fn mark(&mut self, rank: Rank) {
         self.target(rank).unconfirmed |= unconfirmed::MESSAGES;
+    }
+
+    /// For a caller that has other means to wait until the target has applied what it was sent.
+    pub fn take_messages_for_confirmed(&mut self, rank: Rank) {
+        self.target(rank).unconfirmed &= unconfirmed::PUTS;
     }
 
     /// Whether an accumulate that was sent may not have been applied yet.
@@ -275,9 +281,7 @@ fn queue(
     request: Request,
 ) {
     if is_inline(route, layout.len() + data.len()) {
-        let mut frame = message.frame(layout);
-        frame.append(data);
-        return net.push(peer, frame);
+        return net.push_control(peer, message.header(), &[bytes_of(&message.operands), layout]).append(data);
     }
     if !data.is_empty() && size_of::<Operands>() + layout.len() + data.len() <= route.piece {
         net.ops.alive(request).remaining += 1;

@@ -3,17 +3,22 @@
 //! "Posted" and "completed" are empty messages at an offset of the window's context. They follow this origin's active
 //! messages in the same queue, so the end of an access epoch waits for no answer to those.
 
-use std::sync::atomic::Ordering::Relaxed;
+use std::sync::atomic::Ordering::{Relaxed, SeqCst};
+use std::sync::atomic::fence;
 
 use smallvec::SmallVec;
 
 use super::{Window, epoch, offset};
+use crate::collective::Operation;
 use crate::datatype::Buffer;
 use crate::deadlock::Purpose;
 use crate::rma::unconfirmed::{MESSAGES, PUTS};
 use crate::sync::lock;
 use crate::vci::Urgency;
 use crate::{Envelope, Group, Pattern, Rank, Request, Result, Tag, error};
+
+/// In a wider window, a word to every rank costs more than the answers of those that were accessed.
+pub(super) const WIDEST_IN_BAND: u32 = 4;
 
 const POSTED: Tag = Tag(0);
 const COMPLETED: Tag = Tag(1);
@@ -39,12 +44,23 @@ pub(super) struct Epochs {
 }
 
 impl Window {
-    /// `MPI_Win_fence`.
+    /// `MPI_Win_fence`. In band, a word to every other rank follows this origin's active messages, so each target knows
+    /// when it has applied them all, and acknowledges none.
     pub fn fence(&self, assertions: Assertions) -> Result<()> {
         self.check_no_epoch()?;
         // A failed access must not leave the other ranks waiting.
-        let finished = self.finish_all("MPI_Win_fence");
-        self.comm.barrier_in(crate::collective::Operation::WinFence)?;
+        let (finished, needs_barrier) = if self.fences_in_band {
+            let used = self.used_targets();
+            fence(SeqCst);
+            let is_any_busy = self.comm.ask_everyone_in(Operation::WinFence, !used.is_empty())?;
+            self.with_origin(|origin| used.iter().for_each(|rank| origin.take_messages_for_confirmed(*rank)));
+            (self.finish("MPI_Win_fence", &used, PUTS), is_any_busy)
+        } else {
+            (self.finish_all("MPI_Win_fence"), true)
+        };
+        if needs_barrier {
+            self.comm.barrier_in(Operation::WinFence)?;
+        }
         self.epoch.store(if assertions.no_succeed { 0 } else { epoch::FENCE }, Relaxed);
         finished
     }

@@ -221,6 +221,11 @@ impl Window {
         let is_small = u64::from(comm.size()) <= widest_circle;
         let ranks = if is_small { (0..comm.size()).map(Rank).collect() } else { comm.ranks_on_this_node() };
         let circle = Circle::meet(&comm, ranks, record)?;
+        // Within a node, acknowledgements cost no more than that word does.
+        let spans_nodes = circle.records.iter().any(|other| other.node != record.node);
+        let is_narrow = is_small && (2..=super::active::WIDEST_IN_BAND).contains(&comm.size());
+        // A dynamic window's target may refuse a message, and only its answer tells that it has not.
+        let fences_in_band = is_narrow && spans_nodes && flavor != Flavor::Dynamic;
         let allocates = matches!(flavor, Flavor::Allocated | Flavor::Shared);
         let (layout, block) = lay_out(&circle, flavor, allocates, contiguous)?;
 
@@ -261,6 +266,7 @@ impl Window {
             targets: Targets::new(comm.group(), Vec::new()),
             domain: Domain::Processor,
             may_offload,
+            fences_in_band,
             updating: Default::default(),
             epoch: 0.into(),
             locks: 0.into(),

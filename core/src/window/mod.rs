@@ -72,6 +72,8 @@ pub struct Window {
     targets: Targets,
     domain: offload::Domain,
     may_offload: bool,
+    /// See [`Window::fence`]. It is the same on every rank.
+    fences_in_band: bool,
     /// In the card's domain: shared to start atomics, and exclusive to have a target's processor do their work.
     updating: RwLock<()>,
     epoch: AtomicU8,

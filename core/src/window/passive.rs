@@ -158,7 +158,7 @@ impl Window {
     }
 
     #[inline]
-    fn used_targets(&self) -> smallvec::SmallVec<[Rank; 8]> {
+    pub(super) fn used_targets(&self) -> smallvec::SmallVec<[Rank; 8]> {
         if self.has_traffic.load(Relaxed) {
             self.with_origin(|origin| origin.busy_targets())
         } else {
