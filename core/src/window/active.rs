@@ -53,8 +53,10 @@ impl Window {
             let used = self.used_targets();
             fence(SeqCst);
             let is_any_busy = self.comm.ask_everyone_in(Operation::WinFence, !used.is_empty())?;
-            self.with_origin(|origin| used.iter().for_each(|rank| origin.take_messages_for_confirmed(*rank)));
-            (self.finish("MPI_Win_fence", &used, PUTS), is_any_busy)
+            // A rank sends itself no such word, though it does send accesses to its own memory on a device.
+            let others = used.iter().filter(|rank| **rank != self.comm.rank());
+            self.with_origin(|origin| others.for_each(|rank| origin.take_messages_for_confirmed(*rank)));
+            (self.finish("MPI_Win_fence", &used, MESSAGES | PUTS), is_any_busy)
         } else {
             (self.finish_all("MPI_Win_fence"), true)
         };

@@ -124,10 +124,11 @@ static void neighbours_map_allocated_memory(void) {
     MPI_Win_free(&window), MPI_Free_mem(own);
 }
 
-/* A peer reads an unchanged buffer where it lies. That holds for every size of arena, and when the program does change it. */
+/* A peer reads an unchanged buffer where it lies. That holds as its arena grows, and when the program does change it. */
 static void messages_from_allocated_memory(void) {
-    for (int count = 40 * KiB + 1; count < 12 * MiB; count *= 6) {
-        int *out, *in[2] = {blank(count + 1)};
+    for (int count = 40 * KiB + 1; count < 2 * MiB; count *= 7) {
+        int *spacer, *out, *in[2] = {blank(count + 1)};
+        MPI_Alloc_mem(16 * MiB, MPI_INFO_NULL, &spacer);
         MPI_Alloc_mem((count + 1) * sizeof(int), MPI_INFO_NULL, &out), MPI_Alloc_mem((count + 1) * sizeof(int), MPI_INFO_NULL, &in[1]);
         fill(out + 1, rank, count);
         for (int round = 0; round < 6; round++) {
