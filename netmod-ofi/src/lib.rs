@@ -15,6 +15,7 @@ mod sleep;
 mod soft_roce;
 
 use std::ffi::CStr;
+use std::sync::{Mutex, PoisonError};
 
 use libfabric_sys::FI_RMA;
 use weft_backend::network::{Fate, RELEASE, STAMP, Watch, reserve_descriptors};
@@ -102,6 +103,9 @@ impl Backend for Ofi {
     const PRIORITY: i32 = 20;
 
     fn open(services: Services) -> Result<(Self, Capabilities)> {
+        // `psm3` finds no card for a thread that asks while another does.
+        static OPENING: Mutex<()> = Mutex::new(());
+        let _alone = OPENING.lock().unwrap_or_else(PoisonError::into_inner);
         reserve_descriptors(1, services.job_size());
         let Choice { main: info, rails } = Info::choose(&services)?;
         let provider = info.provider();

@@ -74,7 +74,7 @@ impl Info {
         preset_providers(services);
         // With a receive queue for each connection, `ofi_rxm` posts to one that it has just freed if a message is still
         // there when either side closes. A shared queue outlives the connections, and takes less memory too.
-        // Only the first instance decides, since later ones may open on several threads at once.
+        // Only the first instance decides, since libfabric reads that once.
         static IS_DECIDED: AtomicBool = AtomicBool::new(false);
         let shares_queue = !IS_DECIDED.swap(true, Relaxed) && has_cards() && std::env::var_os(SHARED_QUEUE).is_none();
         if shares_queue {

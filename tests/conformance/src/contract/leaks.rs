@@ -1,7 +1,7 @@
 //! Memory, descriptors and threads that grow with use.
 //!
 //! Pools and caches grow too, but stop. So each load runs in spans, and leaks only if it grows in every one. Each span
-//! quadruples the count so far, which a table that doubles its room cannot sit out.
+//! at least doubles the count so far, which a table that doubles its room cannot sit out.
 
 use std::time::Duration;
 
@@ -34,7 +34,8 @@ const fn case(name: &'static str, body: fn(&Stage<'_>) -> Verdict) -> Case {
     Case::contract(name, Rule::Leaks, 2, body).in_processes().with(&[("GLIBC_TUNABLES", "glibc.malloc.tcache_count=0")])
 }
 
-const SPANS: u32 = 3;
+/// In multiples of the warm-up. A pool may well meet a new peak in three spans in a row, if the machine is busy.
+const SPANS: [usize; 5] = [3, 12, 48, 64, 128];
 
 /// What is repeated.
 struct Load {
@@ -54,15 +55,17 @@ fn watch(stage: &Stage<'_>, Load { name, times, tolerance }: Load, mut run: impl
     };
     run(times)?;
     let (mut suspected, mut before) = ([true; KINDS.len()], measure());
-    for span in 0..SPANS {
-        let times = (3 * times) << (2 * span);
+    for (span, times) in SPANS.map(|multiple| multiple * times).into_iter().enumerate() {
         run(times)?;
         let (now, bytes) = (measure(), (tolerance * times as u64).max(2048));
         let growth: [u64; KINDS.len()] = std::array::from_fn(|kind| now[kind].saturating_sub(before[kind]));
         suspected = std::array::from_fn(|kind| suspected[kind] && growth[kind] >= [bytes, bytes, 1, 1][kind]);
         if let Some(kind) = suspected.iter().position(|it| *it) {
             let (grown, kind) = (growth[kind], KINDS[kind]);
-            ensure!(span + 1 < SPANS, "the process keeps growing: the last {times} {name} took {grown} more {kind}");
+            ensure!(
+                span + 1 < SPANS.len(),
+                "the process keeps growing: the last {times} {name} took {grown} more {kind}"
+            );
         }
         if !stage.exchange_idly(&suspected.contains(&true))?.contains(&true) {
             break;

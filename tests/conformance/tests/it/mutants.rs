@@ -37,7 +37,7 @@ const AT_ONCE: &[Mutant] = &[
     // Leaks.
     mutant("    free(packet);", "", "in-messages", "leaks: *messages took*bytes of the heap"),
     mutant("    rank->free_region = region;", "", "in-remote-memory", "leaks: *registrations took"),
-    mutant("    close(rank->timer);", "", "at-close", "leaks: *48 more descriptors"),
+    mutant("    close(rank->timer);", "", "at-close", "leaks: *128 more descriptors"),
     // State that instances share.
     mutant("rank->loan", "shared.loan", "two-loans-at-once", "instances: *from rank"),
     mutant("rank->arrived", "shared.arrived", "two-polls-at-once", "instances: *from rank 1"),
