@@ -22,8 +22,8 @@ use crate::{Request, Result};
 const OVERHEAD: usize = 160;
 /// A long stream pauses after this many messages, so that what comes the other way is read meanwhile.
 const BURST: usize = 32;
-/// While a long message comes in, a stream pauses with the piece that reaches this many bytes. A rank that reads about as much as it writes
-/// uses the same few buffers of its backend again, which stay in its cache.
+/// While a long message comes in, a stream pauses with the piece that reaches this many bytes. A rank that reads
+/// about as much as it writes uses the same few buffers of its backend again, which stay in its cache.
 const TURN: u64 = 16 << 10;
 
 const _: () = assert!(HEADER == table::HEAD);

@@ -129,8 +129,9 @@ impl Process {
         let home = self.home_of(requests);
         if most > 1 {
             self.take_in_for(home, requests)?;
+        } else {
+            self.progress.call(home, |_| ());
         }
-        self.progress.call(home, |_| ());
         self.progress.wait(home, &Purpose::Requests, || self.finished(requests, most))
     }
 

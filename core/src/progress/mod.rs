@@ -55,6 +55,12 @@ pub struct Progress {
     this: Weak<Self>,
 }
 
+struct Turn {
+    happened: bool,
+    /// A task may end with nothing else happening, and may run at every turn without ending.
+    ran_tasks: bool,
+}
+
 #[derive(Default)]
 struct Look {
     /// In nanoseconds.
@@ -184,10 +190,17 @@ impl Progress {
     }
 
     /// Makes progress once, without waiting. True if anything happened.
-    #[inline(never)]
     pub fn progress(&self, home: &Vci) -> Result<bool> {
-        let poll = |locked: &mut Locked<'_>| Ok(locked.progress_inline()? | locked.has_tasks_to_run());
-        self.serve(home, home.lock(), poll).map_err(|error| self.settle(error))
+        self.take_turn(home).map(|turn| turn.happened)
+    }
+
+    #[inline(never)]
+    fn take_turn(&self, home: &Vci) -> Result<Turn> {
+        let mut ran_tasks = false;
+        let poll =
+            |locked: &mut Locked<'_>| locked.progress_inline().inspect(|_| ran_tasks = locked.has_tasks_to_run());
+        let happened = self.serve(home, home.lock(), poll).map_err(|error| self.settle(error))?;
+        Ok(Turn { happened, ran_tasks })
     }
 
     /// One turn of a thread that is awake: polls its own VCI, runs that one's tasks, and sees to the others.

@@ -4,8 +4,8 @@ use std::pin::pin;
 use std::task::{self, Poll, Waker};
 use std::time::Duration;
 
-use super::Progress;
 use super::sleep::{Bed, NAPS};
+use super::{Progress, Turn};
 use crate::Result;
 use crate::deadlock::Purpose;
 use crate::vci::{Locked, Runner, Vci};
@@ -72,21 +72,25 @@ impl Progress {
     /// nothing gives up its core.
     #[inline(always)]
     pub fn test<T>(&self, home: &Vci, mut ready: impl FnMut() -> Result<Option<T>>) -> Result<Option<T>> {
-        let mut has_polled = false;
-        loop {
-            match ready()? {
-                found if has_polled => return Ok(found),
-                Some(found) => {
+        let mut last_turn = None;
+        let happened = loop {
+            match (ready()?, last_turn) {
+                (Some(found), Some(_)) => return Ok(Some(found)),
+                (Some(found), None) => {
                     self.call(home, |_| ());
                     return Ok(Some(found));
                 }
-                None if self.progress(home)? => has_polled = true,
-                None => {
-                    self.job.is_oversubscribed().then(|| self.job.system().yield_now());
-                    return Ok(None);
-                }
+                (None, Some(happened)) => break happened,
+                (None, None) => match self.take_turn(home)? {
+                    Turn { happened: false, ran_tasks: false } => break false,
+                    Turn { happened, .. } => last_turn = Some(happened),
+                },
             }
+        };
+        if !happened && self.job.is_oversubscribed() {
+            self.job.system().yield_now();
         }
+        Ok(None)
     }
 
     #[inline]
