@@ -164,7 +164,7 @@ impl Backend for Ofi {
     }
 
     fn commit(&mut self, peer: Peer, length: usize) -> Result<Outcome> {
-        self.port.commit(peer, length).map(|()| Outcome::Started)
+        self.port.commit(peer, length, self.memory.has_regions())
     }
 
     fn poll(&mut self, events: &mut Events<'_>) -> Result<()> {

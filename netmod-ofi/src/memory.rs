@@ -122,6 +122,10 @@ impl Memory {
         Ok(self.regions.insert(Registered { main, rails, is_on_device, _atomics }) as u64)
     }
 
+    pub fn has_regions(&self) -> bool {
+        !self.regions.is_empty()
+    }
+
     pub fn deregister(&mut self, region: u64) -> Result<()> {
         self.regions.try_remove(region as usize).map(drop).ok_or_else(|| "no such region".into())
     }

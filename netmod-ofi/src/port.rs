@@ -1,14 +1,17 @@
 //! Messages over the endpoint, and the completions of all that is posted on it.
 //!
-//! A message counts as gone when its completion comes, never when it is posted: a provider may keep even an injected
-//! one until it is polled again. One that the provider has no room for waits here, and its peer is busy meanwhile.
+//! A message counts as gone when its completion comes: a provider may keep even an injected one until it is polled again.
+//! One that the provider has no room for waits here, and its peer is busy meanwhile.
+//!
+//! Only `tcp` is known to write a message to its socket at once, if it is connected and has nothing else to write. Where
+//! the peer's receipts show that the socket has room too, the message is gone as it is posted.
 
 use std::ffi::c_void;
 use std::mem::MaybeUninit;
 
 use libfabric_sys::*;
 use weft_backend::network::{Gate, STAMP, Stamp};
-use weft_backend::{Events, Key, Peer, PeerMap, Result, Services};
+use weft_backend::{Events, Key, Outcome, Peer, PeerMap, Result, Services};
 
 use crate::endpoint::{Completions, Endpoint};
 use crate::library::posted;
@@ -22,6 +25,8 @@ const RECEIVES: usize = 64;
 const SENDS: (usize, usize) = (16, 128);
 /// A peer is also busy with this many bytes in flight, so that a stream reuses buffers that are in the cache.
 const BYTES_IN_FLIGHT: usize = 256 << 10;
+/// What a socket surely takes at once, with Linux's default buffers. It leaves room for the provider's headers.
+const SURELY_TAKEN: u32 = 32 << 10;
 
 /// This rank's dealings with a peer that it has connected.
 pub struct Link {
@@ -32,6 +37,11 @@ pub struct Link {
     /// Messages that are committed and not complete.
     sends: usize,
     bytes: usize,
+    /// The bytes of all messages ever, wrapping around.
+    sent: u32,
+    /// A message has completed, so the provider has its connection.
+    is_established: bool,
+    owes_drained: bool,
     /// The one among them that the provider has not taken, and its length.
     stalled: Option<(Buffer, usize)>,
     /// Gets and atomics in flight.
@@ -60,8 +70,14 @@ pub struct Port {
     sends: usize,
     /// A put completes before it is in the peer's memory, so only a read that follows it proves that.
     pub flushes_by_reading: bool,
+    writes_at_once: bool,
     pub rails: Rails,
     pub endpoint: Endpoint,
+}
+
+#[cold]
+fn unconnected(peer: Peer) -> weft_backend::Error {
+    format!("{peer} is not connected").into()
 }
 
 impl Port {
@@ -78,6 +94,7 @@ impl Port {
             stalled: Vec::new(),
             sends: 0,
             flushes_by_reading: endpoint.info.is_rxm_on_verbs(),
+            writes_at_once: endpoint.info.writes_at_once(),
             rails,
             endpoint,
         };
@@ -106,6 +123,9 @@ impl Port {
             stamp,
             sends: 0,
             bytes: 0,
+            sent: 0,
+            is_established: false,
+            owes_drained: false,
             stalled: None,
             reads: 0,
             puts: 0,
@@ -119,7 +139,7 @@ impl Port {
 
     #[inline]
     pub fn link(&mut self, peer: Peer) -> Result<&mut Link> {
-        self.links.get_mut(peer).ok_or_else(|| format!("{peer} is not connected").into())
+        self.links.get_mut(peer).ok_or_else(|| unconnected(peer))
     }
 
     pub fn take_buffer(&mut self) -> Result<Buffer> {
@@ -139,14 +159,30 @@ impl Port {
         Ok(self.spare.last_mut().map(|buffer| &mut buffer.bytes[STAMP..STAMP + length]))
     }
 
+    /// While `is_exposed`, peers can read this rank's memory, and the provider's answers may fill any socket.
     #[inline]
-    pub fn commit(&mut self, peer: Peer, length: usize) -> Result<()> {
-        let mut buffer = self.spare.pop().ok_or("commit without reserve")?;
-        let link = self.link(peer)?;
-        link.stamp.press(&mut buffer.bytes);
-        (link.sends, link.bytes) = (link.sends + 1, link.bytes + STAMP + length);
+    pub fn commit(&mut self, peer: Peer, length: usize, is_exposed: bool) -> Result<Outcome> {
+        let (receipts, length) = (self.gate.receipts(peer), STAMP + length);
+        let link = self.links.get_mut(peer).ok_or_else(|| unconnected(peer))?;
+        let bytes = &mut self.spare.last_mut().ok_or("commit without reserve")?.bytes;
+        (link.stamp.receipt, link.sent) = (receipts.ours, link.sent.wrapping_add(length as u32));
+        link.stamp.press(bytes);
+        let is_idle = link.is_established && !link.owes_drained && !link.has_closed && !link.is_lost && !is_exposed;
+        let is_taken = self.writes_at_once && is_idle && link.sent.wrapping_sub(receipts.theirs) <= SURELY_TAKEN;
+        if is_taken && length <= self.endpoint.info.inject_size() {
+            // SAFETY: the buffer has that many bytes, and the provider copies them.
+            let result = unsafe { fi_inject(self.endpoint.ep.0, bytes.as_ptr().cast(), length, link.address) };
+            if posted("fi_inject", result).map_err(|cause| format!("cannot reach {peer}: {cause}"))? {
+                return Ok(Outcome::Done);
+            }
+        }
+        (link.sends, link.bytes) = (link.sends + 1, link.bytes + length);
         self.sends += 1;
-        self.send(peer, buffer, STAMP + length)
+        let buffer = self.spare.pop().ok_or("commit without reserve")?;
+        self.send(peer, buffer, length)?;
+        let link = self.link(peer)?;
+        link.owes_drained |= !is_taken || link.stalled.is_some();
+        Ok(if link.owes_drained { Outcome::Started } else { Outcome::Done })
     }
 
     fn send(&mut self, peer: Peer, mut buffer: Buffer, length: usize) -> Result<()> {
@@ -306,7 +342,8 @@ impl Port {
         self.sends -= 1;
         let link = self.link(peer)?;
         (link.sends, link.bytes) = (link.sends - 1, link.bytes - length);
-        if link.sends == 0 {
+        link.is_established = true;
+        if link.sends == 0 && std::mem::take(&mut link.owes_drained) {
             events.drained(peer);
         }
         Ok(())
@@ -323,7 +360,7 @@ impl Port {
     pub fn part_from(&mut self, peer: Peer, events: &mut Events<'_>) -> Result<()> {
         let link = self.link(peer)?;
         link.has_closed = true;
-        if link.sends + link.reads + link.puts > 0 {
+        if link.owes_drained || link.reads + link.puts > 0 {
             self.lose(peer, "it has ended while this rank was still sending to it", events);
         }
         Ok(())

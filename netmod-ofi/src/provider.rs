@@ -321,6 +321,11 @@ impl Info {
         matches!(self.provider().as_str(), "tcp" | "net")
     }
 
+    /// Whether a send is a plain write to its socket, if no other is before it. With `io_uring` it is only submitted.
+    pub fn writes_at_once(&self) -> bool {
+        self.is_stream() && ["FI_TCP_IO_URING", "FI_NET_IO_URING"].iter().all(|name| std::env::var_os(name).is_none())
+    }
+
     fn is_like(&self, other: &Self) -> bool {
         let names = |info: &Self| (info.provider(), info.fabric(), info.device(), info.get().addr_format);
         names(self) == names(other)

@@ -7,7 +7,7 @@ use bindgen::callbacks::{IntKind, ParseCallbacks};
 const HEADERS: [&str; 7] = ["fabric", "fi_atomic", "fi_cm", "fi_domain", "fi_endpoint", "fi_errno", "fi_rma"];
 /// These only call through an object's table, so nothing is linked.
 const INLINE: &str = "fi_(close|control|domain|endpoint|ep_bind|enable|getname|av_open|av_insert|cq_open|cq_read|\
-    cq_readerr|cq_strerror|trywait|mr_reg|mr_regattr|mr_desc|mr_key|mr_bind|mr_enable|recv|sendmsg|read|readmsg|writemsg|\
+    cq_readerr|cq_strerror|trywait|mr_reg|mr_regattr|mr_desc|mr_key|mr_bind|mr_enable|recv|sendmsg|inject|read|readmsg|writemsg|\
     fetch_atomic|compare_atomic|fetch_atomicvalid|compare_atomicvalid|eq_open|eq_read|eq_readerr|passive_ep|pep_bind|\
     listen|connect|accept)";
 

@@ -5,8 +5,8 @@ use std::ffi::c_void;
 use std::ptr::null_mut;
 
 use ucx_sys::*;
-use weft_backend::network::Gate;
-use weft_backend::{Events, PeerMap, Services};
+use weft_backend::network::{Gate, Receipts};
+use weft_backend::{Events, Peer, Services};
 
 /// The numbers of the kinds of active message.
 pub const MESSAGE: u32 = 0;
@@ -16,22 +16,12 @@ pub const RECEIPT: u32 = 1;
 /// the bytes that it has been sent.
 pub type Slip = [u64; 2];
 
-/// Counts of bytes, wrapping around.
-#[derive(Clone, Copy, Default)]
-pub struct Receipts {
-    /// What has come from the peer.
-    pub ours: u32,
-    /// What the peer last said it has had from this rank.
-    pub theirs: u32,
-}
-
 pub struct Inbound {
     /// Set while `poll` makes progress.
     events: Cell<*mut c_void>,
     gate: RefCell<Gate>,
     /// Messages that came during another call.
     kept: RefCell<Vec<Vec<u8>>>,
-    pub receipts: RefCell<PeerMap<Receipts>>,
     /// The receipts that have been asked for, with the way back; and those that have come.
     pub owed: RefCell<Vec<(ucp_ep_h, Slip)>>,
     pub returned: RefCell<Vec<Slip>>,
@@ -44,7 +34,6 @@ impl Inbound {
             events: Cell::new(null_mut()),
             gate: Gate::new(services).into(),
             kept: RefCell::default(),
-            receipts: PeerMap::new(services.own(), services.job_size()).into(),
             owed: RefCell::default(),
             returned: RefCell::default(),
             failures: RefCell::default(),
@@ -67,13 +56,14 @@ impl Inbound {
         has_slips || !self.kept.borrow().is_empty() || !self.failures.borrow().is_empty()
     }
 
+    #[inline]
+    pub fn receipts(&self, peer: Peer) -> Receipts {
+        self.gate.borrow().receipts(peer)
+    }
+
+    #[inline]
     fn admit(&self, message: &[u8], events: &mut Events<'_>) {
-        if let Some((from, theirs)) = self.gate.borrow_mut().admit(message, |from, body| _ = events.message(from, body))
-        {
-            let mut all = self.receipts.borrow_mut();
-            let receipts = all.get_or_insert_with(from, Receipts::default);
-            *receipts = Receipts { ours: receipts.ours.wrapping_add(message.len() as u32), theirs };
-        }
+        self.gate.borrow_mut().admit(message, |from, body| _ = events.message(from, body));
     }
 }
 

@@ -174,16 +174,19 @@ impl Port {
     #[inline]
     pub fn commit(&mut self, peer: Peer, length: usize) -> Result<Outcome> {
         let mut buffer = self.spare.pop().ok_or("commit without reserve")?;
-        let receipts = self.inbound.receipts.borrow().get(peer).copied().unwrap_or_default();
+        let receipts = self.inbound.receipts(peer);
         let (length, on_sockets, link) = (STAMP + length, self.on_sockets, self.link(peer)?);
         link.confirm(receipts.theirs);
-        (link.stamp.note, link.sent) = (receipts.ours, link.sent.wrapping_add(length as u32));
+        (link.stamp.receipt, link.sent) = (receipts.ours, link.sent.wrapping_add(length as u32));
         link.stamp.press(&mut buffer);
         let asks = on_sockets && !link.is_surely_buffered_after(link.asked);
         let (ep, slip) = (link.ep, asks.then(|| Box::new([peer.0, link.sent.into()])));
         if asks {
             link.asked = link.sent;
         }
+        // An earlier message that awaits a receipt is owed its `drained`, whatever else has been confirmed since.
+        let awaits_receipt = link.awaits_receipt;
+        let has_surely_left = link.requests == 0 && link.is_surely_buffered_after(link.flushed);
         let header = slip.as_deref().map_or(&[][..], |slip| &slip[..]);
         // SAFETY: the header and the buffer are kept until the request has ended.
         let request = unsafe { self.send(ep, MESSAGE, header, &buffer[..length]) };
@@ -193,8 +196,7 @@ impl Port {
             return Ok(Outcome::Started);
         }
         self.spare.push(buffer);
-        // An earlier message that awaits a receipt is owed its `drained`, whatever else has been confirmed since.
-        Ok(if !self.link(peer)?.awaits_receipt && self.drain(peer)? { Outcome::Done } else { Outcome::Started })
+        Ok(if !awaits_receipt && (has_surely_left || self.drain(peer)?) { Outcome::Done } else { Outcome::Started })
     }
 
     /// A message with a header may be replied to.
@@ -215,7 +217,7 @@ impl Port {
 
     /// Whether all that was sent to the peer has left. If not, a request's end or a receipt asks again.
     fn drain(&mut self, peer: Peer) -> Result<bool> {
-        let receipt = self.inbound.receipts.borrow().get(peer).map_or(0, |receipts| receipts.theirs);
+        let receipt = self.inbound.receipts(peer).theirs;
         let (on_sockets, link) = (self.on_sockets, self.link(peer)?);
         link.confirm(receipt);
         let &mut Link { ep, sent, requests, .. } = link;

@@ -13,7 +13,7 @@ pub use cards::{Network, Port, active_card, active_ports, has_cards, rails};
 pub use descriptors::reserve_descriptors;
 pub use environment::{preset, unset};
 pub use nearest::nearest;
-pub use stamp::{Gate, STAMP, Stamp};
+pub use stamp::{Gate, Receipts, STAMP, Stamp};
 pub use watch::{Fate, Watch};
 
 /// Weft's version.

@@ -1,4 +1,5 @@
-//! The bytes in front of every message on a network: the receiver's key, the sender, and the message's number.
+//! The bytes in front of every message on a network: the receiver's key, the sender, the message's number, and a
+//! receipt for what has come the other way.
 
 use bytemuck::{Pod, Zeroable};
 
@@ -14,14 +15,14 @@ pub struct Stamp {
     key: [u8; 16],
     from: u64,
     number: u32,
-    /// For the netmod's own use.
-    pub note: u32,
+    /// [`Receipts::ours`], at the sender.
+    pub receipt: u32,
 }
 
 impl Stamp {
     /// `key` is that of the receiver's job.
     pub fn new(own: Peer, key: Key) -> Self {
-        Self { key: key.bytes, from: own.0, number: 0, note: 0 }
+        Self { key: key.bytes, from: own.0, number: 0, receipt: 0 }
     }
 
     /// Stamps a message, and moves on to the next number.
@@ -32,11 +33,20 @@ impl Stamp {
     }
 }
 
+/// Counts of bytes, stamps included, wrapping around. A sender learns from them that its socket has room.
+#[derive(Clone, Copy, Default)]
+pub struct Receipts {
+    /// What has come from the peer.
+    pub ours: u32,
+    /// What the peer last said it has had from this rank.
+    pub theirs: u32,
+}
+
 /// Lets in the messages that show this job's key, in each sender's order.
 pub struct Gate {
     services: Services,
     key: u128,
-    senders: PeerMap<Order>,
+    senders: PeerMap<(Order, Receipts)>,
     has_warned: bool,
 }
 
@@ -47,18 +57,24 @@ impl Gate {
         Self { services: services.clone(), key, senders, has_warned: false }
     }
 
-    /// Calls `deliver` for each message whose turn has come. Returns the sender and its note, or drops a stranger's.
+    /// Calls `deliver` for each message whose turn has come. A stranger's is dropped.
     #[inline]
-    pub fn admit(&mut self, message: &[u8], mut deliver: impl FnMut(Peer, &[u8])) -> Option<(Peer, u32)> {
+    pub fn admit(&mut self, message: &[u8], mut deliver: impl FnMut(Peer, &[u8])) {
         let parts = message.split_at_checked(STAMP).map(|(stamp, body)| (bytemuck::pod_read_unaligned(stamp), body));
         let Some((stamp, body)) = parts.filter(|(stamp, _): &(Stamp, _)| u128::from_ne_bytes(stamp.key) == self.key)
         else {
-            self.turn_away();
-            return None;
+            return self.turn_away();
         };
         let from = Peer(stamp.from);
-        self.senders.get_or_insert_with(from, Order::default).accept(stamp.number, body, |body| deliver(from, body));
-        Some((from, stamp.note))
+        let (order, receipts) = self.senders.get_or_insert_with(from, Default::default);
+        *receipts = Receipts { ours: receipts.ours.wrapping_add(message.len() as u32), theirs: stamp.receipt };
+        order.accept(stamp.number, body, |body| deliver(from, body));
+    }
+
+    /// The counts for a peer.
+    #[inline]
+    pub fn receipts(&self, peer: Peer) -> Receipts {
+        self.senders.get(peer).map(|(_, receipts)| *receipts).unwrap_or_default()
     }
 
     #[cold]

@@ -11,7 +11,7 @@ use weft_backend::instance::{Instance, Sender};
 use weft_backend::machine::store_whole;
 use weft_backend::table::{self, Capabilities, DONE};
 
-use super::burst::Bursts;
+use super::burst::{Bursts, Forecast};
 use super::frame::{HEADER, Header, kind};
 use super::{Net, Outgoing, Transport};
 use crate::job::Card;
@@ -25,6 +25,8 @@ const BURST: usize = 32;
 /// While a long message comes in, a stream pauses with the piece that reaches this many bytes. A rank that reads
 /// about as much as it writes uses the same few buffers of its backend again, which stay in its cache.
 const TURN: u64 = 16 << 10;
+/// Longer data is not held back: the copies of a shared message leave the cache, which costs more than a send.
+const LONGEST_HELD: usize = 16 << 10;
 
 const _: () = assert!(HEADER == table::HEAD);
 
@@ -113,6 +115,9 @@ impl Connection {
             }
             (length, is_whole, frames) = (length + bytes, last, frames + 1);
         }
+        if frames == 1 && self.queue[0].data_left() == 0 && self.queue[0].counts_down.is_none() {
+            return self.send_control(peer, backend);
+        }
         let Some(mut room) = backend.reserve(peer, length)? else { return Ok(false) };
         let held_before = self.held.len();
         while let (false, Some(outgoing)) = (room.is_empty(), self.queue.front_mut()) {
@@ -123,11 +128,7 @@ impl Connection {
             room = rest;
             if last {
                 outgoing.counts_down.inspect(|count| self.held.push(*count));
-                // To forget it spares copying it out of the queue.
-                match outgoing.owns_nothing() {
-                    true => std::mem::forget(self.queue.pop_front()),
-                    false => drop(self.queue.pop_front()),
-                }
+                drop_first(&mut self.queue);
             }
         }
         if backend.commit(peer, length)? {
@@ -137,6 +138,46 @@ impl Connection {
             self.undrained = true;
         }
         Ok(true)
+    }
+
+    /// The same for a first frame that is all its own bytes, and leaves alone. It takes one call of the backend.
+    #[inline(always)]
+    fn send_control(&mut self, peer: Peer, backend: &mut Instance) -> Result<bool> {
+        let Outgoing { header, head, .. } = &self.queue[0];
+        // SAFETY: the backend is borrowed, and is the sender's.
+        let status = unsafe { send_frame(self.sender, peer, *header, &raw const **head) };
+        if status != DONE {
+            let Some(is_gone) = backend.sent(status)? else { return Ok(false) };
+            self.undrained |= !is_gone;
+        }
+        self.bytes_sent += head.len() as u64;
+        drop_first(&mut self.queue);
+        Ok(true)
+    }
+}
+
+#[inline(always)]
+fn drop_first(queue: &mut VecDeque<Outgoing>) {
+    // To forget it spares copying it out of the queue.
+    match queue.front().is_some_and(Outgoing::owns_nothing) {
+        true => std::mem::forget(queue.pop_front()),
+        false => drop(queue.pop_front()),
+    }
+}
+
+/// Hands one frame to a backend's `send`.
+///
+/// # Safety
+/// The sender's backend may be called, and the body's bytes may be read.
+#[inline(always)]
+unsafe fn send_frame(sender: Sender, peer: Peer, header: Header, body: *const [u8]) -> table::Status {
+    #[repr(C, align(16))]
+    struct Aligned(MaybeUninit<Header>);
+    let (header, mut head) = (Header { length: body.len() as u32, ..header }, Aligned(MaybeUninit::uninit()));
+    // SAFETY: the head is aligned for that store, and the rest is the caller's promise.
+    unsafe {
+        store_whole(head.0.as_mut_ptr().cast(), bytemuck::cast::<_, [[u64; 2]; 2]>(header));
+        sender.send(peer, head.0.as_ptr().cast(), body.cast(), body.len())
     }
 }
 
@@ -235,30 +276,30 @@ impl Net {
     /// Borrowing the transport shows that the backend may be called.
     #[inline(always)]
     pub fn inject(&mut self, _: &mut Transport, peer: Peer, header: Header, data: *const [u8]) -> Injected {
-        #[repr(C, align(16))]
-        struct Aligned(MaybeUninit<Header>);
         let Some(connection) = self.connections.get_in_job(peer) else { return Injected::Declined };
         if data.len() >= connection.inject_below || !connection.charge(data.len()) {
             return Injected::Declined;
         }
         connection.bytes_sent += data.len() as u64;
         self.traffic.sent += 1;
-        let (header, mut head) = (Header { length: data.len() as u32, ..header }, Aligned(MaybeUninit::uninit()));
-        // SAFETY: the head is aligned for that store. The transport holds the sender's backend, and the data is the
-        // bytes of a buffer.
-        let status = unsafe {
-            store_whole(head.0.as_mut_ptr().cast(), bytemuck::cast::<_, [[u64; 2]; 2]>(header));
-            connection.sender.send(peer, head.0.as_ptr().cast(), data.cast(), data.len())
-        };
+        // SAFETY: the transport holds the sender's backend, and the data is the bytes of a buffer.
+        let status = unsafe { send_frame(connection.sender, peer, header, data) };
         if status == DONE { Injected::Gone } else { Injected::Answered(status) }
     }
 
-    /// Notes a send that is being started after so many waits. True if it should wait for the next to join it.
-    pub fn should_hold(&mut self, peer: Peer, length: usize, waits: u64) -> bool {
-        let Some(Connection { route, queue, bursts, .. }) = self.connections.get_in_job(peer) else { return false };
+    /// Notes a send that is being started after so many waits.
+    pub fn forecast(&mut self, peer: Peer, length: usize, waits: u64) -> Forecast {
+        let Some(Connection { route, queue, bursts, .. }) = self.connections.get_in_job(peer) else {
+            return Forecast::Last;
+        };
+        if route.pack_limit == 0 || !bursts.expect_another(self.job.system().now(), waits, length) {
+            return Forecast::Last;
+        }
+        // Of a long message only the RTS would wait. Sent alone, it may be answered with data that holds up the next one.
+        let held = if length > route.eager_limit { 0 } else { length };
         // It must leave room for another like it.
-        let fits = |count: usize| count * (HEADER + length) <= route.pack_limit;
-        fits(4) && bursts.expect_another(self.job.system().now(), waits) && fits(queue.len() + 2)
+        let fits = held <= LONGEST_HELD && (queue.len() + 2).max(4) * (HEADER + held) <= route.pack_limit;
+        if fits { Forecast::Hold } else { Forecast::Another }
     }
 
     /// True if the backend has taken the message, and `drained` will follow. Otherwise the attempt is undone.

@@ -24,6 +24,7 @@ use std::sync::Arc;
 use slab::Slab;
 use weft_backend::{Peer, PeerMap};
 
+pub use burst::Forecast;
 pub use connection::{Connection, Injected, Route, cost};
 pub use other_jobs::Leaders;
 pub use outgoing::Outgoing;

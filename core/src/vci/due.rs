@@ -41,6 +41,8 @@ pub struct Due {
     collections: u64,
     /// This call has held a send back.
     pub has_held: bool,
+    /// The latest send has gone to its backend, and another is expected at once.
+    pub expects_send: bool,
     /// For each [`Urgency`], whether this call has asked for the progress thread.
     wanted: [bool; 2],
 }
@@ -54,6 +56,7 @@ impl Default for Due {
             skipped: 0,
             collections: 0,
             has_held: false,
+            expects_send: false,
             wanted: [false; 2],
         }
     }

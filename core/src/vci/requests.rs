@@ -7,7 +7,7 @@ use weft_backend::Peer;
 use super::listener::Protocols;
 use super::{Entered, Locked, State, Urgency};
 use crate::datatype::Buffer;
-use crate::net::Injected;
+use crate::net::{Forecast, Injected};
 use crate::net::frame::kind;
 use crate::op::Counter;
 use crate::pt2pt::{Manner, wire};
@@ -56,7 +56,9 @@ impl Locked<'_> {
     pub fn should_hold(&mut self, peer: Peer, buffer: &Buffer) -> bool {
         self.state.may_hold && {
             let waits = self.waits();
-            self.net().should_hold(peer, buffer.len(), waits)
+            let forecast = self.net().forecast(peer, buffer.len(), waits);
+            self.state.due.expects_send = forecast == Forecast::Another;
+            forecast == Forecast::Hold
         }
     }
 
@@ -72,12 +74,14 @@ impl Locked<'_> {
     /// Has the progress thread see to a pending send, unless it awaits only its confirmation.
     #[inline(never)]
     pub fn watch_send(&mut self, send: Request) {
+        let expects_send = std::mem::take(&mut self.state.due.expects_send);
         let (long_from, net) = (self.state.long_from, self.net());
         let (is_drained, op) = (net.is_drained(), net.ops.alive(send));
         let (is_long, lacks_credit) = (op.buffer.len() > long_from, op.lacks_credit());
-        if !is_long && !is_drained {
+        // To be prompt takes a poll, which would put this rank's receives between its sends.
+        if !is_long && !is_drained && !expects_send {
             self.want_progress_thread(Urgency::Soon);
-        } else if is_long || lacks_credit {
+        } else if is_long || lacks_credit || !is_drained {
             self.want_progress_thread(Urgency::Eventually);
         }
     }
