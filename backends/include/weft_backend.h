@@ -228,6 +228,9 @@ typedef struct {
     uint32_t wide_atomics;
     // A `QUALITY_` number, by which `WEFT_NETMOD=auto` compares netmods. 0: its `priority` alone decides.
     uint32_t quality;
+    // A body of this size or more that `send` answers with `STARTED` stays valid and unchanged until `drained` or
+    // `lost`, so the backend need not copy it. 0: none does.
+    size_t in_place_from;
 } WeftCapabilities;
 
 // Where `poll` reports, with the context that it was given. These calls never call back into a backend.
@@ -417,7 +420,8 @@ typedef struct {
     // Releases this member's part of a team, while others may still be finishing its last collective. `DONE`.
     WeftStatus (*team_destroy)(void *state, uint64_t team);
     // A shortcut that saves a call: `reserve`, a copy of the `HEAD` bytes at `head` and then of the `length` bytes at
-    // `body`, which may be 0, and `commit`. `BUSY` as `reserve`, or `DONE` or `STARTED` as `commit`.
+    // `body`, which may be 0, and `commit`. `BUSY` as `reserve`, or `DONE` or `STARTED` as `commit`. From `in_place_from` on, the
+    // body may be read later, where it lies.
     WeftStatus (*send)(void *state, WeftPeer peer, const uint8_t *head, const uint8_t *body, size_t length);
     // Like `register_memory` of writable memory, for a region that atomics may reach too. If it is null, they may reach
     // any writable region. `DONE`, or `REFUSED`.

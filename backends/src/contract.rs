@@ -71,6 +71,15 @@ pub trait Backend: Sized + Send + 'static {
     /// A blocking send then waits for that.
     fn commit(&mut self, peer: Peer, length: usize) -> Result<Outcome>;
 
+    /// Sends a head and a body of at least [`Capabilities::in_place_from`] bytes as one message. It answers as `commit`
+    /// does, or `Busy`. After `Started` it may read the body until it reports `drained` or `lost`.
+    ///
+    /// # Safety
+    /// The body stays valid and unchanged for that long.
+    unsafe fn send_in_place(&mut self, peer: Peer, head: &[u8; table::HEAD], body: &[u8]) -> Result<Outcome> {
+        Err("it sets `in_place_from`, and has no `send_in_place`".into())
+    }
+
     /// A fast path of `reserve` and `commit` that neither fails nor panics. False has done nothing.
     #[doc(hidden)]
     #[inline(always)]
@@ -279,7 +288,14 @@ impl Capabilities {
             ordered_put: 0,
             wide_atomics: 0,
             quality: 0,
+            in_place_from: 0,
         }
+    }
+
+    /// Whether `send` may go on reading a body of this size after it has returned.
+    #[inline]
+    pub const fn sends_in_place(&self, length: usize) -> bool {
+        self.in_place_from != 0 && length >= self.in_place_from
     }
 
     /// Whether a `FEATURE_` is claimed.

@@ -80,6 +80,7 @@ struct State<B> {
     services: Services,
     /// Reused for keys, names and set-up data, so that registering allocates nothing.
     scratch: Vec<u8>,
+    can: Capabilities,
 }
 
 #[inline(always)]
@@ -119,7 +120,7 @@ unsafe extern "C" fn open<B: Backend>(host: *const Host, state: *mut *mut c_void
     let services = Services(host);
     guard(&services, || {
         let (backend, capabilities) = B::open(services.clone())?;
-        let opened = Box::new(State { backend, services: services.clone(), scratch: Vec::new() });
+        let opened = Box::new(State { backend, services: services.clone(), scratch: Vec::new(), can: capabilities });
         // SAFETY: the table's contract.
         unsafe {
             state.write(Box::into_raw(opened).cast());
@@ -176,21 +177,21 @@ fn borrow<B: Backend>(backend: &mut B, peer: Peer, length: usize) -> Result<Opti
     }
 }
 
-/// Defines entries whose bodies see the backend and an empty scratch vector, under the names given first.
+/// Defines entries whose bodies see the backend, a scratch vector and the capabilities, under the names given first.
 macro_rules! entries {
-    ($backend:ident, $scratch:ident; $(fn $name:ident($($argument:ident: $type:ty),*) $body:block)*) => {$(
+    ($backend:ident, $scratch:ident, $can:ident; $(fn $name:ident($($argument:ident: $type:ty),*) $body:block)*) => {$(
         #[inline(never)]
         #[allow(unused_unsafe, unused_variables, unused_mut)]
         unsafe extern "C" fn $name<B: Backend>(state: *mut c_void, $($argument: $type),*) -> Status {
             // SAFETY: the table's contract.
-            let State { backend: $backend, services, scratch: $scratch } = unsafe { &mut *state.cast::<State<B>>() };
+            let State { backend: $backend, services, scratch: $scratch, can: $can } = unsafe { &mut *state.cast::<State<B>>() };
             // SAFETY: the table's contract covers each pointer, and is what the trait's unsafe calls ask for.
             guard(services, || unsafe { $body })
         }
     )*};
 }
 
-entries! { backend, scratch;
+entries! { backend, scratch, can;
     fn address(address: *mut u8, length: *mut usize) {
         hand_over(&backend.address()?, MAX_ADDRESS, address, length)
     }
@@ -203,6 +204,9 @@ entries! { backend, scratch;
         Ok(DONE)
     }
     fn send_in_general(peer: Peer, head: *const u8, body: *const u8, length: usize) {
+        if can.sends_in_place(length) {
+            return Ok(backend.send_in_place(peer, &*head.cast(), slice::from_raw_parts(body, length))? as Status);
+        }
         let Some(lent) = borrow(backend, peer, HEAD + length)? else { return Ok(BUSY) };
         // The head goes last: it may share a cache line with a flag that the receiver is reading.
         copy_data(body, lent.as_mut_ptr().add(HEAD), length);

@@ -158,6 +158,9 @@ pub struct Capabilities {
     pub wide_atomics: u32,
     /// A `QUALITY_` number, by which `WEFT_NETMOD=auto` compares netmods. 0: its `priority` alone decides.
     pub quality: u32,
+    /// A body of this size or more that `send` answers with `STARTED` stays valid and unchanged until `drained` or
+    /// `lost`, so the backend need not copy it. 0: none does.
+    pub in_place_from: usize,
 }
 
 /// Where `poll` reports, with the context that it was given. These calls never call back into a backend.
@@ -443,7 +446,8 @@ pub struct Table {
     pub team_destroy: Option<unsafe extern "C" fn(state: *mut c_void, team: u64) -> Status>,
 
     /// A shortcut that saves a call: `reserve`, a copy of the `HEAD` bytes at `head` and then of the `length` bytes at
-    /// `body`, which may be 0, and `commit`. `BUSY` as `reserve`, or `DONE` or `STARTED` as `commit`.
+    /// `body`, which may be 0, and `commit`. `BUSY` as `reserve`, or `DONE` or `STARTED` as `commit`. From `in_place_from` on, the
+    /// body may be read later, where it lies.
     pub send: Option<
         unsafe extern "C" fn(state: *mut c_void, peer: Peer, head: *const u8, body: *const u8, length: usize) -> Status,
     >,

@@ -17,7 +17,7 @@ mod soft_roce;
 use std::ffi::CStr;
 use std::sync::{Mutex, PoisonError};
 
-use libfabric_sys::FI_RMA;
+use libfabric_sys::{FI_MR_LOCAL, FI_RMA};
 use weft_backend::network::{Fate, RELEASE, STAMP, Watch, reserve_descriptors};
 use weft_backend::table::*;
 use weft_backend::{Backend, Events, Outcome, Peer, Result, Services, Sleep};
@@ -37,6 +37,8 @@ weft_backend::export_backend!(Ofi);
 const MESSAGE_ON_STREAMS: usize = 257 << 10;
 const MESSAGE_ON_SOCKETS: usize = 65 << 10;
 const MESSAGE_ON_CARDS: usize = (16 << 10) - STAMP;
+/// A socket takes a longer body straight from the program's buffer. A shorter one is copied, and so is gone at once.
+const IN_PLACE_FROM: usize = 16 << 10;
 
 /// The fields close in this order.
 struct Ofi {
@@ -122,6 +124,7 @@ impl Backend for Ofi {
         let further: String = endpoints().skip(1).map(|rail| format!(" and {}", rail.info.device())).collect();
         can.set_provider(&format!("{provider} on {}{further}, {}", info.device(), info.version()));
         can.quality = info.quality();
+        can.in_place_from = if info.is_stream() && !endpoint.demands(FI_MR_LOCAL) { IN_PLACE_FROM } else { 0 };
         (can.pack_limit, can.eager_limit) = (can.max_message, can.max_message.next_multiple_of(1 << 10) - (1 << 10));
         if info.get().caps & FI_RMA != 0 {
             (can.features, can.max_key) = (FEATURE_REMOTE_MEMORY, memory::key_bytes(names.len()));
@@ -165,6 +168,11 @@ impl Backend for Ofi {
 
     fn commit(&mut self, peer: Peer, length: usize) -> Result<Outcome> {
         self.port.commit(peer, length, self.memory.has_regions())
+    }
+
+    unsafe fn send_in_place(&mut self, peer: Peer, head: &[u8; HEAD], body: &[u8]) -> Result<Outcome> {
+        // SAFETY: the same contract.
+        unsafe { self.port.send_in_place(peer, head, body) }
     }
 
     fn poll(&mut self, events: &mut Events<'_>) -> Result<()> {

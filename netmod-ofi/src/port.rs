@@ -8,6 +8,7 @@
 
 use std::ffi::c_void;
 use std::mem::MaybeUninit;
+use std::ptr::null_mut;
 
 use libfabric_sys::*;
 use weft_backend::network::{Gate, STAMP, Stamp};
@@ -159,41 +160,66 @@ impl Port {
         Ok(self.spare.last_mut().map(|buffer| &mut buffer.bytes[STAMP..STAMP + length]))
     }
 
+    /// Stamps the loan as the start of a message of so many bytes. Returns how many the peer has yet to confirm.
+    #[inline]
+    fn stamp(&mut self, peer: Peer, length: usize) -> Result<u32> {
+        let receipts = self.gate.receipts(peer);
+        let link = self.links.get_mut(peer).ok_or_else(|| unconnected(peer))?;
+        (link.stamp.receipt, link.sent) = (receipts.ours, link.sent.wrapping_add(length as u32));
+        link.stamp.press(&mut self.spare.last_mut().ok_or("commit without reserve")?.bytes);
+        Ok(link.sent.wrapping_sub(receipts.theirs))
+    }
+
     /// While `is_exposed`, peers can read this rank's memory, and the provider's answers may fill any socket.
     #[inline]
     pub fn commit(&mut self, peer: Peer, length: usize, is_exposed: bool) -> Result<Outcome> {
-        let (receipts, length) = (self.gate.receipts(peer), STAMP + length);
-        let link = self.links.get_mut(peer).ok_or_else(|| unconnected(peer))?;
-        let bytes = &mut self.spare.last_mut().ok_or("commit without reserve")?.bytes;
-        (link.stamp.receipt, link.sent) = (receipts.ours, link.sent.wrapping_add(length as u32));
-        link.stamp.press(bytes);
-        let is_idle = link.is_established && !link.owes_drained && !link.has_closed && !link.is_lost && !is_exposed;
-        let is_taken = self.writes_at_once && is_idle && link.sent.wrapping_sub(receipts.theirs) <= SURELY_TAKEN;
-        if is_taken && length <= self.endpoint.info.inject_size() {
+        let length = STAMP + length;
+        let has_room = self.stamp(peer, length)? <= SURELY_TAKEN && !is_exposed;
+        let &mut Link { address, is_established, owes_drained, has_closed, is_lost, .. } = self.link(peer)?;
+        let is_taken = self.writes_at_once && has_room && is_established && !(owes_drained || has_closed || is_lost);
+        if let Some(loan) = self.spare.last().filter(|_| is_taken && length <= self.endpoint.info.inject_size()) {
             // SAFETY: the buffer has that many bytes, and the provider copies them.
-            let result = unsafe { fi_inject(self.endpoint.ep.0, bytes.as_ptr().cast(), length, link.address) };
+            let result = unsafe { fi_inject(self.endpoint.ep.0, loan.bytes.as_ptr().cast(), length, address) };
             if posted("fi_inject", result).map_err(|cause| format!("cannot reach {peer}: {cause}"))? {
                 return Ok(Outcome::Done);
             }
         }
-        (link.sends, link.bytes) = (link.sends + 1, link.bytes + length);
-        self.sends += 1;
+        self.start(peer, length, &[], is_taken)
+    }
+
+    /// # Safety
+    /// The body stays as it is until the peer is drained or lost. The provider needs no registration of it.
+    pub unsafe fn send_in_place(&mut self, peer: Peer, head: &[u8], body: &[u8]) -> Result<Outcome> {
+        let Some(room) = self.reserve(peer, head.len())? else { return Ok(Outcome::Busy) };
+        room.copy_from_slice(head);
+        let length = STAMP + head.len() + body.len();
+        self.stamp(peer, length)?;
+        self.start(peer, length, body, false)
+    }
+
+    /// Sends a message of so many bytes, which begins in the loan and ends with `tail`.
+    fn start(&mut self, peer: Peer, length: usize, tail: &[u8], is_taken: bool) -> Result<Outcome> {
         let buffer = self.spare.pop().ok_or("commit without reserve")?;
-        self.send(peer, buffer, length)?;
+        self.sends += 1;
+        self.send(peer, buffer, length, tail)?;
         let link = self.link(peer)?;
+        (link.sends, link.bytes) = (link.sends + 1, link.bytes + length);
         link.owes_drained |= !is_taken || link.stalled.is_some();
         Ok(if link.owes_drained { Outcome::Started } else { Outcome::Done })
     }
 
-    fn send(&mut self, peer: Peer, mut buffer: Buffer, length: usize) -> Result<()> {
+    fn send(&mut self, peer: Peer, mut buffer: Buffer, length: usize, tail: &[u8]) -> Result<()> {
         let &mut Link { address, has_closed, is_lost, .. } = self.link(peer)?;
         if !has_closed && !is_lost {
-            let part = iovec { iov_base: buffer.bytes.as_mut_ptr().cast(), iov_len: length };
-            let (mut descriptor, context) =
-                (buffer.descriptor(), self.operations.begin(Work::Send(peer, buffer, length)));
-            let message =
-                fi_msg { msg_iov: &part, desc: &mut descriptor, iov_count: 1, addr: address, context, data: 0 };
-            // SAFETY: the operation keeps the buffer until its completion.
+            let parts = [
+                iovec { iov_base: buffer.bytes.as_mut_ptr().cast(), iov_len: length - tail.len() },
+                iovec { iov_base: tail.as_ptr().cast_mut().cast(), iov_len: tail.len() },
+            ];
+            let (mut descriptors, iov_count) = ([buffer.descriptor(), null_mut()], 1 + usize::from(!tail.is_empty()));
+            let (msg_iov, desc) = (parts.as_ptr(), descriptors.as_mut_ptr());
+            let context = self.operations.begin(Work::Send(peer, buffer, length));
+            let message = fi_msg { msg_iov, desc, iov_count, addr: address, context, data: 0 };
+            // SAFETY: the operation keeps the buffer until its completion, and the core keeps the tail for as long.
             let result = unsafe { fi_sendmsg(self.endpoint.ep.0, &message, FI_COMPLETION) };
             if posted("fi_sendmsg", result).map_err(|cause| format!("cannot reach {peer}: {cause}"))? {
                 return Ok(());
@@ -202,6 +228,7 @@ impl Port {
             let Some(Work::Send(_, back, _)) = (unsafe { self.operations.end(context) }) else { unreachable!() };
             buffer = back;
         }
+        buffer.bytes[length - tail.len()..length].copy_from_slice(tail);
         self.link(peer)?.stalled = Some((buffer, length));
         self.stalled.push(peer);
         Ok(())
@@ -264,7 +291,7 @@ impl Port {
                 self.lose(peer, "it has ended while this rank was still sending to it", events);
                 self.sent(peer, buffer, length, events)?;
             } else {
-                self.send(peer, buffer, length)?;
+                self.send(peer, buffer, length, &[])?;
             }
         }
         Ok(())

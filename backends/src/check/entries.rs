@@ -118,6 +118,14 @@ entries! { checker;
         checker.call(call, &[DONE, STARTED], backend!(commit(peer, length)))
     }
     fn send(peer: Peer, head: *const u8, body: *const u8, length: usize) {
+        // A sealed copy would not last as long as a body that is sent in place must.
+        if checker.seals.is_some() && checker.can.sends_in_place(length + SEAL) {
+            let (state, mut room) = (std::ptr::from_mut(checker).cast(), std::ptr::null_mut());
+            done!(reserve(state, peer, HEAD + length, &mut room));
+            room.copy_from_nonoverlapping(head, HEAD);
+            room.add(HEAD).copy_from_nonoverlapping(body, length);
+            return commit(state, peer, HEAD + length);
+        }
         let sealed = checker.seals.as_ref().map(|seals| {
             let parts = [slice::from_raw_parts(head, HEAD), slice::from_raw_parts(body, length), &[0; SEAL]];
             let mut message = parts.concat();

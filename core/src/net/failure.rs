@@ -2,7 +2,8 @@
 //!
 //! A failed VCI starts nothing and writes to no buffer. But a peer that was given a buffer's address may still read or
 //! write it, so the failure is not *settled* until each such peer has died or has sent `ABORT`. A rank sends `ABORT` to
-//! those peers, and in answer to theirs, once its own transfers with them have ended.
+//! those peers, and in answer to theirs, once its own transfers with them have ended. Nor is it settled while a backend
+//! still sends from a buffer.
 
 use weft_backend::Peer;
 use weft_backend::table::MIN_MESSAGE;
@@ -92,6 +93,8 @@ impl Net {
                 awaited.retain(|other| *other != from);
                 owed.extend((!told.contains(&from) && !owed.contains(&from)).then_some(from));
             }
+            // Only the backend can say when it has done with a buffer.
+            None if self.connections.get(from).is_some_and(|connection| connection.lends) => {}
             None => self.forget(from),
         }
     }
@@ -119,7 +122,7 @@ impl Net {
             self.push(peer, Outgoing::control(Header::about(kind::ABORT, Request::NULL, 0), &[text]));
         }
         self.flush(transport)?;
-        Ok(awaited.or(self.backlogged.first().copied()))
+        Ok(awaited.or(self.backlogged.first().copied()).or_else(|| self.borrowers().next()))
     }
 
     /// Before a failed rank closes, it tells the rest of its peers, who could not otherwise tell that from a good end.

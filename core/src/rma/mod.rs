@@ -31,7 +31,7 @@ pub use message::opcode;
 #[cfg(test)]
 pub use message::{ActiveMessage, Operands};
 pub use offload::AtomicKeys;
-pub use origin::Origin;
+pub use origin::{BRIEF, Origin};
 pub use outstanding::unconfirmed;
 pub use region::{Coverage, Keys, RegionCard, Regions, Registered, Shareable};
 pub use target::{RegionList, unattached};

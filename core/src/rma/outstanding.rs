@@ -25,6 +25,9 @@ pub struct Outstanding {
     pub unconfirmed: u8,
     /// The backend that has taken puts.
     pub put_link: Link,
+    /// The brief puts since the last flush, and whether that flush followed just one.
+    pub brief_puts: u8,
+    pub flushes_each_put: bool,
 }
 
 /// The targets that this rank has sent anything to lately.
@@ -67,6 +70,8 @@ impl UsedTargets {
             pending: ops.new_counter(),
             unconfirmed: 0,
             put_link: Link::default(),
+            brief_puts: 0,
+            flushes_each_put: false,
         });
     }
 

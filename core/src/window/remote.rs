@@ -12,7 +12,7 @@ use crate::datatype::{Basic, Buffer};
 use crate::net::{Access, Route};
 use crate::reduction::Builtin;
 use crate::rma::unconfirmed::{MESSAGES, PUTS};
-use crate::rma::{Keys, Origin, opcode};
+use crate::rma::{BRIEF, Keys, Origin, opcode};
 use crate::vci::Urgency;
 use crate::{Rank, Request, Result, error};
 
@@ -21,8 +21,6 @@ const FEW_BYTES: usize = 256;
 /// A target that shares an active epoch comes to take its messages. Up to this size, a put to it on this node goes as a
 /// send would, which is by the rings where those are quicker. Not so where the target must first get a core.
 const LIKE_A_SEND: usize = 256 << 10;
-/// A put of up to this size waits for the next progress, so that a flush can share its frame.
-const BRIEF: usize = 64;
 /// Where a send is costly, this many active messages wait to leave together.
 const BATCH: usize = 32;
 /// With this many frames queued, or operations pending, for one target, an access waits for half of them.

@@ -145,18 +145,22 @@ fn threads_of_one_rank_sleep_and_wake_each_for_its_own_message() {
 #[test]
 fn the_progress_thread_completes_a_receive_while_the_program_is_away() {
     static SENT: std::sync::Barrier = std::sync::Barrier::new(2);
-    run(2, &[("WEFT_PROGRESS", "thread")], |world| {
-        let mut data = pattern(world.rank().0 as usize, 1 << 20);
-        if world.rank() == Rank(0) {
-            world.send(&over(&mut data), Some(Rank(1)), Tag(0), Mode::Synchronous).unwrap();
-            SENT.wait();
-        } else {
-            let posted = world.start_receive(&over(&mut data), Source::Any, None).unwrap();
-            SENT.wait();
-            world.process().wait(posted).unwrap();
-            assert!(data == pattern(0, 1 << 20));
-        }
-    });
+    // A late receive finds the message there, its sender not yet connected, and the thread asleep.
+    for delay in [0, 100].map(std::time::Duration::from_millis) {
+        run(2, &[("WEFT_PROGRESS", "thread")], move |world| {
+            let mut data = pattern(world.rank().0 as usize, 1 << 20);
+            if world.rank() == Rank(0) {
+                world.send(&over(&mut data), Some(Rank(1)), Tag(0), Mode::Synchronous).unwrap();
+                SENT.wait();
+            } else {
+                std::thread::sleep(delay);
+                let posted = world.start_receive(&over(&mut data), Source::Any, None).unwrap();
+                SENT.wait();
+                world.process().wait(posted).unwrap();
+                assert!(data == pattern(0, 1 << 20));
+            }
+        });
+    }
 }
 
 #[test]

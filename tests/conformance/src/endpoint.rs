@@ -10,7 +10,7 @@ use std::sync::Arc;
 use serde::de::DeserializeOwned;
 use serde::{Deserialize, Serialize};
 use weft_backend::instance::{Identity, Instance, Listener};
-use weft_backend::table::HEAD;
+use weft_backend::table::{HEAD, STARTED};
 use weft_backend::{Capabilities, Key, Peer};
 
 use crate::case::{Verdict, ensure};
@@ -58,6 +58,8 @@ pub struct Heard {
     pub lost: BTreeMap<Peer, String>,
     /// Each message asks `poll` to return.
     pub impatient: bool,
+    /// The messages that the backend may still be reading in place.
+    lent: BTreeMap<Peer, Vec<Vec<u8>>>,
     directory: Arc<Directory>,
     links: BTreeMap<u32, Link>,
     stranger: Option<Peer>,
@@ -77,6 +79,7 @@ impl Listener for Heard {
 
     fn drained(&mut self, peer: Peer) {
         self.events += u64::from(self.undrained.remove(&peer));
+        self.lent.remove(&peer).into_iter().flatten().for_each(|mut message| spoil(&mut message));
     }
 
     fn completed(&mut self, token: u64) {
@@ -296,7 +299,10 @@ impl Endpoint<'_> {
         let status =
             unsafe { self.backend.sender().send(peer, head.as_ptr(), message[HEAD..].as_ptr(), length - HEAD) };
         spoil(&mut head);
-        spoil(message);
+        match status == STARTED && self.can.sends_in_place(length - HEAD) {
+            true => self.heard.lent.entry(peer).or_default().push(std::mem::take(&mut self.scratch)),
+            false => spoil(message),
+        }
         Ok(self.backend.sent(status)?.map(|is_done| self.count_sent(to, is_done)).is_some())
     }
 

@@ -35,6 +35,7 @@ rules! {
     Whole "whole" "A message of any length from 1 to `max_message` arrives with exactly its bytes."
     Order "order" "Messages from one rank to another arrive once each, in the order of their commits."
     Loan "loan" "`commit` sends only the first `length` bytes of the loan, which may be fewer than were reserved."
+    InPlace "in-place" "`send` reads a body after it has returned only from `in_place_from` on, and only from Started until `drained` or `lost`."
     Peers "peers" "Each message names its sender, among any number of peers, whether or not the receiver has connected to it."
     OtherJobs "other-jobs" "A peer may belong to another job, with another key."
     Key "key" "No message is delivered from a process that has not shown the receiver's key."

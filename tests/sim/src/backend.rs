@@ -64,7 +64,15 @@ impl<const SIDE: usize> Backend for Simulated<SIDE> {
         let loan = self.loan.take().filter(|(lent_to, bytes)| *lent_to == peer && (1..=bytes.len()).contains(&length));
         let (_, mut bytes) = loan.ok_or("`commit` does not fit the loan")?;
         bytes.truncate(length);
-        self.call(|world, own| world.commit(own, peer.index(), bytes))
+        self.call(|world, own| world.commit(own, peer.index(), bytes, None))
+    }
+
+    unsafe fn send_in_place(&mut self, peer: Peer, head: &[u8; table::HEAD], body: &[u8]) -> Result<Outcome> {
+        let place = (body.as_ptr().expose_provenance(), body.len());
+        self.call(|world, own| match world.has_room(own, peer.index(), head.len() + body.len())? {
+            true => world.commit(own, peer.index(), head.into(), Some(place)),
+            false => Ok(Outcome::Busy),
+        })
     }
 
     fn poll(&mut self, events: &mut Events<'_>) -> Result<()> {

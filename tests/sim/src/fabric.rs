@@ -63,6 +63,8 @@ impl Fabric {
         can.eager_limit = pick(rng, &[0, 1, 100, 1000, 5000]);
         can.pack_limit = pick(rng, &[0, 100, 4096]);
         can.max_transfer = pick(rng, &[0, 0, 100, 3000]);
+        // It follows from another draw, so that the seeds which tests name keep their fabrics.
+        can.in_place_from = if can.max_key == 40 { 24 } else { 0 };
         can.split_from = pick(rng, &[0, 1]);
         // `stream_limit` stays 0: above it the core remembers buffers by their addresses, which differ from run to run.
         can.remote_from = pick(rng, &[0, 0, 0, 7000]);

@@ -2,6 +2,7 @@
 
 use std::collections::{BTreeMap, VecDeque};
 use std::os::fd::RawFd;
+use std::ptr::with_exposed_provenance;
 
 use weft_backend::table::FEATURE_DEATH_NOTICE;
 use weft_backend::{Events, Key, Outcome, Peer, Result, Sleep};
@@ -21,6 +22,9 @@ pub enum Work {
     Lost(Place),
 }
 
+/// The address and length of a body that is sent in place. It is read as late as may be.
+pub type Body = (usize, usize);
+
 /// One backend's dealings with one connected peer.
 #[derive(Default)]
 pub struct Channel {
@@ -30,7 +34,7 @@ pub struct Channel {
     /// `reserve` was busy for that reason.
     full: bool,
     /// Committed with `Started`. They are lost if the sender stops polling.
-    held: VecDeque<Vec<u8>>,
+    held: VecDeque<(Vec<u8>, Option<Body>)>,
     /// When the last message arrives.
     last_arrival: u64,
     /// When the last put becomes visible.
@@ -138,13 +142,13 @@ impl World {
         Ok(!channel.full && !self.is_busy(own))
     }
 
-    pub fn commit(&mut self, own: Place, peer: u32, bytes: Vec<u8>) -> Result<Outcome> {
+    pub fn commit(&mut self, own: Place, peer: u32, bytes: Vec<u8>, body: Option<Body>) -> Result<Outcome> {
         self.note((bytes.len() as u64) << 32 | u64::from(peer));
         let started = self.chance(self.fabric(own).started);
         let channel = self.channel(own, peer)?;
         channel.unread += 1;
-        if started || !channel.held.is_empty() {
-            channel.held.push_back(bytes);
+        if started || body.is_some() || !channel.held.is_empty() {
+            channel.held.push_back((bytes, body));
             self.soon(own, move |world| world.give(own, Work::Release(peer)));
             return Ok(Outcome::Started);
         }
@@ -182,7 +186,13 @@ impl World {
                 }
                 Work::Release(peer) => {
                     let held = &mut self.channel(own, peer)?.held;
-                    let (bytes, last) = (held.pop_front().expect("each has one release"), held.is_empty());
+                    let ((mut bytes, body), last) = (held.pop_front().expect("each has one release"), held.is_empty());
+                    if let Some((address, length)) = body.filter(|_| !self.seat(peer).dead) {
+                        // SAFETY: the core keeps the body until `drained` or `lost`.
+                        bytes.extend(unsafe {
+                            std::slice::from_raw_parts(with_exposed_provenance::<u8>(address), length)
+                        });
+                    }
                     self.transmit(own, peer, bytes)?;
                     if last {
                         let peer = self.far_end(own, peer)?;

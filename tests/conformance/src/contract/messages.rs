@@ -7,11 +7,13 @@ use crate::data::lengths;
 use crate::endpoint::{Content, Endpoint};
 use crate::stage::Stage;
 use crate::usage::spare_memory;
+use crate::wait::A_WHILE;
 use crate::{Case, Rule};
 
 pub const CASES: &[Case] = &[
     Case::contract("contract/messages/every-size", Rule::Whole, 2, every_size),
     Case::contract("contract/messages/by-send", Rule::Whole, 2, by_send),
+    Case::contract("contract/messages/in-place", Rule::InPlace, 2, in_place),
     Case::contract("contract/messages/plain-bytes", Rule::Whole, 2, plain_bytes),
     Case::contract("contract/messages/order-both-ways", Rule::Order, 2, order),
     Case::contract("contract/messages/short-commits", Rule::Loan, 2, short_commits),
@@ -64,9 +66,36 @@ fn every_size(stage: &Stage<'_>) -> Verdict {
 fn by_send(stage: &Stage<'_>) -> Verdict {
     let mut end = stage.join()?;
     let can = end.can;
-    let mut all = lengths(stage.scaled(200, 2100), &[can.piece, can.pack_limit], can.max_message.min(1 << 20));
+    let mut all = lengths(
+        stage.scaled(200, 2100),
+        &[can.piece, can.pack_limit, HEAD + can.in_place_from],
+        can.max_message.min(1 << 20),
+    );
     all.retain(|length| *length >= HEAD);
     echo(&mut end, &all, |end, to, length| end.try_send_at_once(to, length))?;
+    end.finish()
+}
+
+/// The receiver is late, so that bodies wait in the backend, between messages that are copied. Each is spoiled as soon as
+/// its loan has ended.
+fn in_place(stage: &Stage<'_>) -> Verdict {
+    let (mut end, mut rng) = (stage.join()?, stage.rng());
+    let (least, most) = (HEAD + end.can.in_place_from, end.can.max_message);
+    if end.can.in_place_from == 0 || least > most {
+        return Err(stage.skip("the backend does not send in place".into()));
+    }
+    for _ in 0..stage.scaled(1, 4) {
+        let mut draw =
+            |_| if rng.bool() { rng.usize(least..=most.min(least.max(1 << 20))) } else { rng.usize(HEAD..100) };
+        let burst: Vec<usize> = (0..200).map(&mut draw).collect();
+        if stage.rank == 0 {
+            burst.iter().try_for_each(|length| end.until("room", |end| end.try_send_at_once(1, *length)))?;
+        } else {
+            stage.venue.pause(A_WHILE);
+            burst.iter().try_for_each(|length| end.expect(0, *length))?;
+        }
+        end.meet()?;
+    }
     end.finish()
 }
 

@@ -16,6 +16,7 @@ const FLAWS: &[(&str, &str, &str)] = &[
     ("panics", "order-both-ways", "on purpose"),
     ("corrupts", "every-size", "byte 32"),
     ("sends-the-whole-loan", "short-commits", "bytes, not"),
+    ("reads-a-body-late", "messages/in-place", "in-place: *message"),
     ("needs-no-key", "wrong-key", "whose key is wrong"),
     ("is-never-busy", "busy-and-recovery", "and none was read"),
     ("claims-what-it-lacks", "claims-are-kept", "claims: *`register_memory` refused"),
@@ -52,7 +53,7 @@ fn the_same_backend_without_a_flaw_passes() {
         for case in cases().iter().filter(|case| FLAWS.iter().any(|(_, name, _)| case.name.ends_with(name))) {
             match suite.run(case, features).unwrap().0 {
                 Ending::Passed => {}
-                Ending::Skipped(_) if case.name.contains("atomics") => {}
+                Ending::Skipped(_) if case.name.contains("atomics") || case.name.ends_with("in-place") => {}
                 ending => panic!("{}: {ending:?}", case.name),
             }
         }

@@ -33,6 +33,8 @@ pub struct Flawed {
     late_puts: Vec<(Instant, Transfer, Vec<u8>)>,
     completions: Vec<u64>,
     silent: UnixDatagram,
+    /// A message whose body has not been read yet: its peer, its head, and the body's address and length.
+    unread: Option<(Peer, [u8; HEAD], usize, usize)>,
 }
 
 struct Relay<'a, 'b>(&'a mut Events<'b>);
@@ -92,6 +94,7 @@ impl Backend for Flawed {
         if has("adds-in-two-steps") || has("adds-32-bits") {
             (can.features, can.atomics) = (can.features | FEATURE_ATOMICS, 1 << ATOMIC_ADD);
         }
+        can.in_place_from = if has("reads-a-body-late") { 1000 } else { 0 };
         let flawed = Self {
             shm,
             key,
@@ -104,6 +107,7 @@ impl Backend for Flawed {
             late_puts: Vec::new(),
             completions: Vec::new(),
             silent: UnixDatagram::unbound()?,
+            unread: None,
         };
         Ok((flawed, can))
     }
@@ -118,6 +122,11 @@ impl Backend for Flawed {
     }
 
     fn reserve(&mut self, peer: Peer, length: usize) -> Result<Option<&mut [u8]>> {
+        if let Some((to, head, body, length)) = self.unread.take() {
+            // SAFETY: this is the flaw. The suite still has the memory, for its next message.
+            let body = unsafe { std::slice::from_raw_parts(std::ptr::with_exposed_provenance(body), length) };
+            self.queues.entry(to).or_default().push_back([&head, body].concat());
+        }
         let others_wait = has("has-one-queue") && self.queues.values().any(|queue| !queue.is_empty());
         if (!self.pump(peer)? || others_wait) && !has("is-never-busy") {
             return Ok(None);
@@ -152,6 +161,14 @@ impl Backend for Flawed {
         }
         self.undrained.insert(peer);
         Ok(Outcome::Started)
+    }
+
+    unsafe fn send_in_place(&mut self, peer: Peer, head: &[u8; HEAD], body: &[u8]) -> Result<Outcome> {
+        if self.reserve(peer, HEAD)?.is_none() {
+            return Ok(Outcome::Busy);
+        }
+        self.unread = Some((peer, *head, body.as_ptr().expose_provenance(), body.len()));
+        Ok(Outcome::Done)
     }
 
     fn poll(&mut self, events: &mut Events<'_>) -> Result<()> {

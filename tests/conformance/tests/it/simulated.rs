@@ -70,7 +70,10 @@ fn cases() -> Vec<Case> {
     weft_conformance::cases().into_iter().filter(|case| !case.needs_processes).collect()
 }
 
-fn run(case: &Case, seed: u64, fabric: Fabric) {
+fn run(case: &Case, seed: u64, mut fabric: Fabric) {
+    if case.name.ends_with("in-place") {
+        fabric.can.in_place_from = 24;
+    }
     let features = fabric.can.features;
     let (near, far) = if features & FEATURE_MAPPED_MEMORY != 0 { (Some(fabric), None) } else { (None, Some(fabric)) };
     let job = Job { near, far, ..Job::plain(seed, vec![0; case.ranks as usize]) };
