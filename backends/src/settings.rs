@@ -60,8 +60,8 @@ settings! {
         "Whether long data is copied straight between ranks' buffers. `off` behaves as if the kernel denied that.";
     SHM_ONE_COPY_FROM: Kind::Size, "",
         "Below this size, a message always goes through a ring. The default follows from the kind of core and its L2 cache.";
-    SHM_CORES: Kind::Keyword(&["auto", "zen", "other"]), "auto",
-        "The kind of core that shared memory is tuned for. `auto` asks the processor; `zen` is AMD's.";
+    SHM_CORES: Kind::Keyword(&["auto", "zen", "zen5", "other"]), "auto",
+        "The kind of core that shared memory is tuned for. `auto` asks the processor; `zen` is AMD's up to Zen 4, and `zen5` the later ones.";
     SHM_ATTACH: Kind::Keyword(&["auto", "socket"]), "auto",
         "How a rank gets a peer's shared memory. `auto` opens it through /proc, and asks over a socket where that fails.";
     SHM_RINGS: Kind::Number, "16", "How many senders get a ring of their own at each rank, up to 1024. The rest share one.";

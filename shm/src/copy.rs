@@ -2,7 +2,7 @@
 
 use std::io;
 
-use weft_backend::machine::{copy_data, is_zen, may_stall};
+use weft_backend::machine::{Cores, copy_data, may_stall};
 
 /// How this rank can touch a peer's own memory.
 #[derive(Clone, Copy, PartialEq, Eq)]
@@ -33,7 +33,7 @@ impl OneCopy {
             match self {
                 Self::None => return Err(io::ErrorKind::PermissionDenied.into()),
                 Self::Direct => copy_data(from, to, length),
-                Self::Kernel(pid) if may_stall(from.addr(), to.addr(), length) && is_zen() => {
+                Self::Kernel(pid) if may_stall(from.addr(), to.addr(), length) && Cores::here().is_zen() => {
                     by_aligned_buffer(pid, direction, local, remote, length)?
                 }
                 Self::Kernel(pid) => by_kernel(pid, direction, local, remote, length)?,

@@ -13,7 +13,7 @@ use weft_backend::{Events, Key, Peer, PeerMap};
 
 use crate::arena::{Arena, Mapping};
 use crate::claims::Claims;
-use crate::machine::SLOTS;
+use crate::machine::{Cores, SLOTS};
 use crate::ring::{BounceBuffers, Entry, Reader, Ring};
 use crate::sleep_flags::SleepFlags;
 use crate::tuning::Tuning;
@@ -114,20 +114,20 @@ impl RingList {
 pub struct Receiver {
     private: RingList,
     shared: Reader,
-    zen: bool,
+    cores: Cores,
     pub inbox: Inbox,
 }
 
 impl Receiver {
     /// Puts an inbox at the start of a new arena.
     pub fn new(arena: &mut Arena, tuning: &Tuning, key: Key) -> io::Result<Self> {
-        let Tuning { rings, zen, .. } = *tuning;
+        let Tuning { rings, cores, .. } = *tuning;
         arena.allocate(Inbox::bytes(rings))?;
         let inbox = Inbox::map(arena.file(), rings)?;
         inbox.sleep_flags.start();
         inbox.key.iter().zip(key.bytes).for_each(|(place, byte)| place.store(byte, Relaxed));
         // SAFETY: the ring is new, and its mapping is dropped with the reader.
-        Ok(Self { private: RingList::default(), shared: unsafe { Reader::new(&inbox.shared, zen) }, zen, inbox })
+        Ok(Self { private: RingList::default(), shared: unsafe { Reader::new(&inbox.shared, cores) }, cores, inbox })
     }
 
     pub fn is_ready(&self) -> bool {
@@ -201,7 +201,7 @@ impl Receiver {
                 let bounce_buffers = bounce_buffers.get_or_insert_with(Peer(writer), BounceBuffers::default);
                 // SAFETY: a ring is given out, and so announced, once; its mapping is dropped with the reader.
                 self.private.push((
-                    unsafe { Reader::private(self.inbox.ring(number), self.zen, bounce_buffers) },
+                    unsafe { Reader::private(self.inbox.ring(number), self.cores, bounce_buffers) },
                     Peer(writer),
                 ));
                 true

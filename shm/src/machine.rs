@@ -6,7 +6,7 @@ pub use std::sync::atomic::{AtomicU32, AtomicU64, fence};
 use std::sync::atomic::{Ordering, compiler_fence};
 
 use rustix::thread::{MembarrierCommand, membarrier};
-pub use weft_backend::machine::{claim_lines, prefetch, prefetch_outer, rarely};
+pub use weft_backend::machine::{Cores, claim_lines, prefetch, prefetch_outer, rarely};
 
 /// The messages that a ring holds. A power of two.
 pub const SLOTS: usize = 512;

@@ -4,7 +4,7 @@
 use std::time::Duration;
 
 use weft_backend::Services;
-use weft_backend::machine::is_zen;
+use weft_backend::machine::Cores;
 
 use crate::ring::MAX_MESSAGE;
 use crate::team::Thresholds;
@@ -12,7 +12,7 @@ use crate::team::Thresholds;
 /// With a pause after each, these last about as long as a few lines take to cross between cores.
 const SPINS: usize = 16;
 /// Where ranks take turns on the cores, a send that awaits its receiver costs each of them another turn.
-const CROWDED_EAGER_LIMIT: usize = 128 << 10;
+const CROWDED_EAGER_LIMIT: usize = 256 << 10;
 
 #[derive(Clone, Copy)]
 pub struct Tuning {
@@ -23,9 +23,9 @@ pub struct Tuning {
     pub stream_limit: usize,
     pub one_copy: bool,
     pub one_copy_from: usize,
-    /// Whether the methods and defaults are those for Zen cores. Through shared memory they copy several times as fast
-    /// as their kernel does between processes, but only into lines that the other core last wrote, and not just read.
-    pub zen: bool,
+    /// Those that the methods and defaults are for. Zen cores copy through shared memory several times as fast as their
+    /// kernel does between processes.
+    pub cores: Cores,
     /// A line takes at least this long to come from a far core.
     pub far: Duration,
     pub through_proc: bool,
@@ -43,14 +43,18 @@ impl Tuning {
         let (first, second) =
             (cache(libc::_SC_LEVEL1_DCACHE_SIZE, 32 << 10), cache(libc::_SC_LEVEL2_CACHE_SIZE, 1 << 20));
         let or = |name, default| services.number(name).unwrap_or(default);
-        let zen = services
-            .setting("WEFT_SHM_CORES")
-            .filter(|cores| cores != "auto")
-            .map_or_else(is_zen, |cores| cores == "zen");
+        let cores = match services.setting("WEFT_SHM_CORES").as_deref() {
+            Some("zen") => Cores::Zen,
+            Some("zen5") => Cores::Zen5,
+            Some("other") => Cores::Other,
+            _ => Cores::here(),
+        };
+        let zen = cores.is_zen();
         let eager_limit = (if zen { first } else { first / 4 }).clamp(8 << 10, 32 << 10);
-        // A stream pays only while both ranks run.
-        let (stream_limit, one_copy_from, bypass_from) =
-            if zen && !services.crowded() { (usize::MAX, 32 * second, 2 * first) } else { (second / 2, 0, usize::MAX) };
+        let stream_limit = if zen { usize::MAX } else { second / 2 };
+        // For a buffer that has not changed, a stream pays only while both ranks run.
+        let (one_copy_from, bypass_from) =
+            if zen && !services.crowded() { (32 * second, 2 * first) } else { (0, usize::MAX) };
         let rounded = (first + 1).next_power_of_two() / 2;
         let (piece, kernel_from, most_piece) =
             if zen { (rounded, 32 * second, second / 8) } else { (rounded / 2, eager_limit, rounded) };
@@ -63,7 +67,7 @@ impl Tuning {
             stream_limit: or("WEFT_SHM_STREAM_LIMIT", stream_limit),
             one_copy: services.setting("WEFT_SHM_ONE_COPY").as_deref() != Some("off"),
             one_copy_from: or("WEFT_SHM_ONE_COPY_FROM", one_copy_from),
-            zen,
+            cores,
             far: Duration::from_nanos(or("WEFT_SHM_FAR_NANOSECONDS", 100) as u64),
             through_proc: services.setting("WEFT_SHM_ATTACH").as_deref() != Some("socket"),
             collectives: Thresholds {

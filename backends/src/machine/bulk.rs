@@ -2,6 +2,8 @@
 
 use std::sync::LazyLock;
 
+use super::Cores;
+
 /// Up to this many bytes, the C library copies with vectors and not with `rep movsb`.
 const BY_VECTORS: usize = 2048;
 
@@ -29,7 +31,7 @@ pub unsafe fn copy_data(from: *const u8, to: *mut u8, len: usize) {
 #[inline(never)]
 unsafe extern "C" fn copy_around_stall(from: *const u8, to: *mut u8, len: usize) {
     #[cfg(target_arch = "x86_64")]
-    if super::is_zen() && is_x86_feature_detected!("avx") && to.addr().abs_diff(from.addr()) >= len {
+    if Cores::here().is_zen() && is_x86_feature_detected!("avx") && to.addr().abs_diff(from.addr()) >= len {
         // SAFETY: the caller's promise, and the checks above.
         return unsafe { copy_forwards(from, to, len) };
     }
@@ -69,7 +71,7 @@ pub fn outgrows_caches(bytes: usize) -> bool {
         let size = std::fs::read_to_string("/sys/devices/system/cpu/cpu0/cache/index3/size").ok()?;
         Some(size.trim().strip_suffix('K')?.parse::<usize>().ok()? << 10)
     });
-    bytes >= 1 << 20 && super::is_zen() && LAST_CACHE.is_some_and(|cache| bytes > cache / 9 * 2)
+    bytes >= 1 << 20 && Cores::here().is_zen() && LAST_CACHE.is_some_and(|cache| bytes > cache / 9 * 2)
 }
 
 /// Copies straight to memory where the processor can, and so takes no line from another core's cache. As after any

@@ -6,17 +6,43 @@ use std::mem::MaybeUninit;
 
 pub use bulk::{copy_data, copy_past_caches, may_stall, outgrows_caches};
 
-/// Whether this is one of AMD's Zen cores.
-pub fn is_zen() -> bool {
-    #[cfg(target_arch = "x86_64")]
-    {
-        // In a virtual machine, asking takes microseconds.
-        static ZEN: std::sync::LazyLock<bool> =
-            std::sync::LazyLock::new(|| matches!(&std::arch::x86_64::__cpuid(0).ebx.to_le_bytes(), b"Auth" | b"Hygo"));
-        *ZEN
+/// The kinds of core that different ways of copying suit.
+#[derive(Clone, Copy, PartialEq, Eq)]
+pub enum Cores {
+    /// AMD's, up to Zen 4. They are slow to give up a line that they have only read.
+    Zen,
+    /// AMD's, from Zen 5 on.
+    Zen5,
+    Other,
+}
+
+impl Cores {
+    /// This machine's.
+    pub fn here() -> Self {
+        #[cfg(target_arch = "x86_64")]
+        {
+            use std::arch::x86_64::__cpuid;
+            // In a virtual machine, asking takes microseconds.
+            static HERE: std::sync::LazyLock<Cores> = std::sync::LazyLock::new(|| {
+                let signature = __cpuid(1).eax;
+                let family = (signature >> 8 & 0xf) + (signature >> 20 & 0xff);
+                match (&__cpuid(0).ebx.to_le_bytes(), family) {
+                    (b"Auth", 0x1a..) => Cores::Zen5,
+                    (b"Auth" | b"Hygo", _) => Cores::Zen,
+                    _ => Cores::Other,
+                }
+            });
+            *HERE
+        }
+        #[cfg(not(target_arch = "x86_64"))]
+        Self::Other
     }
-    #[cfg(not(target_arch = "x86_64"))]
-    false
+
+    /// Whether they are AMD's, of any generation.
+    #[inline(always)]
+    pub fn is_zen(self) -> bool {
+        self != Self::Other
+    }
 }
 
 /// Starts to fetch the cache lines of `length` bytes, to be read. Any address is harmless.
@@ -61,7 +87,7 @@ pub fn prefetch_to_write<const OFFSET: usize>(from: *const u8) {
     }
 }
 
-/// Overwrites one byte in each line of data that has been read and is done with. A Zen core then hands these lines to
+/// Overwrites one byte in each line of data that has been read and is done with. A [`Cores::Zen`] then hands these lines to
 /// their next writer four to seven times as fast as lines that it has only read.
 ///
 /// # Safety

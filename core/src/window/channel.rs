@@ -11,7 +11,7 @@ use std::sync::atomic::{AtomicBool, AtomicU32, AtomicU64};
 use std::task::Poll;
 
 use bytemuck::{Pod, Zeroable, bytes_of, pod_collect_to_vec};
-use weft_backend::machine::{claim_lines, is_zen, prefetch_to_write};
+use weft_backend::machine::{Cores, claim_lines, prefetch_to_write};
 
 use super::path::Path;
 use super::{Placement, Target, Window};
@@ -274,7 +274,7 @@ impl Ends {
     /// than those that it has only read. The source's `prepare` sees to the first few.
     #[inline]
     fn give_up(&self, source: Rank, step: u64) {
-        if self.bytes > PREPARED && self.target(source).mapped_size > 0 && is_zen() {
+        if self.bytes > PREPARED && self.target(source).mapped_size > 0 && Cores::here() == Cores::Zen {
             // SAFETY: the program has given the buffer up, and the source does not have it yet.
             unsafe { claim_lines(self.own(self.receive_buffer(step)), self.bytes) };
         }

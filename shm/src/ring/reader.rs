@@ -4,7 +4,7 @@ use std::ptr::NonNull;
 use std::sync::atomic::Ordering::{Acquire, Relaxed, Release};
 use std::sync::atomic::compiler_fence;
 
-use super::machine::{BOUNCE_BUFFERS, SLOTS, claim_lines, prefetch, prefetch_outer, rarely};
+use super::machine::{BOUNCE_BUFFERS, Cores, SLOTS, claim_lines, prefetch, prefetch_outer, rarely};
 use super::{
     BOUNCE_SHIFT, BOUNCED, BounceBuffers, INLINE, LEAD, LENGTH_SHIFT, NOTICE, OUTSIDE, Position, Ring, Slot, Span,
 };
@@ -41,9 +41,9 @@ pub enum Entry<'a> {
 /// The only reader of a ring.
 pub struct Reader {
     ring: NonNull<Ring>,
-    /// On a Zen core the reader writes to the lines that it has read, which lets the sender take them back faster, and
-    /// prefetches in another way.
-    zen: bool,
+    /// They decide how the reader prefetches, and whether it writes to the lines that it has read, which lets the sender
+    /// take them back faster.
+    cores: Cores,
     next: Position,
     /// The last slot whose message was fetched ahead of its turn.
     fetched: u32,
@@ -52,16 +52,16 @@ pub struct Reader {
 impl Reader {
     /// # Safety
     /// The ring has had no other reader, and outlives this one.
-    pub unsafe fn new(ring: &Ring, zen: bool) -> Self {
-        Self { ring: ring.into(), zen, next: Position::default(), fetched: u32::MAX }
+    pub unsafe fn new(ring: &Ring, cores: Cores) -> Self {
+        Self { ring: ring.into(), cores, next: Position::default(), fetched: u32::MAX }
     }
 
     /// # Safety
     /// As for `new`. The ring also outlives every use of `bounce_buffers`, which are its writer's.
-    pub unsafe fn private(ring: &Ring, zen: bool, bounce_buffers: &mut BounceBuffers) -> Self {
+    pub unsafe fn private(ring: &Ring, cores: Cores, bounce_buffers: &mut BounceBuffers) -> Self {
         bounce_buffers.rings[1] = Some(ring.into());
         // SAFETY: the caller's promise.
-        unsafe { Self::new(ring, zen) }
+        unsafe { Self::new(ring, cores) }
     }
 
     #[inline(always)]
@@ -93,16 +93,16 @@ impl Reader {
     /// further than the next would cost the writer more than it saves.
     #[inline(always)]
     pub fn look_ahead(&self) {
-        let later = self.ring().slot(self.next.slot.wrapping_add(if self.zen { 1 } else { BURST_AHEAD }));
+        let later = self.ring().slot(self.next.slot.wrapping_add(if self.cores.is_zen() { 1 } else { BURST_AHEAD }));
         prefetch(std::ptr::from_ref(later).cast(), 64);
     }
 
     /// Prefetches the start of a long message, so that its header and its payload cost one cache miss and not two.
     #[inline(always)]
     fn fetch(&self, line: *const u8, length: usize) {
-        match self.zen {
-            true => prefetch_outer(line, (LEAD + length).min(AHEAD_ON_ZEN)),
-            false => prefetch(line, (LEAD + length).min(AHEAD)),
+        match self.cores {
+            Cores::Zen => prefetch_outer(line, (LEAD + length).min(AHEAD_ON_ZEN)),
+            _ => prefetch(line, (LEAD + length).min(AHEAD)),
         }
     }
 
@@ -150,7 +150,7 @@ impl Reader {
         // SAFETY: the slot was committed with this length, and the bounce buffer is now this rank's.
         let answer = take(unsafe { std::slice::from_raw_parts(start, length) });
         // This rank's next message will probably be as long as its last. It would not write the lines beyond that.
-        if self.zen && length > bounce_buffers.last_sent {
+        if self.cores == Cores::Zen && length > bounce_buffers.last_sent {
             // SAFETY: as above.
             unsafe { claim_lines(start.add(bounce_buffers.last_sent), length - bounce_buffers.last_sent) };
         }
@@ -230,7 +230,7 @@ impl Reader {
             let line = self.ring().line(span.start);
             self.next.data = span.end;
             let answer = take(std::slice::from_raw_parts(line.add(LEAD), length));
-            if self.zen {
+            if self.cores == Cores::Zen {
                 claim_lines(line, LEAD + length);
             }
             answer
@@ -250,7 +250,7 @@ impl Reader {
         self.next.slot = self.next.slot.wrapping_add(1);
         if self.next.slot.is_multiple_of(FREED_TOGETHER) {
             rarely();
-            if self.zen {
+            if self.cores.is_zen() {
                 let last = self.next.slot.wrapping_sub(FREED_TOGETHER) as usize % SLOTS;
                 // SAFETY: these slots have been read, and are ours until the store below.
                 let claim = |slot: &Slot| unsafe { claim_lines(slot.body.get().cast(), INLINE) };

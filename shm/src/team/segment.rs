@@ -19,7 +19,7 @@ use std::sync::atomic::{AtomicBool, AtomicU32, AtomicU64, fence};
 
 use super::distance::DistanceProbe;
 use crate::arena::Segment;
-use crate::machine::{claim_lines, prefetch};
+use crate::machine::{Cores, claim_lines, prefetch};
 use crate::ring::CachePadded;
 use crate::tuning::Tuning;
 
@@ -155,7 +155,7 @@ impl CollectiveSegment {
             pairwise_bytes: pairwise_bytes(size),
             swapped: false,
             sleeping,
-            claims_lines: tuning.zen,
+            claims_lines: tuning.cores == Cores::Zen,
             distance: DistanceProbe::new(tuning.far),
             holds_buffers: false,
             buffered_until: 0,

@@ -12,7 +12,7 @@ fn message(from: usize, number: usize) -> Vec<u8> {
 
 #[test]
 fn messages_arrive_whole_and_in_order_through_private_and_shared_rings_while_all_sleep() {
-    for (rings, cores) in [("0", "other"), ("2", "zen"), ("2", "other"), ("16", "zen")] {
+    for (rings, cores) in [("0", "other"), ("2", "zen"), ("2", "other"), ("16", "zen"), ("16", "zen5")] {
         let mut senders = job(5, &[("WEFT_SHM_RINGS", rings), ("WEFT_SHM_CORES", cores)]);
         let mut receiver = senders.pop().unwrap();
         std::thread::scope(|scope| {

@@ -31,7 +31,7 @@ mod machine {
         true
     }
 
-    pub use weft_backend::machine::{claim_lines, prefetch, prefetch_outer, rarely};
+    pub use weft_backend::machine::{Cores, claim_lines, prefetch, prefetch_outer, rarely};
 }
 
 use std::array::from_fn;
@@ -99,7 +99,7 @@ impl World {
 
     fn reader(&self, ring: usize, bounce_buffers: &mut BounceBuffers) -> Reader {
         // SAFETY: each test makes one reader for a ring, and keeps the world.
-        unsafe { Reader::private(&self.rings[ring], true, bounce_buffers) }
+        unsafe { Reader::private(&self.rings[ring], machine::Cores::Zen, bounce_buffers) }
     }
 
     fn writer(&self, ring: usize, bounce_buffers: &mut BounceBuffers) -> Writer {

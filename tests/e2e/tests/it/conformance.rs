@@ -36,7 +36,7 @@ fn every_transport_conforms() {
 
 #[test]
 fn shm_conforms_as_it_is_tuned_for_each_kind_of_core() {
-    for cores in ["zen", "other"] {
+    for cores in ["zen", "zen5", "other"] {
         let ending =
             script(&format!("{CONFORM} shm messages/ memory/ teams/ mpi/")).env("WEFT_SHM_CORES", cores).succeeds();
         assert!(matches!(totals(&ending)[..], [(35..), 0, _]), "{ending}");
@@ -52,8 +52,8 @@ fn shm_without_one_copy_reads_reports_the_refusal_and_conforms() {
 /// Both C examples are built against the header of the first release, and not against today's.
 #[test]
 fn the_c_examples_conform_with_the_released_header_and_skip_only_what_they_do_not_claim() {
-    let unix = &["memory", "atomics", "collectives"][..];
-    let udp = &["mapped memory", "offloaded memory", "offloaded atomics", "deaths", "collectives"][..];
+    let unix = &["in place", "memory", "atomics", "collectives"][..];
+    let udp = &["in place", "mapped memory", "offloaded memory", "offloaded atomics", "deaths", "collectives"][..];
     for (example, unclaimed) in [("unix", unix), ("udp", udp)] {
         let steps =
             format!("{BUILD} -I \"$HEADER\" -o it.so \"$TREE/share/weft/examples/{example}.c\"\n{CONFORM} ./it.so");
