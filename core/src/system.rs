@@ -6,7 +6,7 @@ use std::path::{Path, PathBuf};
 use std::time::Duration;
 
 use rustix::event::{EventfdFlags, eventfd};
-use rustix::thread::{CpuSet, sched_getaffinity};
+use rustix::thread::{CpuSet, sched_getaffinity, sched_getcpu, sched_setaffinity};
 use rustix::time::{ClockId, clock_gettime};
 
 pub use crate::sync::Doorbell;
@@ -42,6 +42,9 @@ pub trait System: Send + Sync {
 
     /// The processors that the calling thread may run on.
     fn allowed_cores(&self) -> Vec<u16>;
+
+    /// Moves the calling thread to a processor, if that is one of them. It may leave it again.
+    fn move_to(&self, _core: u16) {}
 
     /// How many cores all ranks of this machine can use at once.
     fn core_limit(&self) -> usize;
@@ -118,6 +121,18 @@ impl System for Linux {
     fn allowed_cores(&self) -> Vec<u16> {
         let allowed = sched_getaffinity(None).unwrap_or_default();
         (0..CpuSet::MAX_CPU).filter(|core| allowed.is_set(*core)).map(|core| core as u16).collect()
+    }
+
+    fn move_to(&self, core: u16) {
+        let (core, mut only) = (usize::from(core), CpuSet::new());
+        if sched_getcpu() != core
+            && let Ok(allowed) = sched_getaffinity(None)
+            && allowed.is_set(core)
+        {
+            only.set(core);
+            // Where this is denied, the thread stays where it is.
+            let _ = sched_setaffinity(None, &only).and_then(|()| sched_setaffinity(None, &allowed));
+        }
     }
 
     fn core_limit(&self) -> usize {

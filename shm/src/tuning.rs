@@ -51,10 +51,8 @@ impl Tuning {
         };
         let zen = cores.is_zen();
         let eager_limit = (if zen { first } else { first / 4 }).clamp(8 << 10, 32 << 10);
-        let stream_limit = if zen { usize::MAX } else { second / 2 };
-        // For a buffer that has not changed, a stream pays only while both ranks run.
-        let (one_copy_from, bypass_from) =
-            if zen && !services.crowded() { (32 * second, 2 * first) } else { (0, usize::MAX) };
+        let (stream_limit, one_copy_from) = if zen { (usize::MAX, 32 * second) } else { (second / 2, 0) };
+        let bypass_from = if zen && !services.crowded() { 2 * first } else { usize::MAX };
         let rounded = (first + 1).next_power_of_two() / 2;
         let (piece, kernel_from, most_piece) =
             if zen { (rounded, 32 * second, second / 8) } else { (rounded / 2, eager_limit, rounded) };

@@ -4,6 +4,7 @@
 mod deaths;
 mod directory;
 mod eager;
+mod home;
 mod startup;
 
 use std::fmt;
@@ -44,6 +45,7 @@ pub struct Membership {
     pub identity: Identity,
     /// The launcher's number for the machine of each rank.
     nodes: NodeMap,
+    home: Option<home::Home>,
     pub recorder: Option<Arc<Recorder>>,
 }
 

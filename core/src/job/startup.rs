@@ -4,6 +4,7 @@ use rustix::rand::{GetRandomFlags, getrandom};
 use weft_backend::instance::Identity;
 use weft_backend::{Key, Level};
 
+use super::home::Home;
 use super::{Job, Membership};
 use crate::recording::{Recorder, Wishes};
 use crate::{Result, error};
@@ -38,12 +39,22 @@ impl Job {
         let identity = Identity {
             node_size: neighbours.len() as u32,
             key: Key { bytes },
-            crowded: self.finds_oversubscription(&neighbours, own_cores)?,
+            crowded: self.finds_oversubscription(&neighbours, own_cores.clone())?,
             ..self.identity_alone()
         };
+        let home = if identity.crowded { self.home_among(&neighbours, &own_cores)? } else { None };
         // Before the exchange of addresses, so that no rank makes a call before rank 0's recorder has begun.
         let recorder = Recorder::new(*own, Wishes::from_byte(wishes), settings, &**launcher)?;
-        Ok(self.membership.get_or_init(|| Membership { identity, nodes, recorder }))
+        Ok(self.membership.get_or_init(|| Membership { identity, nodes, home, recorder }))
+    }
+
+    /// `None` where a quota is the limit, or the next rank has other cores: the launcher has then placed them.
+    fn home_among(&self, neighbours: &[u32], cores: &[u16]) -> Result<Option<Home>> {
+        let place = neighbours.partition_point(|rank| *rank < self.own.index());
+        let home = Home::new(place, neighbours.len(), cores).filter(|_| cores.len() <= self.system.core_limit());
+        let Some(home) = home else { return Ok(None) };
+        let theirs = self.unless_dead(self.launcher.get(neighbours[(place + 1) % neighbours.len()], "cores"))?;
+        Ok((theirs.as_deref() == Some(bytemuck::cast_slice(cores))).then_some(home))
     }
 
     /// Whether a machine's ranks outnumber the cores that their masks together, and the cgroup's quota, allow.

@@ -88,7 +88,7 @@ impl Progress {
             }
         };
         if !happened && self.job.is_oversubscribed() {
-            self.job.system().yield_now();
+            self.job.yield_now();
         }
         Ok(None)
     }
@@ -124,7 +124,7 @@ impl Waiter<'_> {
             }
             Stage::Yielding { since } => {
                 // The first turn does not yield: what the waiter wants may have arrived already.
-                since.inspect(|_| system.yield_now());
+                since.inspect(|_| progress.job.yield_now());
                 (!progress.serve(home, home.lock(), Locked::progress)?).then(|| match since {
                     Some(since) if system.now() - since >= progress.patience => Stage::Drowsy { nap: NAPS.0 },
                     _ => Stage::Yielding { since: since.or_else(|| Some(system.now())) },

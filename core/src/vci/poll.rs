@@ -28,6 +28,7 @@ impl State {
     pub(super) fn spin(&mut self, wanted: &AtomicBool, enough: impl Fn(&Protocols) -> bool) -> Result<bool> {
         let mut left = self.spins;
         loop {
+            let before = self.protocols.net.activity();
             self.progress(&enough)?;
             if enough(&self.protocols) {
                 return Ok(true);
@@ -35,7 +36,10 @@ impl State {
                 return Ok(false);
             }
             left -= 1;
-            if self.yields { self.protocols.net.job().system().yield_now() } else { std::hint::spin_loop() }
+            // A poll or a stream may have paused with more to do.
+            if self.protocols.net.activity() == before {
+                if self.yields { self.protocols.net.job().yield_now() } else { std::hint::spin_loop() }
+            }
         }
     }
 
