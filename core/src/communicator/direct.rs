@@ -35,7 +35,7 @@ impl Comm {
         #[cold]
         #[inline(never)]
         fn watch(comm: &Comm, send: Request) {
-            comm.call(|vci| vci.watch_send(send));
+            comm.process().vcis().call_with(Slack::Burst, comm.vci(), |vci| vci.watch_send(send));
         }
         let Some(peer) = self.targets().direct_peer(to) else { return Attempt::Declined };
         let Some(mut vci) = self.vci().try_enter(if WAITS { Slack::None } else { Slack::Burst }) else {

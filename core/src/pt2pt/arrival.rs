@@ -1,6 +1,5 @@
 //! Handles the frames of messages. Nothing in them is trusted: one that makes no sense gives `None`.
 
-use smallvec::SmallVec;
 use weft_backend::Peer;
 
 use super::receive::{begin, confirm_match};
@@ -65,11 +64,15 @@ impl Pt2pt {
         (data, confirm): (&[u8], Option<Request>),
         receive: Option<Request>,
     ) {
-        let message = || Message { from, contents: Contents::Eager { data: SmallVec::from_slice(data), confirm } };
+        let mut message = || Message { from, contents: Contents::Eager { data: self.spares.copy(data), confirm } };
         match receive {
-            None => self.keep(net, envelope, message()),
+            None => {
+                let message = message();
+                self.keep(net, envelope, message);
+            }
             Some(receive) if matches!(net.ops.alive(receive).stage, Stage::Counting { .. }) => {
-                self.join(net, receive, &envelope, message());
+                let message = message();
+                self.join(net, receive, &envelope, message);
             }
             Some(receive) => {
                 begin(net, receive, &envelope, data.len(), from);
@@ -123,11 +126,7 @@ impl Pt2pt {
                 confirm.inspect(|send| confirm_match(net, from, *send, receive));
                 Assembly::Direct { receive, filled: 0, length }
             }
-            None => {
-                let mut data = Vec::new();
-                data.try_reserve_exact(length).ok()?;
-                Assembly::Gathered { envelope, confirm, data, length }
-            }
+            None => Assembly::Gathered { envelope, confirm, data: self.spares.take(length)?, length },
         };
         let before = std::mem::replace(self.assemblies.get_or_insert_with(from, Assembly::default), assembly);
         matches!(before, Assembly::None).then_some(())

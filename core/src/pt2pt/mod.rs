@@ -16,6 +16,7 @@ mod receive;
 mod rendezvous;
 mod reuse;
 mod send;
+mod spares;
 pub mod wire;
 
 use hashbrown::HashMap;
@@ -86,6 +87,7 @@ pub struct Pt2pt {
     assemblies: PeerMap<arrival::Assembly>,
     rendezvous: rendezvous::Rendezvous,
     reuse: reuse::Reuse,
+    spares: spares::Spares,
     /// How many messages came before their receives, and how many before their communicators.
     unexpected: u64,
     migrated: u64,
@@ -96,9 +98,21 @@ pub struct Pt2pt {
 
 impl Pt2pt {
     pub fn new(job: &Job) -> Self {
-        let (expected, matching, probed, rendezvous, reuse, dropped, damages) = Default::default();
+        let (expected, matching, probed, rendezvous, reuse, spares, dropped, damages) = Default::default();
         let assemblies = PeerMap::new(job.own(), job.size());
-        Self { expected, matching, probed, assemblies, rendezvous, reuse, unexpected: 0, migrated: 0, dropped, damages }
+        Self {
+            expected,
+            matching,
+            probed,
+            assemblies,
+            rendezvous,
+            reuse,
+            spares,
+            unexpected: 0,
+            migrated: 0,
+            dropped,
+            damages,
+        }
     }
 
     /// How many messages have come before their receives.
@@ -143,6 +157,6 @@ impl Pt2pt {
 
     /// Gives back the memory of its tables, at the end of a rank that has no operation pending.
     pub fn release_tables(&mut self) {
-        (self.matching, self.probed, self.damages) = Default::default();
+        (self.matching, self.probed, self.spares, self.damages) = Default::default();
     }
 }

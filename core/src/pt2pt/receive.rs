@@ -134,7 +134,11 @@ impl Pt2pt {
                 buffer.unpack(0, data);
                 net.release(*from, data.len());
                 record_at_once(net, *from, envelope, data.len());
-                self.matching.take_message(&pattern);
+                if let Some((_, Message { contents: Contents::Eager { data, .. }, .. })) =
+                    self.matching.take_message(&pattern)
+                {
+                    self.spares.keep(data);
+                }
                 Received::Done(status)
             }
             _ => Received::Pending(self.post(net, pattern, &buffer)?),
@@ -314,6 +318,7 @@ impl Pt2pt {
                 confirm.inspect(|send| confirm_match(net, from, *send, receive));
                 net.fill(receive, 0, &data);
                 net.release(from, length);
+                self.spares.keep(data);
             }
             Contents::Announced { rts, key } => match net.check_alive(from) {
                 Ok(()) => self.rendezvous.fetch(net, receive, from, rts, key, wanted),

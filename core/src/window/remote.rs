@@ -19,7 +19,8 @@ use crate::{Rank, Request, Result, error};
 /// On this node, so few bytes go there and back sooner than a system call returns.
 const FEW_BYTES: usize = 256;
 /// A target that shares an active epoch comes to take its messages. Up to this size, a put to it on this node goes as a
-/// send would, which is by the rings where those are quicker. Not so where the target must first get a core.
+/// send would, which is by the rings where those are quicker. So does a get between fences, where the origin waits for the
+/// target anyway. Not so where the target must first get a core.
 const LIKE_A_SEND: usize = 256 << 10;
 /// Where a send is costly, this many active messages wait to leave together.
 const BATCH: usize = 32;
@@ -77,9 +78,9 @@ impl Window {
             vci.reach(target.peer);
             let origin = &mut vci.window(self.id);
             let route = origin.route(rank)?;
-            let is_active = (self.epoch.load(Relaxed) | target.epoch.load(Relaxed)) & epoch::LOCKED == 0;
-            let goes_as_send = is_active
-                && matches!(action, Action::Put(_))
+            let epochs = self.epoch.load(Relaxed) | target.epoch.load(Relaxed);
+            let goes_as_send = epochs & epoch::LOCKED == 0
+                && (matches!(action, Action::Put(_)) || epochs == epoch::FENCE)
                 && access.bytes <= route.remote_from.max(route.eager_limit).min(LIKE_A_SEND)
                 && target.control.is_some()
                 && !self.process().vcis().job().is_oversubscribed();
