@@ -33,7 +33,7 @@ impl Pt2pt {
                 return false;
             }
             self.eager_in_general(net, from, *header, data, None);
-            return true;
+            return !self.is_glancing;
         };
         let op = net.ops.alive(receive);
         if data.len() <= op.buffer.len() && matches!(op.stage, Stage::Posted { .. }) && net.recorder.is_none() {

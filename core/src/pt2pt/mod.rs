@@ -88,6 +88,9 @@ pub struct Pt2pt {
     rendezvous: rendezvous::Rendezvous,
     reuse: reuse::Reuse,
     spares: spares::Spares,
+    /// The poll is only one that was due, so it ends at a message that has no receive. Otherwise a rank that lags behind
+    /// a stream would take in more than it receives, and copy all of it twice.
+    pub is_glancing: bool,
     /// How many messages came before their receives, and how many before their communicators.
     unexpected: u64,
     migrated: u64,
@@ -108,6 +111,7 @@ impl Pt2pt {
             rendezvous,
             reuse,
             spares,
+            is_glancing: false,
             unexpected: 0,
             migrated: 0,
             dropped,

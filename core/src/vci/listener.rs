@@ -59,7 +59,10 @@ impl Protocols {
     /// Ends the poll where reading on would hold up a reply, or a wait that a frame may have ended.
     #[inline(never)]
     fn frames(&mut self, from: Peer, mut bytes: &[u8]) -> bool {
-        let before = (self.net.has_work(), self.net.ops.completions, self.pt2pt.is_expecting());
+        let state = |Self { net, pt2pt, .. }: &Self| {
+            (net.has_work(), net.ops.completions, pt2pt.is_expecting(), pt2pt.is_glancing.then(|| pt2pt.unexpected()))
+        };
+        let before = state(self);
         while !bytes.is_empty() {
             match frame::first(bytes) {
                 Some((header, body, rest)) if self.frame(from, &header, body).is_some() => bytes = rest,
@@ -69,7 +72,7 @@ impl Protocols {
                 }
             }
         }
-        before == (self.net.has_work(), self.net.ops.completions, self.pt2pt.is_expecting())
+        before == state(self)
     }
 
     #[inline(always)]
