@@ -75,6 +75,22 @@ static double wait_some(long n, int bytes) { return stencil(n, bytes, 26, WAIT_S
 static double persistent_6(long n, int bytes) { return stencil(n, bytes, 6, PERSISTENT); }
 static double blocking_send(long n, int bytes) { return stencil(n, bytes, 2, BLOCKING_SEND); }
 
+/* Rank 0 only writes and sends. Rank 1 only receives and reads, and may first ask what comes. */
+static double one_way(long n, int bytes, int probes) {
+    int count = bytes / 8;
+    double t = start();
+    for (long i = 0; rank == 0 && i < n; i++) compute(in, count, i), MPI_Send(in, count, MPI_DOUBLE, 1, 0, MPI_COMM_WORLD);
+    for (long i = 0; rank == 1 && i < n; i++) {
+        if (probes) MPI_Probe(MPI_ANY_SOURCE, MPI_ANY_TAG, MPI_COMM_WORLD, MPI_STATUS_IGNORE);
+        MPI_Recv(in, count, MPI_DOUBLE, 0, 0, MPI_COMM_WORLD, MPI_STATUS_IGNORE);
+        consume(in, count, i);
+    }
+    return start() - t;
+}
+
+static double pipeline(long n, int bytes) { return one_way(n, bytes, 0); }
+static double probed_pipeline(long n, int bytes) { return one_way(n, bytes, 1); }
+
 /* Particles move to the next rank, which polls to learn how many come. */
 static double particles(long n, int bytes) {
     typedef struct { double position[3]; float mass; char kind; long id; } Particle;
@@ -314,6 +330,8 @@ static const NamedRow ROWS[] = {
     {"persistent_6_5K", persistent_6, 5 * KiB},
     {"blocking_send_1500B", blocking_send, 1504},
     {"blocking_send_2M", blocking_send, 2 * MiB},
+    {"pipeline_3K", pipeline, 3 * KiB},
+    {"probed_pipeline_3K", probed_pipeline, 3 * KiB},
     {"particles_400B", particles, 400},
     {"particles_40K", particles, 40 * KiB},
     {"idle_test", idle_test, 8},

@@ -62,10 +62,12 @@ impl Comm {
         let process = self.process();
         let of_session = lock(&process.extension::<Attachments>().0).get(&self.group().session()).cloned();
         let shared = of_session.filter(|it| it.is_attached()).unwrap_or_else(|| process.attachment());
+        let attachment = if self.attachment().is_attached() { self.attachment() } else { &shared };
         // Progress may free room, and it moves earlier copies on in a program that only sends.
-        process.vcis().progress(self.vci())?;
-        let mut copy =
-            Box::new(if self.attachment().is_attached() { self.attachment() } else { &shared }.copy(buffer)?);
+        if attachment.holds_copies() {
+            process.vcis().progress(self.vci())?;
+        }
+        let mut copy = Box::new(attachment.copy(buffer)?);
         self.call(|vci| {
             // SAFETY: the operation owns the copy until the send is complete; moving it does not move its bytes.
             let send = vci.start_send(peer, envelope, &unsafe { Buffer::over(&mut copy.bytes) }, false)?;
@@ -101,6 +103,10 @@ impl Attachment {
 
     fn is_attached(&self) -> bool {
         lock(&self.0).is_some()
+    }
+
+    fn holds_copies(&self) -> bool {
+        lock(&self.0).as_ref().is_some_and(|attached| attached.used.load(Relaxed) > 0)
     }
 
     fn copy(&self, buffer: &Buffer) -> Result<Copy> {

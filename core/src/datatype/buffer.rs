@@ -168,7 +168,12 @@ impl Buffer {
     /// Copies the start of `source` to the start of this stream, as much as the shorter one holds.
     #[inline]
     pub fn copy_from(&self, source: &Buffer) {
-        self.copy_part(0, source, 0, self.len.min(source.len));
+        let len = self.len.min(source.len);
+        match (&self.plan, &source.plan) {
+            // SAFETY: both have those bytes, by their makers' promises.
+            (None, None) => unsafe { super::copy::block(source.base, self.base, len) },
+            _ => self.copy_part(0, source, 0, len),
+        }
     }
 
     /// Copies `len` bytes at `from` in `source` to `offset` in this stream. Panics if either ends first.

@@ -32,8 +32,9 @@ impl Pt2pt {
                 net.release(from, data.len());
                 return false;
             }
+            let before = self.early_mark();
             self.eager_in_general(net, from, *header, data, None);
-            return !self.is_glancing;
+            return self.early_mark() == before;
         };
         let op = net.ops.alive(receive);
         if data.len() <= op.buffer.len() && matches!(op.stage, Stage::Posted { .. }) && net.recorder.is_none() {

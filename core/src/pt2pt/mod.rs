@@ -26,7 +26,7 @@ use weft_backend::{Peer, PeerMap};
 use crate::job::Job;
 use crate::matching::Matching;
 use crate::net::MemoryKey;
-use crate::{Context, Envelope, Group, Request};
+use crate::{Context, Envelope, Group, Pattern, Request};
 pub use faults::Damage;
 pub use send::Manner;
 use wire::Rts;
@@ -91,6 +91,8 @@ pub struct Pt2pt {
     /// The poll is only one that was due, so it ends at a message that has no receive. Otherwise a rank that lags behind
     /// a stream would take in more than it receives, and copy all of it twice.
     pub is_glancing: bool,
+    /// What the last probe looked for in vain. For the same reason, a poll ends at such a message.
+    sought: Option<Pattern>,
     /// How many messages came before their receives, and how many before their communicators.
     unexpected: u64,
     migrated: u64,
@@ -112,6 +114,7 @@ impl Pt2pt {
             reuse,
             spares,
             is_glancing: false,
+            sought: None,
             unexpected: 0,
             migrated: 0,
             dropped,
@@ -123,6 +126,12 @@ impl Pt2pt {
     #[inline]
     pub fn unexpected(&self) -> u64 {
         self.unexpected
+    }
+
+    /// It changes with each early message at which a poll should end.
+    #[inline]
+    pub fn early_mark(&self) -> (u64, bool) {
+        (if self.is_glancing { self.unexpected } else { 0 }, self.sought.is_some())
     }
 
     /// How many of them came before their communicators, too.

@@ -227,8 +227,10 @@ impl Pt2pt {
 
     #[inline]
     pub fn probe(&mut self, pattern: &Pattern) -> Option<Status> {
-        self.holds_messages().then_some(())?;
-        self.matching.peek_message(pattern).map(|(envelope, message)| Status::of(envelope, message.length()))
+        let early = self.holds_messages().then(|| self.matching.peek_message(pattern)).flatten();
+        let found = early.map(|(envelope, message)| Status::of(envelope, message.length()));
+        self.sought = found.is_none().then_some(*pattern);
+        found
     }
 
     /// Takes a message out of matching, for [`Pt2pt::receive_probed`].
@@ -285,6 +287,7 @@ impl Pt2pt {
             return self.discard(net, &envelope, message);
         }
         self.unexpected += 1;
+        self.sought.take_if(|pattern| pattern.accepts(&envelope));
         net.recorder.iter().for_each(|recorder| recorder.unexpected(&envelope, length));
         self.matching.keep(envelope, message);
     }

@@ -60,7 +60,7 @@ impl Protocols {
     #[inline(never)]
     fn frames(&mut self, from: Peer, mut bytes: &[u8]) -> bool {
         let state = |Self { net, pt2pt, .. }: &Self| {
-            (net.has_work(), net.ops.completions, pt2pt.is_expecting(), pt2pt.is_glancing.then(|| pt2pt.unexpected()))
+            (net.has_work(), net.ops.completions, pt2pt.is_expecting(), pt2pt.early_mark())
         };
         let before = state(self);
         while !bytes.is_empty() {

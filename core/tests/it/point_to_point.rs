@@ -164,6 +164,24 @@ fn the_progress_thread_completes_a_receive_while_the_program_is_away() {
 }
 
 #[test]
+fn a_rank_that_lags_behind_a_stream_takes_in_no_more_than_it_receives() {
+    static SENT: std::sync::Barrier = std::sync::Barrier::new(2);
+    for probes in [false, true] {
+        run(2, &[("WEFT_PROGRESS", "caller")], move |world| {
+            if world.rank() == Rank(0) {
+                (0..400).for_each(|number| send(world, Rank(1), 0, pattern(number, 200)));
+            }
+            SENT.wait();
+            for number in (0..400).filter(|_| world.rank() == Rank(1)) {
+                assert!(!probes || world.probe(Source::Any, None).unwrap().bytes == 200);
+                assert!(receive(world, Source::Any, None, 200).0 == pattern(number, 200));
+                assert!(world.process().counts().unexpected_messages <= 2, "after message {number}");
+            }
+        });
+    }
+}
+
+#[test]
 fn a_completed_request_is_not_valid_again_and_a_persistent_one_is() {
     run(1, &[], |world| {
         let (process, mut got) = (world.process(), [0]);

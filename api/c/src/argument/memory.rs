@@ -106,11 +106,14 @@ impl Address {
     }
 
     /// `len` bytes here, which are contiguous unless this is an array section or a device's memory.
+    #[inline(always)]
     pub fn bytes(self, len: usize) -> Result<Buffer> {
         if Self::is_section(self.pointer.addr()) {
+            rarely();
             return self.in_section(len, Datatype::basic(Basic::Byte));
         }
         if self.pointer.is_null() && len > 0 {
+            rarely();
             return Err(error!(Buffer, "`{}` is a null pointer", self.name));
         }
         // SAFETY: as in `buffer`.

@@ -6,6 +6,7 @@ use super::Type;
 use crate::{Address, Communicator, Out, Result, error};
 
 /// Lends `use_it` the `len` bytes at `position` in a buffer of `size` bytes, then moves the position past them.
+#[inline(always)]
 fn next_bytes(
     packed: Address,
     size: usize,
@@ -19,13 +20,17 @@ fn next_bytes(
         return Err(error!(Truncate, "{len} bytes at position {start} pass the end of the {size}-byte buffer"));
     }
     if len > 0 {
-        packed.bytes(size)?;
+        // An array section may be shorter than `size`.
+        if Address::is_section(packed.word()) || packed.pointer().is_null() {
+            packed.bytes(size)?;
+        }
         use_it(packed.offset(start as isize))?;
     }
     position.set(start + len);
     Ok(())
 }
 
+#[inline(always)]
 pub fn MPI_Pack(
     input: Address,
     count: usize,
@@ -36,9 +41,22 @@ pub fn MPI_Pack(
     _: &Communicator,
 ) -> Result {
     let data = input.buffer(count, datatype)?;
-    next_bytes(packed, size, position, data.len(), |at| at.bytes(data.len()).map(|bytes| bytes.copy_from(&data)))
+    next_bytes(
+        packed,
+        size,
+        position,
+        data.len(),
+        #[inline(always)]
+        |at| {
+            at.bytes(data.len()).map(
+                #[inline(always)]
+                |bytes| bytes.copy_from(&data),
+            )
+        },
+    )
 }
 
+#[inline(always)]
 pub fn MPI_Unpack(
     packed: Address,
     size: usize,
@@ -53,7 +71,19 @@ pub fn MPI_Unpack(
     if size == 0 {
         return Ok(());
     }
-    next_bytes(packed, size, position, data.len(), |at| at.bytes(data.len()).map(|bytes| data.copy_from(&bytes)))
+    next_bytes(
+        packed,
+        size,
+        position,
+        data.len(),
+        #[inline(always)]
+        |at| {
+            at.bytes(data.len()).map(
+                #[inline(always)]
+                |bytes| data.copy_from(&bytes),
+            )
+        },
+    )
 }
 
 pub fn MPI_Pack_size(count: usize, datatype: &Type, _: &Communicator, size: Out) -> Result {
