@@ -145,7 +145,8 @@ fn wait<'a>(
         let spins = ends.iter().any(|end| end.wait == Wait::Spinning);
         if spins && spent < 0.5 || !is_any_awake && !descriptors.is_empty() && spent < 0.1 {
             if fruitless % EAGERNESS[0] == EAGERNESS[0] - 1 {
-                venue.pause(MOMENT);
+                // A peer that is silent for this long has no core, and to wake so often would keep it from one.
+                venue.pause((MOMENT * (1 + fruitless / EAGERNESS[1])).min(NAP));
             }
         } else if fruitless > EAGERNESS[0] || descriptors.is_empty() && !is_any_awake {
             venue.pause(if spent > 0.1 {
