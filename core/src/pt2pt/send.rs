@@ -121,6 +121,11 @@ impl Pt2pt {
         let op = net.ops.alive(send);
         (op.stage, op.remaining) = (sending(synchronous, false), 1 + usize::from(synchronous));
         rts.flags = if synchronous { FOLLOWS | CONFIRM } else { FOLLOWS };
+        if synchronous && net.inject_control(transport, peer, announcement, (rts, buffer))? {
+            // The confirmation shows that it has left, too.
+            net.ops.alive(send).remaining = 1;
+            return Ok(send);
+        }
         let data = if length < route.short && !synchronous {
             Outgoing::control(wire::header(kind::EAGER, &envelope), &[]).followed_by(buffer)
         } else if length == 0 || size_of::<Rts>() + length <= route.piece {

@@ -1,8 +1,6 @@
 //! The origin's side. Whatever still needs its buffers, or awaits a reply, is an operation that counts as pending at
 //! its target. A write is confirmed at the target by a later active message that is acknowledged, or by a flush.
 
-use std::mem::MaybeUninit;
-
 use bytemuck::bytes_of;
 use smallvec::SmallVec;
 use weft_backend::Peer;
@@ -11,7 +9,7 @@ use super::bounce::Bounce;
 use super::message::{ActiveMessage, Operands, opcode};
 use super::outstanding::{Outstanding, unconfirmed};
 use super::{Exposure, Keys, RegionCard, Registered, Rma, Shareable, Waiters, WindowId};
-use crate::datatype::{Buffer, copy};
+use crate::datatype::Buffer;
 use crate::net::frame::{Header, kind};
 use crate::net::{Access, MemoryKey, Net, Outgoing, Route, Transfer, Transport};
 use crate::op::{Counter, Link, Region, Stage};
@@ -119,8 +117,8 @@ impl<'a> Origin<'a> {
         Ok(request)
     }
 
-    /// Sends an active message, or queues it. With `reply`, it is answered into that buffer, or acknowledged if that is empty. The
-    /// request ends when the reply has come and the data is no longer needed.
+    /// Sends an active message, or queues it. With `reply`, it is answered into that buffer, or acknowledged if that is
+    /// empty. The request ends when the reply has come and the data is no longer needed.
     pub fn send(
         &mut self,
         rank: Rank,
@@ -130,12 +128,13 @@ impl<'a> Origin<'a> {
     ) -> Result<Request> {
         let route = self.route(rank)?;
         let (mut request, nothing, mut reply) = (Request::DONE, Buffer::empty(), reply);
-        let is_brief_put = message.operands.opcode == opcode::PUT && data.len() <= BRIEF;
-        if is_brief_put && route.pack_limit == 0 {
+        let is_put = message.operands.opcode == opcode::PUT;
+        if is_put && route.pack_limit == 0 {
             // Where a flush is expected to follow, the put asks for its answer now, and travels while that call begins.
+            let is_one_frame = layout.is_empty() && size_of::<Operands>() + data.len() <= route.piece;
             let target = self.target(rank);
-            target.brief_puts = target.brief_puts.saturating_add(1);
-            reply = (target.flushes_each_put && target.brief_puts == 1).then_some(&nothing);
+            target.puts = target.puts.saturating_add(1);
+            reply = (is_one_frame && target.flushes_each_put && target.puts == 1).then_some(&nothing);
         }
         if let Some(reply) = reply {
             request = self.track(rank, reply, if reply.is_empty() { 1 } else { message.operands.bytes as usize })?;
@@ -152,28 +151,12 @@ impl<'a> Origin<'a> {
             (_, Some(_)) => 0,
         };
         let peer = target.peer;
-        let may_wait = route.pack_limit > 0 || is_brief_put && reply.is_none();
-        if may_wait || !layout.is_empty() || !is_inline(&route, data.len()) || !self.inject(peer, &message, data)? {
+        let may_wait = route.pack_limit > 0 || is_put && data.len() <= BRIEF && reply.is_none();
+        let may_inject = !may_wait && layout.is_empty() && is_inline(&route, data.len());
+        if !may_inject || !self.net.inject_control(self.transport, peer, message.header(), (message.operands, data))? {
             queue(self.net, (peer, &route), &message, (layout, data), request);
         }
         Ok(request)
-    }
-
-    /// Hands an active message with at most `INLINE` bytes of data straight to the backend. False has done nothing.
-    #[inline(always)]
-    fn inject(&mut self, peer: Peer, message: &ActiveMessage, data: &Buffer) -> Result<bool> {
-        #[repr(C)]
-        struct Body(Operands, [MaybeUninit<u8>; INLINE]);
-        let Some(bytes) = data.as_bytes().filter(|bytes| bytes.len() <= INLINE) else { return Ok(false) };
-        let mut body = MaybeUninit::<Body>::uninit();
-        // SAFETY: the data fits behind the operands, and the slice has only what was written.
-        let body = unsafe {
-            let start = body.as_mut_ptr();
-            (&raw mut (*start).0).write(message.operands);
-            copy::block(bytes.cast(), (&raw mut (*start).1).cast(), bytes.len());
-            std::slice::from_raw_parts(start.cast(), size_of::<Operands>() + bytes.len())
-        };
-        self.net.inject_control(self.transport, peer, message.header(), body)
     }
 
     /// Sends an active message that has no data, and returns the operation that its reply ends.
@@ -231,7 +214,7 @@ impl<'a> Origin<'a> {
         let target = self.target(rank);
         let (peer, before) = (target.peer, target.unconfirmed);
         target.unconfirmed &= unconfirmed::PUTS;
-        target.flushes_each_put = std::mem::take(&mut target.brief_puts) == 1;
+        target.flushes_each_put = std::mem::take(&mut target.puts) == 1;
         if before & unconfirmed::MESSAGES == 0 {
             return Ok(());
         }

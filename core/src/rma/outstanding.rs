@@ -25,8 +25,8 @@ pub struct Outstanding {
     pub unconfirmed: u8,
     /// The backend that has taken puts.
     pub put_link: Link,
-    /// The brief puts since the last flush, and whether that flush followed just one.
-    pub brief_puts: u8,
+    /// The puts in messages since the last flush, and whether that flush followed just one.
+    pub puts: u8,
     pub flushes_each_put: bool,
 }
 
@@ -70,7 +70,7 @@ impl UsedTargets {
             pending: ops.new_counter(),
             unconfirmed: 0,
             put_link: Link::default(),
-            brief_puts: 0,
+            puts: 0,
             flushes_each_put: false,
         });
     }

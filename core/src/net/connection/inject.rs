@@ -2,6 +2,7 @@
 
 use std::mem::MaybeUninit;
 
+use bytemuck::Pod;
 use weft_backend::Peer;
 use weft_backend::instance::Sender;
 use weft_backend::machine::store_whole;
@@ -9,12 +10,15 @@ use weft_backend::table::{self, DONE};
 
 use super::{Connection, cost};
 use crate::Result;
+use crate::datatype::{Buffer, copy};
 use crate::net::burst::Forecast;
 use crate::net::frame::{HEADER, Header};
 use crate::net::{Net, Transport};
 
 /// Longer data is not held back: the copies of a shared message leave the cache, which costs more than a send.
 const LONGEST_HELD: usize = 16 << 10;
+/// Up to here, to copy data behind a frame's fields costs less than to queue the frame.
+const LONGEST_JOINED: usize = 1024;
 
 const _: () = assert!(HEADER == table::HEAD);
 
@@ -60,20 +64,32 @@ impl Net {
         if status == DONE { Injected::Gone } else { Injected::Answered(status) }
     }
 
-    /// Like `inject`, for a frame that needs no credit and whose body the caller does not keep. False has done nothing.
+    /// Like `inject`, for a frame of `fields` and a little data, which needs no credit or has been given it. The caller
+    /// need not keep the data. False has done nothing.
     #[inline(always)]
-    pub fn inject_control(
+    pub fn inject_control<F: Pod>(
         &mut self,
         transport: &mut Transport,
         peer: Peer,
         header: Header,
-        body: &[u8],
+        (fields, data): (F, &Buffer),
     ) -> Result<bool> {
+        #[repr(C)]
+        struct Body<F>(F, [MaybeUninit<u8>; LONGEST_JOINED]);
+        let Some(bytes) = data.as_bytes().filter(|bytes| bytes.len() <= LONGEST_JOINED) else { return Ok(false) };
+        let mut body = MaybeUninit::<Body<F>>::uninit();
+        // SAFETY: the data fits behind the fields.
+        let body = unsafe {
+            let start = body.as_mut_ptr();
+            (&raw mut (*start).0).write(fields);
+            copy::block(bytes.cast(), (&raw mut (*start).1).cast(), bytes.len());
+            std::ptr::slice_from_raw_parts(start.cast_const().cast::<u8>(), size_of::<F>() + bytes.len())
+        };
         let is_lost = self.is_lost(peer);
         let takes = |it: &&mut Connection| body.len() < it.inject_below.min(it.route.in_place_from) && !is_lost;
         let Some(connection) = self.connections.get_in_job(peer).filter(takes) else { return Ok(false) };
         (connection.bytes_sent, self.traffic.sent) = (connection.bytes_sent + body.len() as u64, self.traffic.sent + 1);
-        // SAFETY: the transport holds the sender's backend.
+        // SAFETY: the transport holds the sender's backend, and the body has been written.
         match unsafe { send_frame(connection.sender, peer, header, body) } {
             DONE => Ok(true),
             status => {

@@ -48,9 +48,8 @@ impl Connection {
             }
             (length, is_whole, frames) = (length + bytes, last, frames + 1);
         }
-        let is_control = |first: &Outgoing| first.data_left() == 0 && first.counts_down.is_none();
-        if frames == 1 && is_control(&self.queue[0]) && length - HEADER < route.in_place_from {
-            return self.send_control(peer, backend);
+        if frames == 1 && self.queue[0].data_left() == 0 && length - HEADER < route.in_place_from {
+            return self.send_control(peer, backend, ops);
         }
         let Some(mut room) = backend.reserve(peer, length)? else { return Ok(false) };
         let held_before = self.held.len();
@@ -76,13 +75,17 @@ impl Connection {
 
     /// The same for a first frame that is all its own bytes, and leaves alone. It takes one call of the backend.
     #[inline(always)]
-    fn send_control(&mut self, peer: Peer, backend: &mut Instance) -> Result<bool> {
-        let Outgoing { header, head, .. } = &self.queue[0];
+    fn send_control(&mut self, peer: Peer, backend: &mut Instance, ops: &mut Ops) -> Result<bool> {
+        let Outgoing { header, head, counts_down, .. } = &self.queue[0];
         // SAFETY: the backend is borrowed, and is the sender's.
         let status = unsafe { send_frame(self.sender, peer, *header, &raw const **head) };
-        if status != DONE {
-            let Some(is_gone) = backend.sent(status)? else { return Ok(false) };
-            self.undrained |= !is_gone;
+        match if status == DONE { Some(true) } else { backend.sent(status)? } {
+            None => return Ok(false),
+            Some(true) => _ = counts_down.inspect(|(request, amount)| _ = ops.count_down(*request, *amount)),
+            Some(false) => {
+                self.held.extend(*counts_down);
+                self.undrained = true;
+            }
         }
         self.bytes_sent += head.len() as u64;
         drop_first(&mut self.queue);
