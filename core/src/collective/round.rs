@@ -82,8 +82,12 @@ impl<'r, 'l, 'v> Round<'r, 'l, 'v> {
     fn collect(&mut self) -> Option<Outstanding> {
         let Self { subgroup, vci, started, .. } = self;
         while let Some(&(Ok(request), due)) = started.last() {
-            if subgroup.number.form == Form::Blocking && vci.net().ops.is_pending(request) {
-                vci.spin_for(request);
+            match subgroup.number.form {
+                _ if !vci.net().ops.is_pending(request) => {}
+                Form::Blocking => _ = vci.spin_for(request),
+                // Its message has often come, and to look costs less than the task that would await it.
+                _ if due.is_some() => vci.glance_for(request),
+                _ => {}
             }
             let mut status = Status::EMPTY;
             if !vci.net().ops.take_success(request, |success, _| status = *success) {

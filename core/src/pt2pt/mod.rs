@@ -88,7 +88,7 @@ pub struct Pt2pt {
     rendezvous: rendezvous::Rendezvous,
     reuse: reuse::Reuse,
     spares: spares::Spares,
-    /// The poll is only one that was due, so it ends at a message that has no receive. Otherwise a rank that lags behind
+    /// No wait depends on this poll, so it ends at a message that has no receive. Otherwise a rank that lags behind
     /// a stream would take in more than it receives, and copy all of it twice.
     pub is_glancing: bool,
     /// What the last probe looked for in vain. For the same reason, a poll ends at such a message.
