@@ -36,32 +36,31 @@ impl Job {
         let (wishes, bytes) = parts.ok_or_else(|| error!(Other, "rank 0 published a malformed key"))?;
         let here = nodes.node_of(rank);
         let neighbours: Vec<u32> = nodes.iter().zip(0..).filter(|(node, _)| *node == here).map(|(_, it)| it).collect();
+        let core_limit = self.system.core_limit();
         let identity = Identity {
             node_size: neighbours.len() as u32,
             key: Key { bytes },
-            crowded: self.finds_oversubscription(&neighbours, own_cores.clone())?,
+            crowded: neighbours.len() > core_limit || self.outnumber_their_masks(&neighbours, own_cores.clone())?,
             ..self.identity_alone()
         };
-        let home = if identity.crowded { self.home_among(&neighbours, &own_cores)? } else { None };
+        // Where a quota is the limit, the cores are not.
+        let shares_cores = identity.crowded && own_cores.len() <= core_limit;
+        let home = if shares_cores { self.home_among(&neighbours, &own_cores)? } else { None };
         // Before the exchange of addresses, so that no rank makes a call before rank 0's recorder has begun.
         let recorder = Recorder::new(*own, Wishes::from_byte(wishes), settings, &**launcher)?;
         Ok(self.membership.get_or_init(|| Membership { identity, nodes, home, recorder }))
     }
 
-    /// `None` where a quota is the limit, or the next rank has other cores: the launcher has then placed them.
+    /// `None` where the next rank has other cores: the launcher has then placed them.
     fn home_among(&self, neighbours: &[u32], cores: &[u16]) -> Result<Option<Home>> {
         let place = neighbours.partition_point(|rank| *rank < self.own.index());
-        let home = Home::new(place, neighbours.len(), cores).filter(|_| cores.len() <= self.system.core_limit());
-        let Some(home) = home else { return Ok(None) };
+        let Some(home) = Home::new(place, neighbours.len(), cores) else { return Ok(None) };
         let theirs = self.unless_dead(self.launcher.get(neighbours[(place + 1) % neighbours.len()], "cores"))?;
         Ok((theirs.as_deref() == Some(bytemuck::cast_slice(cores))).then_some(home))
     }
 
-    /// Whether a machine's ranks outnumber the cores that their masks together, and the cgroup's quota, allow.
-    fn finds_oversubscription(&self, neighbours: &[u32], mut cores: Vec<u16>) -> Result<bool> {
-        if neighbours.len() > self.system.core_limit() {
-            return Ok(true);
-        }
+    /// Whether a machine's ranks outnumber the cores that their masks together allow.
+    fn outnumber_their_masks(&self, neighbours: &[u32], mut cores: Vec<u16>) -> Result<bool> {
         for neighbour in neighbours.iter().filter(|neighbour| **neighbour != self.own.index()) {
             if cores.len() >= neighbours.len() {
                 break;

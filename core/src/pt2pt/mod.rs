@@ -122,16 +122,16 @@ impl Pt2pt {
         }
     }
 
-    /// How many messages have come before their receives.
-    #[inline]
-    pub fn unexpected(&self) -> u64 {
-        self.unexpected
-    }
-
     /// It changes with each early message at which a poll should end.
     #[inline]
     pub fn early_mark(&self) -> (u64, bool) {
         (if self.is_glancing { self.unexpected } else { 0 }, self.sought.is_some())
+    }
+
+    /// How many messages have come before their receives.
+    #[inline]
+    pub fn unexpected(&self) -> u64 {
+        self.unexpected
     }
 
     /// How many of them came before their communicators, too.

@@ -100,10 +100,8 @@ impl Locked<'_> {
         let has_polled = before != due.polls_then && !net.has_work() && net.is_drained();
         due.skipped = if has_polled { (due.skipped + 1) % POLL_AGAIN_EVERY } else { 0 };
         let polls = !std::mem::take(&mut due.has_held) && due.skipped == 0;
-        state.protocols.pt2pt.is_glancing = true;
-        let happened = if polls { self.progress() } else { Ok(false) };
+        let happened = if polls { self.glance(Self::progress) } else { Ok(false) };
         let state = &mut *self.state;
-        state.protocols.pt2pt.is_glancing = false;
         let due = &mut state.due;
         (due.countdown, due.polls, due.polls_then) =
             (i32::from(PROGRESS_EVERY) - 1, due.polls + state.polls - before, state.polls);

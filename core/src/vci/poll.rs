@@ -112,7 +112,16 @@ impl Locked<'_> {
         Ok(self.net().activity() != before)
     }
 
-    /// The same, for a thread that is going to sleep or is not the program's: it does not count as use of the VCI.
+    /// Runs a poll that no wait depends on, so that it ends at the first message without a receive.
+    #[inline(always)]
+    pub(super) fn glance<T>(&mut self, poll: impl FnOnce(&mut Self) -> T) -> T {
+        self.state.protocols.pt2pt.is_glancing = true;
+        let polled = poll(self);
+        self.state.protocols.pt2pt.is_glancing = false;
+        polled
+    }
+
+    /// Makes progress once, for a thread that is going to sleep or is not the program's. That is no use of the VCI.
     pub fn progress_unseen(&mut self) -> Result<bool> {
         self.state.unseen_polls += 1;
         self.progress()

@@ -178,9 +178,8 @@ impl Locked<'_> {
     /// Polls once for a request, and takes in at most one early message. A failure is left to its wait.
     #[inline(never)]
     pub fn glance_for(&mut self, round: Request) {
-        (self.state.protocols.net.ops.awaited, self.state.protocols.pt2pt.is_glancing) = (round, true);
-        drop(self.state.progress(|protocols| !protocols.net.ops.is_pending(round)));
-        self.state.protocols.pt2pt.is_glancing = false;
+        self.net().ops.awaited = round;
+        drop(self.glance(|vci| vci.state.progress(|protocols| !protocols.net.ops.is_pending(round))));
     }
 
     /// Tries to cancel a send or a receive, which must still be completed. Any other request is left alone.

@@ -2,6 +2,8 @@
 
 use std::borrow::Cow;
 
+use weft_core::datatype::Buffer;
+
 use super::Type;
 use crate::{Address, Communicator, Out, Result, error};
 
@@ -12,7 +14,7 @@ fn next_bytes(
     size: usize,
     position: Out,
     len: usize,
-    use_it: impl FnOnce(Address) -> Result,
+    use_it: impl FnOnce(Buffer) -> Result,
 ) -> Result {
     let start = usize::try_from(position.get()).ok().filter(|start| *start <= size);
     let start = start.ok_or_else(|| error!(Arg, "position {} is outside the {size}-byte buffer", position.get()))?;
@@ -24,7 +26,7 @@ fn next_bytes(
         if Address::is_section(packed.word()) || packed.pointer().is_null() {
             packed.bytes(size)?;
         }
-        use_it(packed.offset(start as isize))?;
+        use_it(packed.offset(start as isize).bytes(len)?)?;
     }
     position.set(start + len);
     Ok(())
@@ -47,11 +49,9 @@ pub fn MPI_Pack(
         position,
         data.len(),
         #[inline(always)]
-        |at| {
-            at.bytes(data.len()).map(
-                #[inline(always)]
-                |bytes| bytes.copy_from(&data),
-            )
+        |bytes| {
+            bytes.copy_from(&data);
+            Ok(())
         },
     )
 }
@@ -77,11 +77,9 @@ pub fn MPI_Unpack(
         position,
         data.len(),
         #[inline(always)]
-        |at| {
-            at.bytes(data.len()).map(
-                #[inline(always)]
-                |bytes| data.copy_from(&bytes),
-            )
+        |bytes| {
+            data.copy_from(&bytes);
+            Ok(())
         },
     )
 }
@@ -113,8 +111,7 @@ pub fn MPI_Pack_external(
     position: Out,
 ) -> Result {
     let (data, len) = (input.buffer(count, datatype)?, external_size(&datarep, count, datatype)?);
-    next_bytes(packed, size, position, len, |at| {
-        let room = at.bytes(len)?;
+    next_bytes(packed, size, position, len, |room| {
         let Some(bytes) = room.as_bytes() else {
             let mut stage = vec![0; len];
             return Ok(data.pack_external(&datatype.datatype, 0, &mut stage).map(|()| room.unpack(0, &stage))?);
@@ -134,8 +131,7 @@ pub fn MPI_Unpack_external(
     datatype: &Type,
 ) -> Result {
     let (data, len) = (output.buffer(count, datatype)?, external_size(&datarep, count, datatype)?);
-    next_bytes(packed, size, position, len, |at| {
-        let packed = at.bytes(len)?;
+    next_bytes(packed, size, position, len, |packed| {
         // SAFETY: these bytes are within the buffer that the program passed to be read.
         let bytes = packed.as_bytes().map_or_else(|| Cow::Owned(packed.to_vec()), |it| Cow::Borrowed(unsafe { &*it }));
         data.unpack_external(&datatype.datatype, 0, &bytes)?;
