@@ -118,6 +118,22 @@ static void address_used_again(void) {
     expect_count(MAPS, == (shares() ? 8 : 0));
 }
 
+/* Freed memory is let go although no new allocation follows it. */
+static void freed_memory_is_let_go(void) {
+    use_device(0);
+    int *out = allocate(DEVICE, rank, LONG), *in = allocate(DEVICE, UNTOUCHED, LONG), *brief = allocate(DEVICE, rank + 1, LONG);
+    swap_ints(out, in, LONG);
+    swap_ints(brief, in, LONG);
+    expect_fetched(in, left + 1, LONG);
+    expect_count(MAPPED_NOW, == 2 * shares());
+    expect_dma_bufs(3 * 3);
+    cu(cuMemFree_v2((CUdeviceptr)brief));
+    for (int round = 0; round < 3; round++) swap_ints(out, in, LONG);
+    expect_fetched(in, left, LONG);
+    expect_count(MAPPED_NOW, == shares());
+    expect_dma_bufs(2 * 3);
+}
+
 static void keep_no_mapping(void) { setenv("WEFT_ACCELERATOR_MAPPINGS", "0", true); }
 
 static void mappings_that_are_not_kept(void) {
@@ -537,6 +553,7 @@ int main(int argc, char **argv) {
         CASE(every_pair_of_kinds, .ranks = 2),
         CASE(long_messages_take_the_short_way, .ranks = 2),
         CASE(address_used_again, .ranks = 2),
+        CASE(freed_memory_is_let_go, .ranks = 2),
         CASE(mappings_that_are_not_kept, .ranks = 2, .before_init = keep_no_mapping),
         CASE(truncated_message, .ranks = 2),
         CASE(different_devices, .ranks = 2),

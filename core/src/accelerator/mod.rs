@@ -62,6 +62,26 @@ pub(crate) fn holds(allocation: &Allocation, addresses: &std::ops::Range<usize>)
     allocation.base <= addresses.start && addresses.end.saturating_sub(allocation.base) <= allocation.length
 }
 
+/// Says when to look through a cache for allocations that the program has freed, whose memory the cache may be holding.
+#[derive(Default)]
+pub(crate) struct Sweeps {
+    uses_since_last: usize,
+}
+
+impl Sweeps {
+    pub const fn new() -> Self {
+        Self { uses_since_last: 0 }
+    }
+
+    /// Counts a use of the cache. A sweep is due before each new entry, which may lie where a freed one did, and else
+    /// after as many uses as there are entries, so that a use asks the driver about one entry on average.
+    pub fn is_due(&mut self, is_new: bool, entries: usize) -> bool {
+        let is_due = is_new || self.uses_since_last + 1 >= entries;
+        self.uses_since_last = if is_due { 0 } else { self.uses_since_last + 1 };
+        is_due
+    }
+}
+
 /// Copies that are under way. Dropping this waits for them.
 pub(crate) struct Copies {
     accelerator: &'static Accelerator,

@@ -1,7 +1,7 @@
 //! Lets the ranks of a node map each other's device memory. Mapping takes far longer than a copy, so mappings are kept.
 //!
 //! Nobody tells a rank that its program has freed an allocation. But a kept mapping is used only for the allocation with
-//! the same id, so an address that is used again is never mistaken. And whenever a rank offers a new allocation, it looks
+//! the same id, so an address that is used again is never mistaken. And as a rank goes on making offers, it looks
 //! whether one that it offered before is gone. If so it begins a new epoch, on which its peers drop all their mappings
 //! of its memory: they would keep the freed memory from other uses, and a driver may refuse to map what lies over them.
 
@@ -11,7 +11,7 @@ use std::sync::{Arc, Mutex};
 use bytemuck::{Pod, Zeroable, bytes_of, pod_read_unaligned};
 use weft_backend::Peer;
 
-use super::{Accelerator, Allocation, holds};
+use super::{Accelerator, Allocation, Sweeps, holds};
 use crate::sync::lock;
 
 /// How many of its offered allocations a rank remembers. To forget one begins a new epoch too.
@@ -29,6 +29,7 @@ struct Offer {
 
 struct Offered {
     allocations: Vec<Allocation>,
+    sweeps: Sweeps,
     epoch: u64,
 }
 
@@ -40,7 +41,7 @@ struct Kept {
     mapping: Option<Arc<Mapping>>,
 }
 
-static OFFERED: Mutex<Offered> = Mutex::new(Offered { allocations: Vec::new(), epoch: 0 });
+static OFFERED: Mutex<Offered> = Mutex::new(Offered { allocations: Vec::new(), sweeps: Sweeps::new(), epoch: 0 });
 /// The last is the one that was used last.
 static KEPT: Mutex<VecDeque<Kept>> = Mutex::new(VecDeque::new());
 
@@ -61,13 +62,14 @@ impl Accelerator {
     /// What a rank of this node needs to map an allocation. `None` if it is of a kind that cannot be shared.
     pub fn offer(&self, allocation: &Allocation) -> Option<Vec<u8>> {
         let handle = self.instance.share(allocation).unwrap_or_else(|failure| self.fail(failure))?;
-        let Offered { allocations, epoch } = &mut *lock(&OFFERED);
-        if !allocations.contains(allocation) {
-            let before = allocations.len();
-            allocations.retain(|old| before < REMEMBERED && self.still_has(old));
+        let Offered { allocations, sweeps, epoch } = &mut *lock(&OFFERED);
+        let (is_new, before) = (!allocations.contains(allocation), allocations.len());
+        if sweeps.is_due(is_new, before) {
+            let is_full = is_new && before == REMEMBERED;
+            allocations.retain(|old| !is_full && self.still_has(old));
             *epoch += u64::from(allocations.len() < before);
-            allocations.push(*allocation);
         }
+        allocations.extend(is_new.then_some(allocation));
         let Allocation { base, length, id, .. } = *allocation;
         Some([bytes_of(&Offer { base, length, id, epoch: *epoch }), &handle].concat())
     }

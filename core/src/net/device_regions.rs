@@ -10,7 +10,7 @@ use weft_backend::table::{DeviceMemory, FEATURE_DEVICE_MEMORY};
 
 use super::MemoryKey;
 use crate::Result;
-use crate::accelerator::{Accelerator, Allocation};
+use crate::accelerator::{Accelerator, Allocation, Sweeps};
 use crate::datatype::Buffer;
 use crate::op::{Link, Region};
 
@@ -24,9 +24,12 @@ struct Kept {
     users: usize,
 }
 
-/// The last is the one that was used last.
 #[derive(Default)]
-pub struct DeviceRegions(Vec<Kept>);
+pub struct DeviceRegions {
+    /// The last is the one that was used last.
+    kept: Vec<Kept>,
+    sweeps: Sweeps,
+}
 
 impl DeviceRegions {
     /// The region that holds one block of a device's memory, which the card may touch at once. Appends its key.
@@ -40,12 +43,14 @@ impl DeviceRegions {
     ) -> Result<Option<Region>> {
         let is_able = backends[usize::from(link.0)].capabilities().has(FEATURE_DEVICE_MEMORY);
         let Some((accelerator, allocation)) = block.allocation().filter(|_| is_able) else { return Ok(None) };
-        let mut kept = match self.0.iter().rposition(|it| (it.link, it.allocation.id) == (link, allocation.id)) {
-            Some(place) => self.0.remove(place),
+        let place = self.kept.iter().rposition(|it| (it.link, it.allocation.id) == (link, allocation.id));
+        let known = place.map(|place| self.kept.remove(place));
+        if self.sweeps.is_due(known.is_none(), self.kept.len()) {
+            self.close_idle(backends, |old| !accelerator.still_has(&old.allocation))?;
+        }
+        let mut kept = match known {
+            Some(kept) => kept,
             None => {
-                // A registration keeps freed memory from other uses.
-                let is_freed = |old: &Kept| !accelerator.still_has(&old.allocation);
-                self.close_idle(backends, is_freed)?;
                 let registered = register(&mut backends[usize::from(link.0)], accelerator, &allocation)?;
                 Kept { accelerator, allocation, link, registered, users: 0 }
             }
@@ -55,7 +60,7 @@ impl DeviceRegions {
             Region { link, number: *number }
         });
         kept.users += usize::from(region.is_some());
-        self.0.push(kept);
+        self.kept.push(kept);
         self.trim(backends)?;
         // A copy comes after the work in the device's default queue, which the card knows nothing of.
         Ok(region.inspect(|_| block.pack(0, &mut [0])))
@@ -65,18 +70,18 @@ impl DeviceRegions {
     #[inline]
     pub fn take_back(&mut self, backends: &mut [Instance], Region { link, number }: Region) -> Result<bool> {
         let is_it = |it: &&mut Kept| it.link == link && it.registered.as_ref().is_some_and(|(own, _)| *own == number);
-        let Some(kept) = self.0.iter_mut().filter(|kept| kept.users > 0).rfind(is_it) else { return Ok(false) };
+        let Some(kept) = self.kept.iter_mut().filter(|kept| kept.users > 0).rfind(is_it) else { return Ok(false) };
         kept.users -= 1;
         self.trim(backends).map(|()| true)
     }
 
     fn trim(&mut self, backends: &mut [Instance]) -> Result<()> {
-        let mut excess = self.0.first().map_or(0, |any| self.0.len().saturating_sub(any.accelerator.mappings));
+        let mut excess = self.kept.first().map_or(0, |any| self.kept.len().saturating_sub(any.accelerator.mappings));
         self.close_idle(backends, |_| excess.checked_sub(1).map(|rest| excess = rest).is_some())
     }
 
     fn close_idle(&mut self, backends: &mut [Instance], mut is_chosen: impl FnMut(&Kept) -> bool) -> Result<()> {
-        for Kept { link, registered, .. } in self.0.extract_if(.., |kept| kept.users == 0 && is_chosen(kept)) {
+        for Kept { link, registered, .. } in self.kept.extract_if(.., |kept| kept.users == 0 && is_chosen(kept)) {
             registered.map_or(Ok(()), |(number, _)| backends[usize::from(link.0)].deregister(number))?;
         }
         Ok(())

@@ -146,7 +146,7 @@ fn the_windows_pass_in_device_memory() {
 #[test]
 fn long_messages_go_straight_between_a_device_and_a_card() {
     let names = "every_pair_of_kinds long_messages_take_the_short_way address_used_again mappings_that_are_not_kept \
-                 truncated_message device_reset only_one_rank_has_a_driver";
+                 freed_memory_is_let_go truncated_message device_reset only_one_rank_has_a_driver";
     let script = format!("for name in {names}; do STRICT_VERBS=1 mpiexec -n 2 {} $name; done", program(BUFFERS));
     let ending = with_driver(crate::netmods::over_strict_provider(&script)).seconds(300).succeeds();
     assert_eq!(ending.stderr.matches("strict: 0 regions left open").count(), 2 * names.split(' ').count(), "{ending}");
