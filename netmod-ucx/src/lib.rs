@@ -1,7 +1,6 @@
 //! The netmod on UCX: one worker for each rank, and active messages between them.
 //!
-//! Loading this plugin loads nothing else; UCX is loaded by `open`. Remote memory always works, since UCX emulates
-//! what a transport lacks.
+//! Loading this plugin loads nothing else; UCX is loaded by `open`.
 
 mod cards;
 mod inbound;
@@ -78,7 +77,9 @@ impl Backend for Ucx {
         can.set_provider(&format!("UCX {}: {}", worker.version(), resources.join(" ")));
         (can.pack_limit, can.max_key) = (can.max_message, MAX_KEY);
         can.eager_limit = can.max_message - (1 << 10);
-        can.features = FEATURE_REMOTE_MEMORY | if watch.is_on() { FEATURE_DEATH_NOTICE } else { 0 };
+        can.features = if watch.is_on() { FEATURE_DEATH_NOTICE } else { 0 };
+        // See `memory` for why TCP gets none.
+        can.features |= if on_sockets && !network.is_empty() { 0 } else { FEATURE_REMOTE_MEMORY };
         let has = |kinds: &[&str]| network.iter().any(|(name, _)| kinds.iter().any(|kind| name.starts_with(kind)));
         let (has_rdma, has_card_atomics) = (has(&["rc_", "dc_"]), has(&WITH_ATOMICS));
         can.features |= if has_rdma { FEATURE_OFFLOADED_MEMORY } else { 0 };
@@ -89,12 +90,10 @@ impl Backend for Ucx {
             () if network.is_empty() => QUALITY_LAST_RESORT,
             () => QUALITY_SOCKETS,
         };
-        // Later versions emulate no atomics on an endpoint that reports failures, and cancel them instead.
-        if has_card_atomics || network.is_empty() || is_oldest {
+        // After 1.13, UCX emulates no atomics on an endpoint that reports failures, and cancels them instead.
+        if has_card_atomics || network.is_empty() {
             (can.features, can.atomics) = (can.features | FEATURE_ATOMICS, memory::ATOMICS);
         }
-        // Over TCP a put goes from buffer to buffer, and a get is emulated with two more copies.
-        can.features |= if on_sockets && !network.is_empty() { FEATURE_FAST_PUT } else { 0 };
 
         // `srd` raises no events, and UCX uses it for active messages all the same.
         let wakes = network.iter().all(|(transport, _)| *transport != "srd");

@@ -167,6 +167,16 @@ impl Worker {
         let lines = report.lines().filter(|line| line.split_whitespace().nth(1) == Some("resource"));
         lines.filter_map(|line| line.split_whitespace().last()).map(String::from).collect()
     }
+
+    /// Whether the endpoint's active messages go over TCP. Their lane is printed as `lane[0]: 1:tcp/eth0.0 ... am ...`.
+    ///
+    /// # Safety
+    /// The endpoint is open.
+    pub unsafe fn is_on_tcp(&self, ep: ucp_ep_h) -> bool {
+        // SAFETY: the caller's promise, and the stream is open.
+        let report = printed(|stream| unsafe { self.ucp.ucp_ep_print_info(ep, stream.cast()) });
+        report.lines().any(|line| line.contains(":tcp/") && line.split_whitespace().any(|word| word == "am"))
+    }
 }
 
 impl Drop for Worker {

@@ -1,4 +1,7 @@
 //! Puts, gets and atomics. Unpacking a peer's key is costly, so each peer's latest keys are kept.
+//!
+//! None of this goes over TCP. UCX would emulate it with active messages that the target's UCX answers, and that aborts
+//! the target if the origin has died and the socket takes no answer. The core's own messages copy no more than that.
 
 use std::ffi::c_void;
 use std::ptr::{NonNull, null_mut};
@@ -169,6 +172,9 @@ fn unpack(port: &mut Port, peer: Peer, key: &[u8]) -> Result<Option<(ucp_ep_h, R
 /// As for `Backend::put`.
 pub unsafe fn transfer(port: &mut Port, transfer: &Transfer, is_put: bool) -> Result<Outcome> {
     let &Transfer { peer, local, length, remote, token, .. } = transfer;
+    if port.is_on_tcp(peer) {
+        return Ok(Outcome::Refused);
+    }
     if port.is_full() {
         return Ok(Outcome::Busy);
     }

@@ -40,6 +40,8 @@ pub struct Link {
     pub ep: ucp_ep_h,
     /// The peer's memory keys that were used last, newest at the end.
     pub keys: Vec<Rc<RemoteKey>>,
+    /// Found out at the first put or get.
+    is_on_tcp: Option<bool>,
     stamp: Stamp,
     /// Requests for messages, and for a drain.
     requests: usize,
@@ -139,6 +141,7 @@ impl Port {
         self.links.get_or_insert_with(peer, || Link {
             ep,
             keys,
+            is_on_tcp: None,
             stamp,
             requests: 0,
             sent: 0,
@@ -153,6 +156,13 @@ impl Port {
     #[inline]
     pub fn link(&mut self, peer: Peer) -> Result<&mut Link> {
         self.links.get_mut(peer).ok_or_else(|| format!("{peer} is not connected").into())
+    }
+
+    /// Whether only TCP leads to the peer. That happens beside a card too, if the peer's card is in another network.
+    pub fn is_on_tcp(&mut self, peer: Peer) -> bool {
+        // SAFETY: a link's endpoint is open.
+        let ask = |link: &mut Link| *link.is_on_tcp.get_or_insert_with(|| unsafe { self.worker.is_on_tcp(link.ep) });
+        self.links.get_mut(peer).is_some_and(ask)
     }
 
     pub fn is_full(&self) -> bool {

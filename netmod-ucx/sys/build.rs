@@ -4,7 +4,7 @@ use std::path::PathBuf;
 
 const CALLS: &str = "ucs_status_string|ucp_(get_version_string|config_(read|print|modify|release)|init_version|cleanup|\
     context_print_info|worker_(create|destroy|get_address|release_address|progress|get_efd|arm|set_am_recv_handler)|\
-    ep_(create|flush_nbx|close_nbx|rkey_unpack)|am_send_nbx|request_(free|check_status)|mem_(map|unmap)|\
+    ep_(create|flush_nbx|close_nbx|print_info|rkey_unpack)|am_send_nbx|request_(free|check_status)|mem_(map|unmap)|\
     rkey_(pack|buffer_release|destroy)|put_nbx|get_nbx|atomic_op_nbx)";
 const FLAGS: &str = "ucp_(feature|params_field|worker_params_field|ep_params_field|am_handler_param_field|am_cb_flags|\
     send_am_flags|op_attr_t|mem_map_params_field|atomic_op_t|am_recv_attr_t|ep_close_flags_t|dt_type)";

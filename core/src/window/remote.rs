@@ -204,7 +204,7 @@ fn transfer(origin: &mut Origin<'_>, action: Action<'_>, access: &Checked<'_>, k
     };
     let is_contiguous = access.datatype.is_contiguous() && local.contiguous().is_some();
     let Some((link, key)) = origin.key_for(access.rank, keys)?.filter(|_| is_contiguous) else { return Ok(None) };
-    // Such a backend emulates a get with more copies than a reply takes, and UCX 1.13 aborts if its origin dies meanwhile.
+    // Such a backend emulates a get with more copies than a reply takes.
     if kind == Access::Get && origin.capabilities(link).has(FEATURE_FAST_PUT) {
         return Ok(None);
     }

@@ -2,10 +2,11 @@
 
 use std::time::Duration;
 
-use weft_backend::table::FEATURE_DEATH_NOTICE;
+use weft_backend::table::{ATOMIC_ADD, FEATURE_DEATH_NOTICE, FEATURE_REMOTE_MEMORY};
 
 use super::pressure::{fill, flood, flood_length};
 use super::sleep::settle;
+use crate::access::{Access, Change};
 use crate::case::{Verdict, ensure};
 use crate::endpoint::Endpoint;
 use crate::stage::Stage;
@@ -16,6 +17,9 @@ pub const CASES: &[Case] = &[
     Case::contract("contract/death/is-reported", Rule::Death, 3, is_reported).needing(FEATURE_DEATH_NOTICE),
     Case::contract("contract/death/of-several-unheard", Rule::Death, 4, several_unheard).needing(FEATURE_DEATH_NOTICE),
     Case::contract("contract/death/in-mid-message", Rule::Death, 3, in_mid_message).needing(FEATURE_DEATH_NOTICE),
+    Case::contract("contract/death/with-transfers-unserved", Rule::Death, 5, transfers_unserved)
+        .needing(FEATURE_DEATH_NOTICE | FEATURE_REMOTE_MEMORY)
+        .in_processes(),
     Case::contract("contract/death/not-of-a-slow-peer", Rule::Death, 3, slow_peer).slow(),
 ];
 
@@ -72,6 +76,57 @@ fn in_mid_message(stage: &Stage<'_>) -> Verdict {
     (0..100).try_for_each(|_| if stage.rank == 1 { end.send(0, length) } else { end.expect(1, length) })?;
     end.greet(other)?;
     end.until("`drained`", |end| Ok(!end.heard.undrained.contains(&other_peer) || end.heard.lost.len() > 1))?;
+    end.close();
+    Ok(())
+}
+
+/// While rank 0 does not poll, rank 2 starts puts to it, rank 3 gets and rank 4 atomics, and they die. If rank 0 has to
+/// answer those, its answers find nobody.
+fn transfers_unserved(stage: &Stage<'_>) -> Verdict {
+    const ACCESSES: usize = 8;
+    let mut end = stage.join()?;
+    let (room, mut befores) = (end.can.max_transfer.min(5000), [0; ACCESSES]);
+    let own = end.expose(3 * ACCESSES * room, true)?;
+    let target = end.trade(&own.region, 0)?;
+    let mut start = |end: &mut Endpoint<'_>, number: usize| {
+        let (offset, length) =
+            (((stage.rank as usize - 2) * ACCESSES + number) * room, [8.min(room), room][number % 2]);
+        let (here, there) = ((&own.region, offset), (&target, offset));
+        let change = Change { width: 8, op: ATOMIC_ADD, operand: 1, expected: 0 };
+        let access = match stage.rank {
+            2 => Access::Put { here, there, length },
+            3 => Access::Get { here, there, length },
+            _ if !end.can.has_atomic(change.op, change.width) => return Ok(()),
+            _ => Access::Atomic {
+                there: (&target, 2 * ACCESSES * room / 8 * 8),
+                change,
+                before: &raw mut befores[number],
+            },
+        };
+        end.attempt(0, access, number as u64).map(drop)
+    };
+    stage.others().try_for_each(|other| end.greet(other))?;
+    // A transport may need both sides to set up the first access.
+    if stage.rank >= 2 {
+        start(&mut end, 0)?;
+        end.complete("the first access")?;
+    }
+    end.meet()?;
+    end.peers_may_leave = true;
+    stage.meet_idly()?;
+    if stage.rank >= 2 {
+        (0..ACCESSES).try_for_each(|number| start(&mut end, number))?;
+        stage.meet_idly()?;
+        stage.venue.die();
+        return Ok(());
+    }
+    stage.meet_idly()?;
+    stage.idle_for(A_WHILE);
+    (2..5).try_for_each(|dead| await_death(&mut end, dead))?;
+    end.serve_for(A_WHILE)?;
+    let (other, other_peer) = (1 - stage.rank, end.peer(1 - stage.rank)?);
+    end.greet(other)?;
+    end.until("`drained`", |end| Ok(!end.heard.undrained.contains(&other_peer) || end.heard.lost.len() > 3))?;
     end.close();
     Ok(())
 }

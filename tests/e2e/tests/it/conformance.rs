@@ -2,7 +2,7 @@
 
 mod tools;
 
-use weft_e2e::{Ending, Job, installed, source, transports};
+use weft_e2e::{Ending, Job, UCX, installed, source, transports};
 
 /// Builds a plugin in C, given the folder of its header, the plugin and its source.
 const BUILD: &str = "cc -shared -fPIC -O2 -Wall -Wextra -Werror";
@@ -32,6 +32,14 @@ fn every_transport_conforms() {
         assert!(matches!(totals(&ending)[..], [passed, 0, _] if passed >= least), "{ending}");
         assert!(!ending.stdout.contains("refused") || ending.stdout.contains("cases on shm"), "{ending}");
     }
+}
+
+/// Over TCP it claims no remote memory, so without a card only UCX's shared memory reaches that code.
+#[test]
+fn the_remote_memory_of_ucx_conforms() {
+    let job = script(&format!("UCX_TLS=sm,self {CONFORM} ucx contract/memory atomics/ transfers rendezvous"));
+    let ending = job.over(&UCX).succeeds();
+    assert!(matches!(totals(&ending)[..], [(15..), 0, _]) && !ending.stdout.contains("refused"), "{ending}");
 }
 
 #[test]
