@@ -23,6 +23,8 @@ impl Comm {
         self.conclude(Operation::CommFree)?;
         // No death ends this job, so its ranks need not wait until their leaders have stopped watching.
         if process.survives() {
+            let is_parted = |peer: Peer| parted.contains(&peer.sibling(0));
+            process.first_vci().survival(|survival, net| survival.endings.forget(net, is_parted));
             process.relations().release_spawned(&parted);
             return everyone.stop_watching(&parted);
         }

@@ -2,15 +2,17 @@
 //!
 //! A first agreement shows that every survivor has come. A rank may still need another's copy of that decision, so a
 //! second shows that all have it. Nothing can show the same for the second, so after a death the wait for it has a limit.
+//! Between the two, connected jobs are told of the end.
 
 use std::pin::pin;
 use std::task::{self, Waker};
 use std::time::Duration;
 
 use crate::deadlock::Purpose;
-use crate::{Process, Result};
+use crate::{Peer, Process, Result};
 
-/// It is reached only if a rank dies during the second agreement, and the launcher does not tell who has left.
+/// It is reached only if a rank dies during the second agreement, and the launcher does not tell who has left; or if a
+/// connected job makes no progress.
 const LINGER: Duration = Duration::from_secs(3);
 
 impl Process {
@@ -25,12 +27,21 @@ impl Process {
         let is_drained = || vcis().all(|vci| vci.lock().net().is_drained());
         self.wait_for(|| Ok(is_drained().then_some(())))?;
 
-        let (system, mut second, mut is_decided) = (self.vcis().job().system(), pin!(world.vote(0)?), false);
-        let mut deadline = None;
+        let (system, dead) = (self.vcis().job().system(), decision.failed().collect::<Vec<Peer>>());
+        self.first_vci().survival(|survival, net| survival.endings.announce(net, &dead));
+        let (until, mut is_answered) = (system.now() + LINGER, false);
+        self.wait_in(&Purpose::Outside("connected jobs to note the end of this one"), || {
+            is_answered = self.first_vci().survival(|survival, net| survival.endings.is_answered(net));
+            Ok((is_answered || system.now() > until).then_some(()))
+        })?;
+
+        let (mut second, mut is_decided) = (pin!(world.vote(0)?), false);
+        let mut deadline = (!is_answered).then(|| system.now() + LINGER);
         self.wait_in(&Purpose::Outside("the other ranks to end MPI"), || {
             is_decided = is_decided || second.as_mut().poll(&mut task::Context::from_waker(Waker::noop())).is_ready();
             let has_seen_death = !self.first_vci().net().dead().is_empty();
-            let is_overdue = has_seen_death && system.now() > *deadline.get_or_insert(system.now() + LINGER);
+            deadline = deadline.or(has_seen_death.then(|| system.now() + LINGER));
+            let is_overdue = deadline.is_some_and(|deadline| system.now() > deadline);
             Ok((is_decided && is_drained() || is_overdue).then_some(()))
         })?;
         reported.or_else(|error| if error.class().is_fault() { Ok(()) } else { Err(error) })

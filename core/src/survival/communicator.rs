@@ -3,6 +3,7 @@
 use weft_backend::Peer;
 
 use super::HealthPointer;
+use super::endings::Endings;
 use super::members::Members;
 use super::notice::Notice;
 use crate::net::Net;
@@ -29,6 +30,8 @@ pub struct Faults {
     /// The dead members, in the order of their deaths, and how many of them the program has acknowledged.
     pub failed: Vec<Peer>,
     pub acknowledged: usize,
+    /// The members that have ended with their job. They have done their part of every collective call.
+    pub left: Vec<Peer>,
     pub is_revoked: bool,
     /// The members that know of the revocation, and those of them that cannot pass it on.
     pub told: Vec<Peer>,
@@ -44,6 +47,10 @@ impl Communicator {
         self.faults.as_ref().map_or(&[], |faults| &faults.failed)
     }
 
+    pub fn left(&self) -> &[Peer] {
+        self.faults.as_ref().map_or(&[], |faults| &faults.left)
+    }
+
     pub fn acknowledged(&self) -> &[Peer] {
         self.faults.as_ref().map_or(&[], |faults| &faults.failed[..faults.acknowledged])
     }
@@ -53,17 +60,23 @@ impl Communicator {
     }
 
     /// True if any of the dead is a member.
-    pub fn note_deaths(&mut self, dead: &[Peer]) -> bool {
+    pub fn note_deaths(&mut self, dead: &[Peer], endings: &Endings) -> bool {
         let members: Vec<Peer> = dead.iter().copied().filter(|peer| self.members.contains(*peer)).collect();
-        !members.is_empty() && (self.faults().failed.extend(members), true).1
+        for &member in &members {
+            let Faults { left, failed, .. } = self.faults();
+            if endings.has_left(member) { left } else { failed }.push(member);
+        }
+        !members.is_empty()
     }
 
     /// `None` if it has none.
     pub fn damage(&self, net: &Net) -> Option<Damage> {
         let (targets, death) = (self.members.targets().clone(), |peer: &Peer| net.check_alive(*peer).err());
-        let (closed, cause) = match self.is_revoked() {
-            true => (!0, Error::revoked()),
-            false => (!PAIRWISE | u16::from(self.is_private), death(self.failed().first()?)?),
+        let (closed, cause) = match self.failed().first() {
+            _ if self.is_revoked() => (!0, Error::revoked()),
+            Some(dead) => (!PAIRWISE | u16::from(self.is_private), death(dead)?),
+            // Only a call that names a member that has left must fail.
+            None => (0, death(self.left().first()?)?),
         };
         let mut unacknowledged = self.failed()[self.acknowledged().len()..].iter();
         let unacknowledged = unacknowledged.find(|peer| targets.contains(**peer)).and_then(death);

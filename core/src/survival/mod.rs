@@ -5,6 +5,7 @@
 
 mod agreement;
 mod communicator;
+mod endings;
 mod health;
 mod members;
 mod notice;
@@ -17,6 +18,7 @@ use weft_backend::Peer;
 use agreement::Agreements;
 pub use agreement::{Ballot, Verdict};
 use communicator::Communicator;
+use endings::Endings;
 pub use health::{Health, HealthPointer};
 pub use members::Members;
 use notice::{Mailbox, Notice, Step};
@@ -32,6 +34,7 @@ const REMEMBERED: usize = 4096;
 #[derive(Default)]
 pub struct Survival {
     pub mailbox: Mailbox,
+    pub endings: Endings,
     communicators: HashMap<Context, Communicator>,
     /// These two may name communicators that are yet to be made here.
     agreements: HashMap<Context, Agreements>,
@@ -53,11 +56,14 @@ impl Survival {
     #[inline]
     pub fn open(&mut self, net: &mut Net, context: Context, members: Members, health: HealthPointer) {
         let is_watched = net.job().survives() && (context == Context::WORLD || !members.are_of_one_job());
+        if is_watched && context != Context::WORLD {
+            self.endings.join(net, &members);
+        }
         let mut new = Communicator { members, health: Some(health), is_private: false, is_watched, faults: None };
         if !self.revoked_early.is_empty() && self.revoked_early.remove(&context) {
             new.faults().is_revoked = true;
         }
-        if new.note_deaths(net.dead()) || new.is_revoked() || is_watched {
+        if new.note_deaths(net.dead(), &self.endings) || new.is_revoked() || is_watched {
             self.damaged.push(context);
             net.note_fault();
         }
@@ -147,7 +153,8 @@ impl Survival {
     pub fn vote(&mut self, net: &mut Net, context: Context, flag: u32) -> Result<(Request, Verdict)> {
         net.check()?;
         let (communicator, agreements) = (&self.communicators[&context], self.agreements.entry(context).or_default());
-        let bits = |peers: &[Peer]| peers.iter().map(|peer| peer.0).collect();
+        // Those that have left cannot vote, and the program has nothing to acknowledge about them.
+        let bits = |peers: &[Peer]| peers.iter().chain(communicator.left()).map(|peer| peer.0).collect();
         let ballot = Ballot {
             flags: [0, 1].map(|side| if side == communicator.members.side() { flag } else { !0 }),
             failed: bits(communicator.failed()),
@@ -192,6 +199,8 @@ impl Survival {
                     self.agreements.entry(Context(context)).or_default().hear(from, number, step);
                     self.stirred.push(Context(context));
                 }
+                Notice::Ending(dead) => self.endings.hear_ending(net, from, dead.into_iter().map(Peer).collect()),
+                Notice::EndingNoted => self.endings.hear_answer(from),
             }
         }
     }
@@ -214,7 +223,7 @@ impl Survival {
         let (mut damaged, mut damages) = (std::mem::take(&mut self.damaged), Vec::new());
         if !dead.is_empty() {
             for (context, communicator) in &mut self.communicators {
-                damaged.extend(communicator.note_deaths(dead).then_some(*context));
+                damaged.extend(communicator.note_deaths(dead, &self.endings).then_some(*context));
             }
             damages.extend(farewell_damage(net, dead));
         }
@@ -223,13 +232,15 @@ impl Survival {
         damaged.dedup();
         for &context in &damaged {
             let Some(communicator) = self.communicators.get(&context) else { continue };
-            // Other jobs must not take the orderly ends of this one's ranks for deaths.
+            // A rank that is ending cannot tell its own job's orderly ends from deaths, so other jobs hear of neither.
             let is_news = context == Context::WORLD || !net.is_finalizing();
             if communicator.is_watched && is_news && dead.iter().any(|it| communicator.members.contains(*it)) {
                 communicator.spread_deaths(net);
             }
             let Some(damage) = communicator.damage(net) else { continue };
-            self.halt_teams(net, transport, context, &damage.cause);
+            if damage.closed != 0 {
+                self.halt_teams(net, transport, context, &damage.cause);
+            }
             damages.push((context, damage));
         }
         if !damages.is_empty() {
@@ -251,7 +262,8 @@ impl Survival {
         let Some(communicator) = self.communicators.get_mut(&context) else { return };
         communicator.spread_revocation(net, context);
         if let Some(agreements) = self.agreements.get_mut(&context) {
-            agreements.advance(net, context, &communicator.members, communicator.failed());
+            let gone = [communicator.failed(), communicator.left()].concat();
+            agreements.advance(net, context, &communicator.members, &gone);
         }
     }
 

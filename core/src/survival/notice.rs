@@ -28,6 +28,9 @@ pub enum Notice {
         number: u64,
         step: Step,
     },
+    /// To another job: every rank of the sender's has come to `MPI_Finalize`, but for these, which are dead.
+    Ending(Vec<u64>),
+    EndingNoted,
 }
 
 #[derive(Serialize, Deserialize)]

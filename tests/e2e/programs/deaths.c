@@ -300,20 +300,25 @@ static void threads(void) {
     for (int at = 0; at < 3; at++) pthread_join(all[at], NULL);
 }
 
+static MPI_Comm spawn_self(MPI_Comm parents, int children, char *role, char *argument) {
+    char self[4096] = "";
+    MPI_Comm inter;
+    require(readlink("/proc/self/exe", self, sizeof self - 1) > 0);
+    succeeds(MPI_Comm_spawn(self, (char *[]){role, argument, NULL}, children, MPI_INFO_NULL, 0, parents, &inter, MPI_ERRCODES_IGNORE));
+    return inter;
+}
+
 /* Each replacement takes the place of the rank that has died, and the first one dies too. */
 static void go_on_with_replacements(MPI_Comm whole, int deaths) {
     for (; deaths < 2; deaths++) {
-        char self[4096] = "", *arguments[] = {"--replacement", deaths ? "2" : "1", NULL};
-        MPI_Comm living, inter;
+        MPI_Comm living;
         int place;
         MPI_Comm_rank(whole, &place);
         MPIX_Comm_agree(whole, &(int){1});
         if (place == VICTIM) die(0);
         expect_class(MPI_Recv(NULL, 0, MPI_INT, VICTIM, 0, whole, MPI_STATUS_IGNORE), FAILED);
         succeeds(MPIX_Comm_shrink(whole, &living));
-        require(readlink("/proc/self/exe", self, sizeof self - 1) > 0);
-        succeeds(MPI_Comm_spawn(self, arguments, 1, MPI_INFO_NULL, 0, living, &inter, MPI_ERRCODES_IGNORE));
-        succeeds(MPI_Intercomm_merge(inter, false, &whole));
+        succeeds(MPI_Intercomm_merge(spawn_self(living, 1, "--replacement", deaths ? "2" : "1"), false, &whole));
     }
     int one = 1, sum;
     succeeds(MPI_Allreduce(&one, &sum, 1, MPI_INT, MPI_SUM, whole));
@@ -330,6 +335,66 @@ static int replace(int deaths) {
     succeeds(MPI_Intercomm_merge(parent, true, &whole));
     go_on_with_replacements(whole, deaths);
     return MPI_Finalize();
+}
+
+enum { WORKERS = 3 };
+
+/* A worker does its part of a broadcast, and ends without disconnecting. The first may die instead, when it is told to. */
+static int work(bool has_a_death) {
+    MPI_Comm parent, whole;
+    int word = WORKERS;
+    MPI_Init(NULL, NULL);
+    MPI_Comm_rank(WORLD, &rank);
+    MPI_Comm_get_parent(&parent);
+    MPI_Intercomm_merge(parent, true, &whole);
+    MPI_Comm_set_errhandler(whole, MPI_ERRORS_RETURN);
+    MPI_Comm_free(&parent);
+    if (has_a_death && rank == 0) MPI_Recv(NULL, 0, MPI_INT, 0, 0, whole, MPI_STATUS_IGNORE), die(0);
+    if (!has_a_death) succeeds(MPI_Reduce(&word, NULL, 1, MPI_INT, MPI_SUM, 0, whole));
+    MPI_Comm_free(&whole);
+    return MPI_Finalize();
+}
+
+/* Returns once this rank has lost all workers, which takes a backend that reports a close. */
+static void outlive_workers(MPI_Comm whole) {
+    for (int worker = size; worker < size + WORKERS; worker++)
+        expect_class(MPI_Recv(NULL, 0, MPI_INT, worker, 1, whole, MPI_STATUS_IGNORE), FAILED);
+}
+
+static void pass_on_to_any_source(MPI_Comm whole) {
+    int word;
+    succeeds(MPI_Sendrecv(&rank, 1, MPI_INT, right, 2, &word, 1, MPI_INT, MPI_ANY_SOURCE, 2, whole, MPI_STATUS_IGNORE));
+    expect(word, left);
+}
+
+static void an_orderly_end_is_no_death(void) {
+    MPI_Comm whole;
+    int zero = 0, sum;
+    succeeds(MPI_Intercomm_merge(spawn_self(tolerant_copy(), WORKERS, "--worker", "0"), false, &whole));
+    outlive_workers(whole);
+    expect(failures(whole), 0);
+    pass_on_to_any_source(whole);
+    succeeds(MPI_Reduce(&zero, &sum, 1, MPI_INT, MPI_SUM, 0, whole));
+    if (rank == 0) expect(sum, WORKERS * WORKERS);
+    lose_the_victim();
+}
+
+static void a_death_before_an_orderly_end(void) {
+    MPI_Comm whole, living;
+    int count;
+    succeeds(MPI_Intercomm_merge(spawn_self(tolerant_copy(), WORKERS, "--worker", "1"), false, &whole));
+    meet();
+    if (rank == 0) MPI_Send(NULL, 0, MPI_INT, size, 0, whole);
+    outlive_workers(whole);
+    expect(failures(whole), 1);
+    expect_class(MPI_Barrier(whole), FAILED);
+    succeeds(MPIX_Comm_ack_failed(whole, 1, &count));
+    pass_on_to_any_source(whole);
+    succeeds(MPIX_Comm_agree(whole, &(int){1}));
+    succeeds(MPIX_Comm_shrink(whole, &living));
+    MPI_Comm_size(living, &count);
+    expect(count, size);
+    lose_the_victim();
 }
 
 static void never_starts(void) {
@@ -369,6 +434,8 @@ static const Case CASES[] = {
     CASE(files, .ranks = 3),
     CASE(threads, .ranks = 3, .threads = true),
     CASE(replacements, .ranks = 3),
+    CASE(an_orderly_end_is_no_death, .ranks = 3),
+    CASE(a_death_before_an_orderly_end, .ranks = 3),
     CASE(death_before_init, .ranks = 3, .before_init = never_starts),
     CASE(death_in_finalize, .ranks = 4),
     CASE(aborts_itself, .ranks = 3),
@@ -376,5 +443,6 @@ static const Case CASES[] = {
 
 int main(int argc, char **argv) {
     if (argc == 3 && !strcmp(argv[1], "--replacement")) return replace(atoi(argv[2]));
+    if (argc == 3 && !strcmp(argv[1], "--worker")) return work(atoi(argv[2]));
     return check_main(argc, argv, CASES, LENGTH(CASES));
 }

@@ -32,7 +32,13 @@ fn pass_cases(transport: &Transport, is_wanted: impl Fn(&str) -> bool) {
 #[test]
 fn every_kind_of_call_ends_when_a_rank_dies() {
     pass_checks("survivors", &[], &SHM);
-    pass_cases(&SHM, |_| true);
+    pass_cases(&SHM, |name| !name.contains("orderly_end"));
+}
+
+/// These cases need a backend that reports a peer's close as its loss.
+#[test]
+fn a_connected_job_that_ends_in_good_order_has_not_failed() {
+    pass_cases(&UCX, |name| name.contains("orderly_end") || name == "replacements");
 }
 
 #[test]
