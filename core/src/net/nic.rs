@@ -6,7 +6,8 @@ use std::sync::Arc;
 use hashbrown::HashMap;
 use weft_backend::instance::Identity;
 use weft_backend::settings::NIC;
-use weft_backend::{Key, Peer};
+use weft_backend::table::FEATURE_REMOTE_MEMORY;
+use weft_backend::{Key, Level, Peer};
 
 use super::Transport;
 use crate::job::Card;
@@ -47,6 +48,10 @@ impl Transport {
         nic.map(|nic| settings.set(NIC.name, nic)).transpose().map_err(|cause| error!(InfoValue, "{cause}"))?;
         let identity = Identity { settings: Arc::new(settings), ..membership.identity.clone() };
         let instance = self.backend(netmod).open_another(identity)?;
+        if let Some(nic) = nic.filter(|_| !instance.capabilities().has(FEATURE_REMOTE_MEMORY)) {
+            let why = "the netmod has no remote memory there, so the channel's data goes with the rank's messages";
+            self.job.log(Level::Warn, format_args!("MPIX_Channel_create: `nic` {nic:?} has no effect: {why}"));
+        }
         let link = self.add(instance);
         self.endpoints.push(Endpoint { nic: nic.map(str::to_owned), link, peers: HashMap::new() });
         Ok(Some(link))

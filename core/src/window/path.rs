@@ -61,7 +61,7 @@ impl Path {
         })
     }
 
-    /// Registers the window on a card. `None` in a job without a netmod.
+    /// Registers the window on a card. `None` without a netmod, or if that has no remote memory there.
     fn open(&self, window: &Window, nic: Option<&str>) -> Result<Option<(Vec<u8>, MemoryKey)>> {
         let (part, mut key, mut vci) = (window.own_part(), MemoryKey::new(), window.comm.vci().lock());
         vci.notify();
@@ -70,9 +70,8 @@ impl Path {
         let address = transport.backend(link).address()?;
         // SAFETY: the registration is closed before the window's memory is released.
         let region = transport.register(link, &unsafe { Buffer::from_raw(part.base, part.size) }, true, &mut key)?;
-        let no_memory = || error!(Other, "the netmod has no remote memory, so it cannot use a second card");
-        *lock(&self.registration) = Some(region.ok_or_else(no_memory)?);
-        Ok(Some((address, key)))
+        *lock(&self.registration) = region;
+        Ok(region.map(|_| (address, key)))
     }
 
     /// No put is under way, to this rank or from it.

@@ -42,8 +42,9 @@ fn the_benchmark_checks_what_it_moves() {
 fn a_channel_uses_the_card_that_it_names_or_says_why_not() {
     let on = |card: &str| mpiexec(["-n", "2", &program("windows.c"), "nic", card]);
     on("any").run().finished(2);
-    for transport in [OFI, UCX] {
-        on("lo").over(&transport).run().finished(2);
+    for (transport, has_remote_memory) in [(OFI, true), (UCX, false)] {
+        let ending = on("lo").over(&transport).run().finished(2);
+        assert_eq!(ending.stderr.contains("`nic` \"lo\" has no effect"), !has_remote_memory, "{ending}");
         on("absent0").over(&transport).fails(&["MPIX_Channel_create", "cannot use its `nic`", "absent0"]);
     }
 }
