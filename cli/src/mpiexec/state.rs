@@ -233,7 +233,8 @@ impl JobState {
         let excuse = self.excuses.remove(&rank).filter(|_| stage != Stage::Finalized);
         match (self.phase, excuse.or_else(|| Failure::of_exit(who, status, stage))) {
             (Phase::Running, Some(failure)) if self.survives() && stage != Stage::Finalized => {
-                death = Some(failure.message.clone()).filter(|_| self.running > 0);
+                // The survivors may have ended before this news comes.
+                death = Some(failure.message.clone()).filter(|_| self.running > 0 || self.has_survivor);
                 let first = if self.on_death == OnDeath::Forgive { &mut self.forgiven } else { &mut self.failure };
                 first.get_or_insert(failure);
             }
@@ -316,6 +317,16 @@ mod tests {
             state.rank_exited(0, "rank 0", ExitStatus::from_raw(last), stage);
             assert_eq!(state.failure().map(|failure| failure.status), status);
         }
+    }
+
+    #[test]
+    fn a_death_is_told_though_the_survivors_end_first() {
+        let mut state = JobState::new(None, OnDeath::Forgive, Instant::now());
+        state.start(2);
+        state.rank_exited(0, "rank 0", ExitStatus::from_raw(0), Stage::Finalized);
+        let death = state.rank_exited(1, "rank 1", ExitStatus::from_raw(libc::SIGKILL), Stage::Inside);
+        assert_eq!(death.as_deref(), Some("rank 1 was killed by signal 9 (SIGKILL)"));
+        assert!(state.failure().is_none());
     }
 
     #[test]
