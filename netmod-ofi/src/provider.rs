@@ -81,7 +81,9 @@ impl Info {
             preset(&[(SHARED_QUEUE, "1")]);
         }
         let library = library()?;
-        let reach = if services.node_size() < services.job_size() { FI_REMOTE_COMM } else { 0 };
+        // Whoever names the loopback has all hosts on one machine. libfabric 2 would not offer it for reaching others.
+        let is_on_loopback = std::env::var_os("FI_TCP_IFACE").is_some_and(|interface| interface == "lo");
+        let reach = if services.node_size() < services.job_size() && !is_on_loopback { FI_REMOTE_COMM } else { 0 };
         let mut caps = FI_MSG | FI_RMA | reach;
         let query = |caps| Self::query(library, FI_EP_RDM, caps, None);
         let mut all = query(caps);
@@ -174,6 +176,8 @@ impl Info {
             }
             // It has the same names as `efa`, but sends only about 8 KiB and has no injected writes.
             all.retain(|info| info.fabric() != "efa-direct");
+            // Where no interface fits, `tcp` offers an entry without an address, which cannot be opened.
+            all.retain(|info| !(info.is_stream() && info.get().src_addr.is_null()));
             all.retain(|info| {
                 info.nic().and_then(|nic| nic.link_attr.as_ref()).is_none_or(|link| link.state != FI_LINK_DOWN)
             });

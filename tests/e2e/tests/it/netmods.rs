@@ -108,7 +108,8 @@ fn a_misspelt_netmod_fails_with_the_list_of_real_ones() {
 
 #[test]
 fn the_interface_for_tcp_holds_for_every_provider_on_sockets() {
-    for provider in ["net", "sockets", "udp"] {
+    // libfabric 1.17 takes `net` of the first two, and later ones have only `tcp`.
+    for provider in ["net,tcp", "sockets", "udp"] {
         let info = "env -u FI_NET_IFACE -u FI_SOCKETS_IFACE -u FI_UDP_IFACE FI_TCP_IFACE=lo weft info";
         Job::script(info).env("FI_PROVIDER", provider).succeeds().prints("on lo, libfabric");
     }
