@@ -98,7 +98,7 @@ impl Backend for Ucx {
         // `srd` raises no events, and UCX uses it for active messages all the same.
         let wakes = network.iter().all(|(transport, _)| *transport != "srd");
         let (descriptor, has_network) = (worker.descriptor().filter(|_| wakes), !network.is_empty());
-        let port = Port::new(worker, &services, can.max_message, on_sockets)?;
+        let port = Port::new(worker, &services, can.max_message, on_sockets, has_network)?;
         Ok((
             Self { regions: Regions::default(), port, watch, services, descriptor, has_network, has_card: !on_sockets },
             can,
@@ -115,7 +115,7 @@ impl Backend for Ucx {
         }
         let watched = CStr::from_bytes_until_nul(address)?.to_str()?;
         self.watch.follow(peer, watched)?;
-        self.port.connect(peer, &address[watched.len() + 1..], key, self.has_network)
+        self.port.connect(peer, &address[watched.len() + 1..], key)
     }
 
     fn reserve(&mut self, peer: Peer, length: usize) -> Result<Option<&mut [u8]>> {

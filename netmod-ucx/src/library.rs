@@ -149,6 +149,11 @@ impl Worker {
         }
     }
 
+    /// Leaves the worker open when this is dropped. It makes no more progress, so its requests touch nothing.
+    pub fn abandon(&mut self) {
+        (self.handle, self.context) = (null_mut(), null_mut());
+    }
+
     pub fn descriptor(&self) -> Option<RawFd> {
         let mut descriptor = -1;
         // SAFETY: the worker is open.

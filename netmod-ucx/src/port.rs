@@ -76,6 +76,8 @@ impl Link {
 pub struct Port {
     pending: Vec<(*mut c_void, Peer, Work)>,
     on_sockets: bool,
+    /// Whether UCX reports a peer's failure. It then leaves out its transports through shared memory.
+    reports: bool,
     links: PeerMap<Link>,
     pub worker: Worker,
     /// The receipts that UCX has yet to send.
@@ -91,7 +93,13 @@ pub struct Port {
 }
 
 impl Port {
-    pub fn new(worker: Worker, services: &Services, max_message: usize, on_sockets: bool) -> Result<Self> {
+    pub fn new(
+        worker: Worker,
+        services: &Services,
+        max_message: usize,
+        on_sockets: bool,
+        reports: bool,
+    ) -> Result<Self> {
         let inbound = Rc::new(Inbound::new(services));
         let fields = UCP_AM_HANDLER_PARAM_FIELD_ID | UCP_AM_HANDLER_PARAM_FIELD_FLAGS | UCP_AM_HANDLER_PARAM_FIELD_CB;
         for (id, cb) in [(MESSAGE, Some(on_message as _)), (RECEIPT, Some(on_receipt as _))] {
@@ -113,6 +121,7 @@ impl Port {
             pending: Vec::new(),
             replies: Vec::new(),
             on_sockets,
+            reports,
             links,
             worker,
             inbound,
@@ -123,11 +132,10 @@ impl Port {
         })
     }
 
-    /// With `reports`, UCX reports the peer's failure. It then leaves out its transports through shared memory.
-    pub fn connect(&mut self, peer: Peer, address: &[u8], key: Key, reports: bool) -> Result<()> {
+    pub fn connect(&mut self, peer: Peer, address: &[u8], key: Key) -> Result<()> {
         let errors = UCP_EP_PARAM_FIELD_ERR_HANDLING_MODE | UCP_EP_PARAM_FIELD_ERR_HANDLER;
         let wishes = ucp_ep_params_t {
-            field_mask: (UCP_EP_PARAM_FIELD_REMOTE_ADDRESS | if reports { errors } else { 0 }).into(),
+            field_mask: (UCP_EP_PARAM_FIELD_REMOTE_ADDRESS | if self.reports { errors } else { 0 }).into(),
             address: address.as_ptr().cast(),
             err_mode: UCP_ERR_HANDLING_MODE_PEER,
             err_handler: ucp_err_handler_t { cb: Some(on_failure), arg: Rc::as_ptr(&self.inbound).cast_mut().cast() },
@@ -390,6 +398,10 @@ impl Port {
 impl Drop for Port {
     /// Cancels what is in flight, while its buffers still exist.
     fn drop(&mut self) {
+        // Only an endpoint that reports failures can cancel, and UCX aborts if it must destroy another with work queued.
+        if !self.reports && self.is_sending() {
+            return self.worker.abandon();
+        }
         let ucp = self.worker.ucp;
         let force = ucp_request_param_t {
             op_attr_mask: UCP_OP_ATTR_FIELD_FLAGS,
