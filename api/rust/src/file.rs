@@ -176,7 +176,9 @@ impl File {
     /// # Ok::<(), weft::Error>(())
     /// ```
     pub fn sync(&mut self) -> Result<()> {
-        self.comm.call("sync", || self.core.sync())
+        // The core's call waits for no rank. The first flushes this one's writes, and the second shows the others'.
+        let sync = || self.comm.call("sync", || self.core.sync());
+        self.agree("sync", sync()).and_then(|()| sync())
     }
 
     /// Closes the file, once every rank has called this.

@@ -52,3 +52,19 @@ fn one_ranks_mistake_fails_the_call_on_all_and_the_file_stays_usable() {
     .unwrap();
     assert_eq!(std::fs::read(&path).unwrap(), [2, 2]);
 }
+
+#[test]
+fn after_a_sync_the_write_of_a_late_rank_is_visible() {
+    let folder = tempfile::tempdir().unwrap();
+    weft::threads(2, |world| {
+        let (mut file, mut read) = (world.create_file(folder.path().join("late"))?, [0u8]);
+        if world.rank() == 1 {
+            std::thread::sleep(std::time::Duration::from_millis(200));
+            file.write_at(&[7u8], 0)?;
+        }
+        file.sync()?;
+        assert_eq!((file.read_at(&mut read, 0)?, read), (1, [7]));
+        Ok(())
+    })
+    .unwrap();
+}
