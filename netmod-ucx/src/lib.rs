@@ -37,7 +37,6 @@ struct Ucx {
     watch: Watch,
     services: Services,
     descriptor: Option<RawFd>,
-    has_network: bool,
     has_card: bool,
 }
 
@@ -99,10 +98,7 @@ impl Backend for Ucx {
         let wakes = network.iter().all(|(transport, _)| *transport != "srd");
         let (descriptor, has_network) = (worker.descriptor().filter(|_| wakes), !network.is_empty());
         let port = Port::new(worker, &services, can.max_message, on_sockets, has_network)?;
-        Ok((
-            Self { regions: Regions::default(), port, watch, services, descriptor, has_network, has_card: !on_sockets },
-            can,
-        ))
+        Ok((Self { regions: Regions::default(), port, watch, services, descriptor, has_card: !on_sockets }, can))
     }
 
     fn address(&mut self) -> Result<Vec<u8>> {
@@ -139,7 +135,7 @@ impl Backend for Ucx {
             return Ok(Sleep::Pending);
         }
         // A full queue in shared memory wakes nobody when it has room again.
-        let timed = !self.has_network && self.port.is_sending();
+        let timed = self.port.is_sending_through_memory();
         let Some(descriptor) = self.descriptor.filter(|_| !timed) else { return Ok(Sleep::Unsupported) };
         // SAFETY: the worker is open.
         match unsafe { self.port.worker.ucp.ucp_worker_arm(self.port.worker.handle) } {

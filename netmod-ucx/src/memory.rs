@@ -1,6 +1,6 @@
 //! Puts, gets and atomics. Unpacking a peer's key is costly, so each peer's latest keys are kept.
 //!
-//! None of this goes over TCP. UCX would emulate it with active messages that the target's UCX answers, and that aborts
+//! No put or get goes over TCP. UCX would emulate it with active messages that the target's UCX answers, and that aborts
 //! the target if the origin has died and the socket takes no answer. The core's own messages copy no more than that.
 
 use std::ffi::c_void;

@@ -76,8 +76,8 @@ impl Link {
 pub struct Port {
     pending: Vec<(*mut c_void, Peer, Work)>,
     on_sockets: bool,
-    /// Whether UCX reports a peer's failure. It then leaves out its transports through shared memory.
-    reports: bool,
+    /// With one, UCX is asked to report a peer's failure. It then leaves out its transports through shared memory.
+    has_network: bool,
     links: PeerMap<Link>,
     pub worker: Worker,
     /// The receipts that UCX has yet to send.
@@ -98,7 +98,7 @@ impl Port {
         services: &Services,
         max_message: usize,
         on_sockets: bool,
-        reports: bool,
+        has_network: bool,
     ) -> Result<Self> {
         let inbound = Rc::new(Inbound::new(services));
         let fields = UCP_AM_HANDLER_PARAM_FIELD_ID | UCP_AM_HANDLER_PARAM_FIELD_FLAGS | UCP_AM_HANDLER_PARAM_FIELD_CB;
@@ -121,7 +121,7 @@ impl Port {
             pending: Vec::new(),
             replies: Vec::new(),
             on_sockets,
-            reports,
+            has_network,
             links,
             worker,
             inbound,
@@ -135,7 +135,7 @@ impl Port {
     pub fn connect(&mut self, peer: Peer, address: &[u8], key: Key) -> Result<()> {
         let errors = UCP_EP_PARAM_FIELD_ERR_HANDLING_MODE | UCP_EP_PARAM_FIELD_ERR_HANDLER;
         let wishes = ucp_ep_params_t {
-            field_mask: (UCP_EP_PARAM_FIELD_REMOTE_ADDRESS | if self.reports { errors } else { 0 }).into(),
+            field_mask: (UCP_EP_PARAM_FIELD_REMOTE_ADDRESS | if self.has_network { errors } else { 0 }).into(),
             address: address.as_ptr().cast(),
             err_mode: UCP_ERR_HANDLING_MODE_PEER,
             err_handler: ucp_err_handler_t { cb: Some(on_failure), arg: Rc::as_ptr(&self.inbound).cast_mut().cast() },
@@ -348,8 +348,8 @@ impl Port {
         self.has_news()
     }
 
-    pub fn is_sending(&self) -> bool {
-        !self.pending.is_empty()
+    pub fn is_sending_through_memory(&self) -> bool {
+        !self.has_network && !self.pending.is_empty()
     }
 
     fn complete(&mut self, place: usize, status: ucs_status_t, events: &mut Events<'_>) -> Result<()> {
@@ -399,7 +399,7 @@ impl Drop for Port {
     /// Cancels what is in flight, while its buffers still exist.
     fn drop(&mut self) {
         // Only an endpoint that reports failures can cancel, and UCX aborts if it must destroy another with work queued.
-        if !self.reports && self.is_sending() {
+        if self.is_sending_through_memory() {
             return self.worker.abandon();
         }
         let ucp = self.worker.ucp;

@@ -29,10 +29,10 @@ impl Process {
 
         let (system, dead) = (self.vcis().job().system(), decision.failed().collect::<Vec<Peer>>());
         self.first_vci().survival(|survival, net| survival.endings.announce(net, &dead));
-        let (until, mut is_answered) = (system.now() + LINGER, false);
-        self.wait_in(&Purpose::Outside("connected jobs to note the end of this one"), || {
-            is_answered = self.first_vci().survival(|survival, net| survival.endings.is_answered(net));
-            Ok((is_answered || system.now() > until).then_some(()))
+        let until = system.now() + LINGER;
+        let is_answered = self.wait_in(&Purpose::Outside("connected jobs to note the end of this one"), || {
+            let is_answered = self.first_vci().survival(|survival, net| survival.endings.is_answered(net));
+            Ok((is_answered || system.now() > until).then_some(is_answered))
         })?;
 
         let (mut second, mut is_decided) = (pin!(world.vote(0)?), false);

@@ -339,7 +339,7 @@ static int replace(int deaths) {
 
 enum { WORKERS = 3 };
 
-/* A worker does its part of a broadcast, and ends without disconnecting. The first may die instead, when it is told to. */
+/* A worker does its part of a reduction, and ends without disconnecting. The first may die instead, when it is told to. */
 static int work(bool has_a_death) {
     MPI_Comm parent, whole;
     int word = WORKERS;

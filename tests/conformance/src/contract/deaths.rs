@@ -30,6 +30,14 @@ fn await_death(end: &mut Endpoint<'_>, rank: u32) -> Verdict {
     Ok(())
 }
 
+/// Closes once all that was sent to the `other` survivor has left, or that has closed first and is lost with the `dead`.
+fn close_as_survivor(mut end: Endpoint<'_>, other: u32, dead: usize) -> Verdict {
+    let other = end.peer(other)?;
+    end.until("`drained`", |end| Ok(!end.heard.undrained.contains(&other) || end.heard.lost.len() > dead))?;
+    end.close();
+    Ok(())
+}
+
 /// Rank 2 dies, while rank 0 sleeps and rank 1 is stuck sending to it.
 fn is_reported(stage: &Stage<'_>) -> Verdict {
     let mut end = stage.join()?;
@@ -49,12 +57,10 @@ fn is_reported(stage: &Stage<'_>) -> Verdict {
     end.wait = if stage.rank == 0 { Wait::Sleeping } else { Wait::Polling };
     await_death(&mut end, 2)?;
     ensure!(!end.heard.lost.contains_key(&other_peer), "rank {other} is alive, and was reported lost with rank 2");
-    // The survivors still reach each other. Whichever is done first may close.
+    // The survivors still reach each other.
     end.send(other, 8)?;
     end.expect(other, 8)?;
-    end.until("`drained`", |end| Ok(!end.heard.undrained.contains(&other_peer) || end.heard.lost.len() > 1))?;
-    end.close();
-    Ok(())
+    close_as_survivor(end, other, 1)
 }
 
 /// Rank 2 dies between `reserve` and `commit`, and then rank 1 sends to the same rank.
@@ -72,12 +78,10 @@ fn in_mid_message(stage: &Stage<'_>) -> Verdict {
         return Ok(());
     }
     await_death(&mut end, 2)?;
-    let (other, other_peer) = (1 - stage.rank, end.peer(1 - stage.rank)?);
+    let other = 1 - stage.rank;
     (0..100).try_for_each(|_| if stage.rank == 1 { end.send(0, length) } else { end.expect(1, length) })?;
     end.greet(other)?;
-    end.until("`drained`", |end| Ok(!end.heard.undrained.contains(&other_peer) || end.heard.lost.len() > 1))?;
-    end.close();
-    Ok(())
+    close_as_survivor(end, other, 1)
 }
 
 /// While rank 0 does not poll, rank 2 starts puts to it, rank 3 gets and rank 4 atomics, and they die. If rank 0 has to
@@ -124,11 +128,9 @@ fn transfers_unserved(stage: &Stage<'_>) -> Verdict {
     stage.idle_for(A_WHILE);
     (2..5).try_for_each(|dead| await_death(&mut end, dead))?;
     end.serve_for(A_WHILE)?;
-    let (other, other_peer) = (1 - stage.rank, end.peer(1 - stage.rank)?);
+    let other = 1 - stage.rank;
     end.greet(other)?;
-    end.until("`drained`", |end| Ok(!end.heard.undrained.contains(&other_peer) || end.heard.lost.len() > 3))?;
-    end.close();
-    Ok(())
+    close_as_survivor(end, other, 3)
 }
 
 /// Three ranks die at once. Rank 0 has sent to the first, heard from the second, and only connected to the third.
